@@ -1,0 +1,80 @@
+"""The conjugate of any DCP function, as CVXPY constraints.
+
+This is the only module that reads CVXPY's internal problem data; its tests pin what it
+assumes. CVXPY writes ``f(x)`` as the conic program ``min c'z + c0`` subject to ``b - Az`` in
+a cone ``K``, where ``z`` holds ``x`` and the auxiliary variables. By conic duality,
+
+    f*(v) = min b'y - c0   subject to   A'y + c = (v in the slots of x),   y in the dual of K.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from mklfeat._terms import Term, quiet_solver
+
+
+def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term:
+    """Return the conjugate of a scalar ``term``, as a function of ``argument``, at ``slope``."""
+    # CVXPY replaces variables that have attributes, so follow a plain copy instead.
+    point = cp.Variable(argument.size)
+    problem = cp.Problem(cp.Minimize(term.cost), [*term.constraints, point == argument])
+    with quiet_solver():
+        data, _, inverse = problem.get_problem_data(
+            "CLARABEL", ignore_dpp=True, solver_opts={"use_quad_obj": False}
+        )
+    first_slot = data["param_prob"].var_id_to_col[point.id]
+    slots = sparse.eye_array(len(data["c"]), point.size, k=-first_slot, format="csc")
+
+    multipliers = cp.Variable(len(data["b"]), name="conjugate_multipliers")
+    stationary = data["A"].T @ multipliers + data["c"] == slots @ slope
+    return Term(
+        data["b"] @ multipliers - inverse[-1]["offset"],
+        [stationary, *_dual_cones(multipliers, data["dims"])],
+    )
+
+
+def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:
+    """Constrain ``y`` to the dual cone, whose rows come in Clarabel's order."""
+    row = cones.zero  # the dual of the zero cone is free
+
+    def take(size: int) -> Any:
+        nonlocal row
+        row += size
+        return y[row - size : row]
+
+    if cones.nonneg:
+        yield take(cones.nonneg) >= 0
+
+    sizes = np.array(cones.soc, dtype=int)
+    starts = row + np.cumsum(sizes) - sizes
+    for size in np.unique(sizes):
+        tips = starts[sizes == size]
+        rest = y[(tips[:, None] + np.arange(1, size)).ravel()]
+        yield cp.SOC(y[tips], cp.reshape(rest, (size - 1, len(tips)), order="F"))
+    row += int(sizes.sum())
+
+    for side in cones.psd:
+        rows, columns = np.tril_indices(side)
+        matrix = cp.Variable((side, side), PSD=True)
+        scale = np.where(rows == columns, 1.0, np.sqrt(2))
+        yield take(len(rows)) == cp.multiply(scale, matrix[rows, columns])
+
+    if cones.exp:
+        part = take(3 * cones.exp)
+        yield cp.ExpCone(part[0::3] - part[1::3], -part[0::3], part[2::3])
+
+    if len(cones.p3d):
+        alpha = np.array(cones.p3d)
+        part = take(3 * len(alpha))
+        yield cp.PowCone3D(part[0::3] / alpha, part[1::3] / (1 - alpha), part[2::3], alpha)
+
+    for exponents in cones.pnd:
+        alpha = np.array(exponents)
+        yield cp.PowConeND(take(len(alpha)) / alpha, take(1)[0], alpha)
+
+    if row != y.size:
+        raise NotImplementedError(f"CVXPY {cp.__version__} produced a cone that mklfeat lacks.")

@@ -1,0 +1,90 @@
+"""Array types and dense linear algebra.
+
+NumPy and SciPy each carry a BLAS with its own threads, and alternating between the two
+makes them fight for the cores. Factorisations need SciPy's, so large products use it too.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, eigh, lapack
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+EPSILON = float(np.finfo(float).eps)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Mark an array that we own as read-only, and return it."""
+    array.setflags(write=False)
+    return array
+
+
+def _fortran(matrix: Matrix) -> tuple[Matrix, bool]:
+    """Return a view that BLAS reads without a copy, and whether it is the transpose."""
+    return (matrix, False) if matrix.flags.f_contiguous else (matrix.T, True)
+
+
+def dot(left: Matrix, right: Matrix) -> Matrix:
+    """Return ``left @ right`` for a matrix and a matrix or vector."""
+    if not (left.size and right.size):
+        return left @ right
+    first, first_flipped = _fortran(left)
+    if right.ndim == 1:
+        return np.asarray(blas.dgemv(1.0, first, right, trans=first_flipped))
+    second, second_flipped = _fortran(right)
+    return np.asarray(blas.dgemm(1.0, first, second, trans_a=first_flipped, trans_b=second_flipped))
+
+
+def inner(left: Vector, right: Vector) -> float:
+    """Return the inner product of two vectors."""
+    return float(blas.ddot(left, right)) if left.size else 0.0
+
+
+def lower_gram(rows: Matrix) -> Matrix:
+    """Return the lower triangle of ``rows @ rows.T``, in Fortran order."""
+    view, flipped = _fortran(rows)
+    return np.asarray(blas.dsyrk(1.0, view, trans=flipped, lower=True))
+
+
+def cholesky(matrix: Matrix) -> Matrix | None:
+    """Factor a Fortran-ordered lower triangle in place; return None if it is not definite."""
+    factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+    return None if failed else np.asarray(factor)
+
+
+def add_to_diagonal(matrix: Matrix, values: Vector | float) -> Matrix:
+    """Add to the diagonal in place, and return the matrix."""
+    np.einsum("ii->i", matrix)[...] += values
+    return matrix
+
+
+def square_root(gram: Matrix, noise: float = 0.0) -> Matrix:
+    """Return ``F`` with ``F F' = gram``, less the eigenvalues that are rounding or ``noise``."""
+    values, vectors = eigh(gram, driver="evd", check_finite=False)
+    kept = values > max(noise, len(gram) * EPSILON * values[-1], 0.0)
+    if not kept.any():
+        return np.zeros((len(gram), 1))
+    return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
+
+
+def p_norm(values: Vector, p: float) -> float:
+    """Return ``(sum |values|^p)^(1/p)`` for any nonzero p, leaving zeros out, without overflow."""
+    sizes = np.abs(values[values != 0])
+    if not sizes.size:
+        return 0.0
+    if p == 1:
+        return float(sizes.sum())
+    leading = float(sizes.max() if p > 0 else sizes.min())
+    if np.isinf(p) or np.isinf(leading):
+        return leading
+    return float(leading * np.sum((sizes / leading) ** p) ** (1 / p))
+
+
+def magnitude(values: Vector) -> float:
+    """Return the largest absolute value, or 1 if all are zero: a unit to measure them in."""
+    return float(np.abs(values).max(initial=0.0)) or 1.0

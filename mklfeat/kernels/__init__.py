@@ -1,0 +1,21 @@
+"""Base kernels, banks of them, and families over a compact set of parameters."""
+
+from mklfeat.kernels._banks import anova, standard_bank
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._family import Family, GaussianFamily
+from mklfeat.kernels._splines import Categorical, Sobolev
+from mklfeat.kernels._standard import Gaussian, Linear, Matern, Polynomial
+
+__all__ = [
+    "Categorical",
+    "Family",
+    "Gaussian",
+    "GaussianFamily",
+    "Kernel",
+    "Linear",
+    "Matern",
+    "Polynomial",
+    "Sobolev",
+    "anova",
+    "standard_bank",
+]

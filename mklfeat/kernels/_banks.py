@@ -1,0 +1,60 @@
+"""Ready-made lists of kernels."""
+
+import math
+from itertools import combinations
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat.kernels._base import Kernel, Product
+from mklfeat.kernels._rows import Columns, checked_columns
+from mklfeat.kernels._splines import Effect
+from mklfeat.kernels._standard import Gaussian, Linear, Polynomial
+
+_LENGTH_SCALES = (0.5, 1.0, 2.0, 5.0, 7.0, 10.0, 12.0, 15.0, 17.0, 20.0)
+_MOST_KERNELS = 1_000_000
+
+
+def _require_size(size: int) -> None:
+    if size > _MOST_KERNELS:
+        raise InputError(
+            f"This bank would hold {size:,} kernels, and the limit is {_MOST_KERNELS:,}. "
+            "Use fewer features or a lower order."
+        )
+
+
+def standard_bank(n_features: int) -> list[Kernel]:
+    """Return the ``13 (n_features + 1)`` kernels of the SimpleMKL experiments.
+
+    On all columns together, then on each alone: Gaussians of length scale 0.5, 1, 2, 5, 7, 10,
+    12, 15, 17 and 20, then ``x.z``, ``(x.z + 1)^2`` and ``(x.z + 1)^3``. It is meant for
+    standardised inputs and ``normalize="trace"``.
+    """
+    _require_size(13 * (_validation.count("n_features", n_features) + 1))
+    bank: list[Kernel] = []
+    for columns in (None, *range(n_features)):
+        bank += [Gaussian(scale, columns=columns) for scale in _LENGTH_SCALES]
+        bank += [Linear(columns=columns), *(Polynomial(k, columns=columns) for k in (2, 3))]
+    return bank
+
+
+def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> list[Kernel]:
+    """Return a kernel for each main effect, then each interaction of up to ``order`` columns.
+
+    With ``Norm`` and an intercept this is COSSO. A numeric column gets :class:`Sobolev` on its
+    training range. A column of text or of a categorical dtype, or one whose position is in
+    ``categorical``, gets ``[x == z] - 1/L`` for its L levels.
+    """
+    _validation.count("n_features", n_features)
+    sizes = range(1, min(_validation.count("order", order), n_features) + 1)
+    _require_size(sum(math.comb(n_features, size) for size in sizes))
+    listed = checked_columns(categorical) or ()
+    if any(column not in range(n_features) for column in listed):
+        raise InputError(
+            f"categorical must list positions below {n_features}; got {categorical!r}."
+        )
+    effects = [Effect(at in listed or None, columns=at) for at in range(n_features)]
+    return [
+        parts[0] if size == 1 else Product(parts)
+        for size in sizes
+        for parts in combinations(effects, size)
+    ]

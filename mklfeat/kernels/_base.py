@@ -1,0 +1,182 @@
+"""What a kernel is, and how kernels combine."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Matrix
+from mklfeat._portable import Portable, function_name
+from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel(ABC):
+    """A positive semidefinite kernel on some columns of the inputs.
+
+    ``kernel(X, Z)`` is the matrix of its values. Kernels combine by ``+``, ``*`` and a positive
+    scalar. For a kernel of your own, pass any function ``k(X, Z)``; no subclass is needed.
+    """
+
+    columns: Columns = field(default=None, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
+
+    __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", checked_columns(self.columns))
+
+    def __call__(self, X: Any, Z: Any = None) -> Matrix:
+        """Return ``k(x_i, z_j)`` for the rows of ``X`` and of ``Z``, by default ``X`` again."""
+        right = Rows.read(X if Z is None else Z)
+        return np.array(self._fitted(right)._evaluate(Pairs(Rows.read(X).like(right), right)))
+
+    def __add__(self, other: Any) -> "Kernel":
+        if isinstance(other, Real) and other == 0:  # as the built-in sum starts
+            return self
+        return _Sum((self, as_kernel(other)))
+
+    def __mul__(self, other: Any) -> "Kernel":
+        if callable(other):
+            return Product((self, as_kernel(other)))
+        return _Sum((self,), _validation.number("A kernel's factor", other, above=0))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        shown = self._parameters() | {"columns": self.columns, "name": self.name}
+        arguments = ", ".join(
+            f"{key}={value!r}" for key, value in shown.items() if value is not None
+        )
+        return f"{type(self).__name__.lstrip('_')}({arguments})"
+
+    def _parameters(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)[2:]}
+
+    @abstractmethod
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        """Return the kernel's value at each pair. The result may be shared: do not write to it."""
+
+    def _fitted(self, training: Rows) -> "Kernel":
+        """Return the kernel with whatever it learns from the training rows filled in."""
+        return self
+
+    def _features(self, rows: Rows) -> Matrix | None:
+        """Return explicit features, if the kernel has them."""
+        return None
+
+    @property
+    def _trusted(self) -> bool:
+        """Whether it is positive semidefinite by construction."""
+        return True
+
+    def _label(self, rows: Rows) -> str:
+        """Return the name that reports and plots show."""
+        return self._describe(rows) if self.name is None else str(self.name)
+
+    def _describe(self, rows: Rows) -> str:
+        numbers = {k: v for k, v in self._parameters().items() if isinstance(v, float | int)}
+        arguments = ", ".join(f"{key}={value:.6g}" for key, value in numbers.items())
+        text = type(self).__name__ + (f"({arguments})" if arguments else "")
+        if self.columns is None:
+            return text
+        labels = [rows.label(position) for position in rows.positions(self.columns)]
+        return f"{text} on {', '.join(labels[:4])}" + ", ..." * (len(labels) > 4)
+
+
+@dataclass(frozen=True, repr=False)
+class _Combination(Kernel):
+    parts: tuple[Kernel, ...]
+
+    def _fitted(self, training: Rows) -> Kernel:
+        return replace(self, parts=tuple(part._fitted(training) for part in self.parts))
+
+    @property
+    def _trusted(self) -> bool:
+        return all(part._trusted for part in self.parts)
+
+    @abstractmethod
+    def _join(self, texts: list[str]) -> str: ...
+
+    def _describe(self, rows: Rows) -> str:
+        return self._join([part._label(rows) for part in self.parts])
+
+    def __repr__(self) -> str:
+        return self._join([repr(part) for part in self.parts])
+
+
+@dataclass(frozen=True, repr=False)
+class _Sum(_Combination):
+    factor: float = 1.0
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        return np.asarray(self.factor * sum(part._evaluate(pairs) for part in self.parts))
+
+    def _features(self, rows: Rows) -> Matrix | None:
+        blocks = [block for part in self.parts if (block := part._features(rows)) is not None]
+        return (
+            math.sqrt(self.factor) * np.hstack(blocks) if len(blocks) == len(self.parts) else None
+        )
+
+    def _join(self, texts: list[str]) -> str:
+        total = texts[0] if len(texts) == 1 else f"({' + '.join(texts)})"
+        return total if self.factor == 1 else f"{self.factor:g} * {total}"
+
+
+@dataclass(frozen=True, repr=False)
+class Product(_Combination):
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        return np.asarray(math.prod(part._evaluate(pairs) for part in self.parts))
+
+    def _join(self, texts: list[str]) -> str:
+        return " * ".join(texts)
+
+
+@dataclass(frozen=True, repr=False)
+class _Function(Portable, Kernel):
+    function: Callable[[Any, Any], Any]
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        left, right = (
+            np.column_stack([rows.values(at) for at in rows.positions(None)])
+            for rows in (pairs.left, pairs.right)
+        )
+        name = f"The value of kernel {self!r}"
+        matrix = _validation.real_array(name, self.function(left, right))
+        if matrix.shape != (len(left), len(right)):
+            raise InputError(
+                f"{name} must have shape {(len(left), len(right))}, an entry for each pair of "
+                f"rows; got shape {matrix.shape}."
+            )
+        return matrix
+
+    @property
+    def _trusted(self) -> bool:
+        return False
+
+    def _describe(self, rows: Rows) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return function_name(self.function)
+
+
+def as_kernel(kernel: Any, what: str = "A kernel") -> Kernel:
+    """Accept a kernel, or any function ``k(X, Z)`` of two arrays."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, type) and issubclass(kernel, Kernel):
+        raise InputError(f"{what} is the class {kernel.__name__}; write {kernel.__name__}().")
+    if not callable(kernel):
+        raise InputError(
+            f"{what} must come from mklfeat.kernels or be a function k(X, Z); got "
+            f"{type(kernel).__name__}. For Gram matrices, use Problem.from_grams."
+        )
+    return _Function(kernel)

@@ -1,0 +1,103 @@
+"""Kernels ``G(theta)`` for every ``theta`` in a box: the compact set of Theorem 2.1."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from mklfeat import _validation
+from mklfeat._box import Box
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector
+from mklfeat._portable import Portable, function_name
+from mklfeat.kernels._base import Kernel, as_kernel
+from mklfeat.kernels._rows import Columns, checked_columns
+from mklfeat.kernels._standard import Gaussian
+
+
+@dataclass(frozen=True, repr=False)
+class Family(Portable):
+    """The kernels ``function(theta)`` for all ``theta`` within ``bounds``.
+
+    ``bounds`` is a pair, or a list of d pairs, and then ``function`` receives a vector.
+    ``scale`` is ``"linear"`` or ``"log"``, or a list of these, one per parameter.
+
+    ``curvature`` makes the lower bound a proof rather than a search. It bounds second
+    derivatives along each parameter, or along its logarithm on a log scale: either a number
+    that bounds those of the kernel's values, or a function of the dual point ``a`` that bounds
+    those of ``a' G(theta) a``. Without it, the search starts from ``resolution`` points.
+    """
+
+    function: Callable[[Any], Any]
+    bounds: Sequence[Any]
+    _: KW_ONLY
+    scale: str | Sequence[str] = "linear"
+    curvature: float | Callable[[Vector], float] | None = None
+    resolution: int = 1024
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) or isinstance(self.function, Kernel):
+            raise InputError(
+                "A family needs a function from the parameter to a kernel, such as "
+                f"lambda s: Gaussian(length_scale=s); got {self.function!r}."
+            )
+        box = Box.read(self.bounds, self.scale)
+        object.__setattr__(self, "bounds", box.sides[0] if box.scalar else box.sides)
+        if not isinstance(self.scale, str):
+            object.__setattr__(self, "scale", tuple(self.scale))
+        _validation.count("resolution", self.resolution, least=2)
+        if self.curvature is not None and not callable(self.curvature):
+            _validation.number("curvature", self.curvature, least=0)
+
+    @property
+    def _box(self) -> Box:
+        return Box.read(self.bounds, self.scale)
+
+    def _kernel(self, theta: Any) -> Kernel:
+        return as_kernel(self.function(theta), f"The family's value at theta = {theta}")
+
+    def _curvature(self, dual: Vector) -> float | None:
+        if callable(self.curvature):
+            return _validation.number("curvature(a)", self.curvature(dual), least=0)
+        return None if self.curvature is None else self.curvature * float(np.abs(dual).sum()) ** 2
+
+    def __repr__(self) -> str:
+        return f"Family({function_name(self.function)}, bounds={self.bounds}, scale={self.scale!r})"
+
+
+class GaussianFamily(Family):
+    """Gaussian kernels of every length scale in ``length_scale = (low, high)``.
+
+    It bounds its own curvature in the log length scale, so its solutions are certified.
+    """
+
+    columns: Columns
+
+    def __init__(
+        self, length_scale: Sequence[float], *, columns: Columns = None, name: str | None = None
+    ) -> None:
+        sides = _validation.box("length_scale", length_scale)
+        if len(sides) != 1 or sides[0][0] <= 0:
+            raise InputError(f"length_scale must be one pair, above zero; got {length_scale!r}.")
+        chosen = checked_columns(columns)
+        object.__setattr__(self, "columns", chosen)
+        super().__init__(_GaussianOn(chosen), sides[0], scale="log", name=name)
+
+    @property
+    def length_scale(self) -> Sequence[float]:
+        """The least and the greatest length scale."""
+        return self.bounds
+
+    def __repr__(self) -> str:
+        columns = "" if self.columns is None else f", columns={self.columns}"
+        return f"GaussianFamily(length_scale={self.bounds}{columns})"
+
+
+@dataclass(frozen=True)
+class _GaussianOn:
+    columns: Columns
+
+    def __call__(self, length_scale: float) -> Kernel:
+        return Gaussian(length_scale, columns=self.columns)

@@ -1,0 +1,99 @@
+"""The kernels of smoothing-spline ANOVA: one for an interval, one for categories."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Matrix
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+
+def _range(rows: Rows, position: int) -> tuple[float, float]:
+    values = rows.numbers((position,))
+    low, high = float(values.min()), float(values.max())
+    return (low, high) if low < high else (low - max(abs(low), 1), low + max(abs(low), 1))
+
+
+@dataclass(frozen=True, repr=False)
+class Sobolev(Kernel):
+    """The cubic smoothing-spline kernel of COSSO, on functions with mean zero over [0, 1].
+
+    It is ``k1(s) k1(t) + k2(s) k2(t) - k4(|s - t|)``, with ``kn`` the Bernoulli polynomial of
+    degree n over n!. Several columns multiply. ``bounds``, a pair or one pair per column, is
+    mapped to [0, 1]. By default it is [0, 1] itself if the training values lie there, and
+    otherwise their range. Beyond the bounds a function keeps its value at the nearer end.
+    """
+
+    bounds: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", _validation.box("bounds", self.bounds))
+
+    def _fitted(self, training: Rows) -> Kernel:
+        positions = training.positions(self.columns)
+        if self.bounds is None:
+            inside = [np.all(np.abs(training.numbers((at,)) - 0.5) <= 0.5) for at in positions]
+            ranges = [_range(training, at) for at in positions]
+            bounds = [(0, 1) if unit else ends for unit, ends in zip(inside, ranges, strict=True)]
+            return replace(self, bounds=bounds)
+        if len(self.bounds) not in (1, len(positions)):
+            raise InputError(f"bounds has {len(self.bounds)} pairs for {len(positions)} columns.")
+        return self
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        positions = pairs.right.positions(self.columns)
+        low, high = np.array(self.bounds).T
+        left, right = (
+            np.clip((rows.numbers(positions) - low) / (high - low), 0, 1).T - 0.5
+            for rows in (pairs.left, pairs.right)
+        )
+        product = np.ones((len(pairs.left), len(pairs.right)))
+        for s, t in zip(left, right, strict=True):
+            gap = (np.abs(s[:, None] - t) - 0.5) ** 2
+            smooth = np.outer(s**2 - 1 / 12, t**2 - 1 / 12) / 4
+            product *= np.outer(s, t) + smooth - (gap * (gap - 0.5) + 7 / 240) / 24
+        return product
+
+
+@dataclass(frozen=True, repr=False)
+class Categorical(Kernel):
+    """The kernel that is 1 where two rows agree on all its columns, and 0 elsewhere."""
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        product = np.ones((len(pairs.left), len(pairs.right)))
+        for position in pairs.right.positions(self.columns):
+            left, right = pairs.left.values(position), pairs.right.values(position)
+            codes = {level: code for code, level in enumerate(right)}
+            product *= np.equal.outer([codes.get(x, -1) for x in left], [codes[z] for z in right])
+        return product
+
+
+@dataclass(frozen=True, repr=False)
+class Effect(Kernel):
+    """One column's main effect, which sums to zero over the column's range or its categories."""
+
+    categorical: bool | None = None
+
+    def _fitted(self, training: Rows) -> Kernel:
+        (position,) = training.positions(self.columns)
+        if self.categorical or training.is_categorical(position):
+            return self
+        name = self._label(training)
+        return Sobolev(_range(training, position), columns=self.columns, name=name)
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        (position,) = pairs.right.positions(self.columns)
+        same = Categorical(columns=self.columns)._evaluate(pairs)
+        levels = len(set(pairs.right.values(position)))
+        # A category never seen in training has no effect.
+        return np.asarray(same - same.any(axis=1, keepdims=True) / levels)
+
+    def _describe(self, rows: Rows) -> str:
+        return rows.label(rows.positions(self.columns)[0])

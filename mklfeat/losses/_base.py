@@ -1,0 +1,133 @@
+"""What a loss is: one required method, and defaults derived from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat import _scalar, _terms, _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector, magnitude
+from mklfeat._portable import Portable, function_name
+from mklfeat._terms import Cost
+
+
+class Loss(ABC):
+    """A convex loss ``A(y, u)``. A subclass needs only :meth:`expression`.
+
+    Every method works per sample, on vectors of shape (m,); the problem does the summing.
+    The optional methods replace numerical defaults by formulas, and
+    :meth:`conjugate_derivatives` opens the Newton solver. ``mklfeat.check_loss`` tests them.
+    """
+
+    #: False if the loss couples the samples; :meth:`expression` then returns a scalar.
+    separable: bool = True
+    #: True if the fitted values are unique, so that ``verify`` may compare them.
+    strictly_convex: bool = False
+
+    @abstractmethod
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        """Return ``A(y, u)`` in CVXPY, or a pair of it and a list of constraints.
+
+        Variables created here are latent: the loss is the minimum over them.
+        """
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        """Return ``A(y, u)`` in NumPy, infinite outside its domain."""
+        point = cp.Variable(len(y), name="u")
+        term = _terms.trace("The loss", self.expression, y, point)
+        if term.variables() <= {point.id}:
+            point.value = u
+            return _terms.evaluate(term, magnitude(y))[0]
+        least = _terms.minimum(cp.sum(term.cost), [*term.constraints, point == u])
+        return np.asarray(
+            term.cost.value if np.isfinite(least) else np.full(term.cost.shape, least)
+        )
+
+    def derivative(self, y: Vector, u: Vector) -> Vector | None:
+        """Return the derivative in ``u`` (at a kink, any subgradient), or None to use chords."""
+        return None
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        """Return ``A*(y, v) = sup_u (v u - A(y, u))``.
+
+        A formula need only hold within :meth:`conjugate_domain`, ends included. The default is
+        an upper bound from chords of :meth:`value`, tight to rounding.
+        """
+        return _scalar.conjugate(lambda u: self.value(y, u), v, _centre(self, y), magnitude(y))
+
+    def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
+        """Return the least and greatest ``v`` where ``A*`` is finite: the range of A's slopes."""
+        return _scalar.slope_range(lambda u: self.value(y, u), _centre(self, y), magnitude(y))
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
+        """Return ``A*(y, v)`` in CVXPY, or None to have it derived from :meth:`expression`.
+
+        The bounds of :meth:`conjugate_domain` are imposed for you.
+        """
+        return None
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector] | None:
+        """Return the first two derivatives of ``A*`` in ``v``, or None if they are not known.
+
+        ``v`` is strictly inside the domain. Leave out the term of :meth:`conjugate_kink`.
+        """
+        return None
+
+    def conjugate_kink(self, y: Vector) -> Vector | float:
+        """Return ``epsilon``, where ``A*`` is a smooth function plus ``epsilon |v|``."""
+        return 0.0
+
+    def rescaled(self, unit: float) -> "Loss":
+        """Return this loss for targets divided by ``unit``: divide any threshold that it has."""
+        return self
+
+    def check_targets(self, y: Vector) -> None:  # noqa: B027
+        """Raise ``InputError`` if the loss is not defined for these targets."""
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({arguments})"
+
+
+def _centre(loss: Loss, y: Vector) -> Vector:
+    """Return, for each sample, a point where the loss is finite."""
+    if not loss.separable:
+        raise InputError(f"{loss!r} couples the samples, so it has no conjugate per sample.")
+    centre = np.zeros(len(y))
+    for trial in (
+        y,
+        *(np.full(len(y), at) for at in (0.5, -0.5, 2 * magnitude(y), -2 * magnitude(y))),
+    ):
+        outside = ~np.isfinite(loss.value(y, centre))
+        if not outside.any():
+            break
+        centre = np.where(outside, trial, centre)
+    return centre
+
+
+@dataclass(frozen=True, repr=False)
+class _FromCvxpy(Portable, Loss):
+    function: Callable[[Vector, cp.Expression], Cost]
+    separable: bool
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return self.function(y, u)
+
+    def __repr__(self) -> str:
+        coupled = "" if self.separable else ", separable=False"
+        return f"from_cvxpy({function_name(self.function)}{coupled})"
+
+
+def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = True) -> Loss:
+    """Make a loss of a CVXPY function; its conjugate and its certificate are derived for you.
+
+    ``fn(y, u)`` takes a float array and a CVXPY expression, both of shape (m,). It returns an
+    expression of shape (m,), or a scalar if ``separable=False``. To add constraints or latent
+    variables, return ``(expression, [constraints])``.
+    """
+    if not callable(fn):
+        raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
+    return _FromCvxpy(fn, _validation.flag("separable", separable))

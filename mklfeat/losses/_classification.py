@@ -1,0 +1,85 @@
+"""Losses of the margin ``y u``, for labels ``y`` of -1 and +1."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import entr, expit
+
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector
+from mklfeat._terms import Cost
+from mklfeat.losses._base import Loss
+from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
+
+
+class _MarginLoss(Loss):
+    """A loss that falls as the margin grows, no faster than ``_steepest``."""
+
+    _steepest = 1.0
+
+    def conjugate_domain(self, y: Vector) -> tuple[Vector, Vector]:
+        return np.where(y > 0, -self._steepest, 0.0), np.where(y > 0, 0.0, self._steepest)
+
+    def check_targets(self, y: Vector) -> None:
+        if (np.abs(y) != 1).any():
+            labels = np.unique(y)
+            shown = ", ".join(f"{label:g}" for label in labels[:5]) + ", ..." * (len(labels) > 5)
+            raise InputError(
+                f"{self!r} needs labels y of -1 and +1; got {shown}. Map them with "
+                "np.where(y == positive_label, 1, -1), which for 0 and 1 is 2 * y - 1, or use "
+                "mklfeat.estimators.MKLClassifier, which takes any labels."
+            )
+
+
+@dataclass(frozen=True)
+class Hinge(_MarginLoss, LinearConjugate):
+    """The loss ``max(1 - y u, 0)``. With ``SquaredNorm``, an SVM's ``C`` is ``1 / (2 mu)``."""
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.pos(1 - cp.multiply(y, u))
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.maximum(1 - y * u, 0)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.where(y * u < 1, -y, 0.0)
+
+
+@dataclass(frozen=True)
+class SquaredHinge(_MarginLoss, QuadraticConjugate):
+    """The loss ``max(1 - y u, 0)^2``."""
+
+    _steepest = np.inf
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.square(cp.pos(1 - cp.multiply(y, u)))
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.maximum(1 - y * u, 0) ** 2
+
+
+@dataclass(frozen=True)
+class Logistic(_MarginLoss):
+    """The loss ``log(1 + exp(-y u))``; ``u`` is the log odds of the label +1."""
+
+    strictly_convex = True
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.logistic(-cp.multiply(y, u))
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.logaddexp(0, -y * u)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.asarray(-y * expit(-y * u))
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return np.asarray(-entr(-y * v) - entr(1 + y * v))
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
+        return -cp.entr(-cp.multiply(y, v)) - cp.entr(1 + cp.multiply(y, v))
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
+        wrong = -y * v  # the probability given to the other label
+        return y * (np.log1p(-wrong) - np.log(wrong)), 1 / (wrong * (1 - wrong))

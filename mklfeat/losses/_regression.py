@@ -1,0 +1,224 @@
+"""Losses for real targets. Throughout, ``r = y - u`` is the residual."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import xlogy
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector, magnitude
+from mklfeat._terms import FEASIBILITY, Cost
+from mklfeat.losses._base import Loss
+
+
+class LinearConjugate(Loss):
+    """A loss with its only kink at ``u = y``: the conjugate is ``v y`` on an interval."""
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return v * y
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
+        return cp.multiply(y, v)
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector] | None:
+        return y, np.zeros_like(v)
+
+
+class QuadraticConjugate(Loss):
+    """A loss that is ``r^2`` where it curves: the conjugate is ``v y + v^2/4`` on an interval."""
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return v * y + v**2 / 4
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
+        return cp.multiply(y, v) + cp.square(v) / 4
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
+        return y + v / 2, np.full_like(v, 0.5)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.clip(2 * (u - y), *self.conjugate_domain(y))
+
+
+@dataclass(frozen=True)
+class SquaredError(QuadraticConjugate):
+    """The loss ``(y - u)^2``, with no factor 1/2.
+
+    With one kernel and ``SquaredNorm``, ``mu`` is kernel ridge's ``alpha``.
+    """
+
+    strictly_convex = True
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.square(y - u)
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return (y - u) ** 2
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -np.inf, np.inf
+
+
+@dataclass(frozen=True)
+class Huber(QuadraticConjugate):
+    """The loss ``r^2`` while ``|r| <= delta``, and ``2 delta |r| - delta^2`` beyond."""
+
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        _validation.number("delta", self.delta, above=0)
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.huber(y - u, self.delta)
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        size = np.abs(y - u)
+        inner = np.minimum(size, self.delta)
+        return inner * (2 * size - inner)
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -2 * self.delta, 2 * self.delta
+
+    def rescaled(self, unit: float) -> Loss:
+        return Huber(self.delta / unit)
+
+
+@dataclass(frozen=True)
+class AbsoluteError(LinearConjugate):
+    """The loss ``|y - u|``."""
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.abs(y - u)
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.abs(y - u)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.sign(u - y)
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -1.0, 1.0
+
+
+@dataclass(frozen=True)
+class EpsilonInsensitive(LinearConjugate):
+    """The loss ``max(|y - u| - epsilon, 0)`` of support vector regression."""
+
+    epsilon: float = 0.1
+
+    def __post_init__(self) -> None:
+        _validation.number("epsilon", self.epsilon, least=0)
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.pos(cp.abs(y - u) - self.epsilon)
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.maximum(np.abs(y - u) - self.epsilon, 0)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.sign(u - y) * (np.abs(y - u) > self.epsilon)
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return v * y + self.epsilon * np.abs(v)
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
+        return cp.multiply(y, v) + self.epsilon * cp.abs(v)
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def conjugate_kink(self, y: Vector) -> float:
+        return self.epsilon
+
+    def rescaled(self, unit: float) -> Loss:
+        return EpsilonInsensitive(self.epsilon / unit)
+
+
+@dataclass(frozen=True)
+class Pinball(LinearConjugate):
+    """The loss ``max(quantile r, (quantile - 1) r)`` of quantile regression."""
+
+    quantile: float = 0.5
+
+    def __post_init__(self) -> None:
+        _validation.number("quantile", self.quantile, above=0, below=1)
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.maximum(self.quantile * (y - u), (self.quantile - 1) * (y - u))
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.maximum(self.quantile * (y - u), (self.quantile - 1) * (y - u))
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.where(u > y, 1 - self.quantile, -self.quantile)
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -self.quantile, 1 - self.quantile
+
+
+@dataclass(frozen=True)
+class Interpolation(LinearConjugate):
+    """The constraint ``u = y``: zero where it holds, to 1e-7 of ``max |y|``, else infinite."""
+
+    strictly_convex = True
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return cp.Constant(np.zeros(len(y))), [u == y]
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return np.where(np.abs(y - u) <= FEASIBILITY * magnitude(y), 0.0, np.inf)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.zeros_like(u)
+
+    def conjugate_domain(self, y: Vector) -> tuple[float, float]:
+        return -np.inf, np.inf
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> None:
+        # With neither curvature nor bounds, Newton's matrix would be singular.
+        return None
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """The loss ``exp(u) - y u + y log y - y`` for counts ``y >= 0``; ``u`` is the log rate."""
+
+    strictly_convex = True
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        # Measured from log y, the exponential stays near 1 however large the counts are.
+        level = np.maximum(y, 1.0)
+        rate = cp.multiply(level, cp.exp(u - np.log(level)))
+        return rate - cp.multiply(y, u) + xlogy(y, y) - y
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        excess = u - np.log(np.where(y > 0, y, 1.0))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.where(y > 0, y * (np.expm1(excess) - excess), np.exp(u))
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        with np.errstate(over="ignore"):
+            return np.exp(u) - y
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return np.asarray(xlogy(y + v, y + v) - xlogy(y, y) - v)
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
+        level = np.maximum(y, 1.0)
+        entropy = cp.multiply(level, cp.entr((y + v) / level)) - cp.multiply(np.log(level), y + v)
+        return -entropy - xlogy(y, y) - v
+
+    def conjugate_domain(self, y: Vector) -> tuple[Vector, float]:
+        return -y, np.inf
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
+        return np.log(y + v), 1 / (y + v)
+
+    def check_targets(self, y: Vector) -> None:
+        if y.min() < 0:
+            raise InputError(
+                f"Poisson needs counts y >= 0; y[{y.argmin()}] is {y.min():g}. "
+                "Use SquaredError for targets of either sign."
+            )

@@ -1,0 +1,207 @@
+"""Penalties, named for their function of the norm ``s``. The paper writes it ``B(s^2)``."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat import _conjugation, _scalar, _terms, _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector
+from mklfeat._norms import dual_exponent, power_expression
+from mklfeat._portable import Portable, function_name
+from mklfeat._terms import Cost, Term
+
+__all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxpy"]
+
+
+class Penalty(ABC):
+    """A convex, nondecreasing function of the norm. Write your own with :func:`from_cvxpy`."""
+
+    @abstractmethod
+    def value(self, norm: float) -> float:
+        """Return ``B(norm^2)``."""
+
+    @abstractmethod
+    def conjugate(self, slope: float) -> float:
+        """Return the supremum over ``s >= 0`` of ``slope * s - B(s^2)``."""
+
+    @abstractmethod
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        """Return ``phi(norm) = mu B(norm^2)`` in CVXPY."""
+
+    @abstractmethod
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        """Return ``phi*(slope)`` in CVXPY."""
+
+    @abstractmethod
+    def _rescaled(self, unit: float) -> tuple["Penalty", float]:
+        """Return a penalty of ``s / unit``, and the factor that makes it equal to this one."""
+
+    @abstractmethod
+    def _slopes(self) -> tuple[float, float]:
+        """Return the slope at zero, and the steepest, past which the conjugate is infinite."""
+
+    @property
+    def _power(self) -> float | None:
+        """The exponent, if the penalty is a power of the norm."""
+        return None
+
+    @property
+    def _radius(self) -> float:
+        """The largest norm allowed."""
+        return math.inf
+
+
+@dataclass(frozen=True)
+class NormPower(Penalty):
+    """The penalty ``s^exponent``, for ``exponent >= 1``."""
+
+    exponent: float
+
+    def __post_init__(self) -> None:
+        _validation.number("exponent", self.exponent, least=1)
+
+    def value(self, norm: float) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.float64(norm) ** self.exponent)
+
+    def conjugate(self, slope: float) -> float:
+        k = self.exponent
+        if k == 1:
+            return 0.0 if slope <= 1 else math.inf
+        with np.errstate(over="ignore"):
+            return float((k - 1) * np.float64(max(slope, 0) / k) ** dual_exponent(k))
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        return Term(mu * power_expression(norm, self.exponent), [])
+
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        k = self.exponent
+        if k == 1:
+            return Term(cp.Constant(0.0), [slope <= mu])
+        return Term((k - 1) * mu * power_expression(slope / (k * mu), dual_exponent(k)), [])
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return self, self.value(unit)
+
+    def _slopes(self) -> tuple[float, float]:
+        return (1.0, 1.0) if self.exponent == 1 else (0.0, math.inf)
+
+    @property
+    def _power(self) -> float:
+        return self.exponent
+
+
+@dataclass(frozen=True)
+class SquaredNorm(NormPower):
+    """The penalty ``s^2``, that is ``B(t) = t``: ridge regression and the SVM."""
+
+    exponent: float = field(default=2.0, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Norm(NormPower):
+    """The penalty ``s``, that is ``B(t) = sqrt(t)``: the lasso, the group lasso and COSSO."""
+
+    exponent: float = field(default=1.0, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class NormBall(Penalty):
+    """The constraint ``s <= radius``, to 1e-7 of the radius. ``mu`` plays no part."""
+
+    radius: float
+
+    def __post_init__(self) -> None:
+        _validation.number("radius", self.radius, above=0)
+
+    def value(self, norm: float) -> float:
+        return 0.0 if norm <= self.radius * (1 + _terms.FEASIBILITY) else math.inf
+
+    def conjugate(self, slope: float) -> float:
+        return self.radius * max(slope, 0.0)
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        return Term(cp.Constant(0.0), [norm <= self.radius])
+
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        return Term(self.radius * slope, [])
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return NormBall(self.radius / unit), 1.0
+
+    def _slopes(self) -> tuple[float, float]:
+        return 0.0, math.inf
+
+    @property
+    def _radius(self) -> float:
+        return self.radius
+
+
+@dataclass(frozen=True, repr=False)
+class _FromCvxpy(Portable, Penalty):
+    function: Callable[[cp.Expression], Cost]
+    unit: float = 1.0
+
+    def _traced(self, norm: cp.Expression) -> Term:
+        scaled = norm if self.unit == 1 else self.unit * norm
+        return _terms.trace("The penalty", self.function, scaled)
+
+    def _values(self, norms: Vector) -> Vector:
+        norm = cp.Variable(nonneg=True)
+        term = self._traced(norm)
+        values = np.full(len(norms), np.inf)
+        for index in np.flatnonzero(norms >= 0):
+            norm.value = norms[index]
+            values[index] = _terms.evaluate(term, norms[index] or 1.0)[0].item()
+        return values
+
+    def value(self, norm: float) -> float:
+        return float(self._values(np.array([norm]))[0])
+
+    def conjugate(self, slope: float) -> float:
+        return float(_scalar.conjugate(self._values, np.array([slope]), np.zeros(1), 1.0)[0])
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        cost, constraints = self._traced(norm)
+        return Term(mu * cp.sum(cost), constraints)
+
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        norm = cp.Variable(nonneg=True)
+        return _conjugation.conjugate(self._term(norm, mu), norm, cp.vec(slope, order="F"))
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return _FromCvxpy(self.function, self.unit * unit), 1.0
+
+    def _slopes(self) -> tuple[float, float]:
+        # Chords from 0 agree if the penalty starts with a slope, and shrink if it starts flat.
+        steps = np.array([1e-7, 1e-6])
+        near, far = (self._values(steps) - self.value(0.0)) / steps
+        steepest = _scalar.slope_range(self._values, np.zeros(1), 1.0)[1][0]
+        return float(near if near > 0.99 * far else 0.0), float(steepest)
+
+    def __repr__(self) -> str:
+        return f"from_cvxpy({function_name(self.function)})"
+
+
+def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
+    """Make a penalty of ``fn(s)``, a convex, nondecreasing CVXPY function of the norm ``s >= 0``.
+
+    ``fn`` receives the norm, not its square. It may return ``(expression, [constraints on s])``.
+    """
+    if not callable(fn):
+        raise InputError(f"fn must be a function of the norm; got {fn!r}.")
+    penalty = _FromCvxpy(fn)
+    norm = cp.Variable(nonneg=True, name="s")
+    term = penalty._traced(norm)
+    if term.cost.size != 1:
+        raise InputError(f"The penalty must be a scalar; got shape {term.cost.shape}.")
+    if term.variables() - {norm.id}:
+        raise InputError("The penalty has variables of its own; write it as objective= instead.")
+    _terms.require_convex("The penalty", term)
+    _terms.require_nondecreasing("The penalty", penalty.value)
+    return penalty
