@@ -1,0 +1,266 @@
+"""The paper's regularisation error function ``q``, of the fitted values and the norm.
+
+Everything about a problem but its kernels is here. Both sides minimise ``q(u, s)``, and for
+every ``a`` and every ``d >= ||(sqrt(a' G_r a))_r||_q`` weak duality gives ``-q*(-a, d)`` below.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat import _conjugation, _terms
+from mklfeat._errors import InputError, SolverError
+from mklfeat._fit import DataFit, project
+from mklfeat._linalg import Vector, magnitude
+from mklfeat._portable import Portable
+from mklfeat._terms import Cost, Term
+from mklfeat.penalties import Penalty
+
+
+class Criterion(ABC):
+    """A convex function ``q(u, s)`` that does not decrease in ``s``."""
+
+    @property
+    @abstractmethod
+    def y(self) -> Vector: ...
+
+    @property
+    @abstractmethod
+    def fit_intercept(self) -> bool: ...
+
+    @abstractmethod
+    def value(self, u: Vector, norm: float) -> float:
+        """Return ``q(u, norm)``."""
+
+    @abstractmethod
+    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
+        """Return ``q(u, norm)`` in CVXPY."""
+
+    @abstractmethod
+    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
+        """Return ``q*(-a, d)`` in CVXPY."""
+
+    @property
+    @abstractmethod
+    def baseline(self) -> tuple[float, float]:
+        """The best intercept at ``w = 0``, and the objective there."""
+
+    @abstractmethod
+    def rescaled(self, norm_unit: float, value_unit: float) -> "Criterion":
+        """Return ``q(u, norm_unit * s) / value_unit``."""
+
+    @property
+    def caveat(self) -> str | None:
+        """Why the lower bound is not a proof, if it is not."""
+        return (
+            "The loss couples the samples or has latent variables, so its conjugate has no bound "
+            "in NumPy: the lower bound rests on a solver's value of it."
+        )
+
+    @property
+    def radius(self) -> float:
+        """The largest norm allowed."""
+        return math.inf
+
+    @property
+    def power(self) -> tuple[float, float] | None:
+        """``(mu, k)`` if ``q`` is a loss plus ``mu s^k``."""
+        return None
+
+    def infeasibility(self, u: Vector, norm: float) -> float:
+        """Return the largest relative violation of a constraint."""
+        return max(norm / self.radius - 1, 0.0)
+
+    def repair(self, dual: Vector) -> Vector | None:
+        """Return a nearby point that meets the dual's constraints on ``a`` alone."""
+        return dual - dual.mean() if self.fit_intercept else dual
+
+    def lower_bound(
+        self, dual: Vector, dual_norm: float, u: Vector, norm: float
+    ) -> tuple[float, float]:
+        """Return ``-q*(-t a, t d)`` and ``t``, the factor that makes a repaired point feasible.
+
+        Here a solver minimises ``q + a'u - d s`` in a wide box around the answer ``(u, norm)``.
+        Without the box, the slightest infeasibility of ``a`` would make that unbounded.
+        """
+        point, size = cp.Variable(len(u)), cp.Variable(nonneg=True)
+        cost, constraints = self.term(point, size)
+        reach = 4 * max(magnitude(self.y), np.abs(u).max())
+        box = [point <= u + reach, point >= u - reach]
+        if norm > 0:
+            box.append(size <= 4 * norm)
+        elif dual_norm > 0:
+            box.append(size <= reach * np.abs(dual).sum() / dual_norm)
+        try:
+            value = _terms.minimum(cost + dual @ point - dual_norm * size, constraints + box)
+        except SolverError:
+            return -math.inf, 1.0
+        if not np.isfinite(value):
+            return -math.inf, 1.0
+        leaning = reach * sum(float(np.sum(side.dual_value)) for side in box[:2])
+        leaning += sum(float(side.dual_value * side.args[1].value) for side in box[2:])
+        # If the box does real work, the point is infeasible and bounds nothing.
+        feasible = leaning <= 1e-4 * max(abs(value), abs(dual @ u), 1e-6 * abs(self.baseline[1]))
+        return (value if feasible else -math.inf), 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Additive(Criterion):
+    """``q(u, s) = L(u) + mu B(s^2)``, equation (2.2). We write ``phi(s)`` for the second term."""
+
+    fit: DataFit
+    penalty: Penalty
+    mu: float
+
+    @property
+    def y(self) -> Vector:
+        return self.fit.y
+
+    @property
+    def fit_intercept(self) -> bool:
+        return self.fit.fit_intercept
+
+    def value(self, u: Vector, norm: float) -> float:
+        return self.fit.value(u) + self.mu * self.penalty.value(norm)
+
+    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
+        return self.fit.term(u).plus(self.penalty._term(norm, self.mu))
+
+    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
+        return self.fit.conjugate_term(dual).plus(self.penalty._conjugate_term(dual_norm, self.mu))
+
+    @property
+    def baseline(self) -> tuple[float, float]:
+        intercept, loss = self.fit.baseline
+        return intercept, loss + self.mu * self.penalty.value(0.0)
+
+    def rescaled(self, norm_unit: float, value_unit: float) -> "Additive":
+        penalty, factor = self.penalty._rescaled(norm_unit)
+        fit = replace(self.fit, weights=self.fit.weights / value_unit)
+        return Additive(fit, penalty, self.mu * factor / value_unit)
+
+    @property
+    def caveat(self) -> str | None:
+        return None if self.fit.provable else super().caveat
+
+    @property
+    def radius(self) -> float:
+        return self.penalty._radius
+
+    @property
+    def power(self) -> tuple[float, float] | None:
+        return None if self.penalty._power is None else (self.mu, self.penalty._power)
+
+    def infeasibility(self, u: Vector, norm: float) -> float:
+        return max(self.fit.infeasibility(u), super().infeasibility(u, norm))
+
+    def repair(self, dual: Vector) -> Vector | None:
+        if not self.fit.provable:
+            return super().repair(dual)
+        return project(dual, *self.fit.dual_box, centred=self.fit_intercept)
+
+    @cached_property
+    def _steepest(self) -> float:
+        return self.penalty._slopes()[1]
+
+    def lower_bound(
+        self, dual: Vector, dual_norm: float, u: Vector, norm: float
+    ) -> tuple[float, float]:
+        slope = min(dual_norm / self.mu, self._steepest)
+        shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
+        dual = shrink * dual
+        if not self.fit.provable:
+            return super().lower_bound(dual, slope * self.mu, u, norm)[0], shrink
+        low, high = self.fit.dual_box
+        if (dual < low).any() or (dual > high).any():
+            return -math.inf, shrink
+        value = -self.fit.conjugate(dual) - self.mu * self.penalty.conjugate(slope)
+        return (-math.inf if math.isnan(value) else value), shrink
+
+
+@dataclass(frozen=True, eq=False)
+class Joint(Portable, Criterion):
+    """A user's ``q``, written as one CVXPY function of ``(y, u, norm)``."""
+
+    function: Callable[[Vector, cp.Expression, cp.Expression], Cost]
+    targets: Vector
+    has_intercept: bool
+    norm_unit: float = 1.0
+    value_unit: float = 1.0
+
+    def validate(self) -> None:
+        """Refuse a function that is not a convex scalar, or that decreases in the norm."""
+        if not callable(self.function):
+            raise InputError(
+                f"objective must be a function of (y, u, norm); got {self.function!r}."
+            )
+        u, norm = cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
+        term = _terms.trace("The objective", self.function, self.y, u, norm)
+        if term.cost.size != 1:
+            raise InputError(
+                f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
+            )
+        _terms.require_convex("The objective", term)
+        for point in (self.y, np.zeros(len(self.y))):
+            _terms.require_nondecreasing("The objective", lambda s, u=point: self.value(u, s))
+
+    @property
+    def y(self) -> Vector:
+        return self.targets
+
+    @property
+    def fit_intercept(self) -> bool:
+        return self.has_intercept
+
+    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
+        norm = norm if self.norm_unit == 1 else self.norm_unit * norm
+        cost, constraints = _terms.trace("The objective", self.function, self.y, u, norm)
+        return Term(
+            cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
+        )
+
+    def value(self, u: Vector, norm: float) -> float:
+        point, size = cp.Variable(len(u), value=u), cp.Variable(nonneg=True, value=norm)
+        term = self.term(point, size)
+        if term.variables() <= {point.id, size.id}:
+            return float(_terms.evaluate(term, magnitude(self.y))[0])
+        return _terms.minimum(term.cost, [*term.constraints, point == u, size == norm])
+
+    def infeasibility(self, u: Vector, norm: float) -> float:
+        point, size = cp.Variable(len(u), value=u), cp.Variable(nonneg=True, value=norm)
+        term = self.term(point, size)
+        explicit = term.variables() <= {point.id, size.id}
+        return float(_terms.evaluate(term, magnitude(self.y))[1]) if explicit else 0.0
+
+    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        return _conjugation.conjugate(
+            self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
+        )
+
+    @cached_property
+    def baseline(self) -> tuple[float, float]:
+        ones, best = np.ones(len(self.y)), 0.0
+        if self.fit_intercept:
+            intercept, norm = cp.Variable(), cp.Variable(nonneg=True)
+            cost, constraints = self.term(intercept * ones, norm)
+            if np.isfinite(_terms.minimum(cost, [*constraints, norm == 0])):
+                best = float(intercept.value)
+        return best, self.value(best * ones, 0.0)
+
+    def rescaled(self, norm_unit: float, value_unit: float) -> "Joint":
+        return replace(
+            self, norm_unit=self.norm_unit * norm_unit, value_unit=self.value_unit * value_unit
+        )
+
+    @property
+    def caveat(self) -> str:
+        return (
+            "A general objective has no conjugate in NumPy: the lower bound rests on a solver's "
+            "value of it."
+        )

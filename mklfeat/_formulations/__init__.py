@@ -1,0 +1,22 @@
+"""The three CVXPY formulations. None looks at another's answer."""
+
+from collections.abc import Callable
+
+from mklfeat._certificate import Model
+from mklfeat._errors import InputError
+from mklfeat._formulations import feature, kernel, sdp
+from mklfeat._formulations.shared import Program
+
+BUILDERS: dict[str, Callable[[Model], Program]] = {
+    "feature": feature.formulate,
+    "kernel": kernel.formulate,
+    "sdp": sdp.formulate,
+}
+
+
+def require_applicable(name: object, p: float, n_samples: int) -> None:
+    """Refuse an unknown formulation, or one that cannot express this problem."""
+    if not isinstance(name, str) or name not in BUILDERS:
+        raise InputError(f"formulation must be 'feature', 'kernel' or 'sdp'; got {name!r}.")
+    if name == "sdp":
+        sdp.require_applicable(p, n_samples)

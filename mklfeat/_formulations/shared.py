@@ -1,0 +1,71 @@
+"""What the formulations have in common: their result, and blocks as matrices."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat import _validation
+from mklfeat._blocks import Features
+from mklfeat._certificate import Model
+from mklfeat._linalg import Indices, Vector, p_norm
+from mklfeat._norms import weights_from_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A solved formulation's ``lambda``, norm ``s``, fitted values, ``b`` and dual point ``a``."""
+
+    weights: Vector
+    norm: float
+    fitted: Vector
+    intercept: float
+    dual: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A CVXPY problem, its variables by name, and the way back from its solution."""
+
+    problem: cp.Problem
+    variables: dict[str, cp.Variable]
+    read: Callable[[], Point]
+
+
+def features_of(model: Model) -> Features:
+    """Factor the kernels, unless CVXPY could not hold the result."""
+    features = model.blocks.factored()
+    _validation.require_memory(
+        250 * features.rows.size,  # bytes per entry across CVXPY's and the solver's copies
+        f"A CVXPY problem with {features.n_samples:,} samples and {len(features.rows):,} features",
+        "Use solver='newton', or fewer rows.",
+    )
+    return features
+
+
+def by_size(features: Features, vector: cp.Expression) -> Iterator[tuple[Indices, cp.Expression]]:
+    """Yield the blocks of each size, and their parts of ``vector`` as the columns of a matrix.
+
+    One constraint per size compiles a hundred times faster than one per block.
+    """
+    for size in np.unique(features.sizes):
+        group = np.flatnonzero(features.sizes == size)
+        part = vector if len(group) == len(features) else vector[features.members(group)]
+        yield group, cp.reshape(part, (size, len(group)), order="F")
+
+
+def point_from_blocks(
+    features: Features, w: Vector, p: float, intercept: float, dual: Vector
+) -> Point:
+    """Go from feature coefficients to kernel weights by equation (3.8)."""
+    block_norms = np.sqrt(features.block_sums(w**2))
+    fitted = features.rows.T @ w + intercept
+    return Point(
+        weights_from_blocks(block_norms, p), p_norm(block_norms, p), fitted, intercept, dual
+    )
+
+
+def intercept_of(model: Model) -> dict[str, cp.Variable]:
+    """Return the variable ``b`` under its name, or nothing if the problem has no intercept."""
+    return {"intercept": cp.Variable(name="b")} if model.criterion.fit_intercept else {}
