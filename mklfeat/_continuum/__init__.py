@@ -1,0 +1,1 @@
+"""Compact sets of kernels: searching them, and moving atoms within them."""

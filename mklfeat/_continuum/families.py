@@ -1,0 +1,230 @@
+"""Families of kernels, and any fixed kernels beside them, on the rows of ``X``."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mklfeat import _grams, _validation
+from mklfeat._blocks import Gram, Grams
+from mklfeat._continuum import atoms
+from mklfeat._continuum.atoms import Atom
+from mklfeat._continuum.gaussian import GaussianProfiles
+from mklfeat._continuum.pool import ContinuumPool
+from mklfeat._continuum.search import Profile
+from mklfeat._errors import InputError
+from mklfeat._linalg import Matrix, Vector, dot, frozen, inner
+from mklfeat._pools import Keys
+from mklfeat._sources import KernelSource
+from mklfeat.kernels import Family, GaussianFamily, Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+
+class _Evaluator:
+    """Evaluates one family's kernels on the training rows."""
+
+    def __init__(
+        self, family: Family, rows: Rows, normalize: bool, pairs: Pairs | None = None
+    ) -> None:
+        self.family, self.box, self._rows, self._normalize = family, family._box, rows, normalize
+        self.pairs = pairs or Pairs(rows, rows)
+
+    def parameter(self, point: Sequence[float]) -> Any:
+        theta = self.box.parameters(np.array([point]))[0]
+        return float(theta) if self.box.scalar else theta
+
+    def gram(self, point: Sequence[float]) -> tuple[Matrix, float]:
+        """Return a checked Gram matrix, and the factor that normalisation put on it."""
+        theta = self.parameter(point)
+        kernel = self.family._kernel(theta)._fitted(self._rows)
+        gram = np.array(kernel._evaluate(self.pairs), order="C")
+        _grams.admit(
+            f"The Gram matrix of {self.family!r} at theta = {theta}", gram, trusted=kernel._trusted
+        )
+        if not (self._normalize and gram.trace() > 0):
+            return gram, 1.0
+        scale = 1 / float(gram.trace())
+        return np.multiply(gram, scale, out=gram), scale
+
+    def squares(self, points: Matrix, vector: Vector) -> Vector:
+        return np.array([inner(vector, dot(self.gram(point)[0], vector)) for point in points])
+
+
+class FamilyPool(ContinuumPool):
+    """Keeps the Gram matrices of the fixed kernels, and of the latest working set."""
+
+    def __init__(self, rows: Rows, members: Sequence[Kernel | Family], normalize: bool) -> None:
+        self.rows, self.members, self._normalize = rows, tuple(members), normalize
+        m = len(rows)
+        _validation.require_memory(8 * 40 * m**2, f"A family on {m:,} samples", "Use fewer rows.")
+        self.widest = int(np.clip(2**25 // m**2, 16, 256))
+        shared: dict[Any, Pairs] = {}
+        self._families = {
+            r: _Evaluator(
+                member,
+                rows,
+                normalize,
+                shared.setdefault(getattr(member, "columns", r), Pairs(rows, rows)),
+            )
+            for r, member in enumerate(members)
+            if isinstance(member, Family)
+        }
+        self.boxes = [
+            self._families[r].box if r in self._families else None for r in range(len(members))
+        ]
+        self._held: dict[Atom, tuple[Gram, float]] = {}
+        self._permanent: dict[Atom, tuple[Gram, float]] = {}
+        if fixed := [member for member in members if isinstance(member, Kernel)]:
+            source = KernelSource.read(rows, fixed, normalize, as_grams=True)
+            assert isinstance(source.blocks, Grams)
+            self._permanent = dict(
+                zip(
+                    self._fixed(), zip(source.blocks.grams, source.scales, strict=True), strict=True
+                )
+            )
+
+        self._gaussians = {}
+        for r, evaluator in self._families.items():
+            if isinstance(evaluator.family, GaussianFamily):
+                distances = evaluator.pairs.squared_distances(
+                    rows.positions(evaluator.family.columns)
+                )
+                self._gaussians[r] = GaussianProfiles(distances, evaluator.box)
+        for key in self._grid(16):  # so that a faulty family is refused at once
+            if key.member not in self._gaussians:
+                self._families[key.member].gram(key.point)
+
+    @property
+    def description(self) -> str:
+        count = len(self._families)
+        families = (
+            repr(next(iter(self._families.values())).family) if count == 1 else f"{count} families"
+        )
+        return families + (f" and {len(self._permanent)} fixed" if self._permanent else "")
+
+    def _is_bounded(self, member: int) -> bool:
+        # A user's curvature bound is for the kernels as written, not as normalised.
+        return member in self._gaussians or not (
+            self._families[member].family.curvature is None or self._normalize
+        )
+
+    @property
+    def caveat(self) -> str | None:
+        if all(self._is_bounded(member) for member in self._families):
+            return None
+        return (
+            "The lower bound rests on a search over the family, which can miss a narrow peak. "
+            "A curvature bound (Family's curvature=, without normalize) makes it a proof."
+        )
+
+    def _grams_of(self, keys: Keys) -> list[tuple[Gram, float]]:
+        known = self._permanent | self._held
+        fresh = [key for key in keys if key not in known]
+        _validation.require_memory(
+            8 * len(fresh) * len(self.rows) ** 2, f"{len(fresh)} atoms", "Use fewer."
+        )
+        for key in fresh:
+            gram, scale = self._families[key.member].gram(key.point)
+            known[key] = Gram(frozen(gram)), scale
+        if fresh:
+            self._held = {key: known[key] for key in keys}
+        return [known[key] for key in keys]
+
+    def blocks(self, keys: Keys) -> Grams:
+        return Grams(tuple(gram for gram, _ in self._grams_of(keys)))
+
+    def images(self, keys: Keys, vector: Vector) -> Matrix:
+        known = self._permanent | self._held
+        grams = (
+            known[key][0].matrix if key in known else self._families[key.member].gram(key.point)[0]
+            for key in keys
+        )
+        return np.array([dot(gram, vector) for gram in grams])
+
+    def profile(self, member: int, dual: Vector) -> Profile:
+        if member in self._gaussians:
+            return self._gaussians[member].profile(dual, 1 / len(dual) if self._normalize else 1.0)
+        evaluator = self._families[member]
+        family, box = evaluator.family, evaluator.box
+
+        def function(points: Matrix) -> Vector:
+            return evaluator.squares(points, dual)
+
+        if not self._is_bounded(member):
+            return Profile(function, box.dimension, family.resolution)
+        bound = np.multiply(family._curvature(dual), box.lengths**2)
+        return Profile(
+            function, box.dimension, 16, lambda points: np.broadcast_to(bound, points.shape)
+        )
+
+    def keys_at(self, parameters: Any) -> list[Atom]:
+        """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
+        count = len(self._families)
+        lists = [parameters] if count == 1 else parameters
+        if parameters is None or not np.iterable(lists) or len(lists) != count:
+            raise InputError(
+                "A family is a continuum, so say which of its kernels to use: pass atoms=, an array "
+                f"of parameters, or a list of one array per family. Got {parameters!r}."
+            )
+        keys = self._fixed()
+        for (member, evaluator), theta in zip(self._families.items(), lists, strict=True):
+            if isinstance(theta, tuple):  # a solution's own atoms, with None for each fixed kernel
+                theta = [atom for atom in theta if atom is not None]
+            keys += atoms.at(member, evaluator.box.points("atoms", theta)) if np.size(theta) else []
+        if not keys or len(set(keys)) < len(keys):
+            raise InputError(
+                f"atoms must hold at least one parameter, and none twice; got {parameters!r}."
+            )
+        return sorted(keys, key=lambda key: key.member)
+
+    def shown_keys(self, keys: Keys) -> list[Atom]:
+        """Return the kernels that a solution lists: every fixed one, and its atoms."""
+        return sorted(dict.fromkeys([*self._fixed(), *keys]), key=lambda key: key.member)
+
+    def atoms_of(self, keys: Keys) -> Any:
+        """Return the parameters of these kernels, as ``Solution.atoms`` has them."""
+        parameters = [
+            self._families[key.member].parameter(key.point) if key.point else None for key in keys
+        ]
+        return frozen(np.array(parameters)) if len(self.members) == 1 else tuple(parameters)
+
+    def source_of(self, keys: Keys) -> KernelSource:
+        """Return these kernels as a finite list."""
+        kernels, names = [], []
+        for key, theta in zip(keys, self.atoms_of(keys), strict=True):
+            member = self.members[key.member]
+            kernel = member._kernel(theta) if isinstance(member, Family) else member
+            name = kernel._fitted(self.rows)._label(self.rows)
+            if isinstance(member, Family) and (member.name or not kernel._trusted):
+                name = f"{member.name or name} at {', '.join(f'{x:.6g}' for x in np.ravel(theta))}"
+            kernels.append(kernel)
+            names.append(name)
+        scales = np.array([scale for _, scale in self._grams_of(keys)])
+        fitted = tuple(kernel._fitted(self.rows) for kernel in kernels)
+        return KernelSource(
+            self.blocks(keys), scales, tuple(names), self.rows, tuple(kernels), fitted
+        )
+
+    def profile_of(self, coef: Vector) -> "GammaNorm":
+        """Return ``theta -> ||Gamma(theta)||`` in a form that holds no Gram matrix."""
+        families = tuple(evaluator.family for evaluator in self._families.values())
+        return GammaNorm(families, self.rows, self._normalize, coef)
+
+
+@dataclass(frozen=True, eq=False)
+class GammaNorm:
+    """``sqrt(c' G(theta) c)`` over each family of a solution."""
+
+    families: tuple[Family, ...]
+    rows: Rows
+    normalize: bool
+    coef: Vector
+
+    def __call__(self, theta: Any, family: int) -> Vector:
+        if _validation.count("family", family, least=0) >= len(self.families):
+            raise InputError(f"family must be below {len(self.families)}; got {family}.")
+        evaluator = _Evaluator(self.families[family], self.rows, self.normalize)
+        squares = evaluator.squares(evaluator.box.points("theta", theta), self.coef)
+        shape = np.shape(theta) if evaluator.box.scalar else np.shape(theta)[:-1]
+        return np.sqrt(np.maximum(squares, 0)).reshape(shape or (-1,) * (len(squares) > 1))

@@ -1,0 +1,63 @@
+"""Results as short tables, in plain text and in HTML. Users' text stays text in both."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text under an optional header."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def printable(text: str) -> str:
+    """Write line breaks and terminal control codes as escapes, so that a cell stays one cell."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def as_text(title: str, tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
+    """Lay out a title, tables with aligned columns, and notes."""
+    parts = [printable(title)]
+    for table in tables:
+        rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows] if row]
+        widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        parts.append("\n".join(f"  {line}" for line in lines))
+    if notes:
+        parts.append("\n".join(printable(note) for note in notes))
+    return "\n\n".join(parts)
+
+
+def as_html(title: str, tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
+    """Lay out the same for Jupyter."""
+
+    def row(cells: Sequence[str], tag: str) -> str:
+        inner = "".join(
+            f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells
+        )
+        return f"<tr>{inner}</tr>" if cells else ""
+
+    body = "".join(
+        f"<table>{row(table.header, 'th')}{''.join(row(cells, 'td') for cells in table.rows)}</table>"
+        for table in tables
+    )
+    ending = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    # These classes keep MathJax from typesetting a name that has dollar signs in it.
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(title)}</b></p>{body}{ending}</div>'
+
+
+class Displayed:
+    """Gives a result its ``str`` and its Jupyter display from one description."""
+
+    def _layout(self) -> tuple[str, list[Table], list[str]]:
+        """Return the title, the tables and the notes."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return as_text(*self._layout())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._layout())

@@ -1,0 +1,1 @@
+"""Solvers return candidates. The certificate, not the solver, says how good they are."""

@@ -1,0 +1,29 @@
+"""Which problems ``solver="newton"`` takes, and by which of its two methods."""
+
+import numpy as np
+
+from mklfeat._criterion import Additive, Criterion
+from mklfeat._solvers.interior import InteriorPoint
+from mklfeat._solvers.projected import ProjectedNewton, quadratic_terms
+from mklfeat._solvers.protocol import Solver
+
+
+def obstacle(criterion: Criterion) -> str | None:
+    """Say what keeps the Newton solver from this problem, if anything does."""
+    if not isinstance(criterion, Additive):
+        return "it needs a loss and a penalty, not a general objective"
+    if criterion.power is None:
+        return f"it needs SquaredNorm, Norm or NormPower as the penalty; got {criterion.penalty!r}"
+    fit = criterion.fit
+    with np.errstate(all="ignore"):
+        known = fit.loss.conjugate_derivatives(fit.y, np.zeros(len(fit.y))) is not None
+    if not (known and fit.provable):
+        return f"it needs a separable loss with the method conjugate_derivatives; got {fit.loss!r}"
+    return None
+
+
+def newton_solvers(criterion: Criterion, p: float) -> list[Solver]:
+    """Return the methods that apply, fastest first."""
+    assert isinstance(criterion, Additive) and criterion.power
+    quadratic = quadratic_terms(criterion.fit) if p == 1 and criterion.power[1] in (1, 2) else None
+    return [ProjectedNewton(*quadratic), InteriorPoint()] if quadratic else [InteriorPoint()]
