@@ -1,0 +1,17 @@
+"""Pictures of solutions, paths, reports and losses. They need the ``plot`` extra.
+
+Each function but :func:`summary` draws on ``ax``, by default that of a new pyplot figure, and
+returns it.
+"""
+
+from mklfeat._extras import requiring
+
+with requiring("plot"):
+    from mklfeat.plot._components import components
+    from mklfeat.plot._gamma import gamma
+    from mklfeat.plot._loss import loss
+    from mklfeat.plot._report import duality, summary
+    from mklfeat.plot._simplex import simplex
+    from mklfeat.plot._weights import path, weights
+
+__all__ = ["components", "duality", "gamma", "loss", "path", "simplex", "summary", "weights"]

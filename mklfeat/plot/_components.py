@@ -1,0 +1,97 @@
+"""The component functions ``f_r``, each against the input that it reads."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector
+from mklfeat._predictors import KernelPredictor
+from mklfeat._solution import Solution
+from mklfeat.kernels._base import Kernel, _Combination
+from mklfeat.kernels._rows import Rows, checked_columns
+from mklfeat.plot import _canvas
+
+
+def _inputs(kernel: Kernel, rows: Rows) -> set[int]:
+    """Return the positions of the columns that a kernel reads."""
+    if isinstance(kernel, _Combination):
+        return set().union(*(_inputs(part, rows) for part in kernel.parts))
+    return set(rows.positions(kernel.columns))
+
+
+def _abscissa(rows: Rows, position: int) -> tuple[Vector, list[str]]:
+    """Return a column as numbers, and its levels if it holds categories."""
+    values = rows.values(position)
+    if not rows.is_categorical(position):
+        return values, []
+    levels, codes = np.unique(values.astype(str), return_inverse=True)
+    return codes.astype(float), [_canvas.shortened(level, 14) for level in levels.tolist()]
+
+
+def components(
+    solution: Solution, X: Any, *, column: int | str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the eight largest component functions ``f_r`` at the rows of ``X``.
+
+    By default these are the components of one input, each against its own; if the inputs differ,
+    each is scaled to [0, 1]. With ``column`` they are the components that read that column, and
+    one that reads others too is drawn as dots.
+    """
+    _canvas.require("solution", solution, Solution, "the result of Problem.solve()")
+    predictor = solution._predictor
+    if not isinstance(predictor, KernelPredictor):
+        raise InputError(
+            "solution must come from Problem(X, y, kernels), whose kernels say which columns they "
+            "read. For matrices, draw the columns of solution.components(new) yourself."
+        )
+    rows = Rows.read(X).like(predictor.training)
+    chosen = None if column is None else rows.positions(checked_columns([column]))[0]
+    if not solution.norm:
+        return _canvas.say_zero(_canvas.axes(ax))
+    values, inputs = solution.components(rows), [_inputs(k, rows) for k in predictor.kernels]
+    drawable = [
+        int(k)
+        for k in np.argsort(-np.abs(values).mean(axis=0), kind="stable")
+        if (len(inputs[k]) == 1 if chosen is None else chosen in inputs[k])
+    ]
+    if not drawable:
+        read = [rows.label(at) for at in sorted(set().union(*inputs))]
+        problem = "reads a single column" if chosen is None else f"reads column {column!r}"
+        raise InputError(f"No active kernel {problem}. Pass column=, one of those read: {read}.")
+    against = {
+        k: min(inputs[k]) if chosen is None else chosen for k in drawable[: _canvas.MOST_CURVES]
+    }
+    shared = len(set(against.values())) == 1
+
+    ax = _canvas.axes(ax, (8.0, 4.0))
+    ax.axhline(0, color="0.85", lw=0.8)
+    handles: list[Artist] = []
+    for k, position in against.items():
+        x, levels = _abscissa(rows, position)
+        if not shared:
+            x = (x - x.min()) / (np.ptp(x) or 1.0)
+        style = "." if len(inputs[k]) > 1 else "o" if levels or not np.ptp(x) else "-"
+        order = np.argsort(x)
+        handles += ax.plot(x[order], values[order, k], style)
+        if levels and shared:
+            ax.set_xticks(
+                range(len(levels)), levels, rotation=90 * (len(levels) > 5), **_canvas.PLAIN
+            )
+    _canvas.legend(
+        ax, handles, _canvas.labels(solution.kernel_names, solution.support[list(against)].tolist())
+    )
+    name = (
+        _canvas.shortened(rows.label(position))
+        if shared
+        else "own input, from least (0) to greatest (1)"
+    )
+    ax.set_xlabel(name, **_canvas.PLAIN)
+    ax.set_ylabel("component $f_r$")
+    if len(against) < len(inputs):
+        kind = "one column" if chosen is None else "this column"
+        which = f", among those that read {kind}" if len(drawable) < len(inputs) else ""
+        ax.set_title(f"The largest {len(against)} of {len(inputs):,} components{which}")
+    return ax

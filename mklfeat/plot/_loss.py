@@ -1,0 +1,47 @@
+"""A loss beside its conjugate."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Vector
+from mklfeat.losses import Loss
+from mklfeat.plot import _canvas
+
+
+def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
+    """Draw ``A(y, u)`` against ``u`` and its conjugate ``A*(y, v)`` against ``v``, for one target.
+
+    A dot marks where a function's domain ends; beyond it the function is infinite.
+    """
+    _canvas.require("loss", loss, Loss, "a loss, such as losses.Huber()")
+    if not loss.separable:
+        raise InputError(f"loss must act on one sample at a time, and {loss!r} couples them.")
+    target = np.array([_validation.number("y", y)])
+    loss.check_targets(target)
+    low, high = (float(np.ravel(end)[0]) for end in loss.conjugate_domain(target))
+    reach = 2 + abs(y)
+    special = [end for end in (y, low, high) if abs(end) <= reach]
+    u = np.unique([*np.linspace(-reach, reach, 301), *special])
+    v = u[(low <= u) & (u <= high)]
+    primal, dual = loss.value(np.full(len(u), target), u), np.full(len(u), np.inf)
+    if v.size:
+        dual[np.isin(u, v)] = loss.conjugate(np.full(len(v), target), v)
+
+    ax = _canvas.axes(ax)
+    ax.axhline(0, color="0.85", lw=0.8)
+    ax.axvline(0, color="0.85", lw=0.8)
+    _draw(ax, u, primal, "loss $A(y, u)$")
+    _draw(ax, u, dual, "conjugate $A^*(y, v)$")
+    ax.legend()
+    ax.set_xlabel("fitted value $u$, or slope $v$")
+    ax.set_title(f"{_canvas.shortened(repr(loss))} at y = {y:g}", **_canvas.PLAIN)
+    return ax
+
+
+def _draw(ax: Axes, x: Vector, values: Vector, label: str) -> None:
+    finite = np.isfinite(values)
+    beside = np.pad(finite, 1, constant_values=True)
+    ends = np.flatnonzero(finite & ~(beside[:-2] & beside[2:])).tolist()
+    ax.plot(x, np.where(finite, values, np.nan), "o-", markevery=ends, label=label)

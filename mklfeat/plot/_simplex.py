@@ -1,0 +1,77 @@
+"""``E(K)`` over all the weights of three kernels."""
+
+import math
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
+from matplotlib.tri import Triangulation
+
+from mklfeat import _validation
+from mklfeat._errors import InfeasibleError, InputError
+from mklfeat._linalg import Vector
+from mklfeat._pools import FinitePool
+from mklfeat._problem import Problem
+from mklfeat.plot import _canvas
+
+_CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, math.sqrt(0.75)]])
+_FINEST = 200
+
+
+def _value(problem: Problem, shares: Vector) -> float:
+    """Return E(K) for the weights of unit h-norm that have these proportions."""
+    # For h < 0 a zero share makes the other weights infinite, so stay just inside.
+    shares = np.maximum(shares, 1e-3) if problem.h < 0 else shares
+    shares = shares / shares.max()
+    try:
+        return (
+            problem.fix_kernel(shares / np.linalg.norm(shares, problem.h)).solve(tol=1e-4).objective
+        )
+    except InfeasibleError:
+        return math.inf
+
+
+def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw ``E(K)`` over the proportions of three kernels' weights, and mark the optimum.
+
+    Each side of the triangle is cut into ``resolution`` steps, and each point takes one solve.
+    The weights have unit h-norm, so for ``p > 2`` the optimum is a maximum.
+    """
+    _canvas.require("problem", problem, Problem, "a Problem")
+    if not isinstance(problem._pool, FinitePool) or len(problem._pool.source.names) != 3:
+        raise InputError(f"problem must have a list of exactly 3 kernels; got {problem!r}.")
+    if (steps := _validation.count("resolution", resolution, least=2)) > _FINEST:
+        raise InputError(f"resolution must be at most {_FINEST}; got {resolution}.")
+    solution = problem.solve()
+    counts = [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]
+    shares = np.array(counts) / steps
+    values = np.array([_value(problem, point) for point in shares])
+
+    ax = _canvas.axes(ax, (6.4, 4.6))
+    mesh, finite = Triangulation(*(shares @ _CORNERS).T), np.isfinite(values)
+    mesh.set_mask(~finite[mesh.triangles].all(axis=1))
+    if finite.any() and np.ptp(values[finite]) > 1e-4 * np.abs(values[finite]).max():
+        # E is steep at the corners, and equal steps would leave the optimum in one flat band.
+        levels = np.unique(np.quantile(values[finite], np.linspace(0, 1, 13)))
+        image = ax.tricontourf(
+            mesh, np.where(finite, values, levels[-1]), levels=levels,
+            cmap=colormaps["viridis_r"], norm=BoundaryNorm(levels, 256),
+        )  # fmt: skip
+        ax.figure.colorbar(image, ax=ax, label="$E(K)$", format="%.4g", shrink=0.8)
+    ax.fill(*_CORNERS.T, fill=False, lw=0.8)
+    best = solution.kernel_weights / solution.kernel_weights.sum() @ _CORNERS
+    ax.plot(*best, "*", color=_canvas.MARK, mec="white", ms=15, label="optimum")
+    names = _canvas.labels(solution.kernel_names, range(3), 30)
+    places = [((0, -9), "left", "top"), ((0, -9), "right", "top"), ((0, 9), "center", "bottom")]
+    for name, corner, (offset, across, up) in zip(names, _CORNERS, places, strict=True):
+        ax.annotate(
+            name, corner, offset, textcoords="offset points", ha=across, va=up,
+            fontsize="small", **_canvas.PLAIN,
+        )  # fmt: skip
+    optimum = ", ".join(f"{weight:.3g}" for weight in solution.kernel_weights)
+    where = rf"at $\lambda$ = ({optimum})" if solution.norm else "with $w = 0$"
+    ax.set_title(f"{'Maximum' if problem.h < 0 else 'Minimum'} {solution.objective:.6g} {where}")
+    ax.set(aspect="equal", xlim=(-0.04, 1.04), ylim=(-0.08, 0.96))
+    ax.set_axis_off()
+    return ax
