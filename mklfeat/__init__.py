@@ -5,6 +5,7 @@ from types import ModuleType
 
 from mklfeat import kernels, losses, penalties
 from mklfeat._errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
+from mklfeat._functional import FunctionalProblem, FunctionalSolution
 from mklfeat._judging import Formulation
 from mklfeat._norms import mixed_norm, p_from_h
 from mklfeat._path import Path
@@ -16,6 +17,8 @@ __all__ = [
     "Check",
     "ConvergenceWarning",
     "Formulation",
+    "FunctionalProblem",
+    "FunctionalSolution",
     "InfeasibleError",
     "InputError",
     "Path",

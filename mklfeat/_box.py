@@ -1,5 +1,6 @@
 """A compact box of parameters, and its map to the unit cube where searches run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -27,7 +28,7 @@ class Box:
         if len(sides) > _MOST_PARAMETERS:
             raise InputError(
                 f"bounds has {len(sides)} pairs, and a box of more than {_MOST_PARAMETERS} "
-                "dimensions cannot be searched. Use a list of smaller families."
+                "dimensions cannot be searched. Use fewer parameters."
             )
         scales = list(scale) if isinstance(scale, list | tuple) else [scale] * len(sides)
         if len(scales) != len(sides) or any(word not in ("linear", "log") for word in scales):
@@ -44,6 +45,11 @@ class Box:
     @property
     def dimension(self) -> int:
         return len(self.sides)
+
+    @property
+    def bounds(self) -> Any:
+        """The sides as the user gave them: one pair, or a tuple of pairs."""
+        return self.sides[0] if self.scalar else self.sides
 
     @cached_property
     def _ends(self) -> Matrix:
@@ -65,23 +71,37 @@ class Box:
         theta = np.where(points <= 0, low, np.where(points >= 1, high, np.clip(theta, low, high)))
         return theta[:, 0] if self.scalar else theta
 
-    def points(self, name: str, theta: Any) -> Matrix:
-        """Map a user's parameters to the unit cube, shape (k, d)."""
+    def checked(self, name: str, theta: Any) -> tuple[Matrix, tuple[int, ...]]:
+        """Return a user's parameters in a list, and the shape of an array with a value for each."""
         array = _validation.real_array(name, theta)
-        if self.dimension > 1 and (array.ndim > 2 or array.shape[-1:] != (self.dimension,)):
+        listed = not self.scalar and array.shape[-1:] == (self.dimension,)
+        if self.dimension > 1 and not listed:
             raise InputError(f"{name} must have shape (k, {self.dimension}); got {array.shape}.")
+        shape = array.shape[:-1] if listed else array.shape
         array = array.reshape(-1, self.dimension)
         low, high = np.array(self.sides).T
-        slack = 1e-12 * np.maximum(np.abs(low), np.abs(high))
-        inside = ((array >= low - slack) & (array <= high + slack)).all(axis=1)
-        if not (inside.size and inside.all()):
+        slack = 1e-12 * np.abs([low, high])
+        slack = np.where(self.logarithmic, slack, slack.max(axis=0))
+        inside = ((array >= low - slack[0]) & (array <= high + slack[1])).all(axis=1)
+        if not inside.all():
             raise InputError(
-                f"{name} must lie within {list(self.sides)}; got {array[~inside][:1]}."
+                f"{name} must lie within the bounds {self.bounds}; got {array[~inside][0]}."
             )
-        return np.asarray((self._warp(np.clip(array, low, high)) - self._ends[0]) / self.lengths)
+        array = np.clip(array, low, high)
+        return array[:, 0] if self.scalar else array, shape
+
+    def points(self, name: str, theta: Any) -> Matrix:
+        """Map a user's parameters to the unit cube, shape (k, d)."""
+        array = self.checked(name, theta)[0].reshape(-1, self.dimension)
+        return np.asarray((self._warp(array) - self._ends[0]) / self.lengths)
+
+
+def mesh(sides: Sequence[Vector]) -> Matrix:
+    """Return every point with a coordinate from each side, of shape (n_1, ..., n_d, d)."""
+    return np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
 
 
 def grid(dimension: int, size: int) -> Matrix:
     """Return about ``size`` points of the unit cube, evenly spaced, of shape (n, ..., n, d)."""
-    side = np.linspace(0, 1, max(round(size ** (1 / dimension)), 2) + 1)
-    return np.stack(np.meshgrid(*[side] * dimension, indexing="ij"), axis=-1)
+    cells = max(round(size ** (1 / dimension)), 2)
+    return mesh([np.arange(cells + 1) / cells] * dimension)

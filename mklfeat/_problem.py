@@ -328,5 +328,5 @@ class Problem:
         outcome = replace(outcome, keys=keys, answer=restricted(outcome.keys, outcome.answer, keys))
         if isinstance(pool, FinitePool):
             return solution_of(task, outcome, pool.source, tol, iterations)
-        family = {"atoms": pool.atoms_of(keys), "_profile": pool.profile_of(outcome.answer.coef)}
+        family = {"atoms": pool.atoms_of(keys), "_profile": pool.profile_of(keys, outcome.answer.coef)}
         return solution_of(task, outcome, pool.source_of(keys), tol, iterations, **family)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat import _grams, _validation
 from mklfeat._blocks import Gram, Grams
+from mklfeat._box import Box, grid
 from mklfeat._continuum import atoms
 from mklfeat._continuum.atoms import Atom
 from mklfeat._continuum.gaussian import GaussianProfiles
@@ -58,7 +59,6 @@ class FamilyPool(ContinuumPool):
         self.rows, self.members, self._normalize = rows, tuple(members), normalize
         m = len(rows)
         _validation.require_memory(8 * 40 * m**2, f"A family on {m:,} samples", "Use fewer rows.")
-        self.widest = int(np.clip(2**25 // m**2, 16, 256))
         shared: dict[Any, Pairs] = {}
         self._families = {
             r: _Evaluator(
@@ -70,9 +70,6 @@ class FamilyPool(ContinuumPool):
             for r, member in enumerate(members)
             if isinstance(member, Family)
         }
-        self.boxes = [
-            self._families[r].box if r in self._families else None for r in range(len(members))
-        ]
         self._held: dict[Atom, tuple[Gram, float]] = {}
         self._permanent: dict[Atom, tuple[Gram, float]] = {}
         if fixed := [member for member in members if isinstance(member, Kernel)]:
@@ -94,6 +91,14 @@ class FamilyPool(ContinuumPool):
         for key in self._grid(16):  # so that a faulty family is refused at once
             if key.member not in self._gaussians:
                 self._families[key.member].gram(key.point)
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        return [m._box if isinstance(m, Family) else None for m in self.members]
+
+    @property
+    def widest(self) -> int:
+        return int(np.clip(2**25 // len(self.rows) ** 2, 16, 256))
 
     @property
     def description(self) -> str:
@@ -151,12 +156,12 @@ class FamilyPool(ContinuumPool):
         def function(points: Matrix) -> Vector:
             return evaluator.squares(points, dual)
 
+        mesh = grid(box.dimension, 128)
+        samples = function(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
         if not self._is_bounded(member):
-            return Profile(function, box.dimension, family.resolution)
+            return Profile(function, samples)
         bound = np.multiply(family._curvature(dual), box.lengths**2)
-        return Profile(
-            function, box.dimension, 16, lambda points: np.broadcast_to(bound, points.shape)
-        )
+        return Profile(function, samples, lambda points: np.broadcast_to(bound, points.shape))
 
     def keys_at(self, parameters: Any) -> list[Atom]:
         """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
@@ -206,10 +211,12 @@ class FamilyPool(ContinuumPool):
             self.blocks(keys), scales, tuple(names), self.rows, tuple(kernels), fitted
         )
 
-    def profile_of(self, coef: Vector) -> "GammaNorm":
+    def profile_of(self, keys: Keys, coef: Vector) -> "GammaNorm":
         """Return ``theta -> ||Gamma(theta)||`` in a form that holds no Gram matrix."""
         families = tuple(evaluator.family for evaluator in self._families.values())
-        return GammaNorm(families, self.rows, self._normalize, coef)
+        numbers = {member: number for number, member in enumerate(self._families)}
+        owners = tuple(numbers.get(key.member) for key in keys)
+        return GammaNorm(families, owners, self.rows, self._normalize, coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +224,8 @@ class GammaNorm:
     """``sqrt(c' G(theta) c)`` over each family of a solution."""
 
     families: tuple[Family, ...]
+    #: For each of the solution's kernels, the number of its family, or None if it is fixed.
+    owners: tuple[int | None, ...]
     rows: Rows
     normalize: bool
     coef: Vector

@@ -75,4 +75,4 @@ class GaussianProfiles:
         # between two nodes that derivative leaves their chord by at most h^2/8 of it.
         remainder = (1 / 12 + 1 / 8) * width**2 * FOURTH_DERIVATIVE * total
         bounds = (np.maximum(differences[:-1], differences[1:]) + remainder) * length**2
-        return Profile(function, 1, cells, lambda points: bounds[(points * cells).astype(int)])
+        return Profile(function, samples[1:-1], lambda points: bounds[(points * cells).astype(int)])

@@ -21,9 +21,15 @@ _QUICK_RESOLUTION = 32
 class ContinuumPool(Pool):
     """Its keys are :class:`Atom`. Member r is a box, or a fixed kernel if ``boxes[r]`` is None."""
 
-    boxes: Sequence[Box | None]
-    #: The most grid points that a working set may take from one box.
-    widest: int
+    @property
+    @abstractmethod
+    def boxes(self) -> Sequence[Box | None]:
+        """Each member's box."""
+
+    @property
+    @abstractmethod
+    def widest(self) -> int:
+        """The most grid points that a working set may take from one box."""
 
     @abstractmethod
     def profile(self, member: int, dual: Vector) -> Profile:
@@ -54,16 +60,6 @@ class ContinuumPool(Pool):
         enough: float = np.inf,
     ) -> Scan:
         profiles = {r: self.profile(r, dual) for r, box in enumerate(self.boxes) if box is not None}
-        if enough < np.inf and any(p.curvature is None for p in profiles.values()):
-            quick = {
-                r: replace(p, resolution=min(p.resolution, self.quick_resolution))
-                if p.curvature is None
-                else p
-                for r, p in profiles.items()
-            }
-            scan = self._scan(quick, dual, near, slack)
-            if scan.gamma_norms[0] > enough:
-                return replace(scan, complete=False)
         return self._scan(profiles, dual, near, slack)
 
     quick_resolution = _QUICK_RESOLUTION

@@ -27,9 +27,12 @@ class Profile:
     """
 
     function: Function
-    dimension: int
-    resolution: int
+    samples: Matrix
     curvature: Callable[[Matrix], Matrix] | None = None
+
+    @property
+    def dimension(self) -> int:
+        return self.samples.ndim
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +49,9 @@ def find_peaks(profile: Profile, near: Matrix, slack: float, most: int) -> Peaks
 
     With a curvature bound, the ceiling is then proved to within the fraction ``slack``.
     """
-    mesh = grid(profile.dimension, profile.resolution)
+    mesh = grid(profile.dimension, (len(profile.samples) - 1) ** profile.dimension)
     points = mesh.reshape(-1, profile.dimension)
-    values = profile.function(points)
+    values = profile.samples.ravel()
     spacing = 1 / (len(mesh) - 1)
     if profile.dimension == 1:
         found = _peaks_on_a_line(profile.function, points, values, near, most)
@@ -165,7 +168,7 @@ def _branch_and_bound(
             if values.max() > best * (1 + slack / 4):
                 summit = np.array(fresh[values.argmax()])
             best = max(best, float(values.max()))
-        bulges = profile.curvature((origins + 0.5) / divisions) / (
+        bulges = np.broadcast_to(profile.curvature((origins + 0.5) / divisions), origins.shape) / (
             8.0 * divisions.astype(float) ** 2
         )
         uppers = np.reshape([known[key] for key in keys], (len(origins), -1)).max(

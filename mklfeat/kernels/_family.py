@@ -44,7 +44,7 @@ class Family(Portable):
                 f"lambda s: Gaussian(length_scale=s); got {self.function!r}."
             )
         box = Box.read(self.bounds, self.scale)
-        object.__setattr__(self, "bounds", box.sides[0] if box.scalar else box.sides)
+        object.__setattr__(self, "bounds", box.bounds)
         if not isinstance(self.scale, str):
             object.__setattr__(self, "scale", tuple(self.scale))
         _validation.count("resolution", self.resolution, least=2)

@@ -1,0 +1,65 @@
+"""``p = 1``: each ``theta`` is a kernel with the one feature ``phi(theta)`` (Corollary 4.1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._blocks import Features
+from mklfeat._box import Box, grid
+from mklfeat._continuum.pool import ContinuumPool
+from mklfeat._continuum.search import Profile
+from mklfeat._functional.functionals import Functionals
+from mklfeat._linalg import Matrix, Vector, inner
+from mklfeat._pools import Keys
+
+
+@dataclass(frozen=True, eq=False)
+class MeasurePool(ContinuumPool):
+    """``curvature`` bounds the second derivatives of each ``phi_j`` along every axis."""
+
+    functionals: Functionals
+    curvature: Vector | None
+    resolution: int
+
+    @property
+    def boxes(self) -> list[Box | None]:
+        return [self.functionals.box]
+
+    @property
+    def widest(self) -> int:
+        return self.resolution
+
+    @property
+    def caveat(self) -> str | None:
+        if self.curvature is not None:
+            return None
+        return (
+            "The lower bound rests on a search for the largest |Gamma|, which can miss a narrow "
+            "peak. A bound on the second derivatives of phi (curvature=) makes it a proof."
+        )
+
+    def parameters(self, keys: Keys) -> Matrix:
+        """Return the user's parameters of these atoms."""
+        box = self.functionals.box
+        return box.parameters(np.reshape([key.point for key in keys], (-1, box.dimension)))
+
+    def blocks(self, keys: Keys) -> Features:
+        return Features(self.functionals(self.parameters(keys)), np.ones(len(keys), dtype=np.intp))
+
+    def images(self, keys: Keys, vector: Vector) -> Matrix:
+        return self.blocks(keys).images(vector)
+
+    def profile(self, member: int, dual: Vector) -> Profile:
+        box = self.functionals.box
+
+        def squares(points: Matrix) -> Vector:
+            return self.functionals.gamma(box.parameters(points), dual) ** 2
+
+        mesh = grid(box.dimension, self.resolution)
+        samples = squares(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
+        if self.curvature is None:
+            return Profile(squares, samples)
+        bends = inner(np.abs(dual), self.curvature) * box.lengths**2
+        largest = np.sqrt(samples.max()) + bends.sum() / (8 * (len(mesh) - 1) ** 2)
+        # (Gamma^2)'' = 2 Gamma'^2 + 2 Gamma Gamma'', and only the second term can be negative.
+        return Profile(squares, samples, lambda points: 2 * largest * bends)

@@ -1,0 +1,258 @@
+"""``FunctionalProblem``: the public face of sections 4 and 5."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mklfeat import _judging, _validation, _verify
+from mklfeat._box import Box
+from mklfeat._continuum.atoms import at
+from mklfeat._criterion import Additive
+from mklfeat._errors import InputError
+from mklfeat._functional import checks
+from mklfeat._functional.functionals import Density, Functionals
+from mklfeat._functional.lp import LpTask, most_nodes
+from mklfeat._functional.measures import MeasurePool
+from mklfeat._functional.quadrature import Rule
+from mklfeat._functional.solution import (
+    FunctionalSolution,
+    function_of,
+    measure_of,
+    warn_if_rough,
+)
+from mklfeat._judging import Formulation
+from mklfeat._linalg import Matrix, Vector
+from mklfeat._norms import checked_p
+from mklfeat._options import Options
+from mklfeat._report import Report
+from mklfeat._solve import Request, Run, warn_if_inaccurate
+from mklfeat._working_set import Task
+from mklfeat.losses import Loss
+from mklfeat.penalties import NormPower, Penalty
+
+_MOST_RESOLUTION = 2**22
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class FunctionalProblem:
+    """Learn ``omega`` on a box from the m integrals ``u_j`` of ``phi_j omega d nu``, as in (4.2).
+
+    The value is ``min sum_j A(y_j, u_j) + mu ||omega||_p^p``. At ``p = 1`` the minimum is over
+    signed measures, and the answer is a few atoms.
+
+    Parameters
+    ----------
+    phi : maps k points, of shape (k,) or (k, d), to the (k, m) array of ``phi_j``
+    y : array, shape (m,)
+    bounds : a pair ``(low, high)``, or a list of d pairs
+    p : the exponent of the norm, ``1 <= p < inf``
+    loss, mu, fit_intercept, sample_weight : as in :class:`Problem`
+    penalty : a function of the norm. By default ``penalties.NormPower(p)``.
+    density : maps k points to the density of ``nu``. By default 1.
+    curvature : at ``p = 1``, a bound on the second derivatives of the ``phi_j`` along every axis,
+        one for all or one each. It makes the lower bound a proof rather than a search.
+    resolution : about how many points the search or the quadrature starts from
+    """
+
+    _functionals: Functionals
+    _options: Options
+    _task: Task | LpTask
+
+    def __init__(
+        self,
+        phi: Callable[[Matrix], Any],
+        y: Any,
+        bounds: Any = (0.0, 1.0),
+        *,
+        p: float = 1.0,
+        loss: Loss | None = None,
+        penalty: Penalty | None = None,
+        mu: float = 1.0,
+        density: Callable[[Matrix], Any] | None = None,
+        fit_intercept: bool = False,
+        sample_weight: Any = None,
+        curvature: Any = None,
+        resolution: int | None = None,
+    ) -> None:
+        options = Options.read(
+            y, loss=loss, penalty=NormPower(checked_p(p)) if penalty is None else penalty, mu=mu,
+            p=p, fit_intercept=fit_intercept, sample_weight=sample_weight,
+        )  # fmt: skip
+        assert isinstance(options.criterion, Additive)
+        box, m = Box.read(bounds), len(options.y)
+        functionals = Functionals.read(phi, box, m)
+        nu = None if density is None else Density(density)
+        size = _resolution(resolution, box, m, options.p)
+        task: Task | LpTask
+        if options.p == 1:
+            _require_full_support(box, nu)
+            pool = MeasurePool(functionals, _curvature(curvature, m), size)
+            pool.profile(0, np.zeros(m))  # so that a faulty phi is refused at once
+            task = Task(pool, options.criterion, 1.0)
+        elif curvature is not None:
+            raise InputError(
+                f"curvature certifies the search at p = 1; got p = {p:g}, where there is a "
+                "quadrature instead. Leave it out."
+            )
+        else:
+            task = LpTask(functionals, Rule.uniform(box, nu, size), options.criterion, options.p)
+            task.on(*task.first_rule.nodes)
+        object.__setattr__(self, "_functionals", functionals)
+        object.__setattr__(self, "_options", options)
+        object.__setattr__(self, "_task", task)
+
+    @property
+    def phi(self) -> Callable[[Matrix], Any]:
+        return self._functionals.phi
+
+    @property
+    def y(self) -> Vector:
+        return self._options.y
+
+    @property
+    def bounds(self) -> Any:
+        """The box: a pair ``(low, high)``, or a tuple of pairs if it was given as a list."""
+        return self._functionals.box.bounds
+
+    @property
+    def p(self) -> float:
+        return self._options.p
+
+    @property
+    def loss(self) -> Loss | None:
+        return self._options.loss
+
+    @property
+    def penalty(self) -> Penalty | None:
+        return self._options.penalty
+
+    @property
+    def mu(self) -> float | None:
+        return self._options.mu
+
+    def solve(
+        self,
+        formulation: str | None = None,
+        *,
+        solver: str | None = None,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> FunctionalSolution:
+        """Return a solution with its bounds. The arguments are those of :meth:`Problem.solve`."""
+        task = self._task
+        request = Request.read(self._finite(), formulation, solver, tol, max_iter, solver_options)
+        if isinstance(task, Task):
+            run = Run(task, request)
+            solution = measure_of(task, run.solve(task), request.tol, run.iterations)
+        else:
+            solution = function_of(self._functionals, task.solve([request])[1][0], request.tol)
+        if solution.quadrature_error > request.tol:
+            warn_if_rough(solution.quadrature_error, request.tol)
+        else:
+            warn_if_inaccurate(solution.relative_gap, request.tol)
+        return solution
+
+    def verify(self, *, solver: str | None = None, tol: float = 1e-6) -> Report[FunctionalSolution]:
+        """Solve the primal and the dual independently through CVXPY, and compare them.
+
+        For ``p > 1`` both are also compared with the function of (5.1).
+        """
+        task = self._task
+        if isinstance(task, Task):
+            return _verify.verify(task, solver, tol, partial(measure_of, task), self._description())
+        outcomes, estimates = task.solve(_verify.requests(self._finite(), solver, tol))
+        feature, kernel = (function_of(self._functionals, side, tol) for side in estimates)
+        fields = checks.compare(outcomes, estimates, tol)
+        return Report(feature=feature, kernel=kernel, description=self._description(), **fields)
+
+    def formulate(self, name: str, *, atoms: Any = None) -> Formulation[FunctionalSolution]:
+        """Return ``"feature"``, ``"kernel"`` or ``"sdp"`` on the points ``atoms``, in CVXPY.
+
+        For ``p > 1`` they are quadrature nodes, each weighted by the measure of the part of the
+        box that is nearest to it; without them, the problem's own first rule is used.
+        """
+        task, box = self._task, self._functionals.box
+        if isinstance(task, Task):
+            keys = at(0, _distinct_points(box, atoms))
+            return _judging.formulate(task, keys, name, partial(measure_of, task))
+        theta, weights = task.first_rule.nodes
+        if atoms is not None:
+            points = _distinct_points(box, atoms)
+            theta, weights = box.parameters(points), _nearest_measures(task.coarse, points)
+        return _judging.formulate(
+            task.on(theta, weights),
+            range(len(weights)),
+            name,
+            lambda outcome, tol, _: function_of(self._functionals, task.judge(outcome, tol), tol),
+        )
+
+    def __repr__(self) -> str:
+        return f"FunctionalProblem({self._description()})"
+
+    def _finite(self) -> Task:
+        """Return a task that requests can be checked against."""
+        task = self._task
+        return task if isinstance(task, Task) else task.on(*task.first_rule.nodes)
+
+    def _description(self) -> str:
+        count = f"{len(self.y):,} functional" + "s" * (len(self.y) > 1)
+        box = " x ".join(f"[{low:g}, {high:g}]" for low, high in self._functionals.box.sides)
+        return f"{count} on {box}, {self._options.description()}"
+
+
+def _resolution(given: Any, box: Box, m: int, p: float) -> int:
+    if given is None and p == 1:
+        return max(4 ** min(5 + box.dimension, 8), 16 * m)
+    if given is None:
+        return max(2 ** min(7 + 2 * box.dimension, 12), 4 * m)
+    most = _MOST_RESOLUTION if p == 1 else most_nodes(m)
+    if _validation.count("resolution", given, least=2) > most:
+        raise InputError(f"resolution must be at most {most:,} here; got {given:,}.")
+    return int(given)
+
+
+def _curvature(given: Any, m: int) -> Vector | None:
+    if given is None:
+        return None
+    if np.ndim(given) == 0:
+        return np.full(m, _validation.number("curvature", given, least=0))
+    bounds = _validation.vector("curvature", given, m, per="functional")
+    _validation.number("Each entry of curvature", float(bounds.min()), least=0)
+    return bounds
+
+
+def _require_full_support(box: Box, density: Density | None) -> None:
+    """At ``p = 1`` the measure absorbs the density, which then only says where atoms may sit."""
+    theta, weights = Rule.uniform(box, density, 1024).nodes
+    if not weights.all():
+        raise InputError(
+            f"density is zero at theta = {theta[weights.argmin()]}. At p = 1 it plays no part but "
+            "to rule out such points, so narrow the bounds to where it is positive, or drop it."
+        )
+
+
+def _distinct_points(box: Box, atoms: Any) -> Matrix:
+    if atoms is None:
+        raise InputError("A measure can sit anywhere, so pass atoms=, the points to formulate on.")
+    points = box.points("atoms", atoms)
+    if not 0 < len(np.unique(points, axis=0)) == len(points):
+        raise InputError(f"atoms must hold at least one point, and none twice; got {atoms!r}.")
+    return points
+
+
+def _nearest_measures(rule: Rule, points: Matrix) -> Vector:
+    """Return the measure of the part of the box that is nearest to each point of the unit cube."""
+    box = rule.box
+    if box.dimension == 1:
+        line = np.sort(points[:, 0])
+        rule = rule.cut_at((line[1:] + line[:-1]) / 2)
+    else:
+        rule = Rule.uniform(box, rule.density, max(2**16, 64 * len(points)))
+    theta, weights = rule.nodes
+    nearest = KDTree(points).query(box.points("theta", theta))[1]
+    return np.bincount(nearest, weights, minlength=len(points)).astype(float)
