@@ -1,0 +1,6 @@
+"""``python -m mklfeat``."""
+
+from mklfeat._cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

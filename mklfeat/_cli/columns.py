@@ -1,0 +1,103 @@
+"""What each column of text holds: numbers, categories or row labels. A doubt stops the run."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from mklfeat._cli import numerals
+from mklfeat._errors import InputError
+
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#)|.*[a-z]I[dD]")
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average):?", re.IGNORECASE)
+#: "$12", "(3.5)", "5 kg" and "2024-01-31" are quantities, if not in a form that can be read.
+_QUANTITY = re.compile(r"\W*\d")
+
+
+def cell_error(cells: pd.Series, line: int, complaint: str) -> InputError:
+    return InputError(f"Line {line}, column {cells.name!r}: {cells[line]!r} {complaint}")
+
+
+def is_numeric(cells: pd.Series) -> bool:
+    """Whether a column is meant as numbers, even if some or all of them cannot be read."""
+    present = cells[~cells.map(numerals.is_missing)]
+    quantities = sum(bool(_QUANTITY.match(cell)) for cell in present)
+    return any(map(numerals.is_number, present)) or 2 * quantities > len(present)
+
+
+def is_identifier(cells: pd.Series) -> bool:
+    """Whether every row has a value of its own: text, or a whole number under a name like id."""
+    if not cells.is_unique:
+        return False
+    if is_numeric(cells):
+        return bool(_ID_NAME.fullmatch(cells.name)) and all(map(str.isdecimal, cells))
+    return True
+
+
+def decimal_mark(table: pd.DataFrame, delimiter: str) -> str:
+    """Return the mark under which more cells are numbers. It must settle every 1.234 and 1,234."""
+    point, comma = (table.apply(numerals.parse, mark=mark) for mark in ".,")
+    lead = int(point.count().sum() - comma.count().sum())
+    if lead:
+        return "." if lead > 0 else ","
+    for name, cells in table.items():
+        unsure = (point[name] - comma[name]).abs() > 0
+        if delimiter == ",":  # where commas part the cells, 1.234 has its usual meaning
+            unsure &= cells.str.contains(",")
+        if unsure.any():
+            line = unsure.idxmax()
+            raise cell_error(
+                cells,
+                line,
+                f"may be {point[name][line]:g} or {comma[name][line]:g}. Use --decimal point for "
+                "the first, or --decimal comma for the second.",
+            )
+    return "."
+
+
+def numbers(cells: pd.Series, mark: str) -> pd.Series:
+    """Return a column as floats, or name its first cell that is not one."""
+    values = numerals.parse(cells, mark)
+    unread = ~np.isfinite(values)
+    if unread.any():
+        raise cell_error(
+            cells,
+            unread.idxmax(),
+            f"is not a finite number with a decimal {numerals.MARKS[mark]}. Mend the cell, delete "
+            "the line if it is not data, or name the column in --categorical or --drop.",
+        )
+    return values
+
+
+def require_one_spelling(cells: pd.Series) -> None:
+    """Refuse labels such as yes, Yes and "yes.": they may be one category, or not (AA and Aa)."""
+    seen: dict[str, str] = {}
+    for label in cells.value_counts().index:
+        visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label)))
+        usual = seen.setdefault(visible.casefold().rstrip("."), label)
+        if usual != label:
+            raise cell_error(
+                cells,
+                (cells == label).idxmax(),
+                f"is nearly {usual!r}. Spell them alike, or name the column in --categorical to "
+                "keep them apart.",
+            )
+
+
+def require_no_summary(table: pd.DataFrame, mark: str) -> None:
+    """Refuse a first or last row that is called a total, or that adds up the others."""
+    values = table.apply(numerals.parse, mark=mark)
+    values = values.loc[:, values.count() > len(values) / 2]
+    for line in (table.index[-1], table.index[0]):
+        row, others = values.loc[line], values.drop(line)
+        # With few terms, or in a single column, a row may equal the sum by chance.
+        telling = row.notna() & (row != 0) & ((others.fillna(0) != 0).sum() > 3)
+        adds_up = telling & ((others.sum() - row).abs() <= 1e-3 * row.abs())
+        summed = adds_up.sum() > 1 and 2 * adds_up.sum() >= telling.sum()
+        for name, cell in table.loc[line].items():
+            called = _SUMMARY.fullmatch(cell) and (table[name] == cell).sum() == 1
+            if called or (summed and adds_up.get(name, False)):
+                raise cell_error(
+                    table[name], line, "looks like part of a row of totals. Delete the line."
+                )

@@ -1,0 +1,154 @@
+"""What ``mklfeat verify`` and ``mklfeat paper`` do."""
+
+import sys
+import textwrap
+from argparse import Namespace
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from mklfeat import _data
+from mklfeat._cli import figure, kernel_sets, table, terms
+from mklfeat._cli.preprocessing import Prepared, prepare
+from mklfeat._display import printable
+from mklfeat._errors import InputError
+from mklfeat._problem import Problem
+
+#: A run that is expected to take more seconds than this says so first.
+_PATIENCE = 20
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    data: dict[str, Any]
+    verified: bool
+    #: What went wrong after the result was in hand.
+    complaint: str | None = None
+
+
+def paper(options: Namespace) -> Result:
+    """Check all of the paper's claims, or one."""
+    claim = options.claim if options.name is None else options.name
+    result = import_module("mklfeat._paper").run(claim)
+    return Result(str(result), result.to_dict(), bool(result))
+
+
+def verify(options: Namespace) -> Result:
+    """Read a table, solve both sides on it, and report."""
+    if options.plot is not None:
+        figure.check(options.plot, options.file)
+    penalty = terms.penalty_from(options.penalty)
+    with terms.loss_from(options.loss) as loss:
+        sheet = table.read(
+            _contents(options.file),
+            encoding=options.encoding,
+            delimiter=options.delimiter,
+            header=options.header,
+        )
+        bundled = options.file is None
+        data = prepare(
+            sheet,
+            _data.PROSTATE_TARGET if bundled and options.target is None else options.target,
+            loss=loss,
+            only=options.columns,
+            drop=options.drop,
+            categorical=options.categorical,
+            positive=options.positive,
+            decimal=options.decimal,
+            standardize=options.standardize,
+            skip_missing=options.skip_missing,
+            sample=options.sample,
+        )
+        chosen = kernel_sets.kernels_from(options.kernels, data.inputs)
+        _require_patience(chosen, data, options)
+        problem = Problem(
+            data.inputs.X if chosen.X is None else chosen.X,
+            data.y,
+            chosen.members,
+            loss=data.loss,
+            penalty=penalty,
+            mu=options.mu,
+            p=options.p,
+            fit_intercept=options.intercept,
+            normalize=chosen.normalize,
+        )
+        report = problem.verify(solver=options.solver, tol=options.tol)
+
+    source = _data.PROSTATE_CREDIT if bundled else options.file
+    read = {
+        "source": source,
+        "encoding": sheet.encoding,
+        "delimiter": sheet.delimiter,
+        "decimal": data.decimal,
+        "target": data.target,
+        "inputs": list(data.inputs.blocks),
+        "preprocessing": list(data.steps),
+    }
+    preamble = {
+        "Data": [source],
+        "Read as": [f"encoding {sheet.encoding}, delimiter {sheet.delimiter!r}"],
+        "Target": [data.target],
+        "Inputs": [table.listing(list(data.inputs.blocks), 12)],
+        "Prepared": list(data.steps),
+        "Kernels": chosen.descriptions,
+    }
+    complaint = None
+    if options.plot is not None:
+        try:
+            figure.save(report, options.plot)
+            preamble["Plot"] = [options.plot]
+        except OSError as error:
+            complaint = f"--plot {options.plot} cannot be written: {error.strerror}."
+    text = f"{_labelled(preamble)}\n\n{report}"
+    return Result(text, report.to_dict() | read, bool(report), complaint)
+
+
+def _contents(name: str | None) -> bytes:
+    if name is None:
+        return _data.PROSTATE.read_bytes()
+    try:
+        if name == "-":
+            return sys.stdin.buffer.read(table.MOST_BYTES + 1)
+        with Path(name).open("rb") as file:
+            return file.read(table.MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"The file {name!r} cannot be read: {error.strerror}.") from None
+
+
+def _require_patience(chosen: kernel_sets.KernelSet, data: Prepared, options: Namespace) -> None:
+    """Refuse a run of many minutes, and announce a slow one."""
+    rows = len(data.y)
+    work = chosen.work(rows, options.p)
+    minutes = work / kernel_sets.WORK_PER_SECOND / 60
+    size = f"{rows:,} rows of {len(data.inputs.blocks):,} inputs with --kernels {options.kernels}"
+    if work > kernel_sets.MOST_WORK:
+        limit = kernel_sets.MOST_WORK / kernel_sets.WORK_PER_SECOND / 60
+        raise InputError(
+            f"Solving both sides through CVXPY on {size} would take roughly {minutes:,.0f} "
+            f"minutes, and the limit is {limit:.0f}. Use fewer rows (--sample 200), fewer "
+            "--columns or simpler --kernels. In Python, Problem.solve() certifies far larger "
+            "problems, and Problem.verify() has no such limit."
+        )
+    if 60 * minutes > _PATIENCE:
+        print(
+            f"mklfeat: {size} may take about {max(minutes, 1):.0f} min; --sample N is quicker.",
+            file=sys.stderr,
+        )
+
+
+def _labelled(sections: dict[str, list[str]]) -> str:
+    """Lay out each section's lines beside its label."""
+    return "\n".join(
+        textwrap.fill(
+            printable(line),
+            100,
+            initial_indent=f"{'' if at else label:10}",
+            subsequent_indent=" " * 12,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for label, section in sections.items()
+        for at, line in enumerate(section)
+    )

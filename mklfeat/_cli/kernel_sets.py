@@ -1,0 +1,167 @@
+"""``--kernels``: named sets of kernels on a table's inputs, and the size that verify can bear."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import pandas as pd
+
+from mklfeat import kernels
+from mklfeat._cli import specs
+from mklfeat._cli.preprocessing import Inputs
+from mklfeat._errors import InputError
+from mklfeat.kernels import Family, Kernel
+
+NAMES = (
+    "linear, additive[:SCALE...], gaussian[:SCALE...], polynomial[:DEGREE...], anova[:ORDER], "
+    "bank, family[:LOW:HIGH]"
+)
+
+#: A Gaussian kernel on one standardised column has about this numerical rank.
+_CURVE_RANK = 20
+#: At p = 1 a working set holds about this many kernels, however many there are.
+_WORKING_SET = 24
+#: A family costs about as much as this many kernels of full rank.
+_FAMILY_COST = 20
+#: Roughly the work that a conic solver does on both sides in a second.
+WORK_PER_SECOND = 5e6
+MOST_WORK = 3e9
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    members: list[Kernel | Family]
+    #: Estimated ranks of the members that make up the cost.
+    ranks: list[int]
+    descriptions: list[str]
+    normalize: str | None = field(default=None, kw_only=True)
+    #: What the members read, if it is not ``Inputs.X``.
+    X: pd.DataFrame | None = field(default=None, kw_only=True)
+
+    def work(self, rows: int, p: float) -> float:
+        """Estimate the cost of one conic step, which factorises a dense rows x rank matrix."""
+        ranks = sorted(self.ranks, reverse=True)
+        rank = sum(ranks[:_WORKING_SET] if p == 1 else ranks)
+        return float(rows * rank * min(rows, rank))
+
+
+def _distinct(inputs: Inputs, columns: list[int] | slice = slice(None)) -> int:
+    return len(inputs.X.iloc[:, columns].drop_duplicates())
+
+
+def _whole(number: float) -> int:
+    if number != int(number):
+        raise InputError(f"--kernels needs a whole number for a degree or order; got {number:g}.")
+    return int(number)
+
+
+def _listed(numbers: tuple[float, ...]) -> str:
+    return ", ".join(f"{number:.3g}" for number in numbers)
+
+
+def _linear(inputs: Inputs) -> KernelSet:
+    blocks = inputs.blocks
+    return KernelSet(
+        [kernels.Linear(columns=at, name=f"Linear on {name}") for name, at in blocks.items()],
+        [len(at) for at in blocks.values()],
+        ["linear on each input"],
+    )
+
+
+def _additive(inputs: Inputs, *scales: float) -> KernelSet:
+    scales = scales or (1.0,)
+    chosen = [(name, at, scale) for name, at in inputs.blocks.items() for scale in scales]
+    return KernelSet(
+        [kernels.Gaussian(s, columns=at, name=f"Gaussian({s:g}) on {n}") for n, at, s in chosen],
+        [min(_distinct(inputs, at), math.ceil(_CURVE_RANK / min(s, 1))) for _, at, s in chosen],
+        [f"Gaussian of length scale {_listed(scales)} on each input"],
+    )
+
+
+def _gaussian(inputs: Inputs, *scales: float) -> KernelSet:
+    # Standardised rows lie about the root of their dimension apart.
+    scales = scales or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.25, 0.5, 1, 2, 4))
+    return KernelSet(
+        [kernels.Gaussian(scale) for scale in scales],
+        [_distinct(inputs)] * len(scales),
+        [f"Gaussian of length scale {_listed(scales)} on all inputs"],
+    )
+
+
+def _polynomial(inputs: Inputs, *degrees: float) -> KernelSet:
+    degrees = degrees or (2,)
+    members: list[Kernel | Family] = [kernels.Polynomial(_whole(k)) for k in degrees]
+    rows, width = inputs.X.shape
+    return KernelSet(
+        members,
+        [min(rows, math.comb(width + int(k), width)) for k in degrees],
+        [f"polynomial of degree {_listed(degrees)} on all inputs"],
+    )
+
+
+def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
+    width = len(inputs.blocks)
+    bank = kernels.anova(width, _whole(order))
+    levels = [_distinct(inputs, at) for at in inputs.blocks.values()]
+    terms = (t for size in range(1, min(int(order), width) + 1) for t in combinations(levels, size))
+    return KernelSet(
+        list(bank),
+        [min(len(inputs.X), math.prod(term)) for term in terms],
+        [f"smoothing-spline ANOVA of order {order:g}"],
+        X=inputs.table,
+    )
+
+
+def _bank(inputs: Inputs) -> KernelSet:
+    width = inputs.X.shape[1]
+    singles = [min(_distinct(inputs, [at]), _CURVE_RANK) for at in range(width)]
+    return KernelSet(
+        list(kernels.standard_bank(width)),
+        # Of each group of 13, the polynomials and the widest Gaussians are of low rank.
+        [rank for rank in [_distinct(inputs), *singles] for _ in range(6)],
+        ["the standard bank, each of unit trace"],
+        normalize="trace",
+    )
+
+
+def _family(inputs: Inputs, *ends: float) -> KernelSet:
+    ends = ends or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.1, 10))
+    if len(ends) != 2:
+        raise InputError(f"--kernels family takes a range, as family:0.5:20; got {_listed(ends)}.")
+    return KernelSet(
+        [kernels.GaussianFamily(ends)],
+        [_FAMILY_COST * _distinct(inputs)],
+        [f"Gaussian of every length scale from {ends[0]:.3g} to {ends[1]:.3g} on all inputs"],
+    )
+
+
+_SETS: dict[str, Callable[..., KernelSet]] = {
+    "linear": _linear,
+    "additive": _additive,
+    "gaussian": _gaussian,
+    "polynomial": _polynomial,
+    "anova": _anova,
+    **dict.fromkeys(["bank", "standard-bank", "standard"], _bank),
+    **dict.fromkeys(["family", "gaussian-family"], _family),
+}
+
+
+def kernels_from(text: str, inputs: Inputs) -> KernelSet:
+    """Return the union of the sets that ``text`` lists."""
+    # A comma before a number separates parameters, as in family:0.5,20.
+    items = re.split(r"[,+]\s*(?=[A-Za-z])", text)
+    sets = [specs.build("--kernels", item, _SETS, NAMES, inputs) for item in items]
+    if len(sets) == 1:
+        return sets[0]
+    if any(part.normalize or part.X is not None for part in sets):
+        raise InputError(
+            f"--kernels anova and bank scale the inputs or the kernels in their own way, so each "
+            f"must stand alone; got {text!r}."
+        )
+    return KernelSet(
+        [member for part in sets for member in part.members],
+        [rank for part in sets for rank in part.ranks],
+        [description for part in sets for description in part.descriptions],
+    )

@@ -1,0 +1,113 @@
+"""``--loss`` and ``--penalty``: built-in ones by name, and a loss from a module or a file."""
+
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+
+from mklfeat import losses, penalties
+from mklfeat._cli import specs
+from mklfeat._errors import InfeasibleError, InputError, SolverError
+
+LOSS_NAMES = (
+    "squared-error, absolute-error, huber[:DELTA], epsilon-insensitive[:EPSILON], "
+    "pinball[:QUANTILE], hinge, squared-hinge, logistic, poisson, interpolation"
+)
+_LOSSES: dict[str, Callable[..., losses.Loss]] = {
+    **dict.fromkeys(["squared-error", "squared", "square"], losses.SquaredError),
+    **dict.fromkeys(["absolute-error", "absolute"], losses.AbsoluteError),
+    **dict.fromkeys(["epsilon-insensitive", "epsilon"], losses.EpsilonInsensitive),
+    **dict.fromkeys(["pinball", "quantile"], losses.Pinball),
+    "huber": losses.Huber,
+    "hinge": losses.Hinge,
+    "squared-hinge": losses.SquaredHinge,
+    "logistic": losses.Logistic,
+    "poisson": losses.Poisson,
+    "interpolation": losses.Interpolation,
+}
+_LIBRARY_PATHS = ("stdlib", "purelib", "platlib")
+PENALTY_NAMES = "squared-norm, norm, norm-power:EXPONENT, norm-ball:RADIUS"
+_PENALTIES: dict[str, Callable[..., penalties.Penalty]] = {
+    **dict.fromkeys(["squared-norm", "squared", "square"], penalties.SquaredNorm),
+    **dict.fromkeys(["norm-power", "power"], penalties.NormPower),
+    **dict.fromkeys(["norm-ball", "ball"], penalties.NormBall),
+    "norm": penalties.Norm,
+}
+
+
+def penalty_from(text: str) -> penalties.Penalty:
+    return specs.build("--penalty", text, _PENALTIES, PENALTY_NAMES)
+
+
+@contextmanager
+def loss_from(text: str | None) -> Iterator[losses.Loss | None]:
+    """Yield the loss. Within the block, an exception in a user's own code becomes bad input."""
+    source, _, name = (text or "").rpartition(":")
+    if not (source and all(part.isidentifier() for part in name.split("."))):
+        forms = f"{LOSS_NAMES}, module:object, file.py:object"
+        yield None if text is None else specs.build("--loss", text, _LOSSES, forms)
+        return
+
+    # A console script, unlike `python -m`, does not look in the current directory.
+    is_file = source.endswith(".py") or Path(source).name != source
+    folders = [str(Path(source).absolute().parent)] * is_file + [os.getcwd()]
+    sys.path[:0] = folders
+    try:
+        module = _run_file(Path(source)) if is_file else import_module(source)
+        yield _as_loss(module, source, name)
+    except (InputError, InfeasibleError, SolverError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"--loss {text} raised {_described(error)}") from error
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
+
+
+def _run_file(path: Path) -> ModuleType:
+    spec = spec_from_file_location(f"_mklfeat_loss_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise InputError(f"--loss needs a Python file ending in .py, and {path} is not one.")
+    module = sys.modules[spec.name] = module_from_spec(spec)  # dataclasses look it up there
+    spec.loader.exec_module(module)
+    return module
+
+
+def _as_loss(module: ModuleType, source: str, name: str) -> losses.Loss:
+    try:
+        found = attrgetter(name)(module)
+    except AttributeError:
+        defined = [
+            known
+            for known, value in vars(module).items()
+            if not known.startswith("_") and (callable(value) or isinstance(value, losses.Loss))
+        ]
+        raise InputError(
+            f"--loss asks for {name!r}, but {source} defines {', '.join(defined) or 'no loss'}."
+        ) from None
+    if isinstance(found, type) and issubclass(found, losses.Loss):
+        return found()
+    if isinstance(found, losses.Loss):
+        return found
+    if isinstance(found, type) or not callable(found):
+        raise InputError(
+            f"--loss must name a Loss, a subclass of Loss or a function of (y, u); {name} in "
+            f"{source} is of type {type(found).__name__}."
+        )
+    return losses.from_cvxpy(found)
+
+
+def _described(error: BaseException) -> str:
+    """Return an exception in a line, with the last place in the user's code that it passed."""
+    libraries = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, _LIBRARY_PATHS), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{place}"
