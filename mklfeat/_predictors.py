@@ -51,7 +51,7 @@ class GramPredictor:
 
     def __call__(self, new: Any) -> Matrix:
         matrices = _matching("new", new, self.names, f"of shape (k, {len(self.coef)})")
-        support = np.flatnonzero(self.weights)
+        support = np.flatnonzero(self.weights).tolist()
         arrays = {f"new[{r}]": _validation.real_array(f"new[{r}]", matrices[r]) for r in support}
         return _stacked_products(arrays, [self.weights[r] * self.coef for r in support])
 

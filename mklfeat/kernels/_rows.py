@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from mklfeat._linalg import Matrix, dot, frozen
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
+Measure: TypeAlias = Callable[["Pairs", Positions], Matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,8 @@ class Rows:
 
     columns: tuple[NDArray[Any], ...]
     names: tuple[Hashable, ...] | None
+    #: Where a chunk starts in the user's ``X``, so that messages name the right row.
+    first_row: int = 0
 
     @classmethod
     def read(cls, X: Any) -> "Rows":
@@ -54,10 +58,11 @@ class Rows:
         return len(self.columns[0])
 
     def __getitem__(self, rows: slice) -> "Rows":
-        return Rows(tuple(column[rows] for column in self.columns), self.names)
+        columns = tuple(column[rows] for column in self.columns)
+        return Rows(columns, self.names, self.first_row + (rows.start or 0))
 
     def like(self, training: "Rows") -> "Rows":
-        """Return these rows with the columns of ``training``, matched by name if both have names."""
+        """Return these rows with the columns of ``training``, by name if both have names."""
         if self.names is not None and training.names is not None:
             if missing := [name for name in training.names if name not in self.names]:
                 raise InputError(
@@ -97,18 +102,27 @@ class Rows:
     def is_categorical(self, position: int) -> bool:
         return bool(self.columns[position].dtype == object)
 
+    def _entry(self, row: int, position: int) -> str:
+        value, label = self.columns[position].item(row), self.label(position)
+        return f"X holds {value!r} in row {self.first_row + row}, column {label!r}"
+
     def values(self, position: int) -> NDArray[Any]:
         """Return one column, which must have no missing values."""
         column = self.columns[position]
         if column.dtype == object:
+            for row, value in enumerate(column):
+                if not isinstance(value, Hashable) or isinstance(value, complex):
+                    raise InputError(
+                        f"{self._entry(row, position)}; every entry must be one real number or "
+                        "one category, and every row must have as many as the others."
+                    )
             missing = np.array([_is_missing(value) for value in column])
         else:
             missing = ~np.isfinite(column)
         if missing.any():
-            row = int(missing.argmax())
             raise InputError(
-                f"X holds {column[row]} in row {row}, column {self.label(position)!r}; every entry "
-                "must be finite, not NaN or inf. Remove or fill in the missing values."
+                f"{self._entry(int(missing.argmax()), position)}; every entry must be finite, "
+                "not NaN or inf. Remove or fill in the missing values."
             )
         return column
 
@@ -120,9 +134,9 @@ class Rows:
             ):
                 if not isinstance(value, Real):
                     raise InputError(
-                        f"X holds {value!r} in row {row}, column {self.label(position)!r}, where a "
-                        "kernel needs a real number. Use kernels.Categorical for that column, and "
-                        "columns= to keep it from the other kernels."
+                        f"{self._entry(row, position)}, where a kernel needs a real number. Use "
+                        "kernels.Categorical for that column, and columns= to keep it from the "
+                        "other kernels."
                     )
         return np.column_stack([self.values(position) for position in positions]).astype(float)
 
@@ -134,9 +148,13 @@ def _is_missing(value: Any) -> bool:
 
 
 def _column(values: Any) -> NDArray[Any]:
+    """Return floats, with dates as days since 1970 and durations as days; or else objects."""
+    if (kind := getattr(values.dtype, "kind", None)) in ("M", "m"):
+        times = np.asarray(values, dtype=f"{kind}8[us]")
+        return np.asarray((times - np.zeros_like(times)) / np.timedelta64(1, "D"))
     array = np.asarray(values)
-    declared = str(getattr(values, "dtype", "")).lower().startswith("categor")
-    numeric = array.dtype.kind in "biuf" or all(isinstance(value, Real) for value in array)
+    declared = str(values.dtype).lower().startswith("categor")
+    numeric = array.dtype.kind in "biuf" or all(isinstance(x, Real | Decimal) for x in array)
     return array.astype(float if numeric and not declared else object)
 
 
@@ -158,18 +176,25 @@ class Pairs:
 
     def __init__(self, left: Rows, right: Rows) -> None:
         self.left, self.right = left, right
-        self._latest: dict[str, tuple[Positions, Matrix]] = {}
+        self._latest: dict[Measure, tuple[Positions, Matrix]] = {}
 
     def squared_distances(self, positions: Positions) -> Matrix:
-        return self._shared("distances", positions, lambda x, z: cdist(x, z, "sqeuclidean"))
+        return self.shared(_squared_distances, positions)
 
     def inner_products(self, positions: Positions) -> Matrix:
-        return self._shared("products", positions, lambda x, z: dot(z, x.T).T)
+        return self.shared(_inner_products, positions)
 
-    def _shared(
-        self, kind: str, positions: Positions, compute: Callable[[Matrix, Matrix], Matrix]
-    ) -> Matrix:
-        if kind not in self._latest or self._latest[kind][0] != positions:
-            table = compute(self.left.numbers(positions), self.right.numbers(positions))
-            self._latest[kind] = positions, frozen(table)
-        return self._latest[kind][1]
+    def shared(self, measure: Measure, positions: Positions) -> Matrix:
+        """Return ``measure(self, positions)``, read-only."""
+        if measure not in self._latest or self._latest[measure][0] != positions:
+            self._latest[measure] = positions, frozen(measure(self, positions))
+        return self._latest[measure][1]
+
+
+def _squared_distances(pairs: Pairs, positions: Positions) -> Matrix:
+    left, right = pairs.left.numbers(positions), pairs.right.numbers(positions)
+    return np.asarray(cdist(left, right, "sqeuclidean"))
+
+
+def _inner_products(pairs: Pairs, positions: Positions) -> Matrix:
+    return dot(pairs.right.numbers(positions), pairs.left.numbers(positions).T).T

@@ -27,9 +27,11 @@ class Gaussian(Kernel):
         _validation.number("length_scale", self.length_scale, above=0)
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
-        squares = pairs.squared_distances(pairs.right.positions(self.columns))
-        exponent = squares * (-0.5 / self.length_scale**2)
+        exponent = self._squared_distances(pairs) * (-0.5 / self.length_scale**2)
         return np.exp(np.maximum(exponent, SMALLEST_EXPONENT, out=exponent), out=exponent)
+
+    def _squared_distances(self, pairs: Pairs) -> Matrix:
+        return pairs.squared_distances(pairs.right.positions(self.columns))
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,9 @@
+"""Multiple kernel learning as scikit-learn estimators: a thin layer over ``Problem``."""
+
+from mklfeat._extras import requiring
+
+with requiring("sklearn"):
+    from mklfeat.estimators._classifier import MKLClassifier
+    from mklfeat.estimators._regressor import MKLRegressor
+
+__all__ = ["MKLClassifier", "MKLRegressor"]

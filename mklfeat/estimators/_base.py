@@ -1,0 +1,171 @@
+"""What both estimators do: read ``X``, build one ``Problem``, and solve it for each target."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from mklfeat import losses, penalties
+from mklfeat._errors import InputError
+from mklfeat._linalg import Matrix, Vector
+from mklfeat._path import Path
+from mklfeat._portable import Portable
+from mklfeat._problem import Problem
+from mklfeat._solution import Solution
+from mklfeat.estimators._default_bank import default_bank
+from mklfeat.estimators._default_mu import default_mu
+from mklfeat.kernels._rows import Rows
+
+_LOSSES = {
+    "squared_error": losses.SquaredError(),
+    "absolute_error": losses.AbsoluteError(),
+    "huber": losses.Huber(),
+    "epsilon_insensitive": losses.EpsilonInsensitive(),
+    "pinball": losses.Pinball(),
+    "poisson": losses.Poisson(),
+    "interpolation": losses.Interpolation(),
+    "hinge": losses.Hinge(),
+    "squared_hinge": losses.SquaredHinge(),
+    "logistic": losses.Logistic(),
+}
+_PENALTIES = {"squared_norm": penalties.SquaredNorm(), "norm": penalties.Norm()}
+
+
+def _named(argument: str, value: Any, known: Mapping[str, Any]) -> Any:
+    """Look a name up; anything else is for ``Problem`` to judge."""
+    if not isinstance(value, str):
+        return value
+    if value not in known:
+        raise InputError(f"{argument} must be an object or one of {list(known)}; got {value!r}.")
+    return known[value]
+
+
+def _holds_text(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        X = np.asarray(X, dtype=object)
+    return (
+        isinstance(X, np.ndarray)
+        and X.ndim == 2
+        and X.dtype.kind in "OSTU"
+        and any(isinstance(entry, str | bytes) for entry in X.flat)
+    )
+
+
+class MKLEstimator(Portable, BaseEstimator):  # type: ignore[misc]
+    """The parameters, and the fitted attributes, that the regressor and the classifier share."""
+
+    _default_loss: str
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        *,
+        loss: losses.Loss | str | None = None,
+        penalty: penalties.Penalty | str | None = None,
+        mu: float | None = None,
+        p: float = 1.0,
+        normalize: str | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+    ) -> None:
+        self.kernels = kernels
+        self.loss = loss
+        self.penalty = penalty
+        self.mu = mu
+        self.p = p
+        self.normalize = normalize
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.sparse = not self._precomputed
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernels, str) and self.kernels == "precomputed"
+
+    def _chosen_loss(self) -> Any:
+        return _named("loss", self._default_loss if self.loss is None else self.loss, _LOSSES)
+
+    def _rows(self, X: Any, *, reset: bool) -> Rows:
+        # scikit-learn would force categories into numbers, and drop the names that kernels use.
+        as_given = hasattr(X, "columns") or _holds_text(X)
+        return Rows.read(
+            validate_data(self, X, reset=reset, skip_check_array=as_given, accept_sparse="csr")
+        )
+
+    def _grams(self, X: Any, n_training: int, *, reset: bool) -> Matrix:
+        """Return a view of a precomputed stack with the kernels first, as ``Problem`` has them."""
+        stack = check_array(X, allow_nd=True, input_name="X", estimator=self)
+        if stack.ndim == 2:  # one kernel, as SVC takes it and in the words that SVC refuses it
+            validate_data(self, stack, reset=reset, skip_check_array=True)
+        shape = np.atleast_3d(stack).shape
+        rows, n = (n_training, "n") if reset else ("k", len(self.kernel_names_))
+        if shape != ((rows, n_training, shape[-1]) if reset else (len(stack), n_training, n)):
+            raise InputError(
+                f"With kernels='precomputed', X must have shape ({rows}, {n_training}, {n}): "
+                f"samples, training samples, then kernels; got shape {stack.shape}. The kernels "
+                "come last so that cross-validation can slice the first two axes. Given n "
+                "matrices, pass np.stack(matrices, axis=-1)."
+            )
+        if reset:
+            self.n_features_in_ = n_training
+        return np.moveaxis(np.atleast_3d(stack), -1, 0)
+
+    def _problem(self, X: Any, y: Vector, sample_weight: Any) -> Problem:
+        options = {
+            "loss": self._chosen_loss(),
+            "penalty": _named("penalty", self.penalty, _PENALTIES),
+            "mu": self.mu,
+            "p": self.p,
+            "normalize": self.normalize,
+            "fit_intercept": self.fit_intercept,
+            "sample_weight": sample_weight,
+        }
+        if self._precomputed:
+            return Problem.from_grams(self._grams(X, len(y), reset=True), y, **options)
+        if isinstance(self.kernels, str):
+            raise InputError(
+                "kernels must be None, 'precomputed' or kernels such as "
+                f"[mklfeat.kernels.Gaussian(1.0)]; got {self.kernels!r}."
+            )
+        rows = self._rows(X, reset=True)
+        kernels = default_bank(rows) if self.kernels is None else self.kernels
+        return Problem(rows, y, kernels, **options)
+
+    def _fit(self, X: Any, targets: Sequence[Vector], sample_weight: Any) -> None:
+        """Solve for each vector of targets on one stack of Gram matrices, which is then let go."""
+        shared = self._problem(X, targets[0], sample_weight)
+        mus, solutions = [], []
+        for y in targets:
+            problem = shared.replace(y=y)
+            mus.append(default_mu(problem) if self.mu is None else float(self.mu))
+            solutions.append(problem.replace(mu=mus[-1]).solve(tol=self.tol))
+
+        # As along a path, each solution may pick its own atoms from a family.
+        table = Path(np.array(mus), tuple(solutions))
+        several = len(solutions) > 1
+        self.kernel_names_ = table.kernel_names
+        self.kernel_weights_ = table.kernel_weights if several else table.kernel_weights[0]
+        self.mu_ = table.mus if several else mus[0]
+        self.solution_: Any = table.solutions if several else solutions[0]
+
+    def _scores(self, X: Any) -> Matrix:
+        """Return ``f`` at new points: a vector, or a column for each of several solutions."""
+        check_is_fitted(self)
+        new = (
+            self._grams(X, self.n_features_in_, reset=False)
+            if self._precomputed
+            else self._rows(X, reset=False)
+        )
+        if isinstance(self.solution_, Solution):
+            return self.solution_.predict(new)
+        return np.column_stack([solution.predict(new) for solution in self.solution_])

@@ -1,0 +1,111 @@
+"""Classification, with each class against the rest when there are more than two."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from mklfeat import _validation
+from mklfeat._errors import InputError
+from mklfeat._linalg import Indices, Matrix, Vector
+from mklfeat.estimators._base import MKLEstimator
+from mklfeat.losses import Logistic, Loss
+from mklfeat.penalties import Penalty
+
+
+def _has_logistic_loss(classifier: "MKLClassifier") -> bool:
+    if not (classifier.loss == "logistic" or isinstance(classifier.loss, Logistic)):
+        raise AttributeError("Only loss='logistic' gives probabilities; use decision_function.")
+    return True
+
+
+class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
+    """Learn a kernel and a classifier. The loss sees the labels as -1 and +1.
+
+    Parameters
+    ----------
+    kernels, penalty, mu, p, normalize, fit_intercept, tol : as for :class:`MKLRegressor`
+    loss : a ``Loss``, or a name such as ``"logistic"``. By default ``"hinge"``.
+    class_weight : a dict from labels to factors on their samples' losses, or ``"balanced"``
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted. Of two, the second is +1.
+    kernel_weights_ : lambda, of shape (n,); for more than two classes, a row for each
+    kernel_names_ : the n kernels' names
+    mu_ : the ``mu`` used; for more than two classes, one for each
+    solution_ : the ``Solution``, with its certificate; for more than two classes, one for each
+    """
+
+    _default_loss = "hinge"
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        *,
+        loss: Loss | str | None = None,
+        penalty: Penalty | str | None = None,
+        mu: float | None = None,
+        p: float = 1.0,
+        normalize: str | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        class_weight: Mapping[Any, float] | str | None = None,
+    ) -> None:
+        super().__init__(
+            kernels, loss=loss, penalty=penalty, mu=mu, p=p, normalize=normalize,
+            fit_intercept=fit_intercept, tol=tol,
+        )  # fmt: skip
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve one problem, or one per class; ``sample_weight`` multiplies ``class_weight``."""
+        labels = validate_data(self, y=y)
+        check_classification_targets(labels)
+        classes, codes = np.unique(labels, return_inverse=True)
+        weights = self._weights(classes, codes, sample_weight)
+        counted = classes[np.bincount(codes, weights) > 0]
+        if len(counted) < 2:
+            raise InputError(
+                f"y must hold at least two classes of positive weight; got {len(counted)} class, "
+                f"{counted.tolist()}."
+            )
+        positives = range(len(classes)) if len(classes) > 2 else [1]
+        self._fit(X, [np.where(codes == code, 1.0, -1.0) for code in positives], weights)
+        self.classes_ = classes
+        return self
+
+    def _weights(self, classes: NDArray[Any], codes: Indices, given: Any) -> Vector | None:
+        """Return each sample's factor, or None if none is asked for, as a coupled loss needs."""
+        if given is not None:
+            given = _validation.weights("sample_weight", given, len(codes), "sample")
+        if self.class_weight is None:
+            return given  # type: ignore[no-any-return]
+        factors = compute_class_weight(self.class_weight, classes=classes, y=classes[codes])
+        factors = _validation.weights("class_weight", factors, len(classes), "class")
+        return np.asarray(factors[codes] * (1.0 if given is None else given))
+
+    def decision_function(self, X: Any) -> Matrix:
+        """Return ``f`` at new points: positive for ``classes_[1]``, or a column for each class."""
+        return self._scores(X)
+
+    def _class_scores(self, X: Any) -> Matrix:
+        scores = self._scores(X)
+        return scores if scores.ndim == 2 else np.column_stack([-scores, scores])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the label with the highest score."""
+        best = self._class_scores(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    @available_if(_has_logistic_loss)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Matrix:
+        """Return each class's ``1 / (1 + exp(-f))``, scaled so that every row sums to 1."""
+        return np.asarray(softmax(log_expit(self._class_scores(X)), axis=1))

@@ -1,0 +1,85 @@
+"""The kernels that an estimator uses when it is given none."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from mklfeat._linalg import EPSILON, Matrix, dot, magnitude
+from mklfeat.kernels import Categorical, Gaussian, Kernel
+from mklfeat.kernels._rows import Pairs, Positions, Rows
+
+#: Length scales on all d columns together, in units of sqrt(d).
+_WIDTHS = (0.25, 0.5, 1.0, 2.0)
+#: On more columns than this, the narrowest is nearly the identity, and only memorises noise.
+_FEW_COLUMNS = 3
+#: Columns share kernels where one each would pass either limit.
+_MOST_BYTES = 2**30
+_MOST_GROUPS = 100
+
+
+def _standardised(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
+    """Return both sides' numeric columns, at the training rows' mean 0 and variance 1."""
+    new, old = [np.zeros(len(pairs.left))], [np.zeros(len(pairs.right))]
+    for at in positions:
+        if not pairs.right.is_categorical(at):
+            left, right = (rows.numbers((at,))[:, 0] for rows in (pairs.left, pairs.right))
+            left, right = left / magnitude(right), right / magnitude(right)  # squares stay finite
+            if (spread := right.std()) > 16 * EPSILON:  # a constant column says nothing
+                new.append((left - right.mean()) / spread)
+                old.append((right - right.mean()) / spread)
+    return np.column_stack(new), np.column_stack(old)
+
+
+def _agreements(pairs: Pairs, positions: Positions) -> list[Kernel]:
+    return [Categorical(columns=at) for at in positions if pairs.right.is_categorical(at)]
+
+
+def _mean_product(pairs: Pairs, positions: Positions) -> Matrix:
+    new, old = _standardised(pairs, positions)
+    total = dot(old, new.T).T
+    for same in _agreements(pairs, positions):
+        total += same._evaluate(pairs)
+    return total / len(positions)
+
+
+def _squared_distances(pairs: Pairs, positions: Positions) -> Matrix:
+    total: Matrix = cdist(*_standardised(pairs, positions), "sqeuclidean")
+    for same in _agreements(pairs, positions):
+        total += 2 * (1 - same._evaluate(pairs))
+    return total
+
+
+@dataclass(frozen=True, repr=False)
+class _StandardisedGaussian(Gaussian):
+    """A Gaussian on standardised numbers and one-hot categories, neither of which is stored."""
+
+    def _squared_distances(self, pairs: Pairs) -> Matrix:
+        return pairs.shared(_squared_distances, pairs.right.positions(self.columns))
+
+
+@dataclass(frozen=True, repr=False)
+class _StandardisedLinear(Kernel):
+    """The inner product of those same inputs, over the number of columns."""
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        return _mean_product(pairs, pairs.right.positions(self.columns))
+
+
+def default_bank(rows: Rows) -> list[Kernel]:
+    """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
+
+    The kernels standardise for themselves, so that a solution takes raw inputs.
+    """
+    n_columns = len(rows.columns)
+    bank: list[Kernel] = [_StandardisedLinear(name="linear")]
+    bank += [
+        _StandardisedGaussian(width * math.sqrt(n_columns), name=f"Gaussian, width {width:g}")
+        for width in (_WIDTHS if n_columns <= _FEW_COLUMNS else _WIDTHS[1:])
+    ]
+    n_groups = min(n_columns, _MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
+    for group in np.array_split(range(n_columns), n_groups) if n_groups > 1 else ():
+        name = " to ".join(rows.label(at) for at in sorted({group[0], group[-1]}))
+        bank.append(_StandardisedGaussian(math.sqrt(len(group)), columns=group.tolist(), name=name))
+    return bank

@@ -1,0 +1,48 @@
+"""Regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import validate_data
+
+from mklfeat import _validation
+from mklfeat._linalg import Vector
+from mklfeat.estimators._base import MKLEstimator
+from mklfeat.losses import Poisson
+
+
+class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
+    """Learn a kernel and a function: minimise ``sum_j A(y_j, f(x_j)) + mu B(||f||^2)``.
+
+    Parameters
+    ----------
+    kernels : kernels, functions ``k(X, Z)`` and families, as for ``Problem``; ``"precomputed"``
+        for ``X`` of shape (m, m, n); or None for a small bank that standardises its inputs
+    loss : ``A``: a ``Loss``, or a name such as ``"huber"``. By default ``"squared_error"``.
+    penalty : ``B``: a ``Penalty``, ``"squared_norm"`` (the default) or ``"norm"``
+    mu : the penalty's factor, or None for one scaled to the targets and the kernels
+    p : the exponent of the mixed norm. At 1 the weights are sparse; at 2 they are equal.
+    normalize : ``"trace"`` scales each Gram matrix to trace 1; None leaves them
+    fit_intercept : whether to add an unpenalised constant
+    tol : the relative gap to reach
+
+    Attributes
+    ----------
+    kernel_weights_ : lambda, of shape (n,)
+    kernel_names_ : the n kernels' names
+    mu_ : the ``mu`` used
+    solution_ : the ``Solution``, with its certificate
+    """
+
+    _default_loss = "squared_error"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve the problem; ``sample_weight`` multiplies each sample's loss."""
+        self._fit(X, [_validation.vector("y", validate_data(self, y=y))], sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Vector:
+        """Return ``f`` at new points; for the Poisson loss, the expected count ``exp(f)``."""
+        scores = self._scores(X)
+        return np.exp(scores) if isinstance(self._chosen_loss(), Poisson) else scores
