@@ -21,9 +21,10 @@ def cell_error(cells: pd.Series, line: int, complaint: str) -> InputError:
 
 def is_numeric(cells: pd.Series) -> bool:
     """Whether a column is meant as numbers, even if some or all of them cannot be read."""
-    present = cells[~cells.map(numerals.is_missing)]
-    quantities = sum(bool(_QUANTITY.match(cell)) for cell in present)
-    return any(map(numerals.is_number, present)) or 2 * quantities > len(present)
+    if any(map(numerals.is_number, cells)):
+        return True
+    present = [cell for cell in cells if not numerals.is_missing(cell)]
+    return 2 * sum(bool(_QUANTITY.match(cell)) for cell in present) > len(present)
 
 
 def is_identifier(cells: pd.Series) -> bool:
@@ -83,6 +84,19 @@ def require_one_spelling(cells: pd.Series) -> None:
                 f"is nearly {usual!r}. Spell them alike, or name the column in --categorical to "
                 "keep them apart.",
             )
+
+
+def require_no_caption(numeric: pd.DataFrame) -> None:
+    """Refuse a first row without a number, where the columns are numeric."""
+    line = numeric.index[0]
+    row = numeric.loc[line]
+    words = [cell for cell in row if not numerals.is_missing(cell)]
+    if len(row) > 1 and words and not any(map(_QUANTITY.match, words)):
+        raise cell_error(
+            numeric[(row == words[0]).idxmax()],
+            line,
+            "is in a row without numbers. If it holds units or more column names, delete the line.",
+        )
 
 
 def require_no_summary(table: pd.DataFrame, mark: str) -> None:

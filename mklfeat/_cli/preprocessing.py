@@ -65,6 +65,7 @@ def prepare(
     mark = decimal or columns.decimal_mark(cells[numeric], sheet.delimiter)
     if any("," in cell for name in numeric for cell in cells[name]):
         steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
+    columns.require_no_caption(cells[numeric])
     columns.require_no_summary(sheet.cells, mark)
     cells = _complete(cells, declared, skip_missing, steps)
     table = cells.copy()
@@ -104,7 +105,7 @@ def _input_names(
         cells, asked = sheet.cells[name], name in chosen or name in declared
         if name == target or name in dropped:
             continue
-        if not asked and cells.map(numerals.is_missing).all():
+        if not asked and all(map(numerals.is_missing, cells)):
             steps.append(f"dropped {name!r}, which has no values")
         elif not asked and columns.is_identifier(cells):
             steps.append(f"dropped {name!r}, which names each row")
@@ -189,6 +190,8 @@ def _targets(
     if values.dtype == float and positive is None:
         loss, y = loss or SquaredError(), values.to_numpy()
         if _accepts(loss, y):
+            if len(labels) == 2 and set(y) != {-1, 1}:
+                steps.append(f"kept the targets {listing(labels)} as numbers; see --positive")
             return y, loss
         if not _accepts(loss, [-1, 1]):  # so it is no loss for labels, and some value is at fault
             for line, value in values.items():

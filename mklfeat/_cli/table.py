@@ -197,8 +197,9 @@ def _named(
     width = _extent(names)
     for line, cells in body.items():
         if not len(cells) >= width >= _extent(cells):
+            count = len(cells) if len(cells) < width else _extent(cells)
             raise InputError(
-                f"Line {line} has {max(len(cells) * (len(cells) < width), _extent(cells))} cells, "
+                f"Line {line} has {count} cell{'s' * (count > 1)}, "
                 f"but the header{f' on line {start}' * bool(start)} has {width}, with delimiter "
                 f"{delimiter!r}. Mend or delete the line, quote cells that hold the delimiter, or "
                 "set --delimiter or --header."

@@ -20,6 +20,7 @@ LOSS_NAMES = (
     "squared-error, absolute-error, huber[:DELTA], epsilon-insensitive[:EPSILON], "
     "pinball[:QUANTILE], hinge, squared-hinge, logistic, poisson, interpolation"
 )
+_LOSS_FORMS = f"{LOSS_NAMES}, module:object, file.py:object"
 _LOSSES: dict[str, Callable[..., losses.Loss]] = {
     **dict.fromkeys(["squared-error", "squared", "square"], losses.SquaredError),
     **dict.fromkeys(["absolute-error", "absolute"], losses.AbsoluteError),
@@ -51,8 +52,7 @@ def loss_from(text: str | None) -> Iterator[losses.Loss | None]:
     """Yield the loss. Within the block, an exception in a user's own code becomes bad input."""
     source, _, name = (text or "").rpartition(":")
     if not (source and all(part.isidentifier() for part in name.split("."))):
-        forms = f"{LOSS_NAMES}, module:object, file.py:object"
-        yield None if text is None else specs.build("--loss", text, _LOSSES, forms)
+        yield None if text is None else specs.build("--loss", text, _LOSSES, _LOSS_FORMS)
         return
 
     # A console script, unlike `python -m`, does not look in the current directory.
@@ -65,6 +65,11 @@ def loss_from(text: str | None) -> Iterator[losses.Loss | None]:
     except (InputError, InfeasibleError, SolverError):
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == source:
+            raise InputError(
+                f"--loss {text}: there is no module {source!r}, here or installed. "
+                f"The forms are {_LOSS_FORMS}."
+            ) from None
         raise InputError(f"--loss {text} raised {_described(error)}") from error
     finally:
         for folder in folders:
