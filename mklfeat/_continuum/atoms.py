@@ -9,8 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.linalg import lstsq
+from scipy.spatial.distance import cdist
 
 from mklfeat._linalg import Matrix, Vector, p_norm
+
+#: How far a merger may move the fitted values, relative to their size.
+_BOLDNESS = 10.0 ** np.arange(-10, -1)
+_NUDGE = 1e-8
 
 
 class Atom(NamedTuple):
@@ -20,8 +26,10 @@ class Atom(NamedTuple):
     point: tuple[float, ...]
 
 
-#: Maps atoms to the rows ``G(theta) c``.
-Images: TypeAlias = Callable[[Sequence[Atom]], Matrix]
+#: Maps an atom to ``G(theta) c``.
+Image: TypeAlias = Callable[[Atom], Vector]
+#: Atoms and their weights.
+Mixture: TypeAlias = dict[Atom, float]
 
 
 def at(member: int, points: Matrix) -> list[Atom]:
@@ -29,116 +37,103 @@ def at(member: int, points: Matrix) -> list[Atom]:
     return [Atom(member, tuple(point)) for point in np.clip(points, 0, 1).tolist()]
 
 
-def _nearest(atom: Atom, others: Sequence[Atom]) -> int | None:
-    mates = [
-        index for index, other in enumerate(others) if other.member == atom.member and other != atom
-    ]
-    if not (mates and atom.point):
-        return None
-    return mates[
-        int(
-            np.linalg.norm(
-                np.subtract([others[i].point for i in mates], atom.point), axis=1
-            ).argmin()
+def _distances(atoms: Sequence[Atom], others: Sequence[Atom]) -> Matrix:
+    """Return all distances; infinite between members, and for a fixed kernel."""
+    table = np.full((len(atoms), len(others)), np.inf)
+    for member in {atom.member for atom in atoms if atom.point}:
+        rows, columns = (
+            [index for index, atom in enumerate(side) if atom.member == member]
+            for side in (atoms, others)
         )
-    ]
+        if columns:
+            table[np.ix_(rows, columns)] = cdist(
+                [atoms[i].point for i in rows], [others[j].point for j in columns]
+            )
+    return table
 
 
 def stencils(atoms: Sequence[Atom], weights: Vector, peaks: Sequence[Atom]) -> list[Atom]:
     """Return a tighter ring of points around the mean of the atoms under each peak."""
-    clusters: dict[Atom, list[int]] = {}
-    for index in np.flatnonzero(weights):
-        if atoms[index].point:
-            nearest = _nearest(atoms[index], peaks)
-            peak = atoms[index] if atoms[index] in peaks or nearest is None else peaks[nearest]
-            clusters.setdefault(peak, []).append(index)
+    distances = _distances(atoms, peaks)
+    nearest = np.where((weights > 0) & np.isfinite(distances).any(axis=1), distances.argmin(1), -1)
     ring = []
-    for peak, members in clusters.items():
-        points = np.array([atoms[index].point for index in members])
-        mean = np.average(points, axis=0, weights=weights[members])
-        spread = np.linalg.norm(points - mean, axis=1) @ weights[members] / weights[members].sum()
-        radius = max(spread, float(np.linalg.norm(mean - peak.point))) / 6
-        if radius > 1e-7:
+    for index in np.unique(nearest[nearest >= 0]):
+        peak, members = peaks[index], np.flatnonzero(nearest == index)
+        points, shares = np.array([atoms[i].point for i in members]), weights[members]
+        mean = np.average(points, axis=0, weights=shares)
+        spread = np.average(np.linalg.norm(points - mean, axis=1), weights=shares)
+        radius = max(spread, np.linalg.norm(mean - peak.point)) / 6
+        if radius > 1e-8:
             steps = radius * np.eye(len(mean))
             ring += at(peak.member, np.vstack([mean + steps, mean - steps]))
     return ring
 
 
-def mergers(
-    images: Images, atoms: Sequence[Atom], weights: Vector
-) -> Iterator[tuple[list[Atom], Vector]]:
-    """Yield fewer atoms that give nearly the same fitted values, the boldest merger first."""
-    rows = images(atoms)
-    target, tried = weights @ rows, set()
-    for boldness in (1e-2, 1e-4, 1e-6, 1e-8):
-        merged, totals = _merged(
-            images, list(atoms), list(weights), list(rows), boldness * p_norm(target, 2)
-        )
-        if len(merged) not in tried:
-            tried.add(len(merged))
-            if len(merged) < len(atoms):
-                yield _slid(images, merged, totals, target)
-                yield merged, totals
+def mergers(image: Image, mixture: Mixture, size: float) -> Iterator[Mixture]:
+    """Yield ever more atoms with nearly the same fitted values, whose length is ``size``."""
+    stages = [mixture]
+    for boldness in _BOLDNESS:
+        merged = _merged(image, stages[-1], boldness * size)
+        if len(merged) < len(stages[-1]):
+            stages.append(merged)
+    return reversed(stages)
 
 
-def _merged(
-    images: Images, atoms: list[Atom], weights: list[float], rows: list[Vector], allowed: float
-) -> tuple[list[Atom], Vector]:
-    """Merge an atom into its nearest neighbour while that moves the fit by at most ``allowed``."""
-    refused: set[frozenset[Atom]] = set()
-    while True:
-        for first in np.argsort(weights).tolist():
-            second = _nearest(atoms[first], atoms)
-            if second is None or (pair := frozenset((atoms[first], atoms[second]))) in refused:
+def _merged(image: Image, mixture: Mixture, allowed: float) -> Mixture:
+    """Merge atoms with their nearest neighbours while each merger moves the fit by ``allowed``."""
+    mixture, count = dict(mixture), np.inf
+    while len(mixture) < count:
+        atoms, count = list(mixture), len(mixture)
+        distances = _distances(atoms, atoms) + np.diag(np.full(count, np.inf))
+        for index in np.argsort(distances.min(axis=1), kind="stable"):
+            pair = atoms[index], atoms[distances[index].argmin()]
+            if not (np.isfinite(distances[index].min()) and all(a in mixture for a in pair)):
                 continue
-            total = weights[first] + weights[second]
-            start, end = np.array(atoms[second].point), np.array(atoms[first].point)
-            (mean,) = at(atoms[first].member, [start + (end - start) * weights[first] / total])
-            (row,) = images([mean])
-            if (
-                p_norm(
-                    total * row - weights[first] * rows[first] - weights[second] * rows[second], 2
-                )
-                > allowed
-            ):
-                refused.add(pair)
-                continue
-            atoms[second], weights[second], rows[second] = mean, total, row
-            del atoms[first], weights[first], rows[first]
-            break
-        else:
-            return atoms, np.array(weights)
+            light, heavy = sorted(pair, key=lambda atom: (mixture[atom], atom))
+            total = mixture[light] + mixture[heavy]
+            shift = np.subtract(light.point, heavy.point) * mixture[light] / total
+            # A stray speck of weight is not to pull an atom off the boundary.
+            shift[np.isin(heavy.point, (0, 1)) & (np.abs(shift) < 1e-6)] = 0
+            mean = _shifted(heavy, shift)
+            change = total * image(mean) - sum(mixture[atom] * image(atom) for atom in pair)
+            if p_norm(change, 2) <= allowed:
+                del mixture[light], mixture[heavy]
+                mixture[mean] = mixture.get(mean, 0.0) + total
+    return mixture
 
 
-def _slid(
-    images: Images, atoms: list[Atom], weights: Vector, target: Vector
-) -> tuple[list[Atom], Vector]:
+def slid(image: Image, mixture: Mixture, target: Vector) -> Mixture:
     """Move atoms and weights, by Gauss-Newton steps, to give the fitted values ``target`` again."""
-    for _ in range(3):
-        rows = images(atoms)
-        # An atom on the boundary stays there.
-        free = [
-            (i, axis)
-            for i, atom in enumerate(atoms)
-            for axis, x in enumerate(atom.point)
-            if 1e-6 < x < 1 - 1e-6
-        ]
-        nudged = [_shifted(atoms[i], axis, step) for i, axis in free for step in (1e-6, -1e-6)]
-        slopes = np.zeros((0, len(target)))
-        if free:
-            pairs = images(nudged)
-            slopes = (pairs[0::2] - pairs[1::2]) / 2e-6 * weights[[i for i, _ in free], None]
+    best, least = mixture, np.inf
+    for _ in range(10):
+        atoms, weights = list(mixture), np.array(list(mixture.values()))
+        rows = np.array([image(atom) for atom in atoms])
         residual = target - weights @ rows
-        step = np.linalg.lstsq(np.vstack([rows, slopes]).T, residual, rcond=1e-8)[0]
-        if (weights + step[: len(atoms)] <= 0).any():
+        miss = p_norm(residual, 2)
+        stalled = miss > least / 2 or miss <= 1e-14 * p_norm(target, 2)
+        if miss < least:
+            best, least = mixture, miss
+        if stalled:
             break
-        weights, atoms = weights + step[: len(atoms)], list(atoms)
-        for (i, axis), shift in zip(free, step[len(atoms) :], strict=True):
-            atoms[i] = _shifted(atoms[i], axis, shift)
-        if np.abs(step).max() < 1e-6:
+        # An atom on the boundary stays there.
+        moves = [
+            (index, np.eye(len(atom.point))[axis] * (1 if x < 0.5 else -1))
+            for index, atom in enumerate(atoms)
+            for axis, x in enumerate(atom.point)
+            if 0 < x < 1
+        ]
+        slopes = [(image(_shifted(atoms[i], _NUDGE * way)) - rows[i]) / _NUDGE for i, way in moves]
+        # The unknowns are each weight's change, and each weight times its atom's shift.
+        step = lstsq(np.vstack([rows, *slopes]).T, residual, 1e-7)[0]
+        weights = weights + step[: len(atoms)]
+        for (index, way), moment in zip(moves, step[len(atoms) :], strict=True):
+            if weights[index] > 0:
+                atoms[index] = _shifted(atoms[index], way * moment / weights[index])
+        mixture = {a: weight for a, weight in zip(atoms, weights, strict=True) if weight > 0}
+        if not mixture:
             break
-    return atoms, weights
+    return best
 
 
-def _shifted(atom: Atom, axis: int, step: float) -> Atom:
-    return at(atom.member, np.array([atom.point]) + step * np.eye(len(atom.point))[axis])[0]
+def _shifted(atom: Atom, shift: Vector) -> Atom:
+    return at(atom.member, np.array([atom.point]) + shift)[0]

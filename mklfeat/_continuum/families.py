@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,19 @@ from mklfeat._continuum import atoms
 from mklfeat._continuum.atoms import Atom
 from mklfeat._continuum.gaussian import GaussianProfiles
 from mklfeat._continuum.pool import ContinuumPool
-from mklfeat._continuum.search import Profile
+from mklfeat._continuum.search import Curvature, Profile
+from mklfeat._continuum.skeleton import Skeleton
 from mklfeat._errors import InputError
 from mklfeat._linalg import Matrix, Vector, dot, frozen, inner
 from mklfeat._pools import Keys
 from mklfeat._sources import KernelSource
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._rows import Pairs, Rows
+
+#: The most Gram matrices that one proof over a user's family may evaluate.
+_PROOF_BUDGET = 100_000
+
+Point: TypeAlias = Sequence[float] | Vector
 
 
 class _Evaluator:
@@ -31,11 +37,14 @@ class _Evaluator:
         self.family, self.box, self._rows, self._normalize = family, family._box, rows, normalize
         self.pairs = pairs or Pairs(rows, rows)
 
-    def parameter(self, point: Sequence[float]) -> Any:
+    def parameter(self, point: Point) -> Any:
         theta = self.box.parameters(np.array([point]))[0]
         return float(theta) if self.box.scalar else theta
 
-    def gram(self, point: Sequence[float]) -> tuple[Matrix, float]:
+    def gram(self, point: Point) -> Matrix:
+        return self.scaled_gram(point)[0]
+
+    def scaled_gram(self, point: Point) -> tuple[Matrix, float]:
         """Return a checked Gram matrix, and the factor that normalisation put on it."""
         theta = self.parameter(point)
         kernel = self.family._kernel(theta)._fitted(self._rows)
@@ -49,7 +58,7 @@ class _Evaluator:
         return np.multiply(gram, scale, out=gram), scale
 
     def squares(self, points: Matrix, vector: Vector) -> Vector:
-        return np.array([inner(vector, dot(self.gram(point)[0], vector)) for point in points])
+        return np.array([inner(vector, dot(self.gram(point), vector)) for point in points])
 
 
 class FamilyPool(ContinuumPool):
@@ -88,9 +97,17 @@ class FamilyPool(ContinuumPool):
                     rows.positions(evaluator.family.columns)
                 )
                 self._gaussians[r] = GaussianProfiles(distances, evaluator.box)
-        for key in self._grid(16):  # so that a faulty family is refused at once
-            if key.member not in self._gaussians:
-                self._families[key.member].gram(key.point)
+        # This visits each user's grid, so a faulty family is refused at once.
+        self._skeletons = {
+            r: Skeleton.of(
+                evaluator.gram,
+                grid(evaluator.box.dimension, evaluator.family.resolution),
+                m,
+                1 / len(self._families),
+            )
+            for r, evaluator in self._families.items()
+            if r not in self._gaussians
+        }
 
     @property
     def boxes(self) -> list[Box | None]:
@@ -130,7 +147,7 @@ class FamilyPool(ContinuumPool):
             8 * len(fresh) * len(self.rows) ** 2, f"{len(fresh)} atoms", "Use fewer."
         )
         for key in fresh:
-            gram, scale = self._families[key.member].gram(key.point)
+            gram, scale = self._families[key.member].scaled_gram(key.point)
             known[key] = Gram(frozen(gram)), scale
         if fresh:
             self._held = {key: known[key] for key in keys}
@@ -139,29 +156,27 @@ class FamilyPool(ContinuumPool):
     def blocks(self, keys: Keys) -> Grams:
         return Grams(tuple(gram for gram, _ in self._grams_of(keys)))
 
-    def images(self, keys: Keys, vector: Vector) -> Matrix:
-        known = self._permanent | self._held
-        grams = (
-            known[key][0].matrix if key in known else self._families[key.member].gram(key.point)[0]
-            for key in keys
-        )
-        return np.array([dot(gram, vector) for gram in grams])
+    def image(self, vector: Vector, key: Atom) -> Vector:
+        known = self._permanent.get(key) or self._held.get(key)
+        return dot(known[0].matrix if known else self._families[key.member].gram(key.point), vector)
 
     def profile(self, member: int, dual: Vector) -> Profile:
         if member in self._gaussians:
             return self._gaussians[member].profile(dual, 1 / len(dual) if self._normalize else 1.0)
-        evaluator = self._families[member]
-        family, box = evaluator.family, evaluator.box
+        family, box = self._families[member].family, self._families[member].box
 
-        def function(points: Matrix) -> Vector:
-            return evaluator.squares(points, dual)
+        def squares(points: Matrix) -> Vector:
+            keys = atoms.at(member, points)
+            return np.array([inner(dual, self.image(dual, key)) for key in keys])
 
-        mesh = grid(box.dimension, 128)
-        samples = function(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
-        if not self._is_bounded(member):
-            return Profile(function, samples)
-        bound = np.multiply(family._curvature(dual), box.lengths**2)
-        return Profile(function, samples, lambda points: np.broadcast_to(bound, points.shape))
+        def curvature() -> Curvature:
+            mesh = grid(box.dimension, 2)
+            values = squares(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
+            bounds = family._curvature(dual) * box.lengths**2
+            return Curvature(values, bounds, _PROOF_BUDGET)
+
+        samples = self._skeletons[member].samples(squares, dual)
+        return Profile(squares, samples, curvature if self._is_bounded(member) else None)
 
     def keys_at(self, parameters: Any) -> list[Atom]:
         """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
@@ -234,6 +249,6 @@ class GammaNorm:
         if _validation.count("family", family, least=0) >= len(self.families):
             raise InputError(f"family must be below {len(self.families)}; got {family}.")
         evaluator = _Evaluator(self.families[family], self.rows, self.normalize)
+        shape = evaluator.box.checked("theta", theta)[1]
         squares = evaluator.squares(evaluator.box.points("theta", theta), self.coef)
-        shape = np.shape(theta) if evaluator.box.scalar else np.shape(theta)[:-1]
-        return np.sqrt(np.maximum(squares, 0)).reshape(shape or (-1,) * (len(squares) > 1))
+        return np.sqrt(np.maximum(squares, 0)).reshape(shape)

@@ -10,16 +10,17 @@ import math
 import numpy as np
 
 from mklfeat._box import Box
-from mklfeat._continuum.search import Profile
+from mklfeat._continuum.search import Curvature, Profile
 from mklfeat._linalg import Matrix, Vector
 from mklfeat.kernels._standard import SMALLEST_EXPONENT
 
 _BINS_PER_E_FOLD = 64
 _TERMS = 8  # the remainder is under (1/127)^8, or 2e-17, of sum |a_i a_j|
-_CELLS_PER_E_FOLD = 48
+_CELLS_PER_E_FOLD = 32
+_BUDGET = 100_000
 
 #: Bounds the fourth derivative of ``exp(-z)`` in ``log l``: ``16 (z^4 - 6z^3 + 7z^2 - z) exp(-z)``.
-FOURTH_DERIVATIVE = 23.0
+FOURTH_DERIVATIVE = 18.0
 
 
 class GaussianProfiles:
@@ -75,4 +76,5 @@ class GaussianProfiles:
         # between two nodes that derivative leaves their chord by at most h^2/8 of it.
         remainder = (1 / 12 + 1 / 8) * width**2 * FOURTH_DERIVATIVE * total
         bounds = (np.maximum(differences[:-1], differences[1:]) + remainder) * length**2
-        return Profile(function, samples[1:-1], lambda points: bounds[(points * cells).astype(int)])
+        values = samples[1:-1]
+        return Profile(function, values, lambda: Curvature(values, bounds[:, None], _BUDGET))

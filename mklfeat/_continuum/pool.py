@@ -1,21 +1,20 @@
 """The exchange method's pool: boxes of kernels, and perhaps some fixed kernels beside them."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from mklfeat import _cleaning
 from mklfeat._box import Box, grid
-from mklfeat._certificate import Answer, Model, evaluate
-from mklfeat._continuum import atoms
+from mklfeat._certificate import Answer, Bound, Model, gap_unit, relative_gap
+from mklfeat._continuum import atoms, search
 from mklfeat._continuum.atoms import Atom
-from mklfeat._continuum.search import Profile, find_peaks
-from mklfeat._linalg import Matrix, Vector
+from mklfeat._continuum.polish import simpler_answers
+from mklfeat._continuum.search import Profile
+from mklfeat._linalg import Vector
 from mklfeat._pools import Keys, Pool, Scan, restricted
-
-_QUICK_RESOLUTION = 32
 
 
 class ContinuumPool(Pool):
@@ -36,8 +35,8 @@ class ContinuumPool(Pool):
         """Return ``a' G(theta) a`` over one box."""
 
     @abstractmethod
-    def images(self, keys: Keys, vector: Vector) -> Matrix:
-        """Return the rows ``G(theta) vector``, keeping no matrix."""
+    def image(self, vector: Vector, key: Atom) -> Vector:
+        """Return ``G(theta) vector``, keeping no matrix."""
 
     def _fixed(self) -> list[Atom]:
         return [Atom(member, ()) for member, box in enumerate(self.boxes) if box is None]
@@ -59,60 +58,60 @@ class ContinuumPool(Pool):
         slack: float = 1e-10,
         enough: float = np.inf,
     ) -> Scan:
-        profiles = {r: self.profile(r, dual) for r, box in enumerate(self.boxes) if box is not None}
-        return self._scan(profiles, dual, near, slack)
-
-    quick_resolution = _QUICK_RESOLUTION
-
-    def _scan(self, profiles: dict[int, Profile], dual: Vector, near: Keys, slack: float) -> Scan:
         keys = self._fixed()
-        squares = list(self.blocks(keys).gamma_norms(dual) ** 2) if keys else []
-        ceiling = max(squares, default=0.0)
+        squares = [float(dual @ self.image(dual, key)) for key in keys]
+        profiles = {r: self.profile(r, dual) for r, box in enumerate(self.boxes) if box is not None}
+        found = {}
         for member, profile in profiles.items():
-            hints = np.reshape(
-                [key.point for key in near if key.member == member], (-1, profile.dimension)
-            )
-            peaks = find_peaks(profile, hints, slack, most=2 * len(dual) + 2)
+            hints = np.array([key.point for key in near if key.member == member])
+            hints = hints.reshape(-1, profile.samples.ndim)
+            found[member] = search.find_peaks(profile, hints, min(slack, 1e-4), 2 * len(dual) + 2)
+
+        # A proof is dear, and is not worth having while the search still finds violators.
+        provable = [member for member, profile in profiles.items() if profile.curvature]
+        highest = max([*squares, *(peaks.ceiling for peaks in found.values()), 0.0])
+        complete = not provable or math.sqrt(highest) <= enough
+        for member in provable if complete else []:
+            found[member] = search.proved(profiles[member], found[member], highest, slack)
+
+        ceiling = max([highest, *(peaks.ceiling for peaks in found.values())])
+        for member, peaks in found.items():
             keys += atoms.at(member, peaks.points)
-            squares += list(peaks.values)
-            ceiling = max(ceiling, peaks.ceiling)
+            squares += peaks.values.tolist()
         order = np.argsort(np.negative(squares), kind="stable")
-        norms = np.sqrt(np.maximum(squares, 0))
-        return Scan(float(np.sqrt(ceiling)), [keys[index] for index in order], norms[order])
+        norms = np.sqrt(np.maximum(squares, 0))[order]
+        return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete)
 
     def first_keys(self, scan: Scan, p: float, size: int) -> Keys:
-        return sorted({*self._grid(8), *scan.keys[:size]})
+        boxes = sum(box is not None for box in self.boxes)
+        return sorted({*self._grid(max(8 // boxes, 2)), *scan.keys[:size]})
 
     def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
-        violators = [
-            key for key, norm in zip(scan.keys, scan.gamma_norms, strict=True) if norm > level
-        ]
-        return sorted(
-            {*kept, *violators[: len(kept) + 20], *atoms.stencils(kept, weights, scan.keys)}
-        )
+        violators = scan.keys[: min(np.count_nonzero(scan.gamma_norms > level), len(kept) + 20)]
+        return sorted({*kept, *violators, *atoms.stencils(kept, weights, scan.keys)})
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
         boxes = sum(box is not None for box in self.boxes)
-        size = 2 ** int(np.ceil(np.log2(2 * len(keys) / boxes)))
-        wider = sorted({*keys, *self._fixed(), *self._grid(min(size, self.widest))})
+        size = 2 ** math.ceil(math.log2(2 * len(keys) / boxes))
+        wider = sorted({*keys, *self._fixed(), *scan.keys, *self._grid(min(size, self.widest))})
         return wider if len(wider) > len(keys) else None
 
     def simplified(
-        self, model: Model, keys: Keys, answer: Answer, accuracy: float
+        self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound | None = None
     ) -> tuple[Keys, Answer]:
         answer = _cleaning.fewest_atoms(model, answer, accuracy / 2)
         support = [keys[index] for index in np.flatnonzero(answer.weights)]
         answer = restricted(keys, answer, support)
-        if answer.block_norms.any():
-            for merged, weights in atoms.mergers(
-                lambda some: self.images(some, answer.coef), support, answer.weights
-            ):
-                trial = evaluate(
-                    replace(model, blocks=self.blocks(merged)),
-                    weights,
-                    answer.coef,
-                    answer.intercept,
-                )
-                if _cleaning.first_good(model, [trial, answer], 2 * accuracy) is trial:
-                    return merged, trial
-        return support, answer
+        if not (answer.block_norms.any() and math.isfinite(answer.objective)):
+            return support, answer
+        coefs = [answer.coef]
+        if bound is not None:
+            gap = relative_gap(model.criterion, answer.objective, bound.value)
+            accuracy = accuracy or min(gap / 10, 1e-3)
+            # Many c may suit a working set. The bound's is one that suits the whole pool.
+            if (top := model.blocks.gamma_norms(bound.point).max()) > 0:
+                coef = bound.point * (answer.block_norms.sum() / top)
+                coefs = coefs if np.allclose(coef, answer.coef, 1e-4, 0) else [coef, *coefs]
+        allowed = answer.objective + accuracy * gap_unit(model.criterion, answer.objective) / 2
+        trials = simpler_answers(model, self.blocks, self.image, support, answer, coefs)
+        return next((trial for trial in trials if trial[1].objective <= allowed), (support, answer))

@@ -7,37 +7,41 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import ndimage
-from scipy.optimize import minimize, minimize_scalar
 
-from mklfeat._box import grid
-from mklfeat._linalg import Matrix, Vector, magnitude
+from mklfeat._box import mesh
+from mklfeat._linalg import Indices, Matrix, Vector, magnitude
 
 #: Maps points of the unit cube, shape (k, d), to values.
 Function: TypeAlias = Callable[[Matrix], Vector]
 
-_MOST_EVALUATIONS = 200_000  # after which branch and bound settles for a looser, still true, bound
+_MOST_STEPS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """What a proof needs: a first grid, and how sharply the function can bend down in its cells.
+
+    ``bounds`` has an entry, at least ``-f''``, for each cell and axis, or broadcasts to that.
+    After ``budget`` evaluations the proof settles for a looser ceiling, which is still true.
+    """
+
+    values: Matrix
+    bounds: Matrix
+    budget: int
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A function on the unit cube, first sampled at about ``resolution`` points.
-
-    ``curvature`` maps points to shape (k, d): for each axis, a bound on the second derivative
-    throughout the cell of that first grid in which the point lies.
-    """
+    """A function on the unit cube. ``samples``, on an even grid, may be slightly off."""
 
     function: Function
     samples: Matrix
-    curvature: Callable[[Matrix], Matrix] | None = None
-
-    @property
-    def dimension(self) -> int:
-        return self.samples.ndim
+    curvature: Callable[[], Curvature] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Peaks:
-    """Local maxima, and a value that the function nowhere exceeds, as far as is known."""
+    """Local maxima, highest first, and a value that the function is not known to exceed."""
 
     points: Matrix
     values: Vector
@@ -45,140 +49,136 @@ class Peaks:
 
 
 def find_peaks(profile: Profile, near: Matrix, slack: float, most: int) -> Peaks:
-    """Sample a grid and the points ``near``, and climb from the best ``most`` local maxima.
+    """Climb from the grid's best ``most`` local maxima, and from points ``near`` that stand out."""
+    samples, cells = profile.samples, len(profile.samples) - 1
+    # Rounding turns a plateau into one maximum, where noise would make it hundreds.
+    levels = np.round(samples / magnitude(samples), 10)
+    tops = levels == ndimage.maximum_filter(levels, size=3, mode="nearest")
+    labels = ndimage.label(tops, np.ones((3,) * samples.ndim))[0][tops]
+    firsts = np.unique(labels, return_index=True)[1]
+    firsts = firsts[np.argsort(-samples[tops][firsts], kind="stable")[:most]]
+    starts = np.argwhere(tops)[firsts]
 
-    With a curvature bound, the ceiling is then proved to within the fraction ``slack``.
-    """
-    mesh = grid(profile.dimension, (len(profile.samples) - 1) ** profile.dimension)
-    points = mesh.reshape(-1, profile.dimension)
-    values = profile.samples.ravel()
-    spacing = 1 / (len(mesh) - 1)
-    if profile.dimension == 1:
-        found = _peaks_on_a_line(profile.function, points, values, near, most)
-    else:
-        on_mesh = values.reshape(mesh.shape[:-1])
-        starts = np.flatnonzero(on_mesh == ndimage.maximum_filter(on_mesh, size=3, mode="nearest"))
-        starts = starts[np.argsort(-values[starts], kind="stable")[:most]]
-        found = [
-            _climb(profile.function, start, spacing)
-            for start in [*points[starts], *_thinned(near, spacing / 8)]
-        ]
-    tops = np.array(found)
-    heights = profile.function(tops)
-    ceiling = float(max(heights.max(), values.max()))
-
-    if profile.curvature is not None:
-        known = dict(zip(map(tuple, points.tolist()), values.tolist(), strict=True))
-        proved, summit = _branch_and_bound(profile, len(mesh) - 1, known, ceiling, slack)
-        if summit is not None:  # the grid had missed it
-            tops = np.vstack([tops, _climb(profile.function, summit, spacing / 64)])
-            heights = profile.function(tops)
-        ceiling = max(proved, float(heights.max()))
-    order = np.argsort(-heights, kind="stable")
-    tops = _thinned(tops[order], 1e-5)
-    return Peaks(tops, profile.function(tops), ceiling)
-
-
-def _thinned(points: Matrix, radius: float) -> Matrix:
-    """Drop each point that is within ``radius`` of an earlier one."""
-    kept: list[int] = []
-    for index, point in enumerate(points):
-        if not kept or np.abs(points[kept] - point).max(axis=1).min() > radius:
-            kept.append(index)
-    return points[kept]
-
-
-def _peaks_on_a_line(
-    function: Function, points: Matrix, values: Vector, near: Matrix, most: int
-) -> list[Vector]:
-    """In one dimension a local maximum's neighbours bracket a peak, which Brent's method finds."""
-    if len(near):
-        points, values = np.vstack([points, near]), np.concatenate([values, function(near)])
-    line, firsts = np.unique(points[:, 0], return_index=True)
-    values = values[firsts]
-    padded = np.pad(values, 1, constant_values=-np.inf)
-    tops = np.flatnonzero((values > padded[:-2]) & (values >= padded[2:]))
-    found = []
-    for top in tops[np.argsort(-values[tops], kind="stable")[:most]]:
-        centre = line[top]
-        sides = line[max(top - 1, 0)] - centre, line[min(top + 1, len(line) - 1)] - centre
-        # At an end, one look inwards saves the long crawl that Brent's method would make to it.
-        if (
-            top in (0, len(line) - 1)
-            and function(np.array([[centre + 1e-6 * sum(sides)]]))[0] <= values[top]
-        ):
-            found.append(np.array([centre]))
-            continue
-        best = minimize_scalar(
-            lambda x, at=centre: -function(np.array([[at + x]]))[0],
-            bounds=sides,
-            options={"xatol": 1e-8},
-        )
-        found.append(np.array([centre + best.x if -best.fun > values[top] else centre]))
-    return found
-
-
-def _climb(function: Function, start: Vector, spacing: float) -> Vector:
-    """Climb to a local maximum, in steps that begin well within one cell of the grid."""
-    unit, size = spacing / 4, magnitude(function(start[None]))
-    offsets = 1e-4 * np.vstack([np.zeros(len(start)), np.eye(len(start)), -np.eye(len(start))])
-
-    def descent(x: Vector) -> tuple[float, Vector]:
-        stencil = np.clip(start + unit * (x + offsets), 0, 1)
-        values = -function(stencil) / size
-        ahead, behind = np.split(np.arange(1, len(stencil)), 2)
-        return values[0], (values[ahead] - values[behind]) * unit / (
-            stencil[ahead] - stencil[behind]
-        ).diagonal()
-
-    bounds = list(zip(-start / unit, (1 - start) / unit, strict=True))
-    best = minimize(
-        descent,
-        np.zeros(len(start)),
-        jac=True,
-        bounds=bounds,
-        options={"ftol": 1e-15, "gtol": 1e-10, "maxiter": 100},
+    points = np.vstack([starts / cells, near])
+    values = profile.function(points)
+    around = np.minimum(points * cells, cells - 1).astype(int)[:, None] + _corners(samples.ndim)
+    chosen = values > samples[tuple(around.T)].max(axis=0)
+    chosen[: len(starts)] = chosen[values.argmax()] = True
+    kept = _thinned(points[chosen], values[chosen], 0.5 / cells)
+    points, values = _climbed(
+        profile.function, points[chosen][kept], values[chosen][kept], 0.5 / cells, slack
     )
-    return np.asarray(np.clip(start + unit * best.x, 0, 1))
+    kept = _thinned(points, values, 0.25 / cells)
+    return Peaks(points[kept], values[kept], float(values.max()))
 
 
-def _branch_and_bound(
-    profile: Profile, cells: int, known: dict[tuple[float, ...], float], best: float, slack: float
-) -> tuple[float, Vector | None]:
-    """Return a proved ceiling, and a point above ``best`` if one turned up.
+def _corners(dimension: int) -> Indices:
+    return np.array(list(product((0, 1), repeat=dimension)))
 
-    On a cell of widths ``h``, a function exceeds its largest corner by at most
-    ``sum_i M_i h_i^2 / 8``, where ``M_i`` bounds its second derivative along axis i.
+
+def _thinned(points: Matrix, values: Vector, radius: float) -> list[int]:
+    """List the points from the highest down, less those within ``radius`` of a higher one."""
+    kept: list[int] = []
+    for index in np.argsort(-values, kind="stable").tolist():
+        if not kept or np.abs(points[kept] - points[index]).max(axis=1).min() > radius:
+            kept.append(index)
+    return kept
+
+
+def _climbed(
+    function: Function, points: Matrix, values: Vector, radius: float, slack: float
+) -> tuple[Matrix, Vector]:
+    """Move all points uphill at once, by Newton steps on shrinking stencils.
+
+    Each moves to the best point it has seen, so at a kink this is a pattern search.
+    """
+    dimension = points.shape[1]
+    axes, (first, second) = np.eye(dimension), np.triu_indices(dimension, 1)
+    stencil = np.vstack([0 * axes[0], axes, -axes, axes[first] + axes[second]])
+    radii, idle = np.full(len(points), radius), np.zeros(len(points))
+    for _ in range(_MOST_STEPS):
+        if not (moving := np.flatnonzero((idle < 2) & (radii > 1e-13))).size:
+            break
+        here, height, radius_of = points[moving], values[moving], radii[moving, None]
+        centres = np.clip(here, radius_of, 1 - radius_of)
+        tried = np.clip(centres[:, None] + radius_of[:, None] * stencil, 0, 1)
+        seen, fresh = np.tile(height[:, None], len(stencil)), (tried != here[:, None]).any(axis=2)
+        seen[fresh] = function(tried[fresh])
+
+        step, hope = _newton_step(seen, (here - centres) / radius_of, here)
+        guess = np.clip(here + radius_of * step, 0, 1)
+        tried = np.concatenate([here[:, None], guess[:, None], tried], axis=1)
+        seen = np.column_stack([height, function(guess), seen])
+        best = np.arange(len(moving)), seen.argmax(axis=1)
+        points[moving], values[moving] = tried[best], seen[best]
+
+        # A peak far below the highest need not be placed as well.
+        allowed = slack * abs(values.max()) / 16 + 1e-4 * (values.max() - values[moving])
+        quiet = np.maximum(hope, values[moving] - height) <= allowed
+        idle[moving] = np.where(quiet, idle[moving] + 1, 0)
+        distance = np.abs(points[moving] - here).max(axis=1)
+        radii[moving] = np.clip(distance / 2, radii[moving] / np.where(quiet, 16, 4), 2 * radius)
+    return points, values
+
+
+def _newton_step(seen: Matrix, offsets: Matrix, points: Matrix) -> tuple[Matrix, Vector]:
+    """Return the step to the top of each stencil's quadratic, in radii, and the gain it promises."""
+    count, dimension = points.shape
+    first, second = np.triu_indices(dimension, 1)
+    rises = seen[:, 1:] - seen[:, :1]
+    ahead, behind, across = np.split(rises, [dimension, 2 * dimension], axis=1)
+    hessian = np.zeros((count, dimension, dimension))
+    hessian[:, first, second] = hessian[:, second, first] = (
+        across - ahead[:, first] - ahead[:, second]
+    )
+    np.einsum("kii->ki", hessian)[...] = ahead + behind
+    slope = (ahead - behind) / 2 + np.einsum("kij,kj->ki", hessian, offsets)
+    free = ~(((points <= 0) & (slope < 0)) | ((points >= 1) & (slope > 0)))
+    bends, directions = np.linalg.eigh(-hessian * free[:, None] * free[:, :, None])
+    along = np.einsum("kij,ki->kj", directions, slope * free)
+    lengths = along / np.maximum(np.maximum(bends, np.abs(along) / 4), 1e-300)
+    return np.einsum("kij,kj->ki", directions, lengths), (along * lengths).sum(axis=1) / 2
+
+
+def proved(profile: Profile, peaks: Peaks, best: float, slack: float) -> Peaks:
+    """Prove a ceiling within the fraction ``slack`` of ``best``, or of a summit that was missed.
+
+    This is branch and bound. On a cell of widths ``h``, the largest corner is exceeded by at most
+    ``sum_i M_i h_i^2 / 8``, where ``M_i`` bounds minus its second derivative along axis i.
     """
     assert profile.curvature is not None
-    corners = np.array(list(product((0, 1), repeat=profile.dimension)))
-    origins = np.array(list(product(range(cells), repeat=profile.dimension)))
-    divisions = np.full(profile.dimension, cells)
-    ceiling, summit = best, None
-    while len(origins):
-        keys = list(
-            map(
-                tuple,
-                ((origins[:, None] + corners) / divisions).reshape(-1, profile.dimension).tolist(),
-            )
-        )
-        if fresh := list({key: None for key in keys if key not in known}):
-            values = profile.function(np.array(fresh))
-            known.update(zip(fresh, values.tolist(), strict=True))
-            if values.max() > best * (1 + slack / 4):
-                summit = np.array(fresh[values.argmax()])
-            best = max(best, float(values.max()))
-        bulges = np.broadcast_to(profile.curvature((origins + 0.5) / divisions), origins.shape) / (
-            8.0 * divisions.astype(float) ** 2
-        )
-        uppers = np.reshape([known[key] for key in keys], (len(origins), -1)).max(
-            axis=1
-        ) + bulges.sum(axis=1)
-        open_cells = uppers > best * (1 + slack)
-        if len(known) > _MOST_EVALUATIONS or divisions.max() > 2**40:
-            open_cells[:] = False
-        ceiling = max(ceiling, float(uppers[~open_cells].max(initial=0.0)))
-        halve = np.eye(profile.dimension, dtype=int)[bulges[open_cells].sum(axis=0).argmax()]
-        divisions, origins = divisions * (1 + halve), origins[open_cells] * (1 + halve)
-        origins = np.vstack([origins, origins + halve])
-    return ceiling, summit
+    start = profile.curvature()
+    dimension, cells = start.values.ndim, len(start.values) - 1
+    corners, divisions = _corners(dimension), np.full(dimension, cells)
+    origins = mesh([np.arange(cells)] * dimension).reshape(-1, dimension).astype(np.int64)
+    heights = start.values[tuple((origins[:, None] + corners).T)].T
+    bulges = np.broadcast_to(start.bounds, origins.shape) / (8 * cells**2)
+    summit, ceiling, spent = None, peaks.ceiling, 0
+    while True:
+        cell, corner = np.unravel_index(heights.argmax(), heights.shape)
+        if heights[cell, corner] > best + slack * abs(best) / 4:
+            best, summit = heights[cell, corner], (origins[cell] + corners[corner]) / divisions
+        uppers = heights.max(axis=1) + bulges.sum(axis=1)
+        unsettled = uppers > best + slack * abs(best)
+        spent += np.count_nonzero(unsettled) * len(corners) // 2
+        unsettled &= spent <= start.budget and divisions.max() < 2**45
+        ceiling = max(ceiling, float(uppers[~unsettled].max(initial=0.0)))
+        if not unsettled.any():
+            break
+
+        origins, heights, bulges = origins[unsettled], heights[unsettled], bulges[unsettled]
+        axis = bulges.sum(axis=0).argmax()
+        origins[:, axis] *= 2
+        divisions[axis] *= 2
+        bulges[:, axis] /= 4
+        far = corners[:, axis] == 1
+        cuts = (origins[:, None] + corners[far]).reshape(-1, dimension)
+        distinct, places = np.unique(cuts, axis=0, return_inverse=True)
+        lower, upper = heights, heights.copy()
+        middle = profile.function(distinct / divisions)[places].reshape(len(origins), -1)
+        lower[:, far] = upper[:, ~far] = middle
+        origins = np.vstack([origins, origins + (np.arange(dimension) == axis)])
+        heights, bulges = np.vstack([lower, upper]), np.vstack([bulges, bulges])
+    if summit is None:
+        return Peaks(peaks.points, peaks.values, ceiling)
+    return Peaks(np.vstack([summit, peaks.points]), np.append(best, peaks.values), ceiling)

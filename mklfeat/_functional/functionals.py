@@ -69,8 +69,10 @@ class Functionals(Portable):
     def gamma(self, theta: Matrix, coef: Vector) -> Vector:
         """Return ``Gamma = sum_j c_j phi_j`` at any number of points."""
         batch = max(_BATCH_ENTRIES // self.count, 1)
-        starts = range(0, len(theta), batch)
-        return np.concatenate([dot(self(theta[at : at + batch]), coef) for at in starts])
+        gamma = np.empty(len(theta))
+        for start in range(0, len(theta), batch):
+            gamma[start : start + batch] = dot(self(theta[start : start + batch]), coef)
+        return gamma
 
 
 @dataclass(frozen=True, eq=False)

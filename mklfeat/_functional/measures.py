@@ -6,11 +6,14 @@ import numpy as np
 
 from mklfeat._blocks import Features
 from mklfeat._box import Box, grid
+from mklfeat._continuum.atoms import Atom
 from mklfeat._continuum.pool import ContinuumPool
-from mklfeat._continuum.search import Profile
+from mklfeat._continuum.search import Curvature, Profile
 from mklfeat._functional.functionals import Functionals
 from mklfeat._linalg import Matrix, Vector, inner
 from mklfeat._pools import Keys
+
+_BUDGET = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +49,9 @@ class MeasurePool(ContinuumPool):
     def blocks(self, keys: Keys) -> Features:
         return Features(self.functionals(self.parameters(keys)), np.ones(len(keys), dtype=np.intp))
 
-    def images(self, keys: Keys, vector: Vector) -> Matrix:
-        return self.blocks(keys).images(vector)
+    def image(self, vector: Vector, key: Atom) -> Vector:
+        row = self.functionals(self.parameters([key]))[0]
+        return np.asarray(row * inner(row, vector))
 
     def profile(self, member: int, dual: Vector) -> Profile:
         box = self.functionals.box
@@ -62,4 +66,4 @@ class MeasurePool(ContinuumPool):
         bends = inner(np.abs(dual), self.curvature) * box.lengths**2
         largest = np.sqrt(samples.max()) + bends.sum() / (8 * (len(mesh) - 1) ** 2)
         # (Gamma^2)'' = 2 Gamma'^2 + 2 Gamma Gamma'', and only the second term can be negative.
-        return Profile(squares, samples, lambda points: 2 * largest * bends)
+        return Profile(squares, samples, lambda: Curvature(samples, 2 * largest * bends, _BUDGET))

@@ -45,8 +45,6 @@ class FunctionalSolution(Bracket):
     def gamma(self, theta: Any) -> Vector:
         """Return ``Gamma = sum_j c_j phi_j``. At ``p = 1`` its size peaks at the atoms."""
         parameters, shape = self._box.checked("theta", theta)
-        if not len(parameters):
-            return np.zeros(shape)
         return self._functionals.gamma(parameters, self.dual_coef).reshape(shape)
 
     def omega(self, theta: Any) -> Vector:
@@ -66,7 +64,8 @@ class FunctionalSolution(Bracket):
         new = Functionals.read(phi_new, self._functionals.box, None, "phi_new")
         if self._rule is not None:
             return self._integrals(new, self._rule) + self.intercept
-        assert self.atoms is not None and self.amplitudes is not None
+        assert self.atoms is not None
+        assert self.amplitudes is not None
         values = new(self.atoms) if len(self.atoms) else np.zeros((0, new.count))
         return dot(values.T, self.amplitudes) + self.intercept
 
@@ -88,7 +87,8 @@ class FunctionalSolution(Bracket):
                 ["quadrature error", f"{self.quadrature_error:.1e}"],
             ]
             return [Table([], rows)], notes
-        assert self.atoms is not None and self.amplitudes is not None
+        assert self.atoms is not None
+        assert self.amplitudes is not None
         rows = [
             [", ".join(f"{x:.7g}" for x in np.ravel(atom)), f"{amplitude:.7g}"]
             for atom, amplitude in zip(self.atoms, self.amplitudes, strict=True)

@@ -58,10 +58,12 @@ class Family(Portable):
     def _kernel(self, theta: Any) -> Kernel:
         return as_kernel(self.function(theta), f"The family's value at theta = {theta}")
 
-    def _curvature(self, dual: Vector) -> float | None:
+    def _curvature(self, dual: Vector) -> float:
+        """Return the bound on the second derivatives of ``a' G(theta) a``."""
         if callable(self.curvature):
             return _validation.number("curvature(a)", self.curvature(dual), least=0)
-        return None if self.curvature is None else self.curvature * float(np.abs(dual).sum()) ** 2
+        assert self.curvature is not None
+        return self.curvature * float(np.abs(dual).sum()) ** 2
 
     def __repr__(self) -> str:
         return f"Family({function_name(self.function)}, bounds={self.bounds}, scale={self.scale!r})"
