@@ -1,0 +1,77 @@
+"""The claims of Micchelli and Pontil's paper, each computed by two routes.
+
+Unless a claim says otherwise, the loss is ``||y - z||^2``, ``B(t) = t``, ``p = 1`` and ``mu = 1``.
+"Root" is ``B(t) = sqrt(t)``, and the path data are those of ``data.PATH``.
+"""
+
+import re
+
+from mklfeat._errors import InputError
+from mklfeat._paper import (
+    exact,
+    exponents,
+    extensions,
+    section2,
+    section3,
+    section4,
+    section5,
+    section6,
+    section7,
+)
+from mklfeat._paper.claims import Claim
+from mklfeat._paper.results import Results
+
+CLAIMS = tuple(
+    value
+    for module in (
+        section2,
+        section3,
+        exponents,
+        section4,
+        section5,
+        section6,
+        section7,
+        extensions,
+        exact,
+    )
+    for value in vars(module).values()
+    if isinstance(value, Claim)
+)
+
+_ABBREVIATIONS = {"thm": "theorem", "eqn": "equation", "§": "section"}
+
+
+def _words(name: str) -> list[str]:
+    words = re.findall(r"§|[a-z]+|\d+(?:\.\d+)?|[<>]", name.lower())
+    return [_ABBREVIATIONS.get(word, word) for word in words]
+
+
+def _fits(typed: str, word: str) -> bool:
+    return word == typed or (len(typed) > 1 and typed.isalpha() and word.startswith(typed))
+
+
+def select(name: str) -> list[Claim]:
+    """Return the claim of this name, or else all whose names hold its words, perhaps cut short."""
+    typed = _words(name) if isinstance(name, str) else []
+    found = [
+        claim
+        for claim in CLAIMS
+        if typed and all(any(_fits(t, word) for word in _words(claim.name)) for t in typed)
+    ]
+    if not found:
+        names = "\n".join(f"  {claim.name}" for claim in CLAIMS)
+        raise InputError(
+            f"claim must name a claim of the paper; got {name!r}. Choose from:\n{names}"
+        )
+    whole = [
+        claim
+        for claim in found
+        if len(words := _words(claim.name)) == len(typed) and all(map(_fits, typed, words))
+    ]
+    return whole or found
+
+
+def run(claim: str | None = None) -> Results:
+    """Check every claim, or the one named, such as ``"Theorem 2.1"`` or ``"thm 2.1"``."""
+    chosen = CLAIMS if claim is None else select(claim)
+    return Results(tuple(each.judge() for each in chosen), detailed=claim is not None)

@@ -1,0 +1,119 @@
+"""What a claim is, and how it is judged."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._errors import ConvergenceWarning, InfeasibleError, SolverError
+from mklfeat._linalg import Vector
+
+#: The error allowed in an optimal value: the default ``tol``, once for each route.
+VALUE = 2e-6
+#: The error allowed in a minimiser, about the square root of that in its value.
+POINT = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """``computed`` must stand in ``relation`` to ``expected``, or, for a misprint, must not."""
+
+    what: str
+    expected: Vector
+    computed: Vector
+    relation: str
+    #: Relative to the largest expected entry; absolute if they are all zero.
+    tolerance: float
+    #: For a misprint, the form that holds; ``what`` and ``expected`` are then as printed.
+    correction: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        if not self.computed.size or self.expected.size not in (1, self.computed.size):
+            return False
+        if not (np.isfinite(self.expected).all() and np.isfinite(self.computed).all()):
+            return False
+        excess = self.computed - self.expected
+        error = {"=": np.abs(excess), "<=": excess, ">=": -excess}[self.relation].max()
+        holds = bool(error <= self.tolerance * (np.abs(self.expected).max() or 1.0))
+        return holds if self.correction is None else not holds
+
+
+Evidence: TypeAlias = Iterator[Comparison]
+
+
+def _flat(value: Any) -> Vector:
+    return np.array(value, dtype=float).ravel()
+
+
+def equal(what: str, expected: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
+    return Comparison(what, _flat(expected), _flat(computed), "=", tolerance)
+
+
+def at_most(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
+    return Comparison(what, _flat(bound), _flat(computed), "<=", tolerance)
+
+
+def at_least(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
+    return Comparison(what, _flat(bound), _flat(computed), ">=", tolerance)
+
+
+def refuted(
+    printed: str, gives: Any, found: Any, *, correct: str, relation: str = "="
+) -> Comparison:
+    """The ``printed`` form ``gives`` a number that is off by far more than any solver's error."""
+    return Comparison(printed, _flat(gives), _flat(found), relation, 10 * POINT, correct)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A claim with its evidence. The first comparison is the one that its line shows."""
+
+    claim: "Claim"
+    status: str
+    comparisons: tuple[Comparison, ...] = ()
+    #: Why the check did not finish.
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement in its correct form. Without a check, ``standing`` is "argued" or "open"."""
+
+    name: str
+    statement: str
+    explanation: str
+    check: Callable[[], Evidence] | None = None
+    standing: str = "argued"
+
+    def judge(self) -> Verdict:
+        if self.check is None:
+            return Verdict(self, self.standing)
+        try:
+            with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+                comparisons = tuple(self.check())
+        except ModuleNotFoundError as error:
+            return Verdict(self, "skipped", reason=str(error))
+        except (
+            ConvergenceWarning,
+            InfeasibleError,
+            SolverError,
+            cp.SolverError,
+            np.linalg.LinAlgError,
+        ) as error:
+            return Verdict(self, "failed", reason=f"{type(error).__name__}: {error}")
+        if not (comparisons and all(comparison.passed for comparison in comparisons)):
+            return Verdict(self, "failed", comparisons)
+        misprinted = any(comparison.correction for comparison in comparisons)
+        return Verdict(self, "erratum" if misprinted else "holds", comparisons)
+
+
+def claim(name: str, statement: str) -> Callable[[Callable[[], Evidence]], Claim]:
+    """Make a claim of a function that yields comparisons; its docstring explains them."""
+    return lambda check: Claim(
+        name, statement, " ".join((inspect.getdoc(check) or "").split()), check
+    )
