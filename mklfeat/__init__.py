@@ -7,6 +7,7 @@ from mklfeat import kernels, losses, penalties
 from mklfeat._errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
 from mklfeat._functional import FunctionalProblem, FunctionalSolution
 from mklfeat._judging import Formulation
+from mklfeat._loss_check import check_loss
 from mklfeat._norms import mixed_norm, p_from_h
 from mklfeat._path import Path
 from mklfeat._problem import Problem
@@ -26,6 +27,7 @@ __all__ = [
     "Report",
     "Solution",
     "SolverError",
+    "check_loss",
     "kernels",
     "losses",
     "mixed_norm",

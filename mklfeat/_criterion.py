@@ -8,13 +8,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat import _conjugation, _terms
 from mklfeat._errors import InputError, SolverError
+from mklfeat._evaluation import Evaluator
 from mklfeat._fit import DataFit, project
 from mklfeat._linalg import Vector, magnitude
 from mklfeat._portable import Portable
@@ -55,12 +56,9 @@ class Criterion(ABC):
         """Return ``q(u, norm_unit * s) / value_unit``."""
 
     @property
+    @abstractmethod
     def caveat(self) -> str | None:
         """Why the lower bound is not a proof, if it is not."""
-        return (
-            "The loss couples the samples or has latent variables, so its conjugate has no bound "
-            "in NumPy: the lower bound rests on a solver's value of it."
-        )
 
     @property
     def radius(self) -> float:
@@ -80,33 +78,46 @@ class Criterion(ABC):
         """Return a nearby point that meets the dual's constraints on ``a`` alone."""
         return dual - dual.mean() if self.fit_intercept else dual
 
+    @abstractmethod
     def lower_bound(
         self, dual: Vector, dual_norm: float, u: Vector, norm: float
     ) -> tuple[float, float]:
         """Return ``-q*(-t a, t d)`` and ``t``, the factor that makes a repaired point feasible.
 
-        Here a solver minimises ``q + a'u - d s`` in a wide box around the answer ``(u, norm)``.
-        Without the box, the slightest infeasibility of ``a`` would make that unbounded.
+        ``(u, norm)`` is the best answer so far, for a solver that needs a place to look.
         """
-        point, size = cp.Variable(len(u)), cp.Variable(nonneg=True)
-        cost, constraints = self.term(point, size)
-        reach = 4 * max(magnitude(self.y), np.abs(u).max())
-        box = [point <= u + reach, point >= u - reach]
-        if norm > 0:
-            box.append(size <= 4 * norm)
-        elif dual_norm > 0:
-            box.append(size <= reach * np.abs(dual).sum() / dual_norm)
+
+    def _least_tilted(
+        self, term: Term, point: cp.Expression, tilt: Vector, centre: Vector, reach: Vector
+    ) -> float:
+        """Return a solver's minimum of ``term + tilt'point``, which is minus a conjugate.
+
+        It looks within ``reach`` of ``centre``. Without that box, the slightest infeasibility of
+        the dual point would make the minimum infinite.
+        """
+        at_zero = abs(self.baseline[1])
+        unit = (at_zero if at_zero < math.inf else float(np.abs(tilt) @ reach)) / len(tilt) or 1.0
+        move = cp.Variable(len(centre))
+        box = [move <= 1, move >= -1]
+        cost = (term.cost + (tilt * reach) @ move) / unit
+        placed = point == centre + cp.multiply(reach, move)
         try:
-            value = _terms.minimum(cost + dual @ point - dual_norm * size, constraints + box)
+            least = _terms.minimum(cost, [*term.constraints, placed, *box])
         except SolverError:
-            return -math.inf, 1.0
-        if not np.isfinite(value):
-            return -math.inf, 1.0
-        leaning = reach * sum(float(np.sum(side.dual_value)) for side in box[:2])
-        leaning += sum(float(side.dual_value * side.args[1].value) for side in box[2:])
+            return -math.inf
+        if not math.isfinite(least):
+            return -math.inf
+        value = unit * least + float(tilt @ centre)
+        # The multipliers say how far the minimum would fall in a box twice as wide.
+        leaning = unit * sum(float(np.sum(side.dual_value)) for side in box)
         # If the box does real work, the point is infeasible and bounds nothing.
-        feasible = leaning <= 1e-4 * max(abs(value), abs(dual @ u), 1e-6 * abs(self.baseline[1]))
-        return (value if feasible else -math.inf), 1.0
+        feasible = leaning <= 1e-5 * max(abs(value), abs(unit * least), 1e-6 * unit)
+        return value - leaning if feasible else -math.inf
+
+    def _reach(self, u: Vector) -> Vector:
+        """Return how far from ``u`` the best fitted values might lie."""
+        offset = float(np.median(self.y)) if self.fit_intercept and np.ptp(self.y) else 0.0
+        return np.full(len(u), 4 * max(magnitude(self.y - offset), np.abs(u - offset).max()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +157,13 @@ class Additive(Criterion):
 
     @property
     def caveat(self) -> str | None:
-        return None if self.fit.provable else super().caveat
+        if self.fit.provable:
+            return None
+        reason = "has latent variables" if not self.fit.explicit else "may couple the samples"
+        return (
+            f"The loss {reason if self.fit.loss.separable else 'couples the samples'}, so its "
+            "conjugate has no bound in NumPy: the lower bound rests on a solver's value of it."
+        )
 
     @property
     def radius(self) -> float:
@@ -171,15 +188,19 @@ class Additive(Criterion):
     def lower_bound(
         self, dual: Vector, dual_norm: float, u: Vector, norm: float
     ) -> tuple[float, float]:
+        self.fit.require_unchanged()
         slope = min(dual_norm / self.mu, self._steepest)
         shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
         dual = shrink * dual
-        if not self.fit.provable:
-            return super().lower_bound(dual, slope * self.mu, u, norm)[0], shrink
-        low, high = self.fit.dual_box
-        if (dual < low).any() or (dual > high).any():
-            return -math.inf, shrink
-        value = -self.fit.conjugate(dual) - self.mu * self.penalty.conjugate(slope)
+        if self.fit.provable:
+            low, high = self.fit.dual_box
+            if (dual < low).any() or (dual > high).any():
+                return -math.inf, shrink
+            value = -self.fit.conjugate(dual)
+        else:
+            point = cp.Variable(len(u))
+            value = self._least_tilted(self.fit.term(point), point, dual, u, self._reach(u))
+        value -= self.mu * self.penalty.conjugate(slope)
         return (-math.inf if math.isnan(value) else value), shrink
 
 
@@ -199,6 +220,7 @@ class Joint(Portable, Criterion):
             raise InputError(
                 f"objective must be a function of (y, u, norm); got {self.function!r}."
             )
+        object.__setattr__(self, "function", _terms.snapshot(self).function)
         u, norm = cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
         term = _terms.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
@@ -207,7 +229,7 @@ class Joint(Portable, Criterion):
             )
         _terms.require_convex("The objective", term)
         for point in (self.y, np.zeros(len(self.y))):
-            _terms.require_nondecreasing("The objective", lambda s, u=point: self.value(u, s))
+            _terms.require_nondecreasing("The objective", partial(self.value, point))
 
     @property
     def y(self) -> Vector:
@@ -224,18 +246,30 @@ class Joint(Portable, Criterion):
             cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
         )
 
+    def _evaluator(self) -> Evaluator:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        return Evaluator(self.term(u, norm), [u, norm], magnitude(self.y))
+
     def value(self, u: Vector, norm: float) -> float:
-        point, size = cp.Variable(len(u), value=u), cp.Variable(nonneg=True, value=norm)
-        term = self.term(point, size)
-        if term.variables() <= {point.id, size.id}:
-            return float(_terms.evaluate(term, magnitude(self.y))[0])
-        return _terms.minimum(term.cost, [*term.constraints, point == u, size == norm])
+        return float(self._evaluator()(u, norm))
 
     def infeasibility(self, u: Vector, norm: float) -> float:
-        point, size = cp.Variable(len(u), value=u), cp.Variable(nonneg=True, value=norm)
-        term = self.term(point, size)
-        explicit = term.variables() <= {point.id, size.id}
-        return float(_terms.evaluate(term, magnitude(self.y))[1]) if explicit else 0.0
+        return float(self._evaluator().violation(u, norm))
+
+    def lower_bound(
+        self, dual: Vector, dual_norm: float, u: Vector, norm: float
+    ) -> tuple[float, float]:
+        point, size, reach = cp.Variable(len(u)), cp.Variable(nonneg=True), self._reach(u)
+        # The norm at which a function could move the fitted values that far.
+        needed = float(reach @ np.abs(dual)) / dual_norm / 4 if dual_norm > 0 else 0.0
+        value = self._least_tilted(
+            self.term(point, size),
+            cp.hstack([point, size]),
+            np.append(dual, -dual_norm),
+            np.append(u, norm),
+            np.append(reach, max(3 * norm, needed) or 1.0),
+        )
+        return value, 1.0
 
     def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
         u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)

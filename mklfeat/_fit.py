@@ -1,22 +1,20 @@
 """The total loss ``L(u) = sum_j weight_j A(y_j, u_j)`` on one set of targets."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.constraints import Equality, Inequality
 
-from mklfeat import _conjugation, _scalar, _terms
+from mklfeat import _conjugation, _scalar, _separability, _terms
+from mklfeat._agreement import Probe
 from mklfeat._errors import InputError
+from mklfeat._evaluation import Evaluator
 from mklfeat._linalg import EPSILON, Mask, Vector, magnitude
 from mklfeat._terms import Term
-from mklfeat.losses import Loss
-
-
-def overrides(loss: Loss, method: str) -> bool:
-    """Tell whether a loss has its own version of an optional method."""
-    return getattr(type(loss), method) is not getattr(Loss, method)
+from mklfeat.losses import Loss, _classification, _regression
+from mklfeat.losses._base import definition, overrides, traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +26,25 @@ class DataFit:
     weights: Vector
     fit_intercept: bool
 
+    def __post_init__(self) -> None:
+        if not self._built_in:
+            object.__setattr__(self, "loss", _terms.snapshot(self.loss))
+
+    @property
+    def _built_in(self) -> bool:
+        """Whether the loss is frozen and the test suite has checked it, so no problem need."""
+        return type(self.loss).__module__ in (_classification.__name__, _regression.__name__)
+
     def validate(self) -> None:
         """Refuse a loss that does not suit the targets, or is not what it claims to be."""
         self.loss.check_targets(self.y)
+        if not self._built_in:
+            self.require_well_formed()
+            self._require_agreement()
+            self.require_unchanged()
+
+    def require_well_formed(self) -> None:
+        """Refuse an expression that is not a convex function of ``u`` with the declared shape."""
         u, term = self._traced
         shape = (len(self.y),) if self.loss.separable else ()
         if term.cost.shape != shape and (self.loss.separable or term.cost.size != 1):
@@ -46,57 +60,80 @@ class DataFit:
         if u.id not in term.variables():
             raise InputError("The loss does not depend on u, the fitted values.")
         _terms.require_convex("The loss", term)
-        rests_on_chords = (
-            self.loss.separable and self.explicit and not overrides(self.loss, "conjugate")
-        )
-        if rests_on_chords and not self._acts_per_sample(term.cost):
+        in_doubt = self.loss.separable and not self.provable and term.variables() == {u.id}
+        if in_doubt and _separability.is_refuted(term.cost, u, self.y):
             raise InputError(
                 "The loss has shape (m,), but one sample's entry depends on another's fitted "
                 "value. If y @ u crept in, write cp.multiply(y, u). If the coupling is meant, "
                 "return the sum and pass separable=False."
             )
 
+    def _require_agreement(self) -> None:
+        """Refuse formulas that would make a certificate false."""
+        has_value = overrides(self.loss, "value")
+        has_conjugate = self.provable and overrides(self.loss, "conjugate")
+        if not (has_value or has_conjugate):
+            return
+        with np.errstate(all="ignore"):
+            probe = Probe(self.loss, self.y)
+            findings = [probe.value_error(overflow_counts=False)] if has_value else []
+            findings += [probe.conjugate_shortfall()] if has_conjugate else []
+        for residual, where in findings:
+            if residual > probe.tolerance:
+                raise InputError(
+                    f"The loss {self.loss!r} contradicts its own expression. {where} Correct that "
+                    "method or leave it out; if it is inherited from a built-in loss, subclass "
+                    "losses.Loss instead. check_loss tests every method."
+                )
+
+    def require_unchanged(self) -> None:
+        """Refuse a loss that reads something, such as a module's global, that has since changed."""
+        if self._built_in:
+            return
+        then, now = self._first_fingerprint, self._fingerprint()
+        if len(then) != len(now) or not np.allclose(then, now, 1e-12, 0, equal_nan=True):
+            raise InputError(
+                f"The loss {self.loss!r} has changed since the problem was built, and a problem "
+                "is immutable. Build a new one, or use problem.replace(loss=...)."
+            )
+
+    @cached_property
+    def _first_fingerprint(self) -> Vector:
+        return self._fingerprint()
+
+    def _fingerprint(self) -> Vector:
+        """Return the loss near and far from the targets, and the constants of its expression."""
+        u, term = traced(self.loss, self.y)
+        parts = [term.cost, *term.constraints]
+        numbers = [abs(leaf.value).sum() for part in parts for leaf in part.constants()]
+        if term.variables() == {u.id}:
+            wiggle = magnitude(self.y) * np.cos(np.arange(len(self.y)))
+            for size in (0.1, -1.0, 1e6):
+                u.value = self.y + size * wiggle
+                with np.errstate(all="ignore"):
+                    numbers.append(np.nansum(term.cost.value))
+        return np.array(numbers, dtype=float)
+
     @cached_property
     def _traced(self) -> tuple[cp.Variable, Term]:
-        u = cp.Variable(len(self.y), name="u")
-        return u, _terms.trace("The loss", self.loss.expression, self.y, u)
+        return traced(self.loss, self.y)
 
     def __getstate__(self) -> dict[str, object]:
         # CVXPY numbers its variables per process, so traced expressions must not travel.
         return {name: value for name, value in vars(self).items() if name != "_traced"}
 
-    def _acts_per_sample(self, part: cp.Expression) -> bool:
-        """Move half of the fitted values at a time, and see that the other entries stay put."""
-        u, size = self._traced[0], len(self.y)
-        if part.shape != (size,):
-            return False
-        random = np.random.default_rng(0)
-        for bit in range(max(size - 1, 1).bit_length()):
-            for moved in ((np.arange(size) >> bit) % 2 == side for side in (0, 1)):
-                before, after = self.y * random.uniform(-1, 2, (2, size)) + random.random((2, size))
-                values = []
-                for point in (before, np.where(moved, after, before)):
-                    u.value = point
-                    with np.errstate(all="ignore"):
-                        values.append(np.array(part.value)[~moved])
-                if not np.allclose(*values, rtol=1e-13, atol=0, equal_nan=True):
-                    return False
-        return True
-
     @cached_property
     def explicit(self) -> bool:
         """Whether the loss has a value in NumPy: it has no latent variables, or has a formula."""
-        u, term = self._traced
-        return overrides(self.loss, "value") or term.variables() == {u.id}
+        return overrides(self.loss, "value") or len(self._traced[1].variables()) == 1
 
     @cached_property
     def provable(self) -> bool:
         """Whether NumPy alone can bound the conjugate, one sample at a time."""
-        if not (self.loss.separable and self.explicit):
-            return False
-        return overrides(self.loss, "conjugate") or all(
-            isinstance(rule, Equality | Inequality) and self._acts_per_sample(rule.expr)
-            for rule in self._traced[1].constraints
+        return self._built_in or (
+            self.loss.separable
+            and self.explicit
+            and _separability.is_proven(self._traced[1], len(self.y))
         )
 
     @cached_property
@@ -121,17 +158,26 @@ class DataFit:
 
     def value(self, u: Vector) -> float:
         """Return ``L(u)``."""
-        return self._total(self.loss.value(self.y, u))
+        if overrides(self.loss, "value"):
+            total = self._total(self.loss.value(self.y, u))
+        elif self.provable:
+            total = self._total(definition(self.loss, self.y)(u))
+        else:  # only the whole term knows which constraints a weight of zero lifts
+            point = cp.Variable(len(u))
+            total = float(Evaluator(self.term(point), [point], magnitude(self.y))(u))
+        return math.inf if math.isnan(total) else total
+
+    def _curve(self) -> _scalar.Function:
+        """Return the loss per sample, for many calls, with no slack in its constraints."""
+        if overrides(self.loss, "value"):
+            return lambda u: self.loss.value(self.y, u)
+        return definition(self.loss, self.y).exact
 
     def infeasibility(self, u: Vector) -> float:
         """Return the largest violation of the loss's constraints, relative to ``max |y|``."""
-        if not self.constrained:
+        if not self.constrained and (self._built_in or not self._traced[1].domain()):
             return 0.0
-        point = cp.Variable(len(u), value=u)
-        term = _terms.trace("The loss", self.loss.expression, self.y, point)
-        if term.variables() != {point.id}:
-            return 0.0  # a solver met them when it found the value
-        return float(np.max(_terms.evaluate(term, magnitude(self.y))[1] * self.counted))
+        return float(np.max(definition(self.loss, self.y).violation(u) * self.counted))
 
     def term(self, u: cp.Expression) -> Term:
         """Return ``L(u)`` in CVXPY."""
@@ -177,12 +223,10 @@ class DataFit:
         """Return ``L*(-a)`` in CVXPY, from the loss's formula or else by conic duality."""
         plain = (self.weights == 1).all()
         slopes = -dual if plain else cp.multiply(self._slope_per_dual, dual)
-        formula = self.loss.conjugate_expression(self.y, slopes)
-        if formula is None:
+        term = conjugate_formula(self.loss, self.y, slopes)
+        if term is None:
             u = cp.Variable(len(self.y))
             return _conjugation.conjugate(self.term(u), u, -dual)
-        term = _terms.trace("The loss's conjugate", lambda: formula)
-        _terms.require_convex("The loss's conjugate", term)
         limits = []
         if self.loss.separable:
             low, high = self.dual_box
@@ -203,38 +247,79 @@ class DataFit:
         # A tie goes to these, so that a constant y or a square loss gets its intercept exactly.
         guesses = [float(np.median(y)), float(np.average(self.y, weights=self.weights)), 0.0]
         start = min(guesses, key=lambda b: self.value(b * ones))
-        if self.explicit and np.isfinite(self.value(start * ones)):
-            found = _scalar.minimise(
-                lambda b: np.array([self.value(b * ones)]), np.array([start]), magnitude(y)
-            )[0][0]
-        else:
-            intercept = cp.Variable()
-            cost, constraints = self.term(intercept * ones)
-            solved = np.isfinite(_terms.minimum(cost, constraints))
-            found = float(intercept.value) if solved else start
+        found = self._best_intercept(start)
         guesses += [float(y[np.abs(y - found).argmin()]), float(found)]
         values = np.array([self.value(b * ones) for b in guesses])
         best = int(np.argmax(np.isclose(values, values.min(), rtol=8 * EPSILON, atol=0)))
         return guesses[best], float(values[best])
 
+    @cached_property
+    def _has_derivative(self) -> bool:
+        """Whether ``derivative`` tells the whole story, which it cannot at the edge of a domain."""
+        if self._built_in:
+            return True
+        if not self.provable or self.constrained or self._traced[1].domain():
+            return False
+        return self.loss.derivative(self.y, np.zeros(len(self.y))) is not None
+
+    def _best_intercept(self, start: float) -> float:
+        ones, unit = np.ones(len(self.y)), magnitude(self.y[self.counted])
+        if not (self.explicit and math.isfinite(self.value(start * ones))):
+            intercept = cp.Variable()
+            if not math.isfinite(_terms.minimum(*self.term(intercept * ones))):
+                return start
+            start = float(intercept.value)
+        if not self.explicit:
+            return start
+        if self._has_derivative:
+
+            def slope(b: float) -> float:
+                return self._total(np.asarray(self.loss.derivative(self.y, b * ones)))
+
+            return _scalar.level_point(slope, start, unit)
+        curve = self._curve()
+        best, _ = _scalar.minimise(
+            lambda b: np.array([self._total(curve(b * ones))]), np.array([start]), unit
+        )
+        return float(best[0])
+
     def subgradients(self, u: Vector) -> tuple[Vector, Vector]:
         """Return the box of dual points ``a`` with ``-a`` a subgradient of ``L`` at ``u``."""
         unit = magnitude(self.y)
-        step = 1e-13 * unit
-        left, right = self.loss.derivative(self.y, u - step), self.loss.derivative(self.y, u + step)
-        if left is None or right is None:
-            step = 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
-            before, at, after = (self.loss.value(self.y, u + k * step) for k in (-1, 0, 1))
+        if self._has_derivative:
+            step = 1e-13 * unit
+            left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
+        else:
+            curve, step = self._curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
+            before, at, after = (curve(u + k * step) for k in (-1, 0, 1))
             with np.errstate(invalid="ignore"):
-                left, right = (at - before) / step, (after - at) / step
+                left = np.where(np.isfinite(before), (at - before) / step, -np.inf)
+                right = np.where(np.isfinite(after), (after - at) / step, np.inf)
         left, right = np.where(self.counted, left, 0.0), np.where(self.counted, right, 0.0)
         with np.errstate(invalid="ignore"):
-            smooth = right - left <= 1e-4 * np.abs(left + right).max()
             middle = (left + right) / 2
-        smooth &= np.isfinite(middle)
+            finite = np.isfinite(middle)
+            smooth = finite & (right - left <= 2e-4 * np.abs(middle[finite]).max(initial=0.0))
         return -self.weights * np.where(smooth, middle, right), -self.weights * np.where(
             smooth, middle, left
         )
+
+
+def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | None:
+    """Return the loss's own ``conjugate_expression``, checked, or None if it has none."""
+    what, missing = "The loss's conjugate_expression", cp.Constant(0.0)
+
+    def formula() -> _terms.Cost:
+        given = loss.conjugate_expression(y, slopes)
+        return missing if given is None else given
+
+    term = _terms.trace(what, formula)
+    if term.cost is missing:
+        return None
+    if term.cost.size != (len(y) if loss.separable else 1):
+        raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
+    _terms.require_convex(what, term)
+    return term
 
 
 def project(dual: Vector, low: Vector, high: Vector, *, centred: bool) -> Vector | None:

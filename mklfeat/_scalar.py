@@ -7,13 +7,14 @@ conjugate, so a loss needs neither a formula nor a solver to give a true lower b
 from collections.abc import Callable
 
 import numpy as np
+from scipy.optimize import brentq
 
 from mklfeat._linalg import EPSILON, Vector
 
 Function = Callable[[Vector], Vector]
 
 _REACH = 2.0**20  # how far from the data we look, in units of the data
-_MARGIN = 1e-12  # keeps a slope inside its chord's despite rounding
+_MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
 
 
 def _reach(unit: float) -> float:
@@ -27,7 +28,8 @@ def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, V
     """
     point, value = centre, function(centre)
     step = 2 * _reach(unit)
-    while step > 4 * EPSILON * unit:
+    # The fitted values need not be of the targets' size: they may be logarithms of counts.
+    while step > 4 * EPSILON * max(min(unit, 1.0), np.abs(point).min()):
         step /= 2
         for trial in (point - step, point + step):
             trial_value = function(trial)
@@ -44,6 +46,17 @@ def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, V
     return point, np.minimum(value, np.maximum(*bounds))
 
 
+def level_point(slope: Callable[[float], float], start: float, unit: float) -> float:
+    """Return where a nondecreasing ``slope`` changes sign, or the end of the reach."""
+    downhill, step, near = -np.sign(slope(start)), min(unit, 1.0), start
+    while downhill and step < _reach(unit):
+        far = start + downhill * step
+        if not downhill * slope(far) < 0:
+            return float(brentq(slope, near, far, xtol=EPSILON * min(unit, 1.0), disp=False))
+        near, step = far, 2 * step
+    return float(near)
+
+
 def slope_range(function: Function, centre: Vector, unit: float) -> tuple[Vector, Vector]:
     """Return the slopes of a far chord on each side; between them the conjugate is finite."""
     slopes = []
@@ -51,15 +64,17 @@ def slope_range(function: Function, centre: Vector, unit: float) -> tuple[Vector
         near, far = function(centre + side), function(centre + 2 * side)
         with np.errstate(invalid="ignore"):
             slopes.append(np.where(np.isfinite(far), (far - near) / side, side * np.inf))
-    return slopes[0], slopes[1]
+    # Rounding can put the two slopes of a straight line out of order.
+    return np.minimum(*slopes), np.maximum(*slopes)
 
 
 def conjugate(function: Function, slopes: Vector, centre: Vector, unit: float) -> Vector:
     """Return an upper bound, tight to rounding, on ``sup_u slope * u - function(u)``."""
     low, high = slope_range(function, centre, unit)
     margin = _MARGIN * np.abs(slopes)
-    inside = (slopes >= low - margin) & (slopes <= high + margin)
+    inside = (slopes >= low - margin) & (slopes <= high + margin) & np.isfinite(function(centre))
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.
     tilt = np.clip(slopes, low + margin, high - margin)
-    _, least = minimise(lambda u: function(u) - tilt * u, centre, unit)
-    return np.where(inside, -least, np.inf)
+    with np.errstate(invalid="ignore", over="ignore"):
+        point, least = minimise(lambda u: function(u) - tilt * u, centre, unit)
+        return np.where(inside, (slopes - tilt) * point - least, np.inf)

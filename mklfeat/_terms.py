@@ -1,15 +1,16 @@
-"""Users' CVXPY functions: calling them, explaining their mistakes, and evaluating them."""
+"""Users' CVXPY functions: calling them, explaining their mistakes, and minimising them."""
 
+import copy
+import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._errors import InputError, SolverError
-from mklfeat._linalg import Vector
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
@@ -19,6 +20,8 @@ FEASIBILITY = 1e-7
 
 #: Clarabel's default steps fail on some exponential and power cones; these do not.
 CLARABEL_STEPS = {"min_switch_step_length": 1e-3, "max_step_fraction": 0.8}
+
+Owned = TypeVar("Owned")
 
 
 class Term(NamedTuple):
@@ -34,6 +37,11 @@ class Term(NamedTuple):
     def variables(self) -> set[int]:
         """Return the ids of all its variables."""
         return {leaf.id for part in (self.cost, *self.constraints) for leaf in part.variables()}
+
+    def domain(self) -> list[cp.Constraint]:
+        """Return the constraints that its atoms imply, such as ``u >= 0`` for ``log(u)``."""
+        parts = [self.cost, *(side for rule in self.constraints for side in rule.args)]
+        return [rule for part in parts for rule in part.domain if rule.variables()]
 
 
 def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
@@ -68,6 +76,14 @@ def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
     ):
         raise InputError(f"{what} must give a list of CVXPY constraints; got {constraints!r}.")
     return Term(cost, list(constraints))
+
+
+def snapshot(original: Owned) -> Owned:
+    """Return a copy that later changes to the user's attributes and captured arrays miss."""
+    try:
+        return copy.deepcopy(original)
+    except (TypeError, pickle.PicklingError):  # it holds a lock, a file or the like
+        return original
 
 
 def _shown(part: object) -> str:
@@ -110,28 +126,6 @@ def require_convex(what: str, term: Term) -> None:
             raise InputError(f"{what} has a constraint that is not convex: {_shown(constraint)}.")
 
 
-def evaluate(term: Term, unit: float) -> tuple[Vector, Vector]:
-    """Return the cost at its variables' values, and each entry's relative constraint violation.
-
-    The cost is infinite outside its domain, where CVXPY's own value can be finite and wrong.
-    """
-    with np.errstate(all="ignore"):
-        cost = np.asarray(term.cost.value, dtype=float)
-
-        def excess(constraints: list[cp.Constraint]) -> Vector:
-            worst = np.zeros(cost.shape)
-            for constraint in constraints:
-                residual = np.asarray(constraint.residual)
-                worst = np.maximum(
-                    worst, residual if residual.shape == cost.shape else residual.max()
-                )
-            return worst
-
-        violation = excess(term.constraints) / unit
-        allowed = (violation <= FEASIBILITY) & (excess(term.cost.domain) <= 0) & ~np.isnan(cost)
-    return np.where(allowed, cost, np.inf), violation
-
-
 @contextmanager
 def quiet_solver() -> Iterator[None]:
     """Silence CVXPY's opinion of accuracy, and turn any solver failure into a SolverError."""
@@ -155,18 +149,21 @@ def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
             problem.solve("CLARABEL", **CLARABEL_STEPS, **tight)
     except SolverError:
         with quiet_solver():
-            problem.solve("SCS", eps=1e-10)
+            problem.solve("SCS", eps=1e-10, max_iters=20_000)
     return float(problem.value)
 
 
 def require_nondecreasing(what: str, function: Callable[[float], float]) -> None:
     """Refuse a convex function of the norm that ever falls; if it does, it falls from zero."""
     start = function(0.0)
+    if start == np.inf and not any(function(norm) < np.inf for norm in (1.0, 1e6)):
+        return  # these fitted values are outside an objective's domain
     for norm in np.geomspace(1e6, 1e-9, 16):
         if (value := function(norm)) < start and not np.isclose(
             value, start, rtol=1e-8, atol=1e-300
         ):
             raise InputError(
-                f"{what} decreases in the norm: it is {start:.9g} at 0 and {value:.9g} at {norm:g}. "
-                "The duality needs it nondecreasing; for (s - t)^2, write cp.square(cp.pos(s - t))."
+                f"{what} decreases in the norm: it is {start:.9g} at 0 and {value:.9g} at "
+                f"{norm:g}. The duality needs it nondecreasing; for (s - t)^2, write "
+                "cp.square(cp.pos(s - t))."
             )

@@ -10,12 +10,15 @@ import numpy as np
 
 from mklfeat import _conjugation, _scalar, _terms, _validation
 from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
+from mklfeat._evaluation import Evaluator
 from mklfeat._norms import dual_exponent, power_expression
 from mklfeat._portable import Portable, function_name
 from mklfeat._terms import Cost, Term
 
 __all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxpy"]
+
+#: A penalty does not see the data, so its chords reach past any norm that they could call for.
+_LARGE = 1e12
 
 
 class Penalty(ABC):
@@ -151,20 +154,18 @@ class _FromCvxpy(Portable, Penalty):
         scaled = norm if self.unit == 1 else self.unit * norm
         return _terms.trace("The penalty", self.function, scaled)
 
-    def _values(self, norms: Vector) -> Vector:
+    def _curve(self) -> _scalar.Function:
+        """Return the penalty as a function of one norm, infinite below zero."""
         norm = cp.Variable(nonneg=True)
-        term = self._traced(norm)
-        values = np.full(len(norms), np.inf)
-        for index in np.flatnonzero(norms >= 0):
-            norm.value = norms[index]
-            values[index] = _terms.evaluate(term, norms[index] or 1.0)[0].item()
-        return values
+        exact = Evaluator(self._traced(norm), [norm], 0.0).exact
+        return lambda at: np.reshape(exact(at[0]) if at[0] >= 0 else np.inf, 1)
 
     def value(self, norm: float) -> float:
-        return float(self._values(np.array([norm]))[0])
+        variable = cp.Variable(nonneg=True)
+        return float(Evaluator(self._traced(variable), [variable], norm or 1.0)(norm).item())
 
     def conjugate(self, slope: float) -> float:
-        return float(_scalar.conjugate(self._values, np.array([slope]), np.zeros(1), 1.0)[0])
+        return float(_scalar.conjugate(self._curve(), np.array([slope]), np.zeros(1), _LARGE)[0])
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:
         cost, constraints = self._traced(norm)
@@ -178,11 +179,17 @@ class _FromCvxpy(Portable, Penalty):
         return _FromCvxpy(self.function, self.unit * unit), 1.0
 
     def _slopes(self) -> tuple[float, float]:
-        # Chords from 0 agree if the penalty starts with a slope, and shrink if it starts flat.
-        steps = np.array([1e-7, 1e-6])
-        near, far = (self._values(steps) - self.value(0.0)) / steps
-        steepest = _scalar.slope_range(self._values, np.zeros(1), 1.0)[1][0]
-        return float(near if near > 0.99 * far else 0.0), float(steepest)
+        # Chords this near zero would be all rounding, so ask CVXPY for derivatives.
+        norm = cp.Variable(nonneg=True)
+        cost, slopes = cp.sum(self._traced(norm).cost), []
+        for at in (1e-100, 1e-50):
+            norm.value = at
+            with np.errstate(all="ignore"):
+                slope = cost.grad.get(norm, 0.0)
+            slopes.append(float(np.sum(slope)))
+        # They agree if the penalty starts with a slope, and shrink if it starts flat.
+        first = slopes[0] if slopes[0] > 0.99 * slopes[1] else 0.0
+        return first, float(_scalar.slope_range(self._curve(), np.zeros(1), _LARGE)[1][0])
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
@@ -195,7 +202,7 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the norm; got {fn!r}.")
-    penalty = _FromCvxpy(fn)
+    penalty = _terms.snapshot(_FromCvxpy(fn))
     norm = cp.Variable(nonneg=True, name="s")
     term = penalty._traced(norm)
     if term.cost.size != 1:
@@ -203,5 +210,10 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     if term.variables() - {norm.id}:
         raise InputError("The penalty has variables of its own; write it as objective= instead.")
     _terms.require_convex("The penalty", term)
+    if penalty.value(0.0) == math.inf:
+        raise InputError(
+            "The penalty is infinite at a norm of 0, so it decreases from there. The duality "
+            "needs it nondecreasing; drop any lower limit on the norm."
+        )
     _terms.require_nondecreasing("The penalty", penalty.value)
     return penalty

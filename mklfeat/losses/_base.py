@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat import _scalar, _terms, _validation
 from mklfeat._errors import InputError
+from mklfeat._evaluation import Evaluator
 from mklfeat._linalg import Vector, magnitude
 from mklfeat._portable import Portable, function_name
-from mklfeat._terms import Cost
+from mklfeat._terms import Cost, Term
 
 
 class Loss(ABC):
@@ -36,15 +38,7 @@ class Loss(ABC):
 
     def value(self, y: Vector, u: Vector) -> Vector:
         """Return ``A(y, u)`` in NumPy, infinite outside its domain."""
-        point = cp.Variable(len(y), name="u")
-        term = _terms.trace("The loss", self.expression, y, point)
-        if term.variables() <= {point.id}:
-            point.value = u
-            return _terms.evaluate(term, magnitude(y))[0]
-        least = _terms.minimum(cp.sum(term.cost), [*term.constraints, point == u])
-        return np.asarray(
-            term.cost.value if np.isfinite(least) else np.full(term.cost.shape, least)
-        )
+        return definition(self, y)(u)
 
     def derivative(self, y: Vector, u: Vector) -> Vector | None:
         """Return the derivative in ``u`` (at a kink, any subgradient), or None to use chords."""
@@ -54,13 +48,14 @@ class Loss(ABC):
         """Return ``A*(y, v) = sup_u (v u - A(y, u))``.
 
         A formula need only hold within :meth:`conjugate_domain`, ends included. The default is
-        an upper bound from chords of :meth:`value`, tight to rounding.
+        an upper bound from chords of the loss, tight to rounding.
         """
-        return _scalar.conjugate(lambda u: self.value(y, u), v, _centre(self, y), magnitude(y))
+        curve, centre = _chords(self, y)
+        return _scalar.conjugate(curve, v, centre, magnitude(y))
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
         """Return the least and greatest ``v`` where ``A*`` is finite: the range of A's slopes."""
-        return _scalar.slope_range(lambda u: self.value(y, u), _centre(self, y), magnitude(y))
+        return _scalar.slope_range(*_chords(self, y), magnitude(y))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
         """Return ``A*(y, v)`` in CVXPY, or None to have it derived from :meth:`expression`.
@@ -92,20 +87,49 @@ class Loss(ABC):
         return f"{type(self).__name__}({arguments})"
 
 
-def _centre(loss: Loss, y: Vector) -> Vector:
-    """Return, for each sample, a point where the loss is finite."""
-    if not loss.separable:
-        raise InputError(f"{loss!r} couples the samples, so it has no conjugate per sample.")
+def overrides(loss: Loss, method: str) -> bool:
+    """Tell whether a loss has its own version of an optional method."""
+    return getattr(getattr(loss, method), "__func__", None) is not getattr(Loss, method)
+
+
+def traced(loss: Loss, y: Vector) -> tuple[cp.Variable, Term]:
+    """Return a new variable ``u``, and the loss's expression in it."""
+    u = cp.Variable(len(y), name="u")
+    return u, _terms.trace("The loss", loss.expression, y, u)
+
+
+def definition(loss: Loss, y: Vector) -> Evaluator:
+    """Return the loss's expression as a NumPy function of ``u``."""
+    u, term = traced(loss, y)
+    return Evaluator(term, [u], magnitude(y))
+
+
+def centre_of(loss: Loss, y: Vector, curve: _scalar.Function) -> Vector:
+    """Return fitted values at which ``curve``, the loss, is finite, if there are any."""
     centre = np.zeros(len(y))
-    for trial in (
-        y,
-        *(np.full(len(y), at) for at in (0.5, -0.5, 2 * magnitude(y), -2 * magnitude(y))),
-    ):
-        outside = ~np.isfinite(loss.value(y, centre))
+    for trial in (y, np.full(len(y), 0.5), None):
+        outside = ~np.isfinite(curve(centre))
         if not outside.any():
             break
-        centre = np.where(outside, trial, centre)
+        centre = np.where(outside, _inner_point(loss, y) if trial is None else trial, centre)
     return centre
+
+
+def _inner_point(loss: Loss, y: Vector) -> Vector:
+    """Ask for any point of the domain. An interior-point solver returns one well inside."""
+    u, term = traced(loss, y)
+    nothing = 0 * cp.sum(u)
+    return y if np.isinf(_terms.minimum(nothing, term.constraints + term.domain())) else u.value
+
+
+def _chords(loss: Loss, y: Vector) -> tuple[_scalar.Function, Vector]:
+    """Return the function whose chords bound the conjugate, and a point where it is finite."""
+    if not loss.separable:
+        raise InputError(f"{loss!r} couples the samples, so it has no conjugate per sample.")
+    # Chords reach far from the data, where CVXPY's atoms are safer from overflow than a formula.
+    truth = definition(loss, y)
+    curve = truth.exact if truth.explicit else partial(loss.value, y)
+    return curve, centre_of(loss, y, curve)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,87 @@
+"""A user's CVXPY function, evaluated at NumPy points."""
+
+from collections.abc import Sequence
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat import _terms
+from mklfeat._linalg import Vector
+from mklfeat._terms import FEASIBILITY, Term
+
+#: Relative violations of a constraint that are rounding; that are a solver's; and the most allowed.
+_SLACKS = (1e-13, 1e-10, FEASIBILITY)
+
+
+class Evaluator:
+    """A term as a function of its ``arguments``, with violations measured in ``unit``.
+
+    It writes to the term's variables, so make one where it is needed and do not share it.
+    """
+
+    def __init__(self, term: Term, arguments: Sequence[cp.Variable], unit: float) -> None:
+        self._term, self._arguments, self._unit = term, arguments, unit
+        self._domain = term.domain()
+        #: Whether it has no latent variables, so that its value needs no solver.
+        self.explicit = term.variables() <= {argument.id for argument in arguments}
+        self.constrained = bool(term.constraints)
+
+    def __call__(self, *points: Vector | float) -> Vector:
+        """Return the value, forgiving a solver's answer that is just outside the domain."""
+        if not self.explicit:
+            return self._solved(points)
+        values = self._within(FEASIBILITY, points)
+        outside = self._excess(self._domain)
+        stranded = (outside > 0) & (outside <= FEASIBILITY * self._unit)
+        if stranded.any():
+            # An atom such as u^1.5 has no value at -1e-12, so read it just inside.
+            for step in np.outer(_SLACKS, [self._unit, -self._unit]).ravel():
+                moved = self._within(FEASIBILITY, (points[0] + step, *points[1:]))
+                values = np.where(stranded & np.isinf(values), moved, values)
+        return values
+
+    def exact(self, *points: Vector | float) -> Vector:
+        """Return the value, forgiving nothing but rounding."""
+        return self._within(_SLACKS[0], points) if self.explicit else self._solved(points)
+
+    def violation(self, *points: Vector | float) -> Vector:
+        """Return each entry's relative violation of the constraints."""
+        if not self.explicit:
+            return np.zeros(self._term.cost.shape)  # a solver met them when it found the value
+        self._assign(points)
+        return self._excess(self._term.constraints + self._domain) / self._unit
+
+    def _assign(self, points: Sequence[Vector | float]) -> None:
+        for argument, point in zip(self._arguments, points, strict=True):
+            argument.save_value(np.asarray(point, dtype=float))
+
+    def _excess(self, constraints: list[cp.Constraint]) -> Vector:
+        worst = np.zeros(self._term.cost.shape)
+        with np.errstate(all="ignore"):
+            for constraint in constraints:
+                residual = np.asarray(constraint.residual)
+                if worst.ndim == 1 and residual.shape[-1:] == worst.shape:
+                    worst = np.maximum(worst, residual.reshape(-1, worst.size).max(axis=0))
+                else:
+                    worst = np.maximum(worst, residual.max())
+        return worst
+
+    def _within(self, slack: float, points: Sequence[Vector | float]) -> Vector:
+        self._assign(points)
+        with np.errstate(all="ignore"):
+            cost = np.asarray(self._term.cost.value, dtype=float)
+        # Outside an atom's domain CVXPY's own value can be finite and wrong.
+        allowed = ~np.isnan(cost) & (self._excess(self._domain) <= 0)
+        allowed &= self._excess(self._term.constraints) <= slack * self._unit
+        return np.where(allowed, cost, np.inf)
+
+    def _solved(self, points: Sequence[Vector | float]) -> Vector:
+        cost, constraints = self._term
+        moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
+        least = _terms.minimum(cp.sum(cost), constraints + [move == 0 for move in moves])
+        if least == np.inf:
+            near = [cp.abs(move) <= FEASIBILITY * self._unit for move in moves]
+            least = _terms.minimum(cp.sum(cost), constraints + near)
+        with np.errstate(all="ignore"):
+            entries = cost.value if np.isfinite(least) and cost.size > 1 else least
+        return np.full(cost.shape, entries, dtype=float)
