@@ -1,9 +1,11 @@
 """What both estimators do: read ``X``, build one ``Problem``, and solve it for each target."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -53,7 +55,7 @@ def _holds_text(X: Any) -> bool:
     )
 
 
-class MKLEstimator(Portable, BaseEstimator):  # type: ignore[misc]
+class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     """The parameters, and the fitted attributes, that the regressor and the classifier share."""
 
     _default_loss: str
@@ -79,14 +81,25 @@ class MKLEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         self.fit_intercept = fit_intercept
         self.tol = tol
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the kernel and the function; ``sample_weight`` multiplies each sample's loss."""
+        before = dict(vars(self))
+        try:
+            self._solve(X, *self._targets(validate_data(self, y=y), sample_weight))
+        except BaseException:  # half a new model beside half an old one would mislead
+            self.__dict__ = before
+            raise
+        return self
+
+    @abstractmethod
+    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
+        """Return the targets of each problem to solve, and the weights that they share."""
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._precomputed
         tags.input_tags.sparse = not self._precomputed
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "solution_")
 
     @property
     def _precomputed(self) -> bool:
@@ -141,7 +154,7 @@ class MKLEstimator(Portable, BaseEstimator):  # type: ignore[misc]
         kernels = default_bank(rows) if self.kernels is None else self.kernels
         return Problem(rows, y, kernels, **options)
 
-    def _fit(self, X: Any, targets: Sequence[Vector], sample_weight: Any) -> None:
+    def _solve(self, X: Any, targets: Sequence[Vector], sample_weight: Any) -> None:
         """Solve for each vector of targets on one stack of Gram matrices, which is then let go."""
         shared = self._problem(X, targets[0], sample_weight)
         mus, solutions = [], []

@@ -1,7 +1,7 @@
 """Classification, with each class against the rest when there are more than two."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from mklfeat import _validation
 from mklfeat._errors import InputError
@@ -65,11 +64,9 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         )  # fmt: skip
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve one problem, or one per class; ``sample_weight`` multiplies ``class_weight``."""
-        labels = validate_data(self, y=y)
-        check_classification_targets(labels)
-        classes, codes = np.unique(labels, return_inverse=True)
+    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
         weights = self._weights(classes, codes, sample_weight)
         counted = classes[np.bincount(codes, weights) > 0]
         if len(counted) < 2:
@@ -78,9 +75,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
                 f"{counted.tolist()}."
             )
         positives = range(len(classes)) if len(classes) > 2 else [1]
-        self._fit(X, [np.where(codes == code, 1.0, -1.0) for code in positives], weights)
         self.classes_ = classes
-        return self
+        return [np.where(codes == code, 1.0, -1.0) for code in positives], weights
 
     def _weights(self, classes: NDArray[Any], codes: Indices, given: Any) -> Vector | None:
         """Return each sample's factor, or None if none is asked for, as a coupled loss needs."""

@@ -1,12 +1,11 @@
 """Regression."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
 
-from mklfeat import _validation
 from mklfeat._linalg import Vector
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.losses import Poisson
@@ -37,10 +36,8 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
 
     _default_loss = "squared_error"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve the problem; ``sample_weight`` multiplies each sample's loss."""
-        self._fit(X, [_validation.vector("y", validate_data(self, y=y))], sample_weight)
-        return self
+    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
+        return [y], sample_weight
 
     def predict(self, X: Any) -> Vector:
         """Return ``f`` at new points; for the Poisson loss, the expected count ``exp(f)``."""

@@ -1,0 +1,102 @@
+"""The default kernels and the default ``mu``: good on raw data, whatever its units."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from datasets import KERNELS, prostate
+from sklearn import datasets
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, SVR
+
+import mklfeat as mf
+from mklfeat.estimators import MKLClassifier, MKLRegressor, _default_bank
+from mklfeat.kernels._rows import Rows
+
+X, y = prostate(step=2)
+SCALED_SVR = TransformedTargetRegressor(SVR(), transformer=StandardScaler())
+
+
+@pytest.mark.parametrize(
+    ("model", "baselines", "data"),
+    [
+        (MKLRegressor(), [SCALED_SVR, Ridge()], datasets.load_diabetes(return_X_y=True)),
+        (MKLRegressor(), [SCALED_SVR, Ridge()], datasets.make_friedman1(300, random_state=0)),
+        (MKLClassifier(), [SVC()], datasets.load_wine(return_X_y=True)),
+        (MKLClassifier(), [SVC()], datasets.load_breast_cancer(return_X_y=True)),
+        (MKLClassifier(), [SVC()], datasets.load_iris(return_X_y=True)),
+        (MKLClassifier(), [SVC()], datasets.make_moons(200, noise=0.25, random_state=0)),
+    ],
+    ids=["diabetes", "friedman1", "wine", "breast cancer", "iris", "moons"],
+)
+def test_defaults_on_raw_data_match_standardised_baselines(model, baselines, data):
+    def score(estimator):
+        return cross_val_score(estimator, *data, cv=KFold(4, shuffle=True, random_state=0)).mean()
+
+    best = max(score(make_pipeline(StandardScaler(), baseline)) for baseline in baselines)
+    assert score(model) > best - 0.03
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+@pytest.mark.parametrize("penalty", ["squared_norm", "norm"])
+def test_the_units_of_inputs_targets_and_weights_do_not_matter(loss, penalty):
+    model = MKLRegressor(loss=loss, penalty=penalty, tol=1e-8)
+    expected = model.fit(X, y).predict(X)
+    converted = (X + 100) * np.logspace(-200, 200, 8)
+    model.fit(converted, 1e6 * (y + 30), sample_weight=np.full(len(y), 1e-3))
+    assert model.predict(converted) / 1e6 - 30 == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_size_of_the_kernels_does_not_matter():
+    small, large = (MKLRegressor([size * k for k in KERNELS]).fit(X, y) for size in (1e-4, 1e4))
+    assert small.predict(X) == pytest.approx(large.predict(X), abs=1e-3)
+
+
+def test_the_default_mu_has_its_documented_closed_forms():
+    kernel, column = mf.kernels.Linear(columns="age"), X["age"].to_numpy()
+    halves = np.arange(48) % 2
+    assert MKLRegressor(kernel).fit(X, y).mu_ == pytest.approx(column.var())
+    assert MKLClassifier(kernel).fit(X[:48], halves).mu_ == pytest.approx(column[:48].var() / 4)
+    lasso = MKLRegressor(kernel, penalty="norm").fit(X, y)
+    assert lasso.mu_ == pytest.approx(np.sqrt(49) * y.std() * column.std() / 2)
+
+
+def test_the_bank_is_scikit_learns_kernels_on_encoded_columns():
+    frame = X[["lcavol", "age"]].assign(town=list("abcdefg") * 7)
+    old, new = frame[:40], frame[40:]
+    numbers = StandardScaler().fit(old.iloc[:, :2]).transform(frame.iloc[:, :2])
+    encoded = np.column_stack([numbers, pd.get_dummies(frame["town"])])
+    expected = [encoded[40:] @ encoded[:40].T / 3]
+    expected += [rbf_kernel(encoded[40:], encoded[:40], 1 / (6 * w**2)) for w in (0.25, 0.5, 1, 2)]
+    for part in np.split(encoded, [1, 2], axis=1):
+        expected.append(rbf_kernel(part[40:], part[:40], 0.5))
+    grams = [kernel(new, old) for kernel in _default_bank.default_bank(Rows.read(old))]
+    assert np.array(grams) == pytest.approx(np.array(expected))
+
+
+@pytest.mark.parametrize("container", [lambda f: f, np.asarray, lambda f: f.to_numpy().tolist()])
+def test_text_constants_and_identifiers_need_no_preparation(container):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"town": random.choice(list("abc"), 160), "size": random.random(160)})
+    frame = frame.assign(constant=0.1, identifier=[f"row {j}" for j in range(160)])
+    price = 1e5 * (np.sin(5 * frame["size"]) + 2 * (frame["town"] == "b"))
+    model = MKLRegressor().fit(container(frame[:120]), price[:120])
+    assert model.score(container(frame[120:]), price[120:]) > 0.97
+    assert set(np.argsort(model.kernel_weights_)[-2:]) == {4, 5}  # the first two columns' own
+
+
+@pytest.mark.parametrize(("inputs", "targets"), [(X, 0 * y + 3), (0 * X + 0.1, y)])
+def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
+    assert MKLRegressor().fit(inputs, targets).predict(X) == pytest.approx(targets.mean())
+
+
+@pytest.mark.parametrize(("shape", "size"), [((3000, 40), 14), ((20, 5000), 104), ((9000, 5), 4)])
+def test_columns_share_kernels_to_keep_the_bank_small(shape, size):
+    bank = _default_bank.default_bank(Rows.read(np.zeros(shape)))
+    covered = [at for kernel in bank for at in kernel.columns or ()]
+    assert len(bank) == size
+    assert covered == (list(range(shape[1])) if size > 4 else [])
