@@ -9,7 +9,7 @@ import numpy as np
 
 from mklfeat import _cleaning
 from mklfeat._blocks import Blocks
-from mklfeat._certificate import Answer, Model
+from mklfeat._certificate import Answer, Bound, Model
 from mklfeat._linalg import Vector, p_norm
 from mklfeat._sources import Source
 
@@ -72,7 +72,7 @@ class Pool(ABC):
 
     @abstractmethod
     def simplified(
-        self, model: Model, keys: Keys, answer: Answer, accuracy: float
+        self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound
     ) -> tuple[Keys, Answer]:
         """Return an answer on as few kernels as the accuracy allows."""
 
@@ -121,7 +121,7 @@ class FinitePool(Pool):
         return None if self.is_whole(keys) else sorted({*keys, *scan.keys[: 2 * len(keys)]})
 
     def simplified(
-        self, model: Model, keys: Keys, answer: Answer, accuracy: float
+        self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound
     ) -> tuple[Keys, Answer]:
         return keys, _cleaning.fewest_atoms(model, answer, accuracy)
 

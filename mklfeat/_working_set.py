@@ -98,7 +98,7 @@ def grow(
         answer = candidate.answer
         progressed = best is None or answer.objective < best[1].objective
         # A finished solve is clean, so it may replace a rough one that happens to be lower.
-        if best is None or progressed or candidate.gap <= finest:
+        if best is None or progressed or (accuracy == finest and candidate.gap <= tol / 2):
             best = keys, answer
         dual = criterion.repair(candidate.dual)
         if dual is None:
@@ -133,7 +133,7 @@ def grow(
         weights = weights_from_dual(model.blocks.gamma_norms(bound.point), task.p)
         answer = _certificate.zero_answer(criterion, weights)
     spare = max(tol - _certificate.relative_gap(criterion, answer.objective, bound.value), 0)
-    return Outcome(*pool.simplified(model, keys, answer, spare), bound, solver.name)
+    return Outcome(*pool.simplified(model, keys, answer, spare, bound), bound, solver.name)
 
 
 SHRINK = 0.1

@@ -1,0 +1,1 @@
+"""Measurements of mklfeat against its peers. Run each with ``python -m benchmarks.NAME``."""
