@@ -1,5 +1,6 @@
 """The default kernels and the default ``mu``: good on raw data, whatever its units."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +64,11 @@ def test_the_default_mu_has_its_documented_closed_forms():
     assert MKLClassifier(kernel).fit(X[:48], halves).mu_ == pytest.approx(column[:48].var() / 4)
     lasso = MKLRegressor(kernel, penalty="norm").fit(X, y)
     assert lasso.mu_ == pytest.approx(np.sqrt(49) * y.std() * column.std() / 2)
+
+
+def test_a_loss_that_couples_the_samples_gets_the_same_rule():
+    coupled = mf.losses.from_cvxpy(lambda y, u: 50 * cp.sum_squares(y - u), separable=False)
+    assert MKLRegressor(loss=coupled).fit(X, y).mu_ == pytest.approx(50, rel=0.02)
 
 
 def test_the_bank_is_scikit_learns_kernels_on_encoded_columns():

@@ -4,11 +4,22 @@ import math
 
 import numpy as np
 
-from mklfeat._linalg import p_norm
+from mklfeat._criterion import Additive
+from mklfeat._linalg import Vector, inner, p_norm
 from mklfeat._problem import Problem
 from mklfeat._solve import dual_at_zero
 
 _PRICE = 0.25
+
+
+def _descent(criterion: Additive) -> Vector:
+    """Return minus the loss's gradient at ``w = 0``, or else its part along the targets."""
+    fit, direction = criterion.fit, dual_at_zero(criterion)
+    if fit.provable or not direction.any():
+        return direction
+    (intercept, loss), step = fit.baseline, 0.01 * direction
+    drop = loss - fit.value(intercept + step)
+    return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
 def default_mu(problem: Problem) -> float:
@@ -20,7 +31,10 @@ def default_mu(problem: Problem) -> float:
     So the fit depends on the units of neither the targets nor the kernels.
     """
     task, criterion = problem._task, problem._additive("The default mu")
-    loss, gradient = abs(criterion.fit.baseline[1]), dual_at_zero(criterion)
+    loss = abs(criterion.fit.baseline[1])
+    if not 0 < loss < math.inf:  # nothing to fit, or a constraint in place of a loss
+        return 1.0
+    gradient = _descent(criterion)
 
     # Every kernel of a list; of a family, those that the gradient favours.
     blocks = task.pool.blocks(task.pool.scan(gradient, task.q, slack=0.1).keys)
@@ -34,8 +48,8 @@ def default_mu(problem: Problem) -> float:
     weights = criterion.fit.weights[criterion.fit.counted]
     noise = p_norm(gradient[criterion.fit.counted] * np.sqrt(weights.mean() / weights), 2)
     rate = noise * p_norm(np.sqrt(variances), task.q)
-    if rate > 0 and 0 < loss < math.inf:
+    if 0 < rate < math.inf:
         price = criterion.penalty.value(loss / rate) - criterion.penalty.value(0.0)
         if 0 < price < math.inf:
             return _PRICE * loss / price
-    return 1.0  # nothing to fit, or a constraint in place of the loss or the penalty
+    return 1.0  # nothing to fit with, or a constraint in place of a penalty
