@@ -41,9 +41,9 @@ def shortened(name: str, width: int = 42) -> str:
     return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def labels(names: Sequence[str], shown: Sequence[int], width: int = 42) -> list[str]:
+def labels(names: Sequence[str], shown: Sequence[int]) -> list[str]:
     """Return short names for some kernels, with their positions where two would look alike."""
-    short = [shortened(names[r], width) for r in shown]
+    short = [shortened(names[r]) for r in shown]
     counts = Counter(short)
     return [
         f"{text} [{r}]" if counts[text] > 1 else text for r, text in zip(shown, short, strict=True)

@@ -28,6 +28,12 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     primal, dual = loss.value(np.full(len(u), target), u), np.full(len(u), np.inf)
     if v.size:
         dual[np.isin(u, v)] = loss.conjugate(np.full(len(v), target), v)
+    if not (np.isfinite(primal).any() and np.isfinite(dual).any()):
+        raise InputError(
+            f"loss has nothing to draw at y = {y:g}: {loss!r}, or its conjugate, has no finite "
+            f"value from {-reach:g} to {reach:g}. Try another y. If the loss has latent "
+            "variables, give it a conjugate_domain."
+        )
 
     ax = _canvas.axes(ax)
     ax.axhline(0, color="0.85", lw=0.8)

@@ -1,6 +1,7 @@
 """``E(K)`` over all the weights of three kernels."""
 
 import math
+import textwrap
 
 import numpy as np
 from matplotlib import colormaps
@@ -62,7 +63,7 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
     ax.fill(*_CORNERS.T, fill=False, lw=0.8)
     best = solution.kernel_weights / solution.kernel_weights.sum() @ _CORNERS
     ax.plot(*best, "*", color=_canvas.MARK, mec="white", ms=15, label="optimum")
-    names = _canvas.labels(solution.kernel_names, range(3), 30)
+    names = [textwrap.fill(name, 26) for name in _canvas.labels(solution.kernel_names, range(3))]
     places = [((0, -9), "left", "top"), ((0, -9), "right", "top"), ((0, 9), "center", "bottom")]
     for name, corner, (offset, across, up) in zip(names, _CORNERS, places, strict=True):
         ax.annotate(
@@ -72,6 +73,6 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
     optimum = ", ".join(f"{weight:.3g}" for weight in solution.kernel_weights)
     where = rf"at $\lambda$ = ({optimum})" if solution.norm else "with $w = 0$"
     ax.set_title(f"{'Maximum' if problem.h < 0 else 'Minimum'} {solution.objective:.6g} {where}")
-    ax.set(aspect="equal", xlim=(-0.04, 1.04), ylim=(-0.08, 0.96))
+    ax.set(aspect="equal", xlim=(-0.04, 1.04), ylim=(-0.11, 0.99))
     ax.set_axis_off()
     return ax

@@ -1,0 +1,27 @@
+"""Redraw the pictures in docs/images: python docs/make_images.py"""
+
+import re
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from matplotlib import pyplot
+
+HERE = Path(__file__).resolve().parent
+#: In docs/plots.md, each picture follows the code that draws it.
+PAIR = re.compile(r"```python\n(.*?)```\s*(?:!\[[^\]]*\]\((images/[^)]+)\))?", re.DOTALL)
+
+
+def main() -> None:
+    pyplot.switch_backend("Agg")
+    namespace: dict[str, object] = {}
+    for code, image in PAIR.findall((HERE / "plots.md").read_text(encoding="utf-8")):
+        exec(code, namespace)
+        if image:
+            pyplot.savefig(HERE / image, dpi=80, metadata={"Software": None})
+        pyplot.close("all")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        main()
