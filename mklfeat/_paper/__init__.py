@@ -46,17 +46,24 @@ def _words(name: str) -> list[str]:
     return [_ABBREVIATIONS.get(word, word) for word in words]
 
 
+def _keywords(claim: Claim) -> list[str]:
+    """Return the words of a claim's name, its equations, and the section that they number."""
+    sections = [f"section {number}" for number in re.findall(r"(\d+)\.\d", claim.name)]
+    equations = [f"equation {number}" for number in claim.equations.split()]
+    return _words(" ".join([claim.name, *sections, *equations]))
+
+
 def _fits(typed: str, word: str) -> bool:
     return word == typed or (len(typed) > 1 and typed.isalpha() and word.startswith(typed))
 
 
 def select(name: str) -> list[Claim]:
-    """Return the claim of this name, or else all whose names hold its words, perhaps cut short."""
+    """Return the claim of this name, or else all that match each of its words."""
     typed = _words(name) if isinstance(name, str) else []
     found = [
         claim
         for claim in CLAIMS
-        if typed and all(any(_fits(t, word) for word in _words(claim.name)) for t in typed)
+        if typed and all(any(_fits(t, word) for word in _keywords(claim)) for t in typed)
     ]
     if not found:
         names = "\n".join(f"  {claim.name}" for claim in CLAIMS)

@@ -89,6 +89,8 @@ class Claim:
     explanation: str
     check: Callable[[], Evidence] | None = None
     standing: str = "argued"
+    #: The numbers of the paper's equations that it covers, by which it can be picked too.
+    equations: str = ""
 
     def judge(self) -> Verdict:
         if self.check is None:
@@ -112,8 +114,13 @@ class Claim:
         return Verdict(self, "erratum" if misprinted else "holds", comparisons)
 
 
-def claim(name: str, statement: str) -> Callable[[Callable[[], Evidence]], Claim]:
+def claim(
+    name: str, statement: str, *, equations: str = ""
+) -> Callable[[Callable[[], Evidence]], Claim]:
     """Make a claim of a function that yields comparisons; its docstring explains them."""
-    return lambda check: Claim(
-        name, statement, " ".join((inspect.getdoc(check) or "").split()), check
-    )
+
+    def declare(check: Callable[[], Evidence]) -> Claim:
+        explanation = " ".join((inspect.getdoc(check) or "").split())
+        return Claim(name, statement, explanation, check, equations=equations)
+
+    return declare

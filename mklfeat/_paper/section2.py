@@ -12,7 +12,7 @@ from mklfeat._paper.claims import POINT, Evidence, at_most, claim, equal, refute
 from mklfeat._paper.data import PATH
 
 
-@claim("Definition 2.1", "an unbounded B gives a minimiser")
+@claim("Definition 2.1", "an unbounded B gives a minimiser", equations="2.2")
 def acceptable() -> Evidence:
     """The loss is exp(-w) and mu = 1/2. With B(t) = 1 - exp(-sqrt t), which is strictly increasing
     and bounded, the best w runs to the edge of any box. With B(t) = sqrt t it is log 2.
@@ -30,7 +30,7 @@ def acceptable() -> Evidence:
         "any rising B: a wider box keeps the best w",
         near,
         far,
-        correct="B is also lower semicontinuous and unbounded",
+        correct="B is lower semicontinuous and unbounded",
     )
 
 
@@ -67,7 +67,7 @@ def continuity() -> Evidence:
     )
 
 
-@claim("Theorem 2.1", "E_G = V_Phi")
+@claim("Theorem 2.1", "E_G = V_Phi", equations="2.3 2.4")
 def main_theorem() -> Evidence:
     """The features are (2, 1) and (1, 0), and y = (3, -1). By hand, w = (1/3, 1)."""
     report = PATH.problem().verify()

@@ -9,7 +9,7 @@ from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
 from mklfeat._paper.data import PAIR, PATH, TRIPLE
 
 
-@claim("Corollary 3.1", "E_G = V_Phi for finitely many kernels")
+@claim("Corollary 3.1", "E_G = V_Phi for finitely many kernels", equations="3.2 3.3")
 def finitely_many() -> Evidence:
     """Three random kernels with the hinge loss: (3.2) by hand, against Gram matrices alone."""
     labels, w = np.sign(TRIPLE.y), cp.Variable((3, 6))
@@ -37,7 +37,7 @@ def weights_from_norms() -> Evidence:
         1,
         np.count_nonzero(solution.block_norms),
         relation=">=",
-        correct="at w = 0 every lambda is optimal, with c = 0",
+        correct="at w = 0 any lambda is optimal, with c = 0",
     )
 
 
@@ -53,7 +53,7 @@ def lasso() -> Evidence:
 
 @claim("Theorem 3.1", "Aronszajn: a sum's norm is the best split")
 def aronszajn() -> Evidence:
-    """The squared norm y' (sum_r G_r)^-1 y, against the least sum_r ||w_r||^2 that interpolates y."""
+    """The squared norm y' (sum_r G_r)^-1 y, against the least sum_r ||w_r||^2 that fits y."""
     expected = TRIPLE.y @ np.linalg.solve(sum(TRIPLE.grams), TRIPLE.y)
     w = cp.Variable((3, 6))
     split = routes.minimum(cp.sum_squares(w), [TRIPLE.fitted(w) == TRIPLE.y])
@@ -62,7 +62,7 @@ def aronszajn() -> Evidence:
     yield equal("interpolation at p = 2", expected, problem.solve("feature").objective)
 
 
-@claim("Lemma 3.1", "min (sum a^2 / lambda)^(1/2) = ||a||_p")
+@claim("Lemma 3.1", "min (sum a^2 / lambda)^(1/2) = ||a||_p", equations="3.8")
 def variational_norm() -> Evidence:
     """For a = (3, 4), a scan of the weights against the norm and the weights of (3.8)."""
     a = np.array([3.0, 4.0])
@@ -80,7 +80,7 @@ def variational_norm() -> Evidence:
     )
 
 
-@claim("Proposition 3.1", "sum lambda^h = 1 matches p = 2h / (h + 1)")
+@claim("Proposition 3.1", "sum lambda^h = 1 matches p = 2h / (h + 1)", equations="3.7")
 def h_and_p() -> Evidence:
     """Two random kernels: a scan of ridge regression over the weights, against (3.7)."""
     for h in (2, 1, 3):

@@ -1,15 +1,23 @@
 """Section 4: single features, and measures."""
 
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 from scipy.linalg import hilbert
 
 import mklfeat as mf
+from mklfeat._linalg import Matrix
 from mklfeat._paper import data, routes
 from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
 from mklfeat._paper.data import MOMENTS, UNIT, moments, ramp
 
 _GRID = np.linspace(-1, 1, 11)
+
+
+def _spikes(solution: Any) -> Matrix:
+    """Return a measure's atoms, from left to right, above their masses."""
+    return np.array([solution.atoms, solution.amplitudes])[:, np.argsort(solution.atoms)]
 
 
 @claim("Corollary 4.1", "L is a few spikes, at the peaks of Gamma")
@@ -22,9 +30,9 @@ def spikes() -> Evidence:
     )
     solution = problem.solve()
     yield equal("the value", 25 / 6, solution.objective)
-    order = np.argsort(solution.atoms)
-    yield equal("the atoms", [-1, 0, 1], solution.atoms[order], POINT)
-    yield equal("their masses", [-1 / 6, 1 / 2, -1 / 6], solution.amplitudes[order], POINT)
+    atoms, masses = _spikes(solution)
+    yield equal("the atoms", [-1, 0, 1], atoms, POINT)
+    yield equal("their masses", [-1 / 6, 1 / 2, -1 / 6], masses, POINT)
     instance = data.scalars(moments(_GRID), MOMENTS)
     kernel = mf.Problem.from_grams(instance.grams, MOMENTS).solve("kernel")
     gamma = instance.gamma(kernel.dual_coef).ravel()
@@ -33,7 +41,7 @@ def spikes() -> Evidence:
     yield equal("gamma_i = lambda_i Gamma(theta_i)", masses, kernel.kernel_weights * gamma, POINT)
 
 
-@claim("Equation 4.1", "its q takes the norm; (2.4)'s the square")
+@claim("Equation 4.1", "its q takes the norm; (2.4)'s the square", equations="4.2")
 def conventions() -> Evidence:
     """One sample with G = y = 1, and the same q(z, t) = (1 - z)^2 + t in both equations."""
     norm, square = (
@@ -76,7 +84,7 @@ def hilbert_case() -> Evidence:
     )
 
 
-@claim("Example 1", "inf = min(alpha, 1), unattained if alpha > 1")
+@claim("Example 1", "min(alpha, 1), unattained if alpha > 1")
 def example() -> Evidence:
     """Steps on N equal cells reach min(alpha, 2N / (2N - 1)), and measures reach min(alpha, 1).
     At alpha = 1, every t delta_1 with t from 0 to 1 is a minimiser.
@@ -106,16 +114,14 @@ def example() -> Evidence:
     )
 
 
-@claim("Proposition 4.1", "signed masses, of total size 1 / sigma")
+@claim("Proposition 4.1", "signed masses, of total size 1 / sigma", equations="4.5")
 def signed_masses() -> Evidence:
     """For phi = theta on [0, 1] and y = -3, L = -5/2 delta_1, and no probability measure comes
     near. For three moments, sigma of (4.5) comes from a linear program on a grid.
     """
     solution = mf.FunctionalProblem(ramp, [-3], bounds=(0, 1)).solve()
     yield equal("the value", 11 / 4, solution.objective)
-    yield equal(
-        "the atom and its mass", [1, -5 / 2], [*solution.atoms, *solution.amplitudes], POINT
-    )
+    yield equal("the atom and its mass", [1, -5 / 2], _spikes(solution), POINT)
     shares = cp.Variable(11, nonneg=True)
     cost = cp.square(-3 - np.linspace(0, 1, 11) @ shares) + cp.sum(shares)
     on_simplex = routes.minimum(cost, [cp.sum(shares) == 1])
@@ -124,11 +130,10 @@ def signed_masses() -> Evidence:
         "the minimum has masses in the simplex",
         on_simplex,
         solution.objective,
-        correct="they have signs, and sizes that sum to ||L||",
+        correct="they have signs; their sizes sum to ||L||",
     )
     solution, d = mf.FunctionalProblem(moments, MOMENTS, bounds=(-1, 1)).solve(), cp.Variable(3)
     sigma = routes.minimum(cp.norm_inf(moments(_GRID) @ d), [solution.fitted_values @ d == 1])
-    yield equal("||L|| = 1 / sigma", 1 / sigma, np.abs(solution.amplitudes).sum(), POINT)
-    yield equal(
-        "|Gamma| = sigma at the atoms", sigma, np.abs(moments(solution.atoms) @ d.value), POINT
-    )
+    atoms, masses = _spikes(solution)
+    yield equal("||L|| = 1 / sigma", 1 / sigma, np.abs(masses).sum(), POINT)
+    yield equal("|Gamma| = sigma at the atoms", sigma, np.abs(moments(atoms) @ d.value), POINT)

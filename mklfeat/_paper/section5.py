@@ -19,7 +19,7 @@ def _omega(gamma: Vector, q: float) -> Vector:
     return np.asarray(np.sign(gamma) * np.abs(gamma) ** (q - 1))
 
 
-@claim("Proposition 5.1", "omega = sgn(Gamma) |Gamma|^(q-1)")
+@claim("Proposition 5.1", "omega = sgn(Gamma) |Gamma|^(q-1)", equations="5.2 5.3")
 def representer() -> Evidence:
     """phi = theta on [0, 1], y = 1 and p = 3/2 in (4.2). By hand, c = 1 and omega = theta^2."""
     p, q, (theta, nu) = 1.5, 3.0, routes.quadrature(0, 1)

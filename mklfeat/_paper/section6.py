@@ -33,7 +33,11 @@ def _functional(instance: Instance, z: Vector) -> tuple[Matrix, Vector, Vector, 
     return weights[:, None] * instance.gamma(coef) / gamma, weights, coef, gamma
 
 
-@claim("Equations 6.1 to 6.7", "any K gives an L_K with V(L_K) <= E(K)")
+@claim(
+    "Equations 6.1 to 6.7",
+    "any K gives an L_K with V(L_K) <= E(K)",
+    equations="6.2 6.3 6.4 6.5 6.6",
+)
 def kernel_to_functional() -> Evidence:
     """The first construction, at eight random lambda of three kernels. The line shows the least
     slack.
@@ -41,7 +45,7 @@ def kernel_to_functional() -> Evidence:
     problem, rows = TRIPLE.problem(), []
     for weights in np.random.default_rng(1).dirichlet(np.ones(3), _DRAWS):
         K, fixed = TRIPLE.kernel(weights), problem.fix_kernel(weights).solve()
-        coef = np.linalg.solve(K, fixed.fitted_values)
+        coef = np.asarray(np.linalg.solve(K, fixed.fitted_values))
         w = weights[:, None] * TRIPLE.gamma(coef)
         misfit = np.abs(TRIPLE.fitted(w) - fixed.fitted_values).max()
         integral = weights @ TRIPLE.gamma_norms(coef) ** 2
@@ -60,7 +64,7 @@ def kernel_to_functional() -> Evidence:
     )
 
 
-@claim("Theorem 6.1", "a saddle point of c'Kc, of value 1 / rho")
+@claim("Theorem 6.1", "a saddle point of c'Kc, of value 1 / rho", equations="6.8 6.9 6.10 6.11")
 def saddle_point() -> Evidence:
     """(6.8) to (6.11) for three random kernels, with (6.10) at random c and lambda. The misprint is
     shown on the path data, whose fitted values are y_hat = (5/3, 1/3).
@@ -82,7 +86,7 @@ def saddle_point() -> Evidence:
     gamma = routes.saddle(PATH, solution.fitted_values)[2]
     yield equal("gamma = ||L||^-2, on the path data", gamma, solution.norm**-2, POINT)
     yield refuted(
-        "gamma = 1 / rho(K(G), y), after the theorem",
+        "gamma = 1 / rho(K(G), y), in the proof",
         1 / _rho(PATH, PATH.y),
         gamma,
         correct="gamma = 1 / rho(K(G), y_hat)",
@@ -91,7 +95,7 @@ def saddle_point() -> Evidence:
 
 @claim("Section 6, converse", "any L gives a K with E(K) <= V(L)")
 def functional_to_kernel() -> Evidence:
-    """The second construction, at eight random w of three kernels. The line shows the least slack."""
+    """The second construction, at eight random w of three kernels; the slack is the least."""
     problem, rows = TRIPLE.problem(), []
     for w in np.random.default_rng(3).normal(size=(_DRAWS, 3, 6)) / 4:
         z = TRIPLE.fitted(w)

@@ -79,8 +79,9 @@ def monotone_path() -> Evidence:
     yield at_most("the greatest step of ||w||", 0, np.diff(norms).max())
     yield at_least("the least step of the loss", 0, np.diff(losses).min())
     yield at_most("the greatest step of V's slope", 0, np.diff(slopes).max())
-    yield at_most("each chord's slope, to ||w||^2 before", norms[:-1] ** 2, slopes)
-    yield at_least("each chord's slope, to ||w||^2 after", norms[1:] ** 2, slopes)
+    before, here, after = TRIPLE.problem().path([1.99, 2, 2.01], tol=1e-9).solutions
+    slope = (after.objective - before.objective) / 0.02
+    yield equal("V's slope at mu = 2 is ||w||^2", slope, here.norm**2, POINT)
 
 
 @claim("Section 7, orthogonal", "the count is monotone if G_r G_s = 0")
