@@ -17,6 +17,7 @@ from mklfeat._linalg import Matrix, Vector, p_norm
 #: How far a merger may move the fitted values, relative to their size.
 _BOLDNESS = 10.0 ** np.arange(-10, -1)
 _NUDGE = 1e-8
+_TIGHTENING = 6  # of a ring of trial points, each round
 
 
 class Atom(NamedTuple):
@@ -62,7 +63,7 @@ def stencils(atoms: Sequence[Atom], weights: Vector, peaks: Sequence[Atom]) -> l
         points, shares = np.array([atoms[i].point for i in members]), weights[members]
         mean = np.average(points, axis=0, weights=shares)
         spread = np.average(np.linalg.norm(points - mean, axis=1), weights=shares)
-        radius = max(spread, np.linalg.norm(mean - peak.point)) / 6
+        radius = max(spread, np.linalg.norm(mean - peak.point)) / _TIGHTENING
         if radius > 1e-8:
             steps = radius * np.eye(len(mean))
             ring += at(peak.member, np.vstack([mean + steps, mean - steps]))

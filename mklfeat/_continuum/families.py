@@ -48,7 +48,9 @@ class _Evaluator:
         """Return a checked Gram matrix, and the factor that normalisation put on it."""
         theta = self.parameter(point)
         kernel = self.family._kernel(theta)._fitted(self._rows)
-        gram = np.array(kernel._evaluate(self.pairs), order="C")
+        # Another kernel may hand back an array that it, or the user, still holds.
+        fresh = isinstance(self.family, GaussianFamily)
+        gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
         _grams.admit(
             f"The Gram matrix of {self.family!r} at theta = {theta}", gram, trusted=kernel._trusted
         )
@@ -67,7 +69,9 @@ class FamilyPool(ContinuumPool):
     def __init__(self, rows: Rows, members: Sequence[Kernel | Family], normalize: bool) -> None:
         self.rows, self.members, self._normalize = rows, tuple(members), normalize
         m = len(rows)
-        _validation.require_memory(8 * 40 * m**2, f"A family on {m:,} samples", "Use fewer rows.")
+        _validation.require_memory(
+            8 * (30 + 4 * len(members)) * m**2, f"A family on {m:,} samples", "Use fewer rows."
+        )
         shared: dict[Any, Pairs] = {}
         self._families = {
             r: _Evaluator(
@@ -184,8 +188,8 @@ class FamilyPool(ContinuumPool):
         lists = [parameters] if count == 1 else parameters
         if parameters is None or not np.iterable(lists) or len(lists) != count:
             raise InputError(
-                "A family is a continuum, so say which of its kernels to use: pass atoms=, an array "
-                f"of parameters, or a list of one array per family. Got {parameters!r}."
+                "A family is a continuum, so say which of its kernels to use: pass atoms=, an "
+                f"array of parameters, or a list of one array per family. Got {parameters!r}."
             )
         keys = self._fixed()
         for (member, evaluator), theta in zip(self._families.items(), lists, strict=True):

@@ -13,7 +13,7 @@ from mklfeat._continuum import atoms, search
 from mklfeat._continuum.atoms import Atom
 from mklfeat._continuum.polish import simpler_answers
 from mklfeat._continuum.search import Profile
-from mklfeat._linalg import Vector
+from mklfeat._linalg import Vector, p_norm
 from mklfeat._pools import Keys, Pool, Scan, restricted
 
 
@@ -83,35 +83,36 @@ class ContinuumPool(Pool):
         return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete)
 
     def first_keys(self, scan: Scan, p: float, size: int) -> Keys:
-        boxes = sum(box is not None for box in self.boxes)
-        return sorted({*self._grid(max(8 // boxes, 2)), *scan.keys[:size]})
+        coarse = self._grid(max(8 // (len(self.boxes) - len(self._fixed())), 2))
+        # With many boxes or dimensions, even the coarsest grid costs more than it saves.
+        return sorted({*(coarse if len(coarse) <= 32 else []), *scan.keys[:size]})
 
     def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
         violators = scan.keys[: min(np.count_nonzero(scan.gamma_norms > level), len(kept) + 20)]
         return sorted({*kept, *violators, *atoms.stencils(kept, weights, scan.keys)})
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
-        boxes = sum(box is not None for box in self.boxes)
+        boxes = len(self.boxes) - len(self._fixed())
         size = 2 ** math.ceil(math.log2(2 * len(keys) / boxes))
         wider = sorted({*keys, *self._fixed(), *scan.keys, *self._grid(min(size, self.widest))})
         return wider if len(wider) > len(keys) else None
 
     def simplified(
-        self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound | None = None
+        self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound
     ) -> tuple[Keys, Answer]:
         answer = _cleaning.fewest_atoms(model, answer, accuracy / 2)
         support = [keys[index] for index in np.flatnonzero(answer.weights)]
         answer = restricted(keys, answer, support)
         if not (answer.block_norms.any() and math.isfinite(answer.objective)):
             return support, answer
-        coefs = [answer.coef]
-        if bound is not None:
-            gap = relative_gap(model.criterion, answer.objective, bound.value)
-            accuracy = accuracy or min(gap / 10, 1e-3)
-            # Many c may suit a working set. The bound's is one that suits the whole pool.
-            if (top := model.blocks.gamma_norms(bound.point).max()) > 0:
-                coef = bound.point * (answer.block_norms.sum() / top)
-                coefs = coefs if np.allclose(coef, answer.coef, 1e-4, 0) else [coef, *coefs]
+        # An answer that missed tol has nothing to spare, but is no better for its clusters.
+        gap = relative_gap(model.criterion, answer.objective, bound.value)
+        accuracy = accuracy or min(gap / 10, 1e-3)
+        # Many c may suit a working set. The bound's is one that suits the whole pool.
+        top = model.blocks.gamma_norms(bound.point).max()
+        coef = bound.point * (answer.block_norms.sum() / top) if top > 0 else answer.coef
+        same = p_norm(coef - answer.coef, 2) <= 1e-6 * p_norm(coef, 2)
+        coefs = [answer.coef] if same else [coef, answer.coef]
         allowed = answer.objective + accuracy * gap_unit(model.criterion, answer.objective) / 2
         trials = simpler_answers(model, self.blocks, self.image, support, answer, coefs)
         return next((trial for trial in trials if trial[1].objective <= allowed), (support, answer))

@@ -28,6 +28,8 @@ class Curvature:
     values: Matrix
     bounds: Matrix
     budget: int
+    #: Whether ``bounds`` are for the square root of the function.
+    of_root: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,7 @@ def _climbed(
 
 
 def _newton_step(seen: Matrix, offsets: Matrix, points: Matrix) -> tuple[Matrix, Vector]:
-    """Return the step to the top of each stencil's quadratic, in radii, and the gain it promises."""
+    """Return the step, in radii, to the top of each stencil's quadratic, and its gain."""
     count, dimension = points.shape
     first, second = np.triu_indices(dimension, 1)
     rises = seen[:, 1:] - seen[:, :1]
@@ -158,7 +160,8 @@ def proved(profile: Profile, peaks: Peaks, best: float, slack: float) -> Peaks:
         cell, corner = np.unravel_index(heights.argmax(), heights.shape)
         if heights[cell, corner] > best + slack * abs(best) / 4:
             best, summit = heights[cell, corner], (origins[cell] + corners[corner]) / divisions
-        uppers = heights.max(axis=1) + bulges.sum(axis=1)
+        tops, rises = heights.max(axis=1), bulges.sum(axis=1)
+        uppers = (np.sqrt(tops) + rises) ** 2 if start.of_root else tops + rises
         unsettled = uppers > best + slack * abs(best)
         spent += np.count_nonzero(unsettled) * len(corners) // 2
         unsettled &= spent <= start.budget and divisions.max() < 2**45

@@ -26,6 +26,7 @@ from mklfeat._sources import FeatureSource
 from mklfeat._working_set import Outcome, Task
 
 _MOST_SOLVES = 12
+_MOST_CONIC_NODES = 2**14  # each is a cone, and this many take CVXPY a minute
 
 
 def most_nodes(count: int) -> int:
@@ -83,6 +84,10 @@ class LpTask:
             lambda theta: self.functionals(theta) / totals, 1e-3 * count, most_nodes(count) // 16
         )[0]
 
+    @property
+    def first_task(self) -> Task:
+        return self.on(*self.first_rule.nodes)
+
     def on(self, theta: Matrix, weights: Vector) -> Task:
         """Return the finite problem on these nodes."""
         if not weights.any():
@@ -107,7 +112,10 @@ class LpTask:
                 used[side] += run.iterations
             return outcomes
 
-        outcomes, estimates = self._settled(outcomes_on, requests[0].tol)
+        most = most_nodes(self.functionals.count)
+        if requests[0].solvers(self.first_task)[0].name != "newton":
+            most = min(most, _MOST_CONIC_NODES)
+        outcomes, estimates = self._settled(outcomes_on, requests[0].tol, most)
         return outcomes, [replace(e, iterations=n) for e, n in zip(estimates, used, strict=True)]
 
     def judge(self, outcome: Outcome, tol: float) -> Estimate:
@@ -116,12 +124,13 @@ class LpTask:
         def carried(task: Task) -> list[Outcome]:
             return [replace(outcome, bound=task.bound(outcome.bound.point, outcome.answer))]
 
-        return self._settled(carried, tol)[1][0]
+        return self._settled(carried, tol, most_nodes(self.functionals.count))[1][0]
 
     def _settled(
-        self, outcomes_on: Callable[[Task], list[Outcome] | None], tol: float
+        self, outcomes_on: Callable[[Task], list[Outcome] | None], tol: float, most: int
     ) -> tuple[list[Outcome], list[Estimate]]:
-        rule, most = self.first_rule, most_nodes(self.functionals.count)
+        # On an interval, accuracy to spare costs few nodes.
+        rule, aim = self.first_rule, tol / (100 if self.coarse.box.dimension == 1 else 10)
         result: tuple[list[Outcome], list[Estimate]] = [], []
         for _ in range(_MOST_SOLVES):
             task = self.on(*rule.nodes)
@@ -134,9 +143,9 @@ class LpTask:
                 integrand = self._sensitivities(task, formed)
                 error = float(rule.errors(integrand).sum())
                 estimates.append(Estimate(rule, task, formed, error, 0))
-                if error > tol / 10:
+                if error > tol / 6:
                     # A rule that is far off gave a rough answer, not worth following closely.
-                    goal = max(tol / 100, error * min(error, 1e-3) / 100, 1e-15)
+                    goal = max(aim, error * min(error, 1e-3) / 100, 1e-15)
                     finer = finer.refined(integrand, goal, min(most, 16 * rule.size))[0]
             result = outcomes, estimates
             if finer is rule:

@@ -11,9 +11,10 @@ from mklfeat._continuum.pool import ContinuumPool
 from mklfeat._continuum.search import Curvature, Profile
 from mklfeat._functional.functionals import Functionals
 from mklfeat._linalg import Matrix, Vector, inner
-from mklfeat._pools import Keys
+from mklfeat._pools import Keys, Scan
 
 _BUDGET = 2_000_000
+_MOST_ANCHORS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,11 @@ class MeasurePool(ContinuumPool):
         row = self.functionals(self.parameters([key]))[0]
         return np.asarray(row * inner(row, vector))
 
+    def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
+        # A few atoms barely span the data, and leave Gamma free to swing between them.
+        anchors = self._grid(min(2 * self.functionals.count, _MOST_ANCHORS))
+        return sorted({*super().next_keys(kept, weights, scan, level), *anchors})
+
     def profile(self, member: int, dual: Vector) -> Profile:
         box = self.functionals.box
 
@@ -64,6 +70,5 @@ class MeasurePool(ContinuumPool):
         if self.curvature is None:
             return Profile(squares, samples)
         bends = inner(np.abs(dual), self.curvature) * box.lengths**2
-        largest = np.sqrt(samples.max()) + bends.sum() / (8 * (len(mesh) - 1) ** 2)
-        # (Gamma^2)'' = 2 Gamma'^2 + 2 Gamma Gamma'', and only the second term can be negative.
-        return Profile(squares, samples, lambda: Curvature(samples, 2 * largest * bends, _BUDGET))
+        # |Gamma| is the larger of Gamma and -Gamma, so it bends down no faster than they do.
+        return Profile(squares, samples, lambda: Curvature(samples, bends, _BUDGET, of_root=True))

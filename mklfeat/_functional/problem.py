@@ -100,7 +100,7 @@ class FunctionalProblem:
             )
         else:
             task = LpTask(functionals, Rule.uniform(box, nu, size), options.criterion, options.p)
-            task.on(*task.first_rule.nodes)
+            task.on(*task.first_rule.nodes)  # so that a faulty phi or density is refused at once
         object.__setattr__(self, "_functionals", functionals)
         object.__setattr__(self, "_options", options)
         object.__setattr__(self, "_task", task)
@@ -197,7 +197,7 @@ class FunctionalProblem:
     def _finite(self) -> Task:
         """Return a task that requests can be checked against."""
         task = self._task
-        return task if isinstance(task, Task) else task.on(*task.first_rule.nodes)
+        return task if isinstance(task, Task) else task.first_task
 
     def _description(self) -> str:
         count = f"{len(self.y):,} functional" + "s" * (len(self.y) > 1)

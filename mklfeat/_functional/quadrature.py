@@ -24,6 +24,9 @@ _Line: TypeAlias = tuple[Vector, Vector]
 
 _BATCH_NODES = 2**13
 _MOST_PASSES = 200
+#: Nodes keep this many floats from the box's faces. The check keeps further off, so that it
+#: disagrees if a pole has mass where floating point cannot go.
+_CLEARANCE, _CHECK_CLEARANCE = 4, 256
 
 
 @cache
@@ -74,7 +77,7 @@ class Rule:
         """The parameters ``theta_i`` and the weights ``nu_i``, cell by cell."""
         return self._placed(self._gauss)
 
-    def _placed(self, lines: Sequence[_Line]) -> tuple[Matrix, Vector]:
+    def _placed(self, lines: Sequence[_Line], clearance: int = _CLEARANCE) -> tuple[Matrix, Vector]:
         dimension = self.box.dimension
         offsets = mesh([nodes for nodes, _ in lines]).reshape(-1, dimension)
         shares = reduce(np.multiply.outer, [weights for _, weights in lines]).ravel()
@@ -86,7 +89,8 @@ class Rule:
         weights = np.outer(self.widths.prod(axis=1), shares).ravel()
 
         ends = np.array(self.box.sides).T
-        inside = ends + [[16], [-16]] * np.spacing(np.maximum(np.abs(ends), 1e-100))
+        gaps = clearance * np.spacing(np.maximum(np.abs(ends), 1e-100))
+        inside = ends + [[1], [-1]] * np.minimum(gaps, self.box.lengths / 4)
         if self.density is None:
             theta = np.clip(ends[0] + points * self.box.lengths, *inside)
             return theta[:, 0] if self.box.scalar else theta, weights * self.box.lengths.prod()
@@ -99,13 +103,15 @@ class Rule:
     def _cells(self, chosen: Matrix | slice) -> "Rule":
         return replace(self, origins=self.origins[chosen], widths=self.widths[chosen])
 
-    def _sums(self, integrand: Integrand, lines: Sequence[_Line]) -> Matrix:
+    def _sums(
+        self, integrand: Integrand, lines: Sequence[_Line], clearance: int = _CLEARANCE
+    ) -> Matrix:
         """Return each cell's integrals, of shape (cells, n)."""
         batch = max(_BATCH_NODES * len(self.origins) // self.size, 1)
         parts = []
         for start in range(0, len(self.origins), batch):
             cells = self._cells(slice(start, start + batch))
-            theta, weights = cells._placed(lines)
+            theta, weights = cells._placed(lines, clearance)
             terms = integrand(theta) * weights[:, None]
             parts.append(terms.reshape(len(cells.origins), -1, terms.shape[1]).sum(axis=1))
         return np.concatenate(parts)
@@ -119,7 +125,7 @@ class Rule:
         sums, gauss = self._sums(integrand, self._gauss), self._gauss
         lobatto = _lines(self.box.dimension)[1]
         others = (
-            self._sums(integrand, [*gauss[:axis], lobatto, *gauss[axis + 1 :]])
+            self._sums(integrand, [*gauss[:axis], lobatto, *gauss[axis + 1 :]], _CHECK_CLEARANCE)
             for axis in range(self.box.dimension)
         )
         return np.column_stack([np.abs(other - sums).sum(axis=1) for other in others])

@@ -15,6 +15,8 @@ from mklfeat.kernels._base import Kernel, as_kernel
 from mklfeat.kernels._rows import Columns, checked_columns
 from mklfeat.kernels._standard import Gaussian
 
+_MOST_RESOLUTION = 2**16
+
 
 @dataclass(frozen=True, repr=False)
 class Family(Portable):
@@ -26,7 +28,8 @@ class Family(Portable):
     ``curvature`` makes the lower bound a proof rather than a search. It bounds second
     derivatives along each parameter, or along its logarithm on a log scale: either a number
     that bounds those of the kernel's values, or a function of the dual point ``a`` that bounds
-    those of ``a' G(theta) a``. Without it, the search starts from ``resolution`` points.
+    those of ``a' G(theta) a``. The search starts from a grid of about ``resolution`` points,
+    which a problem visits once, when it is built.
     """
 
     function: Callable[[Any], Any]
@@ -47,7 +50,13 @@ class Family(Portable):
         object.__setattr__(self, "bounds", box.bounds)
         if not isinstance(self.scale, str):
             object.__setattr__(self, "scale", tuple(self.scale))
-        _validation.count("resolution", self.resolution, least=2)
+        if _validation.count("resolution", self.resolution, least=2) > _MOST_RESOLUTION:
+            raise InputError(
+                f"resolution must be at most {_MOST_RESOLUTION:,}; got {self.resolution:,}. "
+                "Split the box into several families, or give a curvature bound."
+            )
+        if not isinstance(self.name, str | None):
+            raise InputError(f"name must be a string; got {self.name!r}.")
         if self.curvature is not None and not callable(self.curvature):
             _validation.number("curvature", self.curvature, least=0)
 
@@ -75,17 +84,23 @@ class GaussianFamily(Family):
     It bounds its own curvature in the log length scale, so its solutions are certified.
     """
 
-    columns: Columns
+    function: "_GaussianOn"
 
     def __init__(
         self, length_scale: Sequence[float], *, columns: Columns = None, name: str | None = None
     ) -> None:
         sides = _validation.box("length_scale", length_scale)
-        if len(sides) != 1 or sides[0][0] <= 0:
-            raise InputError(f"length_scale must be one pair, above zero; got {length_scale!r}.")
-        chosen = checked_columns(columns)
-        object.__setattr__(self, "columns", chosen)
-        super().__init__(_GaussianOn(chosen), sides[0], scale="log", name=name)
+        if len(sides) != 1 or sides[0][0] < 1e-50 or sides[0][1] > 1e50:
+            raise InputError(
+                "length_scale must be one pair (low, high) between 1e-50 and 1e50, as a log scale "
+                f"cannot reach zero; got {length_scale!r}."
+            )
+        super().__init__(_GaussianOn(checked_columns(columns)), sides[0], scale="log", name=name)
+
+    @property
+    def columns(self) -> Columns:
+        """The columns of ``X`` that the kernels see, or None for all."""
+        return self.function.columns
 
     @property
     def length_scale(self) -> Sequence[float]:
