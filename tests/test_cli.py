@@ -233,13 +233,14 @@ def test_an_unverified_report_exits_with_1(run, small, monkeypatch):
     assert (status, strict(out)["status"]) == (1, "inconclusive")
 
 
-def test_a_table_too_large_is_refused_and_a_sample_is_not(run, verified):
-    values = np.random.default_rng(0).normal(size=(3000, 3))
+@pytest.mark.parametrize(("rows", "kernels"), [(3000, "gaussian"), (12000, "additive")])
+def test_a_table_too_large_is_refused_and_a_sample_is_not(run, verified, rows, kernels):
+    values = np.random.default_rng(0).normal(size=(rows, 3))
     pd.DataFrame(values, columns=["a", "b", "y"]).to_csv("big.csv")
-    arguments = ["big.csv", "--target", "y", "--kernels", "gaussian"]
+    arguments = ["big.csv", "--target", "y", "--kernels", kernels]
     status, _, err = run("verify", *arguments)
     assert status == 2
-    assert "3,000 rows" in err
+    assert f"{rows:,} rows" in err
     assert "--sample" in err
     assert verified(*arguments, "--sample", "15")["description"].startswith("15 samples")
 

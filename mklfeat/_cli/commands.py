@@ -14,9 +14,10 @@ from mklfeat._cli.preprocessing import Prepared, prepare
 from mklfeat._display import printable
 from mklfeat._errors import InputError
 from mklfeat._problem import Problem
+from mklfeat.kernels import Family
 
-#: A run that is expected to take more seconds than this says so first.
-_PATIENCE = 20
+#: By its estimated minutes, a run is announced as slow, or refused.
+_SLOW, _TOO_SLOW = 0.5, 15
 
 
 @dataclass(frozen=True)
@@ -120,18 +121,18 @@ def _contents(name: str | None) -> bytes:
 def _require_patience(chosen: kernel_sets.KernelSet, data: Prepared, options: Namespace) -> None:
     """Refuse a run of many minutes, and announce a slow one."""
     rows = len(data.y)
-    work = chosen.work(rows, options.p)
-    minutes = work / kernel_sets.WORK_PER_SECOND / 60
+    if options.p < 1 or (options.p != 1 and any(isinstance(k, Family) for k in chosen.members)):
+        return  # Problem refuses these at any size, and says why
+    minutes = chosen.minutes(rows, options.p)
     size = f"{rows:,} rows of {len(data.inputs.blocks):,} inputs with --kernels {options.kernels}"
-    if work > kernel_sets.MOST_WORK:
-        limit = kernel_sets.MOST_WORK / kernel_sets.WORK_PER_SECOND / 60
+    if minutes > _TOO_SLOW:
         raise InputError(
             f"Solving both sides through CVXPY on {size} would take roughly {minutes:,.0f} "
-            f"minutes, and the limit is {limit:.0f}. Use fewer rows (--sample 200), fewer "
+            f"minutes, and the limit is {_TOO_SLOW}. Use fewer rows (--sample 200), fewer "
             "--columns or simpler --kernels. In Python, Problem.solve() certifies far larger "
             "problems, and Problem.verify() has no such limit."
         )
-    if 60 * minutes > _PATIENCE:
+    if minutes > _SLOW:
         print(
             f"mklfeat: {size} may take about {max(minutes, 1):.0f} min; --sample N is quicker.",
             file=sys.stderr,

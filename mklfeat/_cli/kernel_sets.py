@@ -24,10 +24,10 @@ _CURVE_RANK = 20
 #: At p = 1 a working set holds about this many kernels, however many there are.
 _WORKING_SET = 24
 #: A family costs about as much as this many kernels of full rank.
-_FAMILY_COST = 20
-#: Roughly the work that a conic solver does on both sides in a second.
-WORK_PER_SECOND = 5e6
-MOST_WORK = 3e9
+_FAMILY_COST = 60
+#: Both rates are fitted to runs of up to a minute on one core, and are rough.
+_WORK_PER_MINUTE = 2.5e8
+_GRAM_WORK_PER_MINUTE = 1.2e11
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,15 @@ class KernelSet:
     #: What the members read, if it is not ``Inputs.X``.
     X: pd.DataFrame | None = field(default=None, kw_only=True)
 
-    def work(self, rows: int, p: float) -> float:
-        """Estimate the cost of one conic step, which factorises a dense rows x rank matrix."""
+    def minutes(self, rows: int, p: float) -> float:
+        """Estimate verify's time, in which a conic solver factorises a dense rows x rank matrix."""
         ranks = sorted(self.ranks, reverse=True)
         rank = sum(ranks[:_WORKING_SET] if p == 1 else ranks)
-        return float(rows * rank * min(rows, rank))
+        solving = rows * rank * (min(rows, rank) if p == 1 else rank) / _WORK_PER_MINUTE
+        # Each Gram matrix that is used costs rows^3 as well, however low its rank.
+        grams = sum(not isinstance(member, kernels.Linear) for member in self.members)
+        used = min(grams, _WORKING_SET) if p == 1 else grams
+        return solving + used * rows**3 / _GRAM_WORK_PER_MINUTE
 
 
 def _distinct(inputs: Inputs, columns: list[int] | slice = slice(None)) -> int:

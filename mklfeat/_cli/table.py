@@ -13,7 +13,7 @@ import pandas as pd
 from mklfeat._cli import numerals
 from mklfeat._errors import InputError
 
-MOST_BYTES = 50_000_000
+MOST_BYTES = 20_000_000
 #: In order of preference: commas come last, as they also occur within numbers.
 _DELIMITERS = "\t;|,"
 _OTHER_FORMATS = {
