@@ -85,10 +85,12 @@ class Probe:
     @cached_property
     def steepness(self) -> float:
         """A typical size of the loss's slope."""
-        step = 1e-6 * self.unit
-        slopes = np.abs(self.curve(self.centre + step) - self.curve(self.centre - step)) / step / 2
-        slopes = slopes[np.isfinite(slopes) & (slopes > 0)]
-        return float(np.median(slopes)) if slopes.size else 1.0
+        sizes = []
+        for step in (1e-6 * self.unit, 1e-6):  # u may be in the targets' units, or a logarithm
+            rises = np.abs(self.curve(self.centre + step) - self.curve(self.centre - step))
+            rises = rises[np.isfinite(rises) & (rises > 0)]
+            sizes += [float(np.median(rises)) / (2 * step)] if rises.size else []
+        return min(sizes, default=1.0)
 
     def slopes(self, low: Vector | float, high: Vector | float) -> Iterator[Vector]:
         """Yield slopes strictly between the ends: small ones, then ones of typical size."""

@@ -1,4 +1,4 @@
-"""The conjugate of any DCP function, as CVXPY constraints.
+"""The conjugate of any DCP function, as CVXPY constraints or as a solver's value.
 
 This is the only module that reads CVXPY's internal problem data; its tests pin what it
 assumes. CVXPY writes ``f(x)`` as the conic program ``min c'z + c0`` subject to ``b - Az`` in
@@ -8,13 +8,16 @@ a cone ``K``, where ``z`` holds ``x`` and the auxiliary variables. By conic dual
 """
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mklfeat._terms import Term, quiet_solver
+from mklfeat._errors import SolverError
+from mklfeat._linalg import magnitude
+from mklfeat._terms import CLARABEL_STEPS, Term, quiet_solver
 
 
 def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term:
@@ -35,6 +38,35 @@ def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term
         data["b"] @ multipliers - inverse[-1]["offset"],
         [stationary, *_dual_cones(multipliers, data["dims"])],
     )
+
+
+def accurate_minimum(cost: cp.Expression, constraints: list[cp.Constraint], unit: float) -> float:
+    """Return a minimum that Clarabel vouches for to 1e-8, or raise ``SolverError``.
+
+    The variables are of size ``unit``. Dividing ``b`` by it brings them all near 1, the user's
+    latent ones and CVXPY's own included, which no rewriting of the expression could.
+    """
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    with quiet_solver():
+        data, chain, inverse = problem.get_problem_data("CLARABEL", ignore_dpp=True, solver_opts={})
+        quadratic = unit * data["P"] if "P" in data else sparse.csc_array((len(data["c"]),) * 2)
+        height = magnitude(np.append(data["c"], quadratic.data))
+        data.update(b=data["b"] / unit, c=data["c"] / height, P=quadratic / height)
+        for tolerance in (1e-12, 1e-9):
+            options = dict(CLARABEL_STEPS)
+            for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
+                options |= {name: tolerance, f"reduced_{name}": 1e-8}
+            raw = chain.solve_via_data(problem, data, solver_opts=options)
+            if str(raw.status).endswith(("Solved", "Infeasible")):
+                restored = SimpleNamespace(
+                    x=unit * np.array(raw.x),
+                    z=height * np.array(raw.z),
+                    obj_val=unit * height * raw.obj_val,
+                    **{name: getattr(raw, name) for name in ("status", "solve_time", "iterations")},
+                )
+                problem.unpack_results(restored, chain, inverse)
+                return float(problem.solution.opt_val)
+    raise SolverError(f"Clarabel stopped with the status {raw.status}.")
 
 
 def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:

@@ -95,24 +95,24 @@ class Criterion(ABC):
         It looks within ``reach`` of ``centre``. Without that box, the slightest infeasibility of
         the dual point would make the minimum infinite.
         """
-        at_zero = abs(self.baseline[1])
-        unit = (at_zero if at_zero < math.inf else float(np.abs(tilt) @ reach)) / len(tilt) or 1.0
         move = cp.Variable(len(centre))
-        box = [move <= 1, move >= -1]
-        cost = (term.cost + (tilt * reach) @ move) / unit
-        placed = point == centre + cp.multiply(reach, move)
+        box = [move <= reach, move >= -reach]
+        constraints = [*term.constraints, point == centre + move, *box]
         try:
-            least = _terms.minimum(cost, [*term.constraints, placed, *box])
+            least = _conjugation.accurate_minimum(
+                term.cost + tilt @ move, constraints, float(reach[0]) / 4
+            )
         except SolverError:
             return -math.inf
         if not math.isfinite(least):
             return -math.inf
-        value = unit * least + float(tilt @ centre)
+        value = least + float(tilt @ centre)
         # The multipliers say how far the minimum would fall in a box twice as wide.
-        leaning = unit * sum(float(np.sum(side.dual_value)) for side in box)
+        leaning = sum(float(reach @ side.dual_value) for side in box)
+        at_zero = abs(self.baseline[1])
+        size = max(abs(value), abs(least), 1e-6 * at_zero if at_zero < math.inf else 0.0)
         # If the box does real work, the point is infeasible and bounds nothing.
-        feasible = leaning <= 1e-5 * max(abs(value), abs(unit * least), 1e-6 * unit)
-        return value - leaning if feasible else -math.inf
+        return value - leaning if leaning <= 1e-5 * size else -math.inf
 
     def _reach(self, u: Vector) -> Vector:
         """Return how far from ``u`` the best fitted values might lie."""
@@ -228,8 +228,9 @@ class Joint(Portable, Criterion):
                 f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
             )
         _terms.require_convex("The objective", term)
-        for point in (self.y, np.zeros(len(self.y))):
-            _terms.require_nondecreasing("The objective", partial(self.value, point))
+        noise = 1e-13 if self._evaluator().explicit else 1e-7
+        for point in (self.y, np.zeros(len(self.y)), -self.y):
+            _terms.require_nondecreasing("The objective", partial(self.value, point), noise)
 
     @property
     def y(self) -> Vector:

@@ -1,12 +1,14 @@
 """A user's CVXPY function, evaluated at NumPy points."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _terms
-from mklfeat._linalg import Vector
+from mklfeat import _conjugation
+from mklfeat._errors import SolverError
+from mklfeat._linalg import Vector, magnitude
 from mklfeat._terms import FEASIBILITY, Term
 
 #: Relative violations of a constraint that are rounding; that are a solver's; and the most allowed.
@@ -70,18 +72,23 @@ class Evaluator:
         self._assign(points)
         with np.errstate(all="ignore"):
             cost = np.asarray(self._term.cost.value, dtype=float)
-        # Outside an atom's domain CVXPY's own value can be finite and wrong.
-        allowed = ~np.isnan(cost) & (self._excess(self._domain) <= 0)
+        # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
+        allowed = (cost > -np.inf) & (self._excess(self._domain) <= 0)
         allowed &= self._excess(self._term.constraints) <= slack * self._unit
         return np.where(allowed, cost, np.inf)
 
     def _solved(self, points: Sequence[Vector | float]) -> Vector:
         cost, constraints = self._term
         moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
-        least = _terms.minimum(cp.sum(cost), constraints + [move == 0 for move in moves])
-        if least == np.inf:
-            near = [cp.abs(move) <= FEASIBILITY * self._unit for move in moves]
-            least = _terms.minimum(cp.sum(cost), constraints + near)
+        # A large offset cancels against the targets, and leaves variables of the spread's size.
+        spread = float(np.ptp(points[0])) or min(self._unit, magnitude(np.asarray(points[0])))
+        size, least = max(spread, 1e-4 * self._unit), np.inf
+        for slack in (0.0, *_SLACKS[1:]) if constraints or self._domain else (0.0,):
+            near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
+            with suppress(SolverError):  # infinity is still an upper bound
+                least = _conjugation.accurate_minimum(cp.sum(cost), constraints + near, size)
+            if least < np.inf:
+                break
         with np.errstate(all="ignore"):
             entries = cost.value if np.isfinite(least) and cost.size > 1 else least
         return np.full(cost.shape, entries, dtype=float)

@@ -217,7 +217,14 @@ class DataFit:
 
     def conjugate(self, dual: Vector) -> float:
         """Return ``L*(-a)`` for ``a`` in the dual box."""
+        if not dual.any():
+            return self._conjugate_at_zero
         return self._total(self.loss.conjugate(self.y, self.slopes(dual)))
+
+    @cached_property
+    def _conjugate_at_zero(self) -> float:
+        """Minus the least loss. Every solve asks for it several times, and chords are slow."""
+        return self._total(self.loss.conjugate(self.y, self.slopes(np.zeros(len(self.y)))))
 
     def conjugate_term(self, dual: cp.Expression) -> Term:
         """Return ``L*(-a)`` in CVXPY, from the loss's formula or else by conic duality."""
@@ -278,9 +285,20 @@ class DataFit:
 
             return _scalar.level_point(slope, start, unit)
         curve = self._curve()
-        best, _ = _scalar.minimise(
-            lambda b: np.array([self._total(curve(b * ones))]), np.array([start]), unit
-        )
+
+        def total(b: Vector) -> Vector:
+            return np.array([self._total(curve(b * ones))])
+
+        best = _scalar.minimise(total, np.array([start]), unit)[0]
+        if abs(best[0] - start) > 1e5 * unit:
+            # A loss that is bounded below falls by less and less with each doubling.
+            near, far, farther = (total(k * best)[0] for k in (1, 2, 4))
+            if farther < min(0, far - 0.99 * (near - far)) and far < near:
+                raise InputError(
+                    "The problem is unbounded below: the loss falls without end as the intercept "
+                    f"moves, to {farther:.3g} at {4 * best[0]:.3g}. Check the loss's sign "
+                    "(check_loss tests that it is nonnegative), or drop fit_intercept."
+                )
         return float(best[0])
 
     def subgradients(self, u: Vector) -> tuple[Vector, Vector]:

@@ -162,7 +162,7 @@ class Comparisons:
             )
             after, before = (np.asarray(self._derivatives(v + k * step))[0] for k in (1, -1))
             second = (after - before) / (2 * step)
-            size = np.abs(given[0]) + self._probe.unit
+            size = np.abs(given[0]) + np.abs(kink) + self._probe.unit
             for order, errors, expected in (
                 (0, miss / size, (left + right) / 2),
                 (1, abs(given[1] - second) / (abs(second) + size / self._probe.steepness), second),

@@ -71,10 +71,13 @@ def slope_range(function: Function, centre: Vector, unit: float) -> tuple[Vector
 def conjugate(function: Function, slopes: Vector, centre: Vector, unit: float) -> Vector:
     """Return an upper bound, tight to rounding, on ``sup_u slope * u - function(u)``."""
     low, high = slope_range(function, centre, unit)
-    margin = _MARGIN * np.abs(slopes)
-    inside = (slopes >= low - margin) & (slopes <= high + margin) & np.isfinite(function(centre))
+    margin, at_centre = _MARGIN * np.abs(slopes), function(centre)
+    inside = (slopes >= low - margin) & (slopes <= high + margin)
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.
     tilt = np.clip(slopes, low + margin, high - margin)
     with np.errstate(invalid="ignore", over="ignore"):
         point, least = minimise(lambda u: function(u) - tilt * u, centre, unit)
-        return np.where(inside, (slopes - tilt) * point - least, np.inf)
+        bound = (slopes - tilt) * point - least
+        # A straight line has rays both ways, and there any point is as good as another.
+        bound = np.where(high - low <= 2 * margin, slopes * centre - at_centre, bound)
+    return np.where(inside & np.isfinite(at_centre), bound, np.inf)

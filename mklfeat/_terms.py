@@ -99,8 +99,17 @@ def _first_violation(expression: cp.Expression) -> cp.Expression:
     return expression
 
 
+def _has_indicator(part: Any) -> bool:
+    return isinstance(part, cp.transforms.indicator) or any(map(_has_indicator, part.args))
+
+
 def require_convex(what: str, term: Term) -> None:
     """Refuse a term that is not a fixed convex function, naming the part at fault."""
+    if _has_indicator(term.cost):
+        raise InputError(
+            f"{what} uses cp.transforms.indicator, whose value is too coarse for a certificate. "
+            "Return the pair (expression, [constraints]) instead."
+        )
     for part in (term.cost, *term.constraints):
         for parameter in part.parameters():
             raise InputError(
@@ -153,15 +162,15 @@ def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
     return float(problem.value)
 
 
-def require_nondecreasing(what: str, function: Callable[[float], float]) -> None:
+def require_nondecreasing(
+    what: str, function: Callable[[float], float], noise: float = 1e-13
+) -> None:
     """Refuse a convex function of the norm that ever falls; if it does, it falls from zero."""
-    start = function(0.0)
-    if start == np.inf and not any(function(norm) < np.inf for norm in (1.0, 1e6)):
-        return  # these fitted values are outside an objective's domain
+    start = function(0.0) + 0.0
     for norm in np.geomspace(1e6, 1e-9, 16):
-        if (value := function(norm)) < start and not np.isclose(
-            value, start, rtol=1e-8, atol=1e-300
-        ):
+        value = function(norm)
+        # With an absolute term as well, the rounding in exp(s) - 1 - s is not taken for a fall.
+        if value < start and not np.isclose(value, start, rtol=noise, atol=noise / 100):
             raise InputError(
                 f"{what} decreases in the norm: it is {start:.9g} at 0 and {value:.9g} at "
                 f"{norm:g}. The duality needs it nondecreasing; for (s - t)^2, write "

@@ -1,0 +1,162 @@
+"""``check_loss`` passes what is right, and finds each planted mistake."""
+
+import pickle
+import re
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from custom_cases import BUILT_IN, COSTS, TARGETS, Exponential, altered, custom, outliers
+from scipy.special import xlogy
+
+import mklfeat as mf
+from mklfeat.losses import (
+    EpsilonInsensitive,
+    Hinge,
+    Huber,
+    Logistic,
+    Loss,
+    SquaredError,
+    from_cvxpy,
+)
+
+
+def failures(report):
+    return [check.name for check in report.checks if not check.passed]
+
+
+class Root(Loss):
+    separable = False
+
+    def expression(self, y, u):
+        return cp.norm(y - u)
+
+    def value(self, y, u):
+        return np.linalg.norm(y - u)
+
+    def conjugate_expression(self, y, v):
+        return y @ v, [cp.norm(v) <= 1]
+
+
+@pytest.mark.parametrize(("loss", "kind"), BUILT_IN, ids=str)
+def test_every_built_in_passes(loss, kind):
+    for report in (mf.check_loss(loss), mf.check_loss(loss, TARGETS[kind])):
+        assert report, str(report)
+        assert {"value", "derivative", "conjugate"} < {check.name for check in report.checks}
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        Exponential(2.0),
+        Root(),
+        altered(Huber, expression=lambda self, y, u: outliers(y, u), rescaled=Loss.rescaled)(0.5),
+        *(custom(name)[0] for name in ("log-cosh", "constrained", "cvar", "spectral", "latent")),
+    ],
+    ids=repr,
+)
+def test_right_custom_losses_pass(loss):
+    report = mf.check_loss(loss)
+    assert report, str(report)
+
+
+@pytest.mark.parametrize(
+    ("function", "suits"),
+    [
+        (lambda y, u: cp.abs(y - u), lambda y: y.min() < -1 and (y % 1).any()),
+        (lambda y, u: cp.pos(1 - cp.multiply(y, u)), lambda y: set(y) == {-1, 1}),
+        (lambda y, u: cp.logistic(u) - cp.multiply(y, u), lambda y: set(y) == {0, 1}),
+        (
+            lambda y, u: cp.exp(u) - cp.multiply(y, u) + xlogy(y, y) - y,
+            lambda y: y.min() == 0 and y.max() > 1,
+        ),
+        (lambda y, u: u + cp.multiply(y, cp.exp(-u)) - np.log(y) - 1, lambda y: y.min() > 0),
+    ],
+    ids=["reals", "labels", "binary", "counts", "positive"],
+)
+def test_it_finds_targets_that_suit(function, suits):
+    report = mf.check_loss(from_cvxpy(function))
+    assert report, str(report)
+    assert suits(report.y)
+
+
+@pytest.mark.parametrize(
+    ("base", "name", "wrong"),
+    [
+        (SquaredError, "value", lambda self, y, u: (y - u) ** 2 / 2),
+        (Huber, "value", lambda self, y, u: (y - u) ** 2),
+        (Logistic, "value", lambda self, y, u: np.log(1 + np.exp(-y * u))),  # overflows
+        (SquaredError, "derivative", lambda self, y, u: 2 * (y - u)),
+        (Hinge, "derivative", lambda self, y, u: np.where(y * u < 0, -y, 0.0)),
+        (SquaredError, "conjugate", lambda self, y, v: v * y + v**2 / 3.99),
+        (SquaredError, "conjugate", lambda self, y, v: v * y + v**2 / 4 - 1e-4),
+        (SquaredError, "conjugate", lambda self, y, v: v * y**3 + v**2 / 4),  # right on labels
+        (Exponential, "conjugate", lambda self, y, v: -y * v * np.log(-y * v) + y * v),  # 0 log 0
+        (Huber, "conjugate_domain", lambda self, y: (-1, 1)),
+        (Huber, "conjugate_domain", lambda self, y: (-2, np.inf)),
+        (SquaredError, "conjugate_domain", lambda self, y: (-1e3, 1e3)),
+        (Hinge, "conjugate_expression", lambda self, y, v: -cp.multiply(y, v)),
+        (SquaredError, "conjugate_derivatives", lambda self, y, v: (y + v, 1 + 0 * v)),
+        (SquaredError, "conjugate_derivatives", lambda self, y, v: (y + v / 2, 0.51 + 0 * v)),
+        (EpsilonInsensitive, "conjugate_kink", lambda self, y: 0.2),
+        (EpsilonInsensitive, "conjugate_kink", Loss.conjugate_kink),
+        (Huber, "rescaled", lambda self, unit: Huber(self.delta * unit)),
+        (Root, "value", lambda self, y, u: np.abs(y - u).sum()),
+        (Root, "conjugate_expression", lambda self, y, v: (y @ v, [cp.norm(v, 1) <= 1])),
+    ],
+)
+def test_a_planted_mistake_is_found_and_located(base, name, wrong):
+    report = mf.check_loss(altered(base, **{name: wrong})())
+    assert not report
+    assert name in failures(report)
+    assert re.search(rf"^{name}: At [yv] = ", str(report), re.MULTILINE)
+
+
+def test_the_named_point_reproduces_the_disagreement():
+    report = mf.check_loss(altered(Huber, value=lambda self, y, u: (y - u) ** 2)())
+    y, u, given, exact = map(float, re.findall(r"-?\d[\d.]*\d|\d", report.notes[0]))
+    assert (given, exact) == pytest.approx(((y - u) ** 2, 2 * abs(y - u) - 1))
+    assert given != pytest.approx(exact)
+
+
+@pytest.mark.parametrize(
+    ("loss", "words"),
+    [
+        (from_cvxpy(lambda y, u: cp.sqrt(cp.abs(y - u))), "not convex"),
+        (from_cvxpy(lambda y, u: cp.pos(1 - y @ u)), "cp.multiply"),
+        (from_cvxpy(lambda y, u: np.exp(u)), "cp.exp for np.exp"),
+        (from_cvxpy(lambda y, u: cp.abs(y - u) - 0.01), "the loss is -0.01"),
+        (from_cvxpy(lambda y, u: cp.max(u - y), separable=False), "nonnegative: At y = ["),
+        (from_cvxpy(lambda y, u: (u, [u >= 1, u <= 0])), "no u has a finite loss"),
+        (from_cvxpy(lambda y, u: cp.multiply(COSTS[:5], cp.abs(u))), "pass them as y"),
+        (altered(Huber, value=lambda self, y, u: 1 / 0)(), "value: It raised ZeroDivisionError"),
+        (altered(Huber, value=lambda self, y, u: np.sum(u))(), "must have shape (12,)"),
+        (altered(Huber, conjugate=lambda self, y, v: v @ y)(), "must have shape (12,)"),
+        (altered(Huber, conjugate_expression=lambda self, y, v: -(v**2))(), "not convex"),
+        (altered(Huber, conjugate_domain=lambda self, y: 2)(), "It raised TypeError"),
+        (altered(Huber, rescaled=lambda self, unit: None)(), "must return a Loss"),
+    ],
+)
+def test_a_bad_loss_is_reported_not_raised(loss, words):
+    report = mf.check_loss(loss)
+    assert not report
+    assert words in str(report)
+
+
+def test_given_targets_are_used():
+    report = mf.check_loss(Hinge(), [0, 1, 1])
+    assert not report
+    assert "labels y of -1 and +1" in report.notes[0]
+
+
+def test_the_report_pickles_and_keeps_text_as_text():
+    loss = altered(Huber, __repr__=lambda self: "<b>\n")()
+    report = pickle.loads(pickle.dumps(mf.check_loss(loss)))
+    assert "&lt;b&gt;" in report._repr_html_()
+    assert str(report).startswith(r"Passed: <b>\n")
+
+
+@pytest.mark.parametrize(("loss", "y"), [(Huber, None), (cp.abs, None), (Huber(), [np.nan])])
+def test_bad_arguments_raise(loss, y):
+    with pytest.raises(mf.InputError):
+        mf.check_loss(loss, y)
