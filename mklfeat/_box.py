@@ -69,7 +69,7 @@ class Box:
         np.exp(theta, out=theta, where=np.array(self.logarithmic))
         low, high = np.array(self.sides).T
         theta = np.where(points <= 0, low, np.where(points >= 1, high, np.clip(theta, low, high)))
-        return theta[:, 0] if self.scalar else theta
+        return np.asarray(theta[:, 0] if self.scalar else theta)
 
     def checked(self, name: str, theta: Any) -> tuple[Matrix, tuple[int, ...]]:
         """Return a user's parameters in a list, and the shape of an array with a value for each."""

@@ -13,6 +13,7 @@ from scipy.integrate import quad_vec
 
 import mklfeat as mf
 from mklfeat import FunctionalProblem, losses, penalties
+from mklfeat._functional import representer
 
 CENTRES = np.linspace(0, 1, 6)
 Y = np.array([1.0, 2.1, 1.6, 0.4, 0.1, 0.9])
@@ -87,6 +88,7 @@ def test_amplitudes_are_signed():
     [
         (8, [0.1234567, 0.4321098, 0.7777123], [1, -2, 0.5]),
         (8, [0.1234567, 0.4321098, 0.7777123], [1, 2, 0.5]),
+        (10, [0.1234567, 0.4321098, 0.7777123], [1, -1e-4, 1]),
         (15, [0.0712, 0.2839, 0.4471, 0.6903, 0.8866], [-1e3, 2e3, 7, -4e2, 1e3]),
         (4, [[0.21234, 0.33451], [0.55017, 0.81239], [0.80126, 0.25673]], [1, -2, 0.5]),
     ],
@@ -101,6 +103,13 @@ def test_spikes_are_recovered_off_the_grid(cutoff, atoms, amplitudes):
     assert solution.gamma(atoms) == pytest.approx(np.sign(amplitudes) * solution.norm, rel=1e-4)
     anywhere = np.random.default_rng(0).random((5000, *atoms.shape[1:]))
     assert np.abs(solution.gamma(anywhere)).max() <= solution.norm * (1 + 1e-4)
+
+
+def test_a_spike_at_the_end_of_a_period_is_not_split():
+    phi = fourier(10)
+    y = [1, -1, 1] @ phi(np.array([0, 0.32, 0.7]))
+    solution = FunctionalProblem(phi, y, loss=losses.Interpolation()).solve()
+    assert np.sort((solution.atoms + 0.1) % 1) == pytest.approx([0.1, 0.42, 0.8], abs=1e-6)
 
 
 def test_spikes_are_verified_and_certified():
@@ -265,6 +274,13 @@ def test_verify_compares_the_primal_the_dual_and_5_1(options):
     assert ("(4.4)" in names) == (problem.p == 2)
     assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["certified"] is False
     assert "not certified" in str(report)
+
+
+def test_verify_notices_a_wrong_5_1(monkeypatch):
+    monkeypatch.setattr(representer, "_interpolating", lambda rows, target, coef, q: coef[::-1])
+    report = FunctionalProblem(bumps, Y, p=2, mu=0.1).verify()
+    assert not report
+    assert [check.passed for check in report.checks if "(5.1)" in check.name] == [False, False]
 
 
 @pytest.mark.parametrize("name", ["feature", "kernel", "sdp"])

@@ -59,7 +59,7 @@ def stencils(atoms: Sequence[Atom], weights: Vector, peaks: Sequence[Atom]) -> l
     nearest = np.where((weights > 0) & np.isfinite(distances).any(axis=1), distances.argmin(1), -1)
     ring = []
     for index in np.unique(nearest[nearest >= 0]):
-        peak, members = peaks[index], np.flatnonzero(nearest == index)
+        peak, members = peaks[index], np.flatnonzero(nearest == index).tolist()
         points, shares = np.array([atoms[i].point for i in members]), weights[members]
         mean = np.average(points, axis=0, weights=shares)
         spread = np.average(np.linalg.norm(points - mean, axis=1), weights=shares)
@@ -75,6 +75,7 @@ def mergers(image: Image, mixture: Mixture, size: float) -> Iterator[Mixture]:
     stages = [mixture]
     for boldness in _BOLDNESS:
         merged = _merged(image, stages[-1], boldness * size)
+        merged = _without_twins(image, merged, boldness * size)
         if len(merged) < len(stages[-1]):
             stages.append(merged)
     return reversed(stages)
@@ -101,6 +102,18 @@ def _merged(image: Image, mixture: Mixture, allowed: float) -> Mixture:
                 del mixture[light], mixture[heavy]
                 mixture[mean] = mixture.get(mean, 0.0) + total
     return mixture
+
+
+def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
+    """Keep the heavier of two atoms that act alike though far apart, as at the ends of a period."""
+    atoms = sorted(mixture, key=lambda atom: -mixture[atom])
+    rows = np.array([image(atom) for atom in atoms])
+    kept: Mixture = {}
+    for atom, row, differences in zip(atoms, rows, cdist(rows, rows), strict=True):
+        alike = differences <= min(allowed / mixture[atom], 1e-4 * p_norm(row, 2))
+        twin = next((atoms[i] for i in np.flatnonzero(alike).tolist() if atoms[i] in kept), atom)
+        kept[twin] = kept.get(twin, 0.0) + mixture[atom]
+    return kept
 
 
 def slid(image: Image, mixture: Mixture, target: Vector) -> Mixture:

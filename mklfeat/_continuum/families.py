@@ -186,7 +186,12 @@ class FamilyPool(ContinuumPool):
         """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
         count = len(self._families)
         lists = [parameters] if count == 1 else parameters
-        if parameters is None or not np.iterable(lists) or len(lists) != count:
+        if (
+            parameters is None
+            or not isinstance(lists, Sequence | np.ndarray)
+            or np.isscalar(lists)
+            or len(lists) != count
+        ):
             raise InputError(
                 "A family is a continuum, so say which of its kernels to use: pass atoms=, an "
                 f"array of parameters, or a list of one array per family. Got {parameters!r}."

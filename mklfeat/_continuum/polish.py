@@ -7,12 +7,13 @@ from functools import cache, partial
 import numpy as np
 from scipy.linalg import eigh
 
-from mklfeat._blocks import Blocks
+from mklfeat._blocks import Blocks, Features
 from mklfeat._certificate import Answer, Model, evaluate
 from mklfeat._continuum import atoms
 from mklfeat._continuum.atoms import Atom
-from mklfeat._linalg import Vector, dot, p_norm
+from mklfeat._linalg import Vector, dot, magnitude, p_norm
 from mklfeat._pools import Keys
+from mklfeat._terms import FEASIBILITY
 
 
 def simpler_answers(
@@ -24,13 +25,18 @@ def simpler_answers(
     coefs: list[Vector],
 ) -> Iterator[tuple[Keys, Answer]]:
     """Yield answers with nearly the same fitted values: fewest atoms first, then by ``coefs``."""
-    target = answer.fitted - answer.intercept
+    # Constraints and kinks sit at y itself, and a solver's miss would move the atoms.
+    y = model.criterion.y
+    met = np.abs(answer.fitted - y) <= FEASIBILITY * magnitude(y)
+    target = np.where(met, y, answer.fitted) - answer.intercept
     images = [cache(partial(image, coef)) for coef in coefs]
     mixture = dict(zip(keys, answer.weights.tolist(), strict=True))
+    # Sliding pins down an atom of one feature. For a Gram matrix it is dear, and seldom needed.
+    slides = (True, False) if isinstance(model.blocks, Features) else (False, True)
     for merged in atoms.mergers(images[-1], mixture, p_norm(target, 2)):
         for coef, image_of in zip(coefs, images, strict=True):
-            slid = atoms.slid(image_of, merged, target)
-            for trial in [slid] if slid == merged else [slid, merged]:
+            for slide in slides:
+                trial = atoms.slid(image_of, merged, target) if slide else merged
                 some = sorted(trial)
                 weights = np.array([trial[atom] for atom in some])
                 fewer = replace(model, blocks=blocks(some))

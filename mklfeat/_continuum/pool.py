@@ -88,7 +88,7 @@ class ContinuumPool(Pool):
         return sorted({*(coarse if len(coarse) <= 32 else []), *scan.keys[:size]})
 
     def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
-        violators = scan.keys[: min(np.count_nonzero(scan.gamma_norms > level), len(kept) + 20)]
+        violators = scan.keys[: min(int(np.sum(scan.gamma_norms > level)), len(kept) + 20)]
         return sorted({*kept, *violators, *atoms.stencils(kept, weights, scan.keys)})
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
@@ -101,7 +101,7 @@ class ContinuumPool(Pool):
         self, model: Model, keys: Keys, answer: Answer, accuracy: float, bound: Bound
     ) -> tuple[Keys, Answer]:
         answer = _cleaning.fewest_atoms(model, answer, accuracy / 2)
-        support = [keys[index] for index in np.flatnonzero(answer.weights)]
+        support = [keys[index] for index in np.flatnonzero(answer.weights).tolist()]
         answer = restricted(keys, answer, support)
         if not (answer.block_norms.any() and math.isfinite(answer.objective)):
             return support, answer

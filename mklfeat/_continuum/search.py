@@ -8,7 +8,6 @@ from typing import TypeAlias
 import numpy as np
 from scipy import ndimage
 
-from mklfeat._box import mesh
 from mklfeat._linalg import Indices, Matrix, Vector, magnitude
 
 #: Maps points of the unit cube, shape (k, d), to values.
@@ -152,7 +151,7 @@ def proved(profile: Profile, peaks: Peaks, best: float, slack: float) -> Peaks:
     start = profile.curvature()
     dimension, cells = start.values.ndim, len(start.values) - 1
     corners, divisions = _corners(dimension), np.full(dimension, cells)
-    origins = mesh([np.arange(cells)] * dimension).reshape(-1, dimension).astype(np.int64)
+    origins = np.indices((cells,) * dimension).reshape(dimension, -1).T
     heights = start.values[tuple((origins[:, None] + corners).T)].T
     bulges = np.broadcast_to(start.bounds, origins.shape) / (8 * cells**2)
     summit, ceiling, spent = None, peaks.ceiling, 0
@@ -163,7 +162,7 @@ def proved(profile: Profile, peaks: Peaks, best: float, slack: float) -> Peaks:
         tops, rises = heights.max(axis=1), bulges.sum(axis=1)
         uppers = (np.sqrt(tops) + rises) ** 2 if start.of_root else tops + rises
         unsettled = uppers > best + slack * abs(best)
-        spent += np.count_nonzero(unsettled) * len(corners) // 2
+        spent += int(unsettled.sum()) * len(corners) // 2
         unsettled &= spent <= start.budget and divisions.max() < 2**45
         ceiling = max(ceiling, float(uppers[~unsettled].max(initial=0.0)))
         if not unsettled.any():

@@ -9,7 +9,7 @@ import numpy as np
 from mklfeat import _validation
 from mklfeat._box import Box
 from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix, Vector, dot
+from mklfeat._linalg import Mask, Matrix, Vector, dot
 from mklfeat._portable import Portable
 
 _BATCH_ENTRIES = 2**20
@@ -22,7 +22,7 @@ def _require_function(name: str, value: Any, result: str) -> None:
         )
 
 
-def _require(name: str, wanted: str, good: Matrix, values: Matrix, theta: Matrix) -> None:
+def _require(name: str, wanted: str, good: Mask, values: Matrix, theta: Matrix) -> None:
     if not good.all():
         where = tuple(np.argwhere(~good)[0])
         raise InputError(

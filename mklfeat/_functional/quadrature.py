@@ -100,7 +100,7 @@ class Rule:
         theta = theta[:, 0] if self.box.scalar else theta
         return theta, weights * self.density(theta)
 
-    def _cells(self, chosen: Matrix | slice) -> "Rule":
+    def _cells(self, chosen: slice) -> "Rule":
         return replace(self, origins=self.origins[chosen], widths=self.widths[chosen])
 
     def _sums(

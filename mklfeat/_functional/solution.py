@@ -122,7 +122,7 @@ def measure_of(task: Task, outcome: Outcome, tol: float, iterations: int) -> Fun
     pool, answer = task.pool, outcome.answer
     assert isinstance(pool, MeasurePool)
     amplitudes = answer.weights * dot(pool.blocks(outcome.keys).rows, answer.coef)
-    support = sorted(np.flatnonzero(amplitudes), key=lambda index: outcome.keys[index])
+    support = sorted(np.flatnonzero(amplitudes).tolist(), key=lambda index: outcome.keys[index])
     return FunctionalSolution(
         **bracket_fields(task, outcome, tol, iterations),
         atoms=frozen(pool.parameters([outcome.keys[index] for index in support])),
