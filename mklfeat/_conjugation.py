@@ -40,11 +40,16 @@ def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term
     )
 
 
-def accurate_minimum(cost: cp.Expression, constraints: list[cp.Constraint], unit: float) -> float:
-    """Return a minimum that Clarabel vouches for to 1e-8, or raise ``SolverError``.
+def accurate_minimum(
+    cost: cp.Expression, constraints: list[cp.Constraint], unit: float, *, from_below: bool = False
+) -> float:
+    """Return a minimum that Clarabel vouches for, or raise ``SolverError``.
 
     The variables are of size ``unit``. Dividing ``b`` by it brings them all near 1, the user's
     latent ones and CVXPY's own included, which no rewriting of the expression could.
+
+    A value ``from_below`` rests on the dual residual alone. That matters, because on second-order
+    cones Clarabel's primal residual can grow again after the value has converged.
     """
     problem = cp.Problem(cp.Minimize(cost), constraints)
     with quiet_solver():
@@ -56,17 +61,19 @@ def accurate_minimum(cost: cp.Expression, constraints: list[cp.Constraint], unit
             options = dict(CLARABEL_STEPS)
             for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
                 options |= {name: tolerance, f"reduced_{name}": 1e-8}
+            options["reduced_tol_feas"] = 1e-4 if from_below else 1e-7
             raw = chain.solve_via_data(problem, data, solver_opts=options)
-            if str(raw.status).endswith(("Solved", "Infeasible")):
+            status = str(raw.status)
+            if status.endswith("Infeasible") or (status.endswith("Solved") and raw.r_dual <= 1e-8):
                 restored = SimpleNamespace(
                     x=unit * np.array(raw.x),
                     z=height * np.array(raw.z),
-                    obj_val=unit * height * raw.obj_val,
+                    obj_val=unit * height * (raw.obj_val_dual if from_below else raw.obj_val),
                     **{name: getattr(raw, name) for name in ("status", "solve_time", "iterations")},
                 )
                 problem.unpack_results(restored, chain, inverse)
                 return float(problem.solution.opt_val)
-    raise SolverError(f"Clarabel stopped with the status {raw.status}.")
+    raise SolverError(f"Clarabel stopped with the status {status}.")
 
 
 def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:

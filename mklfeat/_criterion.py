@@ -100,7 +100,7 @@ class Criterion(ABC):
         constraints = [*term.constraints, point == centre + move, *box]
         try:
             least = _conjugation.accurate_minimum(
-                term.cost + tilt @ move, constraints, float(reach[0]) / 4
+                term.cost + tilt @ move, constraints, float(reach[0]) / 4, from_below=True
             )
         except SolverError:
             return -math.inf
@@ -228,7 +228,8 @@ class Joint(Portable, Criterion):
                 f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
             )
         _terms.require_convex("The objective", term)
-        noise = 1e-13 if self._evaluator().explicit else 1e-7
+        # A solver's value may use the slack in the constraints, at every sample.
+        noise = 1e-13 if self._evaluator().explicit else 100 * _terms.FEASIBILITY
         for point in (self.y, np.zeros(len(self.y)), -self.y):
             _terms.require_nondecreasing("The objective", partial(self.value, point), noise)
 
@@ -263,6 +264,7 @@ class Joint(Portable, Criterion):
         point, size, reach = cp.Variable(len(u)), cp.Variable(nonneg=True), self._reach(u)
         # The norm at which a function could move the fitted values that far.
         needed = float(reach @ np.abs(dual)) / dual_norm / 4 if dual_norm > 0 else 0.0
+        needed = min(needed, 1e3 * max(norm, reach[0]))  # where q is flat in the norm, d is noise
         value = self._least_tilted(
             self.term(point, size),
             cp.hstack([point, size]),

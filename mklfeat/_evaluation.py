@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat import _conjugation
 from mklfeat._errors import SolverError
-from mklfeat._linalg import Vector, magnitude
+from mklfeat._linalg import Vector
 from mklfeat._terms import FEASIBILITY, Term
 
 #: Relative violations of a constraint that are rounding; that are a solver's; and the most allowed.
@@ -81,8 +81,9 @@ class Evaluator:
         cost, constraints = self._term
         moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
         # A large offset cancels against the targets, and leaves variables of the spread's size.
-        spread = float(np.ptp(points[0])) or min(self._unit, magnitude(np.asarray(points[0])))
-        size, least = max(spread, 1e-4 * self._unit), np.inf
+        spread = float(np.ptp(points[0])) or self._unit
+        beyond = float(np.abs(points[0]).max()) - self._unit
+        size, least = max(spread, beyond, 1e-4 * self._unit), np.inf
         for slack in (0.0, *_SLACKS[1:]) if constraints or self._domain else (0.0,):
             near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
             with suppress(SolverError):  # infinity is still an upper bound

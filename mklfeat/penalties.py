@@ -165,6 +165,8 @@ class _FromCvxpy(Portable, Penalty):
         return float(Evaluator(self._traced(variable), [variable], norm or 1.0)(norm).item())
 
     def conjugate(self, slope: float) -> float:
+        if slope <= 0:  # the penalty is least at zero
+            return -self.value(0.0)
         return float(_scalar.conjugate(self._curve(), np.array([slope]), np.zeros(1), _LARGE)[0])
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:

@@ -100,7 +100,8 @@ def by_hand(function, y, *, penalty=cp.square, mu=0.3, p=1, fit_intercept=False,
         cost, more = term if isinstance(term, tuple) else (term, [])
         total, constraints = total + factor * cp.sum(cost), constraints + more
     problem = cp.Problem(cp.Minimize(total), constraints)
-    problem.solve("CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9, max_step_fraction=0.9)
+    with np.errstate(invalid="ignore"):  # CVXPY may evaluate u^1.5 at -1e-12
+        problem.solve("CLARABEL", tol_gap_abs=1e-9, tol_gap_rel=1e-9, max_step_fraction=0.9)
     assert problem.status == "optimal"
     return problem.solution.opt_val
 

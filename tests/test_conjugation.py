@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from custom_cases import BUILT_IN, TARGETS, M
+from custom_cases import BUILT_IN, TARGETS, M, outliers
 from scipy.special import xlogy
 
 from mklfeat import _conjugation, _separability, losses
@@ -94,6 +94,13 @@ def test_chords_on_awkward_domains(function, v, expected):
 def test_each_kind_of_cone(function, expected):
     u = cp.Variable(4)
     assert conic(Term(function(u), []), u, V) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_latent_loss_has_its_value_and_slopes_far_from_the_data():
+    latent, huber, y = losses.from_cvxpy(outliers), losses.Huber(0.5), np.ones(4)
+    far = np.full(4, 2.0**21)
+    assert latent.value(y, far) == pytest.approx(huber.value(y, far), rel=1e-8)
+    assert np.array(latent.conjugate_domain(y)) == pytest.approx(np.outer([-1, 1], y), rel=1e-6)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])

@@ -102,14 +102,21 @@ def test_a_general_objective_verifies(name, p, fit_intercept):
     assert found == pytest.approx([value] * 4, rel=1e-6)
 
 
+def test_an_objective_that_ignores_the_norm_is_least_squares():
+    report = problem(objective=lambda y, u, norm: cp.norm(y - u)).verify()
+    assert report
+    assert report.lower_bound**2 == pytest.approx(np.linalg.lstsq(np.hstack(BLOCKS), Y)[1][0])
+
+
 def test_a_general_objective_at_zero_and_over_a_family():
     report = problem(objective=lambda y, u, norm: cp.norm(y - u) + 100 * norm).verify()
     assert report
     assert (report.kernel.norm, report.E_G) == (0, pytest.approx(np.linalg.norm(Y)))
 
     family = mf.kernels.GaussianFamily(length_scale=(0.3, 3))
-    general = mf.Problem(X, Y, family, objective=lambda y, u, s: cp.sum_squares(y - u) + s**2)
-    assert general.verify().lower_bound == pytest.approx(mf.Problem(X, Y, family).solve().objective)
+    root = mf.Problem(X, Y, family, objective=OBJECTIVES["norm of both"]).verify()
+    assert root
+    assert root.lower_bound**2 == pytest.approx(mf.Problem(X, Y, family).solve().objective)
 
 
 @pytest.mark.parametrize(
