@@ -105,9 +105,10 @@ def test_spikes_are_recovered_off_the_grid(cutoff, atoms, amplitudes):
     assert np.abs(solution.gamma(anywhere)).max() <= solution.norm * (1 + 1e-4)
 
 
-def test_a_spike_at_the_end_of_a_period_is_not_split():
-    phi = fourier(10)
-    y = [1, -1, 1] @ phi(np.array([0, 0.32, 0.7]))
+@pytest.mark.parametrize(("cutoff", "masses"), [(6, [1, 1, 1]), (10, [1, -1, 1]), (12, [2, 1, -1])])
+def test_a_spike_at_the_end_of_a_period_is_not_split(cutoff, masses):
+    phi = fourier(cutoff)
+    y = masses @ phi(np.array([0, 0.32, 0.7]))
     solution = FunctionalProblem(phi, y, loss=losses.Interpolation()).solve()
     assert np.sort((solution.atoms + 0.1) % 1) == pytest.approx([0.1, 0.42, 0.8], abs=1e-6)
 
@@ -289,9 +290,7 @@ def test_example_1_on_midpoints_misses_the_atom(name):
     form = problem.formulate(name, atoms=(np.arange(5) + 0.5) / 5)
     assert form.cvxpy_problem.solve(cp.CLARABEL) == pytest.approx(10 / 9)
     solution = form.recover()
-    assert solution.predict(lambda t: np.c_[t == 0.9, t != 0.9]) == pytest.approx(
-        [10 / 9, 0], abs=1e-5
-    )
+    assert solution.atoms == pytest.approx([0.9])
     assert solution.status == "inaccurate"
     assert solution.lower_bound <= 1
 

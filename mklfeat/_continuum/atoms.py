@@ -110,7 +110,7 @@ def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
     rows = np.array([image(atom) for atom in atoms])
     kept: Mixture = {}
     for atom, row, differences in zip(atoms, rows, cdist(rows, rows), strict=True):
-        alike = differences <= min(allowed / mixture[atom], 1e-4 * p_norm(row, 2))
+        alike = differences <= min(allowed / mixture[atom], 0.05 * p_norm(row, 2))
         twin = next((atoms[i] for i in np.flatnonzero(alike).tolist() if atoms[i] in kept), atom)
         kept[twin] = kept.get(twin, 0.0) + mixture[atom]
     return kept
