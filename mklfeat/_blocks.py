@@ -4,12 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from mklfeat._linalg import Indices, Matrix, Vector, dot, frozen, lower_gram, square_root
+from mklfeat._linalg import (
+    EPSILON,
+    Indices,
+    Matrix,
+    Vector,
+    dot,
+    frozen,
+    lower_gram,
+    pivoted_factor,
+)
 
 
 class Blocks(ABC):
@@ -62,7 +73,7 @@ class Gram:
 
     @cached_property
     def factor(self) -> Matrix:
-        return frozen(square_root(self.matrix))
+        return frozen(pivoted_factor(self.matrix))
 
     @cached_property
     def trace(self) -> float:
@@ -74,6 +85,17 @@ class Grams(Blocks):
     """Kernels held as m x m matrices."""
 
     grams: tuple[Gram, ...]
+    #: The array that the matrices are the slices of, if there is one.
+    stack: Matrix | None = None
+
+    @classmethod
+    def of(cls, stack: Matrix) -> "Grams":
+        """Take over an array of shape (n, m, m)."""
+        return cls(tuple(Gram(matrix) for matrix in frozen(stack)), stack)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would write the slices out a second time.
+        return (Grams, (self.grams,)) if self.stack is None else (Grams.of, (self.stack,))
 
     def __len__(self) -> int:
         return len(self.grams)
@@ -87,10 +109,14 @@ class Grams(Blocks):
         return np.array([gram.trace for gram in self.grams])
 
     def take(self, indices: Indices) -> "Grams":
+        if np.array_equal(indices, np.arange(len(self))):
+            return self
         return Grams(tuple(self.grams[index] for index in indices))
 
     def images(self, vector: Vector) -> Matrix:
-        # symv reads half of each matrix, and this loop is limited by memory bandwidth.
+        # One call beats a loop over small matrices. On large ones symv wins, as it reads half.
+        if self.stack is not None and len(vector) < 500:
+            return dot(self.stack.reshape(-1, len(vector)), vector).reshape(len(self), -1)
         return np.array([blas.dsymv(1.0, gram.matrix.T, vector) for gram in self.grams])
 
     def gamma_norms(self, vector: Vector) -> Vector:
@@ -99,11 +125,17 @@ class Grams(Blocks):
     def apply(self, weights: Vector, vector: Vector) -> tuple[Vector, Vector]:
         support = np.flatnonzero(weights)
         images = self.take(support).images(vector)
+        # For a huge c near the null space, c'Gc is all rounding, and could even be negative.
+        # These norms go into upper bounds, so they are charged for it.
+        diagonals = np.array([self.grams[index].matrix.diagonal() for index in support])
+        rounding = EPSILON * np.sqrt(len(vector)) * dot(diagonals, vector**2)
         norms = np.zeros(len(self))
-        norms[support] = weights[support] * np.sqrt(np.maximum(dot(images, vector), 0))
+        norms[support] = weights[support] * np.sqrt(np.maximum(dot(images, vector), 0) + rounding)
         return dot(images.T, weights[support]), norms
 
     def combine(self, weights: Vector) -> Matrix:
+        if self.stack is not None and np.count_nonzero(weights) > len(self) / 2:
+            return dot(self.stack.reshape(len(self), -1).T, weights).reshape(self.n_samples, -1).T
         total = np.zeros(self.n_samples**2)
         for index in np.flatnonzero(weights):
             blas.daxpy(self.grams[index].matrix.ravel(), total, a=weights[index])
@@ -153,14 +185,13 @@ class Features(Blocks):
 
     def split(self, values: Matrix) -> list[Matrix]:
         """Cut an array with one entry per feature into its blocks."""
-        cuts = self.starts.tolist()
-        return [values[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+        return [values[start:end] for start, end in pairwise(self.starts.tolist())]
 
     def members(self, indices: Indices) -> Indices:
         """Return the positions in ``rows`` of the features of some blocks."""
         sizes = self.sizes[indices]
         shifts = self.starts[indices] - (np.cumsum(sizes) - sizes)
-        return np.arange(sizes.sum()) + np.repeat(shifts, sizes)
+        return np.asarray(np.arange(sizes.sum()) + np.repeat(shifts, sizes))
 
     def weighted_rows(self, weights: Vector) -> Matrix:
         """Return ``M'``, with ``M M' = sum_r weights_r G_r``."""

@@ -40,13 +40,13 @@ def as_html(title: str, tables: Sequence[Table], notes: Sequence[str] = ()) -> s
         )
         return f"<tr>{inner}</tr>" if cells else ""
 
-    body = "".join(
-        f"<table>{row(table.header, 'th')}{''.join(row(cells, 'td') for cells in table.rows)}</table>"
-        for table in tables
-    )
-    ending = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    parts = [f"<p><b>{html.escape(title)}</b></p>"]
+    for table in tables:
+        rows = [row(table.header, "th"), *(row(cells, "td") for cells in table.rows)]
+        parts.append(f"<table>{''.join(rows)}</table>")
+    parts += [f"<p>{html.escape(note)}</p>" for note in notes]
     # These classes keep MathJax from typesetting a name that has dollar signs in it.
-    return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(title)}</b></p>{body}{ending}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 class Displayed:

@@ -1,11 +1,19 @@
 """Taking Gram matrices in: one copy of them, symmetric and positive semidefinite."""
 
 import numpy as np
-from scipy.linalg import blas, eigvalsh, issymmetric
+from scipy.linalg import blas, eigvalsh, issymmetric, lapack
 
 from mklfeat import _validation
 from mklfeat._errors import InputError
-from mklfeat._linalg import EPSILON, Matrix, add_to_diagonal, cholesky, dot, square_root
+from mklfeat._linalg import (
+    EPSILON,
+    Matrix,
+    add_to_diagonal,
+    cholesky,
+    dot,
+    pivoted_factor,
+    square_root,
+)
 
 #: Asymmetry and negative eigenvalues up to this fraction of the Frobenius norm are rounding.
 #: Single precision stays within it.
@@ -32,7 +40,8 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
     if not np.isfinite(size):
         _validation.require_finite(name, gram)
         raise InputError(f"{name} has entries as large as {np.abs(gram).max():g}; rescale it.")
-    if trusted or size == 0:
+    noise = len(gram) * EPSILON * size
+    if trusted or size == 0 or _is_low_rank_product(gram, noise):
         return
 
     if not issymmetric(gram):
@@ -47,7 +56,7 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
         np.multiply(np.add(gram, gram.T, out=skew), 0.5, out=gram)
 
     # Cholesky succeeds if no eigenvalue is below minus the shift, at a tenth of eigh's cost.
-    if cholesky(add_to_diagonal(gram.copy().T, len(gram) * EPSILON * size)) is not None:
+    if cholesky(add_to_diagonal(gram.copy().T, noise)) is not None:
         return
     least = float(eigvalsh(gram, subset_by_index=(0, 0))[0])
     if least < -ROUNDING * size:
@@ -59,3 +68,16 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
     # Rounding moved the zero eigenvalues both ways, so the small positive ones are noise too.
     factor = square_root(gram, noise=-2 * least)
     gram[...] = dot(factor, factor.T)
+
+
+def _is_low_rank_product(gram: Matrix, noise: float) -> bool:
+    """Tell whether the matrix is ``F F'`` for a thin ``F``, which is quicker than Cholesky.
+
+    Most kernels on a few columns are. A sample of the rows shows whether it is worth trying.
+    """
+    sample = gram[::6, ::6]
+    if len(sample) < 16 or lapack.dpstrf(sample, lower=True)[2] == len(sample):
+        return False
+    factor = pivoted_factor(gram).T
+    residual = blas.dgemm(-1.0, factor, factor, beta=1.0, c=gram.T, trans_a=True).ravel(order="F")
+    return bool(blas.ddot(residual, residual) <= noise**2)

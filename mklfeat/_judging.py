@@ -81,11 +81,11 @@ def formulate(
     def recover(tol: float) -> Side:
         point = program.read()
         answer = clean_answer(model, point, tol / 10)
-        outcome = Outcome(keys, answer, task.bound(point.dual, answer, keys), "by hand")
-        if outcome.gap(task.criterion) > tol:
+        own = _certificate.bound_from(model, point.dual, answer).value
+        if _certificate.relative_gap(task.criterion, answer.objective, own) > tol:
             # Cleaning seeks this problem's optimum, and could undo a constraint that was added.
             answer = faithful_answer(model, point)
-            outcome = Outcome(keys, answer, outcome.bound, "by hand")
+        outcome = Outcome(keys, answer, task.bound(point.dual, answer, keys), "by hand")
         return present(outcome, tol, 0)
 
     return Formulation(name, program.problem, program.variables, recover)

@@ -72,6 +72,14 @@ def square_root(gram: Matrix, noise: float = 0.0) -> Matrix:
     return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
 
 
+def pivoted_factor(gram: Matrix) -> Matrix:
+    """Return ``F`` with ``F F' = gram`` to rounding, in time proportional to its rank."""
+    factor, pivots, rank, _ = lapack.dpstrf(gram.T, lower=True)
+    columns = np.zeros((len(gram), max(rank, 1)))
+    columns[pivots - 1, :rank] = np.tril(factor[:, :rank])
+    return columns
+
+
 def p_norm(values: Vector, p: float) -> float:
     """Return ``(sum |values|^p)^(1/p)`` for any nonzero p, leaving zeros out, without overflow."""
     sizes = np.abs(values[values != 0])

@@ -102,6 +102,5 @@ def _power_of_share(sizes: Vector, norm: float, exponent: float) -> Vector:
     if not sizes.any():
         sizes = np.ones_like(sizes)
     shares = sizes / p_norm(sizes, norm)
-    return np.power(
-        shares, exponent, out=np.zeros_like(shares), where=(shares > 0) | (exponent == 0)
-    )
+    used = (shares > 0) | (exponent == 0)
+    return np.asarray(np.power(shares, exponent, out=np.zeros_like(shares), where=used))

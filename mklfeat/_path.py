@@ -63,7 +63,8 @@ class Path(Displayed):
 
     def __repr__(self) -> str:
         worst = max(solution.relative_gap for solution in self.solutions)
-        return f"Path({len(self.mus)} values of mu from {self.mus[0]:.4g} to {self.mus[-1]:.4g}, worst relative gap {worst:.1e})"
+        ends = f"from {self.mus[0]:.4g} to {self.mus[-1]:.4g}"
+        return f"Path({len(self.mus)} values of mu {ends}, worst relative gap {worst:.1e})"
 
     def _layout(self) -> tuple[str, list[Table], list[str]]:
         shown = np.unique(np.linspace(0, len(self.mus) - 1, 11).round().astype(int))

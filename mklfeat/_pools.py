@@ -16,6 +16,8 @@ from mklfeat._sources import Source
 #: Names of kernels: positions in a list, or parameters in a family.
 Keys: TypeAlias = Sequence[Any]
 
+_LEAST_ROOM = 30  # a round adds as many kernels as are active, and at least this many
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
@@ -76,6 +78,18 @@ class Pool(ABC):
     ) -> tuple[Keys, Answer]:
         """Return an answer on as few kernels as the accuracy allows."""
 
+    def survey(
+        self, model: Model, keys: Keys, dual: Vector, slack: float, margin: float
+    ) -> tuple[Vector, Scan]:
+        """Return ``||Gamma_r||`` on a working set, and a scan for kernels ``margin`` above that."""
+        norms = model.blocks.gamma_norms(dual)
+        enough = float(norms.max()) * (1 + margin)
+        return norms, self.scan(dual, model.q, near=keys, slack=slack, enough=enough)
+
+    def resumed_keys(self, keys: Keys, weights: Vector, scan: Scan) -> Keys:
+        """Return the working set with which to start on a nearby ``mu``."""
+        return keys
+
     def is_whole(self, keys: Keys) -> bool:
         """Tell whether there is no kernel left to add."""
         return False
@@ -85,7 +99,7 @@ def restricted(keys: Keys, answer: Answer, onto: Sequence[Hashable]) -> Answer:
     """Rewrite an answer for another list of kernels, which includes its active ones."""
     places = {key: place for place, key in enumerate(onto)}
     weights, block_norms = np.zeros((2, len(onto)))
-    for index in np.flatnonzero(answer.weights):
+    for index in np.flatnonzero(answer.weights).tolist():
         weights[places[keys[index]]] = answer.weights[index]
         block_norms[places[keys[index]]] = answer.block_norms[index]
     return replace(answer, weights=weights, block_norms=block_norms)
@@ -112,10 +126,21 @@ class FinitePool(Pool):
         return sorted(scan.keys if p > 1 or len(scan.keys) <= 1.5 * size else scan.keys[:size])
 
     def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
-        active, known = np.count_nonzero(weights), set(kept)
-        room = max(GROW * active, LEAST)
-        others = [key for key in scan.keys[: len(kept) + int(room)] if key not in known]
-        return sorted([*kept, *others[: int(room)]])
+        room, known = max(int(np.count_nonzero(weights)), _LEAST_ROOM), set(kept)
+        others = [key for key in scan.keys[: len(kept) + room] if key not in known]
+        return sorted([*kept, *others[:room]])
+
+    def resumed_keys(self, keys: Keys, weights: Vector, scan: Scan) -> Keys:
+        active = [keys[index] for index in np.flatnonzero(weights).tolist()]
+        return sorted({*active, *scan.keys[: len(active) + len(active) // 4 + 4]})
+
+    def survey(
+        self, model: Model, keys: Keys, dual: Vector, slack: float, margin: float
+    ) -> tuple[Vector, Scan]:
+        scan = self.scan(dual, model.q)
+        norms = np.empty(len(scan.keys))
+        norms[scan.keys] = scan.gamma_norms
+        return norms[keys], scan
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
         return None if self.is_whole(keys) else sorted({*keys, *scan.keys[: 2 * len(keys)]})
@@ -127,6 +152,3 @@ class FinitePool(Pool):
 
     def is_whole(self, keys: Keys) -> bool:
         return len(keys) == len(self.source.blocks)
-
-
-GROW, LEAST = 1.0, 15

@@ -120,7 +120,7 @@ class Problem:
 
     @classmethod
     def from_features(cls, blocks: Any, y: Any, **options: Any) -> Self:
-        """Build a problem from n blocks of features, each m x k_r or a vector; a dict names them."""
+        """Build a problem from n blocks of features, m x k_r or vectors; a dict names them."""
         read = Options.read(y, **options)
         return cls._of(FinitePool(FeatureSource.read(blocks, len(read.y), read.normalized)), read)
 
@@ -171,7 +171,7 @@ class Problem:
 
     @cached_property
     def mu_max(self) -> float:
-        """The least ``mu`` at which ``w = 0``; infinite if there is none, as for ``SquaredNorm``."""
+        """The least ``mu`` at which ``w = 0``; infinite if none, as for ``SquaredNorm``."""
         return _threshold.mu_max(self._task, self._additive("mu_max"))
 
     def solve(
@@ -328,5 +328,8 @@ class Problem:
         outcome = replace(outcome, keys=keys, answer=restricted(outcome.keys, outcome.answer, keys))
         if isinstance(pool, FinitePool):
             return solution_of(task, outcome, pool.source, tol, iterations)
-        family = {"atoms": pool.atoms_of(keys), "_profile": pool.profile_of(keys, outcome.answer.coef)}
+        family = {
+            "atoms": pool.atoms_of(keys),
+            "_profile": pool.profile_of(keys, outcome.answer.coef),
+        }
         return solution_of(task, outcome, pool.source_of(keys), tol, iterations, **family)

@@ -209,7 +209,7 @@ class Solution(Bracket):
         if self.norm == 0:
             rows = []
             notes = [
-                "The solution is w = 0: no kernel is used, and the weights only show which would be first."
+                "The solution is w = 0. No kernel is used; the weights show which would be next."
             ]
         tables = [leading_rows(["active kernel", "weight", "block norm"], rows)] if rows else []
         return tables, notes + super()._details()[1]

@@ -13,9 +13,11 @@ from mklfeat._blocks import Features
 from mklfeat._criterion import Additive, Criterion
 from mklfeat._errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
 from mklfeat._fit import DataFit, project
+from mklfeat._formulations.shared import Point
 from mklfeat._linalg import Vector, p_norm
 from mklfeat._norms import weights_from_dual
 from mklfeat._pools import Keys
+from mklfeat._recovery import clean_answer
 from mklfeat._solvers import newton
 from mklfeat._solvers.conic import ConicSolver, checked_solver
 from mklfeat._solvers.protocol import Budget, Solver
@@ -124,19 +126,14 @@ class Run:
             return zero
 
         best: Outcome | None = None
+        warm = self._keys is not None
         for solver in self._solvers:
-            keys = best.keys if best else self._keys or self._first_keys(task, solver)
+            keys = best.keys if best else self._keys or self._first_keys(task)
             if best and not solver.resumes and _entries(task, keys) > _FALLBACK_ENTRIES:
                 break
             try:
-                outcome = grow(
-                    task,
-                    solver,
-                    keys,
-                    self._opening,
-                    request.tol,
-                    budget,
-                    0.3 if self._keys is None else 0.0,
+                outcome, self._keys = grow(
+                    task, solver, keys, self._opening, request.tol, budget, warm=warm
                 )
             except (SolverError, InfeasibleError, InputError):
                 if best is None:
@@ -150,11 +147,11 @@ class Run:
             if best.gap(criterion) <= request.tol or budget.exhausted:
                 break
         assert best is not None
-        self._keys = best.keys
         return _least_norm_if_slack(task, best, request, budget)
 
-    def _first_keys(self, task: Task, solver: Solver) -> Keys:
-        size = 200 if self._request.formulation == "sdp" else 20
+    def _first_keys(self, task: Task) -> Keys:
+        # An SDP costs the same for any number of kernels.
+        size = 200 if self._request.formulation == "sdp" else 40
         keys = task.pool.first_keys(self._opening, task.p, size)
         return _feasibility.spanning_keys(task, keys, self._opening)
 
@@ -186,22 +183,15 @@ def _merged(first: Outcome, second: Outcome) -> Outcome:
     return replace(best, bound=_certificate.better(first.bound, second.bound))
 
 
-def _least_norm(
-    task: Task, fit: DataFit, request: Request, budget: Budget
-) -> tuple[Outcome, Outcome]:
-    """Minimise the norm under ``fit``'s constraints; return that outcome, and it as the task's."""
+def _least_norm(task: Task, fit: DataFit, request: Request, budget: Budget) -> Outcome:
+    """Minimise the norm under ``fit``'s constraints."""
     inner = replace(task, criterion=Additive(fit, Norm(), 1.0))
-    least = Run(inner, request)._solve(inner, budget)
-    found = least.answer
-    answer = _certificate.evaluate(
-        task.model(least.keys), found.weights, found.coef, found.intercept
-    )
-    return least, replace(least, answer=answer, bound=_certificate.trivial_bound(task.criterion))
+    return Run(inner, request)._solve(inner, budget)
 
 
 def _any_feasible(task: Task, criterion: Additive, request: Request, budget: Budget) -> Outcome:
     """With constraints for both loss and penalty, the function of least norm decides."""
-    least, outcome = _least_norm(task, criterion.fit, request, budget)
+    least = _least_norm(task, criterion.fit, request, budget)
     floor = criterion.fit.value(least.answer.fitted)
     needed = least.bound.value - (floor if math.isfinite(floor) else 0.0)
     if criterion.penalty.value(needed) == math.inf:
@@ -209,9 +199,11 @@ def _any_feasible(task: Task, criterion: Additive, request: Request, budget: Bud
             f"Meeting the constraints of {criterion.fit.loss!r} takes a norm of at least "
             f"{needed:.6g}, but the radius is {criterion.radius:g}. Raise the radius."
         )
-    if not criterion.fit.provable:
-        outcome = replace(outcome, bound=task.bound(outcome.bound.point, outcome.answer))
-    return outcome
+    found = least.answer
+    answer = _certificate.evaluate(
+        task.model(least.keys), found.weights, found.coef, found.intercept
+    )
+    return replace(least, answer=answer, bound=task.bound(np.zeros(len(criterion.y)), answer))
 
 
 def is_slack(task: Task, answer: _certificate.Answer) -> bool:
@@ -237,9 +229,19 @@ def _least_norm_if_slack(task: Task, outcome: Outcome, request: Request, budget:
     )
     fit = DataFit(Interpolation(), answer.fitted, counted.astype(float), criterion.fit_intercept)
     try:
-        refit = replace(_least_norm(task, fit, request, budget)[1], bound=outcome.bound)
+        least = _least_norm(task, fit, request, budget)
     except (SolverError, InfeasibleError):
         return outcome
+    # The interpolant meets the fitted values only to a tolerance, which a kinked loss would feel.
+    found = least.answer
+    point = Point(
+        found.weights, p_norm(found.block_norms, task.p), answer.fitted, found.intercept, found.coef
+    )
+    refit = replace(
+        least,
+        answer=clean_answer(task.model(least.keys), point, request.tol / 10),
+        bound=outcome.bound,
+    )
     return refit if refit.gap(criterion) <= max(outcome.gap(criterion), request.tol) else outcome
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mklfeat import _grams, _validation
-from mklfeat._blocks import Blocks, Features, Gram, Grams
+from mklfeat._blocks import Blocks, Features, Grams
 from mklfeat._errors import InputError
 from mklfeat._linalg import Matrix, Vector, dot, frozen
 from mklfeat._predictors import (
@@ -60,14 +60,14 @@ def _gram_blocks(stack: Matrix, normalize: bool) -> tuple[Grams, Vector]:
     if normalize:
         scales = unit_trace_scales(np.einsum("rii->r", stack))
         stack *= scales[:, None, None]
-    return Grams(tuple(Gram(matrix) for matrix in frozen(stack))), scales
+    return Grams.of(stack), scales
 
 
 def _feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:
     n_entries = sum(block.size for block in blocks)
     _validation.require_memory(16 * n_entries, "These features", "Use fewer rows or features.")
     features = Features.of(blocks)
-    for r in np.flatnonzero(~np.isfinite(features.traces)):
+    for r in np.flatnonzero(~np.isfinite(features.traces)).tolist():
         _validation.require_finite(f"blocks[{r}]", blocks[r])
         raise InputError(f"blocks[{r}] has entries too large to square; rescale it.")
     scales = np.ones(len(blocks))
@@ -161,12 +161,12 @@ class KernelSource(Source):
         fitted = tuple(kernel._fitted(rows) for kernel in kernels)
         names = tuple(kernel._label(rows) for kernel in fitted)
         explicit = None if as_grams else _explicit_features(rows, fitted)
-        built = (
+        blocks, scales = (
             _feature_blocks(explicit, normalize)
             if explicit
             else _gram_blocks(_evaluated(rows, fitted, names), normalize)
         )
-        return cls(*built, names, rows, tuple(kernels), fitted)
+        return cls(blocks, scales, names, rows, tuple(kernels), fitted)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -215,7 +215,7 @@ class CombinedSource(Source):
             built = _feature_blocks([parent.blocks.weighted_rows(mixture).T], normalize)
         else:
             built = _gram_blocks(parent.blocks.combine(mixture).T[None], normalize)
-        return cls(*built, ("fixed combination",), parent, mixture)
+        return cls(built[0], built[1], ("fixed combination",), parent, mixture)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))

@@ -56,7 +56,7 @@ def real_array(name: str, value: Any) -> Matrix:
         array = np.ma.asarray(value)
         if np.iscomplexobj(array):
             raise TypeError("it holds complex numbers")
-        return np.asarray(array.astype(float, copy=False).filled(np.nan))
+        return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
 

@@ -117,7 +117,7 @@ def _recomputed(task: Task, outcome: Outcome) -> Outcome:
 def _structure(
     task: Task, feature: Outcome, kernel: Outcome, allowed: float
 ) -> tuple[list[Check], list[str]]:
-    """Check the optimality conditions; solutions need not be unique, so weights are not compared."""
+    """Check the optimality conditions; solutions need not be unique, so weights may differ."""
     p, sides = task.p, (feature, kernel)
     active = [side for side in sides if side.answer.block_norms.any()]
     checks, remarks = [], []
@@ -150,7 +150,7 @@ def _structure(
     else:
         remarks.append("At w = 0 the conditions on the weights and on Gamma say nothing.")
     if p == 1:
-        atoms = max(int(np.count_nonzero(side.answer.weights)) for side in sides)
+        atoms = max(int(np.count_nonzero(side.answer.block_norms)) for side in sides)
         checks.append(Check("at most m + 1 active kernels", atoms, len(task.criterion.y) + 1))
     if (difference := _fitted_difference(task, feature.answer, kernel.answer)) is not None:
         checks.append(Check("the fitted values agree", difference, allowed))
@@ -168,7 +168,7 @@ def _weight_error(answer: _certificate.Answer, p: float) -> float:
 
 
 def _alignment(task: Task, side: Outcome, coef: Vector) -> float:
-    """Return ``sum_r ||w_r|| ||Gamma_r|| / ||w||_p``, which is ``||Gamma||_q`` only at an optimum."""
+    """Return ``sum_r ||w_r|| ||Gamma_r|| / ||w||_p``, which peaks at ``||Gamma||_q``."""
     block_norms = side.answer.block_norms
     return inner(block_norms, task.pool.blocks(side.keys).gamma_norms(coef)) / p_norm(
         block_norms, task.p

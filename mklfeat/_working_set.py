@@ -18,6 +18,7 @@ from mklfeat._pools import Keys, Pool, Scan
 from mklfeat._solvers.protocol import Budget, Solver
 
 _MOST_ROUNDS = 100
+_ROUGH = 0.3  # while kernels are missing, solve to this fraction of the whole gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,19 +65,17 @@ class Outcome:
 
 
 def grow(
-    task: Task,
-    solver: Solver,
-    keys: Keys,
-    opening: Scan,
-    tol: float,
-    budget: Budget,
-    accuracy: float = 0.3,
-) -> Outcome:
-    """Run the loop from the working set ``keys``; ``opening`` ranks the kernels at ``w = 0``."""
+    task: Task, solver: Solver, keys: Keys, opening: Scan, tol: float, budget: Budget, *, warm: bool
+) -> tuple[Outcome, Keys]:
+    """Run the loop from the working set ``keys``; ``opening`` ranks the kernels at ``w = 0``.
+
+    ``warm`` says that the set is nearly right. Also return the set to start from at a nearby mu.
+    """
     pool, criterion = task.pool, task.criterion
     # Weights are good to about the root of the gap, so aim well below tol where that is cheap.
     goal = min(tol / 2, max(tol / 100, 1e-8))
     finest = goal / 2
+    accuracy, scan = finest if warm else _ROUGH, opening
     best: tuple[Keys, Answer] | None = None
     bound, unchecked = _certificate.trivial_bound(criterion), None
 
@@ -103,25 +102,21 @@ def grow(
         dual = criterion.repair(candidate.dual)
         if dual is None:
             break
-        gamma_norms = model.blocks.gamma_norms(dual)
-        level = float(gamma_norms.max())
-        scan = pool.scan(
-            dual, task.q, near=keys, slack=max(accuracy, finest) / 2, enough=level * (1 + goal)
-        )
+        gamma_norms, scan = pool.survey(model, keys, dual, accuracy / 2, goal)
         found = _certificate.lower_bound(criterion, dual, scan.dual_norm, best[1])
         unchecked = None if scan.complete else dual
         bound = _certificate.better(bound, found) if scan.complete else bound
 
         upper = min(best[1].objective, criterion.baseline[1])
         gap = _certificate.relative_gap(criterion, upper, bound.value)
-        violated = scan.gamma_norms[0] > level * (1 + finest / 8)
+        violated = scan.gamma_norms[0] > gamma_norms.max() * (1 + finest / 8)
         finished = gap <= goal or gap <= min(tol, 2 * candidate.gap) or not violated
         if budget.exhausted or (finished and accuracy == finest):
             break
         if violated:
             keys = _next_keys(task, keys, candidate, gamma_norms, scan, prune=progressed)
         estimate = _certificate.relative_gap(criterion, upper, max(bound.value, found.value))
-        accuracy = min(accuracy, SHRINK * estimate) if violated else finest
+        accuracy = min(accuracy, _ROUGH * estimate) if violated else finest
 
     if best is None:
         raise SolverError("No working set gave an answer.")
@@ -133,10 +128,9 @@ def grow(
         weights = weights_from_dual(model.blocks.gamma_norms(bound.point), task.p)
         answer = _certificate.zero_answer(criterion, weights)
     spare = max(tol - _certificate.relative_gap(criterion, answer.objective, bound.value), 0)
-    return Outcome(*pool.simplified(model, keys, answer, spare, bound), bound, solver.name)
-
-
-SHRINK = 0.1
+    keys, answer = pool.simplified(model, keys, answer, spare, bound)
+    resumed = pool.resumed_keys(keys, answer.weights, scan) if task.p == 1 else keys
+    return Outcome(keys, answer, bound, solver.name), resumed
 
 
 def _next_keys(
@@ -150,5 +144,5 @@ def _next_keys(
         else np.arange(len(keys))
     )
     return task.pool.next_keys(
-        [keys[index] for index in kept], weights[kept], scan, float(gamma_norms.max())
+        [keys[index] for index in kept.tolist()], weights[kept], scan, float(gamma_norms.max())
     )

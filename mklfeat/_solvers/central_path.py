@@ -50,7 +50,7 @@ class Pieces:
         self.position = np.concatenate([self.low.flat[below], self.high.flat[above]])
 
     def along_walls(self, pieces: Matrix) -> Vector:
-        return self.sign * pieces.ravel()[self.index]
+        return np.asarray(self.sign * pieces.ravel()[self.index])
 
     def gather(self, per_wall: Vector) -> Matrix:
         sums = np.bincount(self.index, per_wall, self.low.size)
@@ -192,7 +192,7 @@ class Linearisation:
         series = 1 / (1 / self._springs).sum(axis=0)
         self._shares = series / self._springs
         # A floor on the diagonal damps the step a little, and keeps the solves accurate.
-        floor = TUNE["L"] * inner(eta, blocks.traces) / blocks.n_samples
+        floor = 1e-11 * inner(eta, blocks.traces) / blocks.n_samples
         diagonal = np.maximum(curvature + series, floor)
         self._ridge = Ridge(blocks, eta, diagonal, centred=path.fit.fit_intercept)
         own = path.beta * self.energy + path.alpha * eta * point.sigma
@@ -239,7 +239,9 @@ class Linearisation:
         )
 
 
-def _weight_system(ridge: Ridge, rows: Matrix, diagonal: Vector, factor: float) -> Callable[[Vector], Vector]:
+def _weight_system(
+    ridge: Ridge, rows: Matrix, diagonal: Vector, factor: float
+) -> Callable[[Vector], Vector]:
     """Return a solver for ``diag(diagonal) + factor U H^-1 U'``, working on its shorter side."""
     n, m = rows.shape
     if factor == 0:
@@ -252,13 +254,11 @@ def _weight_system(ridge: Ridge, rows: Matrix, diagonal: Vector, factor: float) 
     inverse = ridge.curvature(np.eye(m))
     scaled = rows * (factor / diagonal)[:, None]
     solve = _factored(add_to_diagonal(dot(inverse, dot(rows.T, scaled)), 1.0))
-    return lambda right: right / diagonal - dot(scaled, solve(dot(inverse, dot(rows.T, right / diagonal))))
+    return lambda right: (
+        right / diagonal - dot(scaled, solve(dot(inverse, dot(rows.T, right / diagonal))))
+    )
 
 
 def _factored(matrix: Matrix) -> Callable[[Vector], Vector]:
     factors, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
     return lambda right: np.asarray(lapack.dgetrs(factors, pivots, right)[0])
-
-
-import os
-TUNE = dict(L=1e-11, F=0.1, H=0.03, I=2, N=0.2, T=0.99, W=10) | eval(os.environ.get("TUNE", "{}"))

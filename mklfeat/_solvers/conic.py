@@ -7,6 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import lstsq
 
 from mklfeat import _certificate, _terms
 from mklfeat._certificate import Answer, Candidate, Model
@@ -148,6 +149,10 @@ class ConicSolver:
 def _refitted(model: Model, units: Units, best: Answer | None) -> Units:
     """Return units in which the best answer's objective and norm are of moderate size."""
     if best is None or not math.isfinite(best.objective):
-        return Units(units.targets, 1e3 * units.norm, units.value)
+        # Constraints can need a huge norm; that of the least-squares fit is a fair guess.
+        criterion, columns = model.criterion, model.blocks.factored().rows.T
+        norm = p_norm(lstsq(columns, criterion.y - units.targets.shift)[0], 2) or units.norm
+        value = abs(criterion.value(criterion.y, norm))
+        return Units(units.targets, norm, value if 0 < value < math.inf else units.value)
     value = _certificate.gap_unit(model.criterion, best.objective) / model.blocks.n_samples
     return Units(units.targets, p_norm(best.block_norms, model.p) or units.norm, value)

@@ -14,10 +14,11 @@ from mklfeat import _certificate, _cleaning
 from mklfeat._certificate import Candidate, Model
 from mklfeat._linalg import Matrix, Vector, dot, inner, p_norm
 from mklfeat._norms import h_from_p
-from mklfeat._solvers.central_path import TUNE, CentralPath, Iterate, Linearisation
+from mklfeat._solvers.central_path import CentralPath, Iterate, Linearisation
 from mklfeat._solvers.protocol import Budget, carried
 
 _MOST_STEPS = 200
+_LEEWAY = 0.2  # how far one step may stray from the equation in logarithms
 _PATIENCE = 20  # steps without progress before giving up
 
 
@@ -33,7 +34,9 @@ class _Record:
     def gap(self, upper: float) -> float:
         assert self.lower
         criterion = self.model.criterion
-        return _certificate.relative_gap(criterion, min(upper, criterion.baseline[1]), self.lower[0])
+        return _certificate.relative_gap(
+            criterion, min(upper, criterion.baseline[1]), self.lower[0]
+        )
 
     def add(self, point: Iterate, images: Matrix, squares: Vector, accuracy: float) -> float:
         """Take in an iterate, and return the absolute gap between its own two bounds."""
@@ -86,12 +89,16 @@ class InteriorPoint:
     def __init__(self) -> None:
         self._trail: list[tuple[Sequence[Hashable], Iterate, Vector]] = []
 
-    def solve(self, model: Model, keys: Sequence[Hashable], accuracy: float, budget: Budget) -> Candidate:
+    def solve(
+        self, model: Model, keys: Sequence[Hashable], accuracy: float, budget: Budget
+    ) -> Candidate:
         path, record = CentralPath(model), _Record(model)
         with np.errstate(all="ignore"):
             warm = self._warm_start(path, keys)
             for feasible in (None, True, False) if warm else (True, False):
-                start = warm if warm and feasible is None else path.cold_start(feasible=bool(feasible))
+                start = (
+                    warm if warm and feasible is None else path.cold_start(feasible=bool(feasible))
+                )
                 self._follow(path, start, keys, record, accuracy, budget)
                 assert record.upper
                 if record.gap(record.upper[0]) <= 3 * accuracy or budget.exhausted:
@@ -106,7 +113,15 @@ class InteriorPoint:
                 return start
         return None
 
-    def _follow(self, path: CentralPath, point: Iterate, keys: Sequence[Hashable], record: _Record, accuracy: float, budget: Budget) -> None:
+    def _follow(
+        self,
+        path: CentralPath,
+        point: Iterate,
+        keys: Sequence[Hashable],
+        record: _Record,
+        accuracy: float,
+        budget: Budget,
+    ) -> None:
         smallest, waited = math.inf, 0
         for count in range(_MOST_STEPS):
             if count % 5 == 0:  # in between they are updated, which lets rounding build up
@@ -115,7 +130,9 @@ class InteriorPoint:
             gap = record.add(point, images, squares, accuracy)
             self._trail.append((keys, point, squares))
             progress = abs(gap) + point.products.sum()
-            smallest, waited = (progress, 0) if progress < 0.9 * smallest else (smallest, waited + 1)
+            smallest, waited = (
+                (progress, 0) if progress < 0.9 * smallest else (smallest, waited + 1)
+            )
             if record.is_done(accuracy) or waited > _PATIENCE or budget.exhausted:
                 return
             budget.used += 1
@@ -125,7 +142,9 @@ class InteriorPoint:
                 return
 
 
-def _advance(path: CentralPath, point: Iterate, images: Matrix, squares: Vector, gap: float) -> tuple[Iterate, Matrix]:
+def _advance(
+    path: CentralPath, point: Iterate, images: Matrix, squares: Vector, gap: float
+) -> tuple[Iterate, Matrix]:
     """Take one predictor-corrector step."""
     system = Linearisation(path, point, images, squares + point.sigma)
     products = point.products
@@ -133,31 +152,40 @@ def _advance(path: CentralPath, point: Iterate, images: Matrix, squares: Vector,
     reach = min(point.reach(predictor), 1.0)
     # The equations are not linear, so the barrier must not fall faster than their residuals.
     off_path = float(np.abs(system.imbalance).max())
-    lag = TUNE["F"] * inner(system.energy, np.abs(system.imbalance)) + TUNE["H"] * gap
+    lag = 0.1 * inner(system.energy, np.abs(system.imbalance)) + 0.03 * gap
     centring = max(
         (point.moved(predictor, reach).products.sum() / products.sum()) ** 3,
         lag / products.sum(),
-        (TUNE["I"] * off_path) ** 2,
+        (2 * off_path) ** 2,
         1e-3,
     )
     step = system.step(min(centring, 1.0) * products.mean() - products - reach * predictor.products)
 
-    length = min(TUNE["T"] * point.reach(step), 1.0)
+    length = min(0.99 * point.reach(step), 1.0)
     moves = path.model.blocks.images(step.dual)
     linear, quadratic = 2 * dot(images, step.dual) + step.sigma, dot(moves, step.dual)
     while length > 1e-8:
         level = squares + point.sigma + length * (linear + length * quadratic)
         after = np.abs(path.imbalance(point.eta + length * step.eta, level)).max()
-        if after <= (1 - length) * off_path + TUNE["N"]:
+        if after <= (1 - length) * off_path + _LEEWAY:
             moves *= length
             return point.moved(step, length), np.add(moves, images, out=moves)
         length *= 0.7
     raise FloatingPointError("Newton's step leads nowhere.")
 
 
-def _adapted(path: CentralPath, keys: Sequence[Hashable], old_keys: Sequence[Hashable], point: Iterate, old_squares: Vector) -> Iterate | None:
+def _adapted(
+    path: CentralPath,
+    keys: Sequence[Hashable],
+    old_keys: Sequence[Hashable],
+    point: Iterate,
+    old_squares: Vector,
+) -> Iterate | None:
     """Carry an iterate over to these kernels and this mu, unless it would jam at a wall."""
-    eta, sigma, squares = (carried(values, old_keys, keys, math.nan) for values in (point.eta, point.sigma, old_squares))
+    eta, sigma, squares = (
+        carried(values, old_keys, keys, math.nan)
+        for values in (point.eta, point.sigma, old_squares)
+    )
     new = np.isnan(eta)
     if new.all():
         return None
@@ -167,4 +195,4 @@ def _adapted(path: CentralPath, keys: Sequence[Hashable], old_keys: Sequence[Has
         sigma[new] = np.maximum(np.abs(level - squares[new]), np.median(point.sigma))
         eta[new] = np.minimum(2 * point.products.mean() / sigma[new], point.eta.max())
     misfit = np.abs(path.imbalance(eta, squares + sigma)).max() * inner(eta, squares + sigma)
-    return replace(point, eta=eta, sigma=sigma) if misfit <= TUNE["W"] * point.products.sum() else None
+    return replace(point, eta=eta, sigma=sigma) if misfit <= 3 * point.products.sum() else None

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mklfeat._criterion import Additive, Criterion
+from mklfeat._solvers.compressed import CompressedNewton
 from mklfeat._solvers.interior import InteriorPoint
-from mklfeat._solvers.projected import ProjectedNewton, quadratic_terms
+from mklfeat._solvers.projected import quadratic_terms
 from mklfeat._solvers.protocol import Solver
 
 
@@ -24,6 +25,7 @@ def obstacle(criterion: Criterion) -> str | None:
 
 def newton_solvers(criterion: Criterion, p: float) -> list[Solver]:
     """Return the methods that apply, fastest first."""
-    assert isinstance(criterion, Additive) and criterion.power
+    assert isinstance(criterion, Additive)
+    assert criterion.power
     quadratic = quadratic_terms(criterion.fit) if p == 1 and criterion.power[1] in (1, 2) else None
-    return [ProjectedNewton(*quadratic), InteriorPoint()] if quadratic else [InteriorPoint()]
+    return [CompressedNewton(*quadratic), InteriorPoint()] if quadratic else [InteriorPoint()]

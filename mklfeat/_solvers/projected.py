@@ -11,22 +11,23 @@ new factorisation, and the solution at one ``mu`` is an excellent start for the 
 this exists beside the interior-point method, which can do none of the three.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import blas
-from scipy.optimize import nnls
 
 from mklfeat import _certificate
 from mklfeat._certificate import Candidate, Model
 from mklfeat._criterion import Additive
 from mklfeat._fit import DataFit
-from mklfeat._linalg import Matrix, Vector, add_to_diagonal, cholesky, dot, inner, magnitude
+from mklfeat._linalg import Matrix, Vector, dot, inner
 from mklfeat._solvers.protocol import Budget, carried
+from mklfeat._solvers.quadratic import minimise_quadratic
 from mklfeat._solvers.ridge import Ridge
 
 _MOST_STEPS = 60
+_SMALL_STEP = 0.05  # a step that changes a by less than this fraction reuses the factorisation
 
 
 def quadratic_terms(fit: DataFit) -> tuple[Vector, Vector] | None:
@@ -48,13 +49,14 @@ def quadratic_terms(fit: DataFit) -> tuple[Vector, Vector] | None:
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    """The ridge regression at one ``eta``."""
+    """The ridge regression at one ``eta``. If ``stale``, it was updated rather than refactored."""
 
     keys: Sequence[Hashable]
     eta: Vector
     ridge: Ridge
     dual: Vector
     intercept: float
+    stale: bool = False
 
 
 class ProjectedNewton:
@@ -63,85 +65,84 @@ class ProjectedNewton:
     name = "newton"
     resumes = True
 
-    def __init__(self, target: Vector, diagonal: Vector) -> None:
+    def __init__(
+        self, target: Vector, diagonal: Vector, like: "ProjectedNewton | None" = None
+    ) -> None:
+        """``like`` is a solver of the same problem in other rows, whose weights to start from."""
         self._target, self._diagonal = target, diagonal
         self._last: _Fit | None = None
+        self._inherited: _Fit | None = like._last if like else None
 
     def _fit(self, model: Model, keys: Sequence[Hashable], eta: Vector) -> _Fit:
         ridge = Ridge(model.blocks, eta, self._diagonal, centred=model.criterion.fit_intercept)
         return _Fit(keys, eta, ridge, *ridge.solve(self._target))
 
-    def _start(self, model: Model, keys: Sequence[Hashable]) -> _Fit:
-        if self._last is None:
-            return self._fit(model, keys, np.zeros(len(keys)))
-        eta = carried(self._last.eta, self._last.keys, keys, 0.0)
-        if np.count_nonzero(eta) == np.count_nonzero(self._last.eta):
-            return replace(self._last, keys=keys, eta=eta)
-        return self._fit(model, keys, eta)
+    def _start(self, model: Model, keys: Sequence[Hashable], total: float | None) -> _Fit:
+        """Resume from the last solve, with weights that add up to ``total`` if there is one."""
+        last, known = self._last, self._last or self._inherited
+        eta = carried(known.eta, known.keys, keys, 0.0) if known else np.zeros(len(keys))
+        intact = last is not None and np.count_nonzero(eta) == np.count_nonzero(last.eta)
+        if total is not None and not np.isclose(eta.sum(), total, rtol=1e-12, atol=0):
+            eta = eta if eta.any() else np.ones(len(keys))
+            eta, intact = eta * (total / eta.sum()), False
+        return replace(last, keys=keys, eta=eta) if last and intact else self._fit(model, keys, eta)
 
     def solve(
         self, model: Model, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Candidate:
-        assert isinstance(model.criterion, Additive) and model.criterion.power
+        assert model.criterion.power
         mu, exponent = model.criterion.power
-        fit = self._start(model, keys)
-        best = None
+        fit = best = self._start(model, keys, 1 / (2 * mu) if exponent == 2 else None)
+        least = math.inf
         for _ in range(_MOST_STEPS):
             images = model.blocks.images(fit.dual)
             gap = _gap(model, fit.eta, fit.dual, fit.intercept, images)
-            if best is None or gap < best[0]:
-                best = gap, fit.eta, fit.dual, fit.intercept
+            slow = gap > least / 4
+            if gap < least:
+                best, least = fit, gap
             if gap <= accuracy or budget.exhausted:
                 break
             budget.used += 1
-            moved = self._step(model, fit, images, mu, exponent)
-            if moved is None:
+            if (moved := self._step(model, fit, images, may_update=not slow)) is None:
                 break
             fit = moved
         self._last = fit
-        assert best is not None
-        gap, eta, dual, intercept = best
-        if not eta.any():
-            return Candidate(
-                _certificate.zero_answer(model.criterion, np.eye(1, len(keys))[0]), dual, gap
-            )
-        return Candidate(_certificate.evaluate(model, eta, dual, intercept), dual, gap)
+        if best.eta.any():
+            answer = _certificate.evaluate(model, best.eta, best.dual, best.intercept)
+        else:
+            answer = _certificate.zero_answer(model.criterion, np.eye(1, len(keys))[0])
+        return Candidate(answer, best.dual, least)
 
-    def _step(
-        self, model: Model, fit: _Fit, images: Matrix, mu: float, exponent: float
-    ) -> _Fit | None:
-        squares = np.maximum(dot(images, fit.dual), 0)
+    def _step(self, model: Model, fit: _Fit, images: Matrix, *, may_update: bool) -> _Fit | None:
+        """Return the next fit, or None if rounding allows no further descent."""
+        assert model.criterion.power
+        mu, exponent = model.criterion.power
+        residual = self._target - self._diagonal * fit.dual - dot(images.T, fit.eta) - fit.intercept
+        dual = fit.dual + 2 * fit.ridge.solve(residual)[0] if fit.stale else fit.dual
+        squares = np.maximum(dot(images, dual), 0)  # a' G_r a, to first order at the exact a
         if not squares.any():
             return None
         hessian = fit.ridge.curvature(images)
-        if exponent == 2:
-            price, total = 0.0, 1 / (2 * mu)
-            if not np.isclose(fit.eta.sum(), total, rtol=1e-9, atol=0):
-                eta = fit.eta if fit.eta.any() else (squares >= 0.5 * squares.max()).astype(float)
-                return self._fit(model, fit.keys, eta * (total / eta.sum()))
-            proposals = [_on_simplex(hessian, (squares.max() - squares) / 2, fit.eta, total)]
-            gradient = -squares / 2
-        else:
-            price = mu**2 / 2
-            gradient = price - squares / 2
-            # 1/||Gamma_r|| is nearly linear in eta, so aim that at 1/mu, as trust-region solvers do.
-            secular = squares * (1 - np.sqrt(squares) / mu)
-            proposals = (
-                _on_orthant(hessian, g, fit.eta)
-                for g in (np.minimum(secular, np.where(gradient > 0, np.inf, 0)), gradient)
-            )
-
-        for proposal in proposals:
+        level = mu**2 if exponent == 1 else inner(fit.eta, squares) / fit.eta.sum() or squares.max()
+        gradient = (level - squares) / 2
+        # 1/||Gamma_r|| is nearly linear in eta, so first aim that at its level, as trust-region
+        # solvers do, but let idle kernels fall faster. Near the solution the two aims agree.
+        secular = squares * (1 - np.sqrt(squares / level))
+        for aim in (np.where(gradient < 0, secular, np.maximum(secular, 0.6 * gradient)), gradient):
+            proposal = minimise_quadratic(hessian, aim, fit.eta, same_sum=exponent == 2)
             step = proposal - fit.eta
-            slope = inner(gradient, step)
-            length = 1.0
-            while slope < 0 and length > 1e-6:
-                trial = self._fit(
-                    model, fit.keys, proposal if length == 1 else fit.eta + length * step
+            change, shift = fit.ridge.solve(residual - dot(images.T, step))
+            if may_update and np.abs(change).max() <= _SMALL_STEP * np.abs(fit.dual).max():
+                return _Fit(
+                    fit.keys, proposal, fit.ridge, fit.dual + change, fit.intercept + shift, True
                 )
+            if fit.stale:
+                return self._fit(model, fit.keys, proposal if may_update else fit.eta)
+            slope, length = inner(gradient, step), 1.0
+            while slope < 0 and length > 1e-4:
+                trial = self._fit(model, fit.keys, fit.eta + length * step)
                 # J's change, as a product: the difference of two values would drown in rounding.
-                change = length * (price * step.sum() - inner(step, dot(images, trial.dual)) / 2)
-                if change <= 1e-4 * length * slope:
+                if inner(step, level - dot(images, trial.dual)) / 2 <= 1e-4 * slope:
                     return trial
                 length /= 3
         return None
@@ -149,40 +150,11 @@ class ProjectedNewton:
 
 def _gap(model: Model, eta: Vector, dual: Vector, intercept: float, images: Matrix) -> float:
     criterion = model.criterion
+    assert isinstance(criterion, Additive)
     squares = np.maximum(dot(images, dual), 0)
     upper = criterion.value(
         dot(images.T, eta) + intercept, np.sqrt(eta.sum() * inner(eta, squares))
     )
-    inside = criterion.repair(dual)
+    inside = np.clip(dual, *criterion.fit.dual_box)  # zero where a sample has no weight
     lower = criterion.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0)[0]
     return _certificate.relative_gap(criterion, upper, lower)
-
-
-def _least_squares_form(hessian: Matrix, gradient: Vector) -> tuple[Matrix, Vector, Vector]:
-    """Return ``A``, ``r`` and scales with ``x'Hx/2 + g'x = ||A (x / scales) + r||^2 / 2 + const``."""
-    diagonal = hessian.diagonal()
-    scales = 1 / np.sqrt(np.maximum(diagonal, 1e-30 * magnitude(diagonal)))
-    factor, damping = None, 1e-11
-    while factor is None:
-        if damping > 1:
-            raise FloatingPointError("Newton's matrix is not finite.")
-        factor = cholesky(add_to_diagonal((hessian * scales * scales[:, None]).T, damping))
-        damping *= 100
-    return np.triu(factor.T), blas.dtrsv(factor, gradient * scales, lower=True), scales
-
-
-def _on_orthant(hessian: Matrix, gradient: Vector, eta: Vector) -> Vector:
-    """Minimise the quadratic model around ``eta`` over the nonnegative orthant."""
-    matrix, residual, scales = _least_squares_form(hessian, gradient)
-    return scales * nnls(matrix, dot(matrix, eta / scales) - residual, maxiter=30 * len(eta))[0]
-
-
-def _on_simplex(hessian: Matrix, gradient: Vector, eta: Vector, total: float) -> Vector:
-    """Minimise the quadratic model around ``eta`` over ``x >= 0`` with ``sum(x) = total``."""
-    matrix, residual, scales = _least_squares_form(hessian, gradient)
-    # On the simplex A x - b is linear in x, and the nearest point of a cone is found by NNLS.
-    vertices = matrix * (total / scales) - (dot(matrix, eta / scales) - residual)[:, None]
-    vertices /= np.linalg.norm(vertices, axis=0).min() or 1.0
-    rows = np.vstack([vertices, np.ones(len(eta))])
-    shares = nnls(rows, np.eye(1, len(rows), len(eta))[0], maxiter=30 * len(eta))[0]
-    return np.asarray(shares * (total / shares.sum()))

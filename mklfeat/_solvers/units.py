@@ -1,4 +1,4 @@
-"""Changes of units that bring a problem near 1, where a conic solver's tolerances mean something."""
+"""Changes of units that bring a problem near 1, where a conic solver's tolerances apply."""
 
 from dataclasses import dataclass, replace
 

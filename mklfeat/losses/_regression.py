@@ -76,7 +76,7 @@ class Huber(QuadraticConjugate):
     def value(self, y: Vector, u: Vector) -> Vector:
         size = np.abs(y - u)
         inner = np.minimum(size, self.delta)
-        return inner * (2 * size - inner)
+        return np.asarray(inner * (2 * size - inner))
 
     def conjugate_domain(self, y: Vector) -> tuple[float, float]:
         return -2 * self.delta, 2 * self.delta
