@@ -1,0 +1,57 @@
+"""The formulations as a student meets them: printed, extended and solved by hand."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from datasets import KERNELS, prostate
+
+import mklfeat as mf
+from mklfeat.penalties import Norm
+
+X, Y = prostate(step=5)
+PROBLEM = mf.Problem(X, 10 * Y, KERNELS, mu=0.7, fit_intercept=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": Norm(), "mu": 20}, {"p": 1.5}], ids=str)
+@pytest.mark.parametrize("name", ["feature", "kernel", "sdp"])
+def test_solving_by_hand_gives_the_value_and_the_way_back(name, options):
+    problem = PROBLEM.replace(**options)
+    expected = problem.solve(solver="newton", tol=1e-9)
+    form = problem.formulate(name)
+    assert form.cvxpy_problem.solve("CLARABEL") == pytest.approx(expected.objective, rel=1e-6)
+    found = form.recover(tol=1e-5)
+    assert found.status == "optimal"
+    assert found.kernel_weights == pytest.approx(expected.kernel_weights, abs=1e-3)
+    assert found.predict(X) == pytest.approx(expected.fitted_values, abs=1e-4 * problem.y.max())
+    assert "subject to" in str(form)
+
+
+def test_the_documented_variables():
+    def keys(name, **options):
+        return set(PROBLEM.replace(**options).formulate(name).variables)
+
+    assert keys("feature") == {"w", "block_norms", "norm", "fitted", "intercept"}
+    assert keys("kernel") == {"dual_point", "gamma_norms", "dual_norm"}
+    assert keys("sdp") == {"kernel_weights", "squared_norm", "fitted", "intercept"}
+    assert keys("sdp", penalty=Norm(), fit_intercept=False) == {"eta", "norm", "fitted"}
+
+
+def test_a_constraint_on_the_weights_survives_recovery():
+    form = PROBLEM.formulate("sdp")
+    equal = [form.variables["kernel_weights"] == 1 / 6]
+    value = cp.Problem(form.cvxpy_problem.objective, form.cvxpy_problem.constraints + equal).solve(
+        "CLARABEL"
+    )
+    found = form.recover()
+    assert value == pytest.approx(PROBLEM.fix_kernel(np.full(6, 1 / 6)).solve().objective, rel=1e-6)
+    assert found.objective == pytest.approx(value, rel=1e-6)
+    assert found.kernel_weights == pytest.approx(1 / 6, abs=1e-6)
+    assert found.status == "inaccurate"
+
+
+@pytest.mark.parametrize("name", ["feature", "kernel"])
+def test_constraints_grow_with_the_block_sizes_not_the_blocks(name):
+    random = np.random.default_rng(0)
+    blocks = [random.normal(size=(len(Y), 1 + r % 3)) for r in range(1000)]
+    form = mf.Problem.from_features(blocks, Y).formulate(name)
+    assert len(form.cvxpy_problem.constraints) <= 5
