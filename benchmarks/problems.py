@@ -60,3 +60,10 @@ def tall(m, n=40, k=5, seed=0):
     blocks = [random.normal(size=(m, k)) + 0.5 * shared for _ in range(n)]
     signal = sum(block @ random.normal(size=k) for block in blocks[:10])
     return blocks, signal + 3 * random.normal(size=m)
+
+
+def pima(rows):
+    """Return a seeded sample of the Pima diabetes data, standardised, and its labels."""
+    X, y = keel.load("pima")
+    chosen = np.random.default_rng(0).permutation(len(y))[:rows]
+    return (X[chosen] - X[chosen].mean(axis=0)) / X[chosen].std(axis=0), y[chosen]

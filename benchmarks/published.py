@@ -6,7 +6,6 @@ A full run rewrites the tables of docs/published.md. The exit status is 1 if a r
 import argparse
 import sys
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,9 @@ from tqdm import tqdm
 
 import mklfeat as mf
 from benchmarks import keel
+from benchmarks.measure import markdown, publish
 from mklfeat.estimators import MKLClassifier, MKLRegressor
 
-PAGE = Path(__file__).parents[1] / "docs" / "published.md"
 SPLITS = 20
 
 # Rakotomamonjy, Bach, Canu and Grandvalet (2008), Table 1: KEEL's name, training rows,
@@ -43,11 +42,6 @@ DIABETES = [
     ("+10", 177.569), ("+5", 137.930), ("+8", 39.962), ("+6", 10.955), ("+1", 10.176),
     ("-7", 4.365), ("+7", 2.621),
 ]  # fmt: skip
-
-
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def spread(values, digits=1):
@@ -121,10 +115,10 @@ def simplemkl(splits):
         if not method.startswith(("Learned", "`MKL"))
     ]
     parts = [
-        table(header, rows),
+        markdown(header, rows),
         f"The largest relative gap of the {len(gaps)} solves at p = 1 and 4/3 is {max(gaps):.0e}.",
-        table(["Accuracy on the same splits, %", *results], beside),
-        table(["Gain of p = 1, in points, over", *results], gains),
+        markdown(["Accuracy on the same splits, %", *results], beside),
+        markdown(["Gain of p = 1, in points, over", *results], gains),
     ]
     return "\n\n".join(parts), met
 
@@ -143,7 +137,7 @@ def prostate():
         ["Published", *(f"{PROSTATE.get(name, 0):.4f}" for name in ours)],
         ["Ours", *(f"{value:.4f}" for value in values)],
     ]
-    return table(["", *ours], rows), rows[0][1:] == rows[1][1:]
+    return markdown(["", *ours], rows), rows[0][1:] == rows[1][1:]
 
 
 def diabetes():
@@ -160,7 +154,7 @@ def diabetes():
         events.append((f"{'+' if enters else '-'}{variable + 1}", knot))
     published, ours = ([[who, f"{mu:.3f}"] for who, mu in each] for each in (DIABETES, events))
     rows = [left + right for left, right in zip(published, ours, strict=False)]
-    return table(["Published step", "at mu", "Our step", "at mu"], rows), published == ours
+    return markdown(["Published step", "at mu", "Our step", "at mu"], rows), published == ours
 
 
 def cosso_sample(size, random):
@@ -197,14 +191,7 @@ def cosso(seeds):
         f"On average {np.mean(kept):.1f} of the 10 are kept."
     )
     rows = [[name, spread(values, 3)] for name, values in errors.items()]
-    return f"{text}\n\n{table(['Method', 'Mean squared error'], rows)}", found > seeds / 2
-
-
-def rewrite(name, text):
-    """Replace what stands between a section's two marker comments."""
-    start, end = f"<!-- {name} -->", f"<!-- end {name} -->"
-    before, rest = PAGE.read_text(encoding="utf-8").split(start)
-    PAGE.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.split(end)[1]}", encoding="utf-8")
+    return f"{text}\n\n{markdown(['Method', 'Mean squared error'], rows)}", found > seeds / 2
 
 
 def main():
@@ -225,7 +212,7 @@ def main():
         print(f"## {name}: {'reproduced' if met else 'MISSED'}\n\n{text}\n", flush=True)
         missed += not met
         if splits == SPLITS:
-            rewrite(name, text)
+            publish("published.md", name, text)
     return 1 if missed else 0
 
 

@@ -1,0 +1,61 @@
+"""Timing and memory measurement, and writing results into the manual."""
+
+import multiprocessing
+import platform
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def seconds(work, repeats=7):
+    """Return the median time of ``work()``, and its result."""
+    times = []
+    time.sleep(0.2)  # let another library's BLAS threads stop spinning
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def shown(duration):
+    return f"{duration:.3g} s" if duration >= 1 else f"{1e3 * duration:.3g} ms"
+
+
+def in_new_process(function, *arguments):
+    """Run a function alone, so that the process's peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_bytes():
+    import resource  # not on Windows, where the other benchmarks still run
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def machine(*packages):
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    cores = f"{psutil.cpu_count()} {platform.machine()} cores"
+    return f"Measured on {cores} with Python {platform.python_version()}, {versions}."
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def publish(page, name, text):
+    """Replace what stands between a section's two marker comments in a page of the manual."""
+    path, start, end = DOCS / page, f"<!-- {name} -->", f"<!-- end {name} -->"
+    before, rest = path.read_text(encoding="utf-8").split(start)
+    path.write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.split(end)[1]}", encoding="utf-8")

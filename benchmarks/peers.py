@@ -1,0 +1,70 @@
+"""The same problems in other hands, and their gaps by a certificate written out here."""
+
+import warnings
+
+import cvxpy as cp
+import numpy as np
+import scipy.linalg
+
+from benchmarks.problems import factors
+
+CVXPY_LOSSES = {
+    "square": lambda y, u: cp.sum_squares(y - u),
+    "hinge": lambda y, u: cp.sum(cp.pos(1 - cp.multiply(y, u))),
+    "logistic": lambda y, u: cp.sum(cp.logistic(-cp.multiply(y, u))),
+}
+
+
+def handwritten(grams, y, loss, mu, fit_intercept=False):
+    """Solve the feature side as a careful user would, at Clarabel's default gap of 1e-8."""
+    blocks = factors(grams)
+    ws = [cp.Variable(block.shape[1]) for block in blocks]
+    fitted = np.hstack(blocks) @ cp.hstack(ws) + (cp.Variable() if fit_intercept else 0)
+    norm = cp.sum(cp.hstack([cp.norm(w) for w in ws]))
+    problem = cp.Problem(cp.Minimize(CVXPY_LOSSES[loss](y, fitted) + mu * cp.square(norm)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return problem.solve("CLARABEL")
+
+
+def ridge(grams, y, mu):
+    """Fit one ridge regression: sum the Grams, and solve by one Cholesky factorisation."""
+    kernel = grams.sum(axis=0)
+    kernel.flat[:: len(y) + 1] += mu
+    factor = scipy.linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+    return scipy.linalg.cho_solve(factor, y, check_finite=False)
+
+
+class GroupLasso:
+    """A group lasso, laid out as celer and skglm like it. Doing so is not charged to them."""
+
+    def __init__(self, blocks, y, mu):
+        self.X, self.y, self.mu = np.asfortranarray(np.hstack(blocks)), y, mu
+        self.sizes = [block.shape[1] for block in blocks]
+
+    def fit(self, library, tol):
+        options = {"alpha": self.mu / (2 * len(self.y)), "tol": tol, "fit_intercept": False}
+        model = library.GroupLasso(self.sizes, max_iter=500, max_epochs=10**6, **options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return model.fit(self.X, self.y)
+
+    def gap(self, model):
+        """Return the relative gap by the rescaled residual, or by the library's own dual point."""
+        w = model.coef_
+
+        def block_norms(vector):
+            return np.sqrt(np.add.reduceat(vector**2, np.cumsum(self.sizes) - self.sizes))
+
+        residual = self.y - self.X @ w
+        upper = residual @ residual + self.mu * block_norms(w).sum()
+        a = 2 * residual * min(1, self.mu / block_norms(2 * self.X.T @ residual).max())
+        own = 2 * len(self.y) * abs(getattr(model, "dual_gap_", np.inf))
+        return min(upper - (a @ self.y - a @ a / 4), own) / upper
+
+    def loosest_tol(self, library, gap):
+        """Return the library's loosest tolerance, by half decades, that reaches the gap, if any."""
+        for tol in np.geomspace(1e-5, 1e-15, 21):
+            if self.gap(self.fit(library, tol)) <= gap:
+                return tol
+        return None

@@ -1,0 +1,289 @@
+"""Time mklfeat beside its peers, and write the table and the plot of docs/performance.md.
+
+    python -m benchmarks.speed [NAME ...]
+
+Run it on an idle machine. With names it runs only those parts, and writes nothing.
+"""
+
+import argparse
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+import mklfeat as mf
+from benchmarks import measure, peers, problems
+from benchmarks.measure import seconds, shown
+from mklfeat.losses import Hinge, Logistic, SquaredError
+from mklfeat.penalties import Norm
+
+LOSSES = {"square": SquaredError(), "hinge": Hinge(), "logistic": Logistic()}
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    reference: str
+    ratio: str
+    target: str
+    met: bool
+
+
+def faster(work, ours, peer, theirs, target):
+    ratio = theirs / ours
+    return Row(
+        work,
+        shown(ours),
+        f"{peer}: {shown(theirs)}",
+        f"{ratio:.3g}x faster",
+        f"{target}x faster",
+        ratio >= target,
+    )
+
+
+def at_most(work, ours, unit, theirs, target):
+    ratio = ours / theirs
+    return Row(
+        work,
+        shown(ours),
+        f"{unit}: {shown(theirs)}",
+        f"{ratio:.3g} times",
+        f"at most {target}",
+        ratio <= target,
+    )
+
+
+def solved(problem, tol, expected=None):
+    """Solve by the default route, and insist on the gap and on a peer's value."""
+    solution = problem.solve(tol=tol)
+    assert solution.status == "optimal", solution
+    assert expected is None or abs(solution.objective / expected - 1) < 1e-6, (solution, expected)
+    return solution
+
+
+def from_grams(grams, y, tol, expected=None, **options):
+    return solved(mf.Problem.from_grams(grams, y, **options), tol, expected)
+
+
+def from_features(blocks, y, tol, **options):
+    return solved(mf.Problem.from_features(blocks, y, **options), tol)
+
+
+def dense(m, n, loss="square"):
+    X, y = problems.regression(m)
+    return problems.gram_stack(
+        X, problems.gaussians(n)
+    ), y if loss == "square" else problems.labels(y)
+
+
+def against_cvxpy():
+    for name, loss in LOSSES.items():
+        grams, y = dense(300, 50, name)
+        theirs, value = seconds(partial(peers.handwritten, grams, y, name, 0.1), 1)
+        ours, _ = seconds(partial(from_grams, grams, y, 1e-8, value, loss=loss, mu=0.1))
+        yield faster(f"m = 300, 50 Gaussians, {name} loss", ours, "CVXPY", theirs, 100)
+
+
+def fastest_specialist(blocks, y, mu, gap, libraries):
+    """Return the time of each library that reaches the gap, at its loosest such tolerance."""
+    peer = peers.GroupLasso(blocks, y, mu)
+    tols = {library: peer.loosest_tol(library, gap) for library in libraries}
+    return {
+        lib.__name__: seconds(partial(peer.fit, lib, tol), 5)[0] for lib, tol in tols.items() if tol
+    }
+
+
+def group_lasso():
+    import celer
+    import skglm
+
+    for name, rows in [("sonar", 146), ("ionosphere", 246)]:
+        grams, y = problems.simplemkl(name, rows)
+        blocks, y = problems.factors(grams), y - y.mean()
+        mu_max = mf.Problem.from_features(blocks, y, penalty=Norm()).mu_max
+        for share in (0.1, 0.01):
+            times = fastest_specialist(blocks, y, share * mu_max, 1e-9, [celer, skglm])
+            ours, _ = seconds(
+                partial(from_features, blocks, y, 1e-9, penalty=Norm(), mu=share * mu_max), 15
+            )
+            peer = min(times, key=times.get)
+            yield faster(f"group lasso, {name} bank, {share} mu_max", ours, peer, times[peer], 3)
+
+
+def sonar():
+    grams, y = problems.simplemkl("sonar", 146)
+    options = {"loss": Hinge(), "mu": 0.005, "fit_intercept": True}
+    theirs, value = seconds(partial(peers.handwritten, grams, y, "hinge", 0.005, True), 1)
+    ours, _ = seconds(partial(from_grams, grams, y, 1e-8, value, **options))
+    yield faster("sonar, 793 Grams, hinge loss", ours, "CVXPY", theirs, 50)
+    both, report = seconds(lambda: mf.Problem.from_grams(grams, y, **options).verify(), 1)
+    assert report, report
+    yield faster("the same, `verify()` of both sides", both, "CVXPY, one side", theirs, 1)
+
+
+def against_ridge():
+    for name, target in [("square", 12), ("hinge", 35)]:
+        grams, y = dense(1500, 50, name)
+        problem = mf.Problem.from_grams(grams, y, loss=LOSSES[name], mu=0.1)
+        unit, _ = seconds(partial(peers.ridge, grams, y, 0.1))
+        ours, _ = seconds(partial(solved, problem, 1e-8), 3)
+        yield at_most(
+            f"m = 1500, 50 Grams, {name} loss, solve only", ours, "one ridge fit", unit, target
+        )
+
+
+def path():
+    grams, y = problems.simplemkl("sonar", 146)
+    cases = {
+        "sonar bank": mf.Problem.from_features(
+            problems.factors(grams), y - y.mean(), penalty=Norm()
+        ),
+        "m = 300, 50 Gaussians": mf.Problem.from_grams(*dense(300, 50), penalty=Norm()),
+        "the same, `SquaredNorm`": mf.Problem.from_grams(*dense(300, 50)),
+    }
+    for name, problem in cases.items():
+        ours, found = seconds(partial(problem.path, n_mus=50), 5)
+        cold, _ = seconds(partial(solved, problem.replace(mu=found.mus[-1]), 1e-6))
+        yield at_most(f"50-point path, {name}", ours, "one cold solve", cold, 15)
+
+
+def tall_once(m):
+    blocks, y = problems.tall(m)
+    mu = 0.01 * mf.Problem.from_features(blocks, y, penalty=Norm()).mu_max
+    return (
+        seconds(partial(from_features, blocks, y, 1e-8, penalty=Norm(), mu=mu), 3)[0],
+        measure.peak_bytes(),
+        mu,
+    )
+
+
+def many_once(m, n):
+    """Return the time to build and solve, and the peak memory beyond the caller's, in Grams."""
+    grams, y = dense(m, n)
+    before = psutil.Process().memory_info().rss
+    duration, _ = seconds(partial(from_grams, grams, y, 1e-6, mu=0.1), 1)
+    return duration, (measure.peak_bytes() - before) / grams.nbytes
+
+
+def growth(work, sizes, times):
+    exponent = np.polyfit(np.log(sizes), np.log(times), 1)[0]
+    return Row(
+        work,
+        f"{shown(times[0])} to {shown(times[-1])}",
+        "",
+        f"exponent {exponent:.2f}",
+        "about 1",
+        exponent <= 1.2,
+    )
+
+
+def scaling(curves):
+    import celer
+
+    rows = [12_500, 25_000, 50_000, 100_000]
+    times, peaks, mus = zip(*(measure.in_new_process(tall_once, m) for m in rows), strict=True)
+    theirs = [
+        fastest_specialist(*problems.tall(m), mu, 1e-8, [celer])["celer"]
+        for m, mu in zip(rows, mus, strict=True)
+    ]
+    curves["rows, with 40 blocks of 5 features"] = rows, {"mklfeat": times, "celer": theirs}
+    work = "100,000 rows, 40 blocks of 5"
+    yield faster(work, times[-1], "celer", theirs[-1], 0)._replace(target="none")
+    yield Row(
+        "the same, peak of the process",
+        f"{peaks[-1] / 2**30:.2f} GiB",
+        "",
+        "",
+        "under 1 GiB",
+        peaks[-1] < 2**30,
+    )
+    yield growth("the same, from 12,500 rows up", rows, times)
+
+    counts = [1250, 2500, 5000, 10_000]
+    times, peaks = zip(*(measure.in_new_process(many_once, 200, n) for n in counts), strict=True)
+    curves["kernels, with m = 200"] = counts, {"mklfeat": times}
+    large = {
+        "m = 200, 10,000 Grams": (times[-1], peaks[-1]),
+        "m = 4000, 20 Grams": measure.in_new_process(many_once, 4000, 20),
+    }
+    for name, (duration, peak) in large.items():
+        yield Row(
+            f"{name}, peak memory",
+            shown(duration),
+            "the Grams' size",
+            f"{peak:.2f} times",
+            "at most 1.5",
+            peak <= 1.5,
+        )
+    yield growth("m = 200, from 1,250 Grams up", counts, times)
+
+
+def family():
+    X, y = problems.pima(500)
+    bounds = (0.1, 100.0)
+    for name in ("square", "hinge"):
+        options = {"loss": LOSSES[name], "fit_intercept": True}
+        grid = [mf.kernels.Gaussian(scale) for scale in np.geomspace(*bounds, 200)]
+        runs = [
+            seconds(
+                lambda kernels=kernels, options=options: solved(
+                    mf.Problem(X, y, kernels, **options), 1e-6
+                )
+            )
+            for kernels in (mf.kernels.GaussianFamily(bounds), grid)
+        ]
+        (ours, found), (theirs, gridded) = runs
+        assert found.certified
+        lower = 1 - found.objective / gridded.objective
+        result = f"{len(found.atoms)} atoms, objective lower by {lower:.0e}"
+        work = f"Gaussian family on Pima, m = 500, {name} loss ({result})"
+        row = faster(work, ours, "200-point grid", theirs, 1)
+        yield row._replace(met=row.met and lower >= 0)
+
+
+def draw(curves):
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(1, len(curves), figsize=(8, 3), layout="constrained")
+    for ax, (label, (sizes, lines)) in zip(axes, curves.items(), strict=True):
+        for name, times in lines.items():
+            ax.loglog(sizes, times, "o-", label=name)
+        ours = lines["mklfeat"]
+        ax.loglog(sizes, ours[0] * np.divide(sizes, sizes[0]), "k:", label="linear growth")
+        ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        ax.set_xticks([], minor=True)
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+        ax.set(xlabel=label, ylabel="seconds to build and solve")
+        ax.legend(frameon=False)
+    figure.savefig(measure.DOCS / "images" / "scaling.png", dpi=100)
+
+
+def main():
+    curves = {}
+    parts = {
+        part.__name__: part
+        for part in (against_cvxpy, group_lasso, sonar, against_ridge, path, family)
+    }
+    parts["scaling"] = partial(scaling, curves)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=", ".join(parts))
+    names = parser.parse_args().names
+    if unknown := set(names) - set(parts):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+
+    rows = []
+    for name in names or parts:
+        for row in parts[name]():
+            rows.append([*row[:-1], "yes" if row.met else "**no**"])
+            print(" | ".join(rows[-1]), flush=True)
+    if not names:
+        table = measure.markdown(["Work", "mklfeat", "Reference", "Ratio", "Target", "Met"], rows)
+        machine = measure.machine("numpy", "scipy", "cvxpy", "clarabel", "celer", "skglm")
+        measure.publish("performance.md", "speed", f"{table}\n\n{machine}")
+        draw(curves)
+
+
+if __name__ == "__main__":
+    main()
