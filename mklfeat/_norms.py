@@ -93,7 +93,7 @@ def weights_from_dual(gamma_norms: Vector, p: float) -> Vector:
     At ``p = 1`` all the weight goes to the first largest ``||Gamma_r||``.
     """
     if p == 1:
-        return (np.arange(len(gamma_norms)) == gamma_norms.argmax()).astype(float)
+        return np.eye(1, len(gamma_norms), int(gamma_norms.argmax())).ravel()
     q = dual_exponent(p)
     return _power_of_share(gamma_norms, q, q - 2)
 
