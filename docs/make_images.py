@@ -15,7 +15,9 @@ PAIR = re.compile(r"```python\n(.*?)```\s*(?:!\[[^\]]*\]\((images/[^)]+)\))?", r
 def main() -> None:
     pyplot.switch_backend("Agg")
     namespace: dict[str, object] = {}
-    for code, image in PAIR.findall((HERE / "plots.md").read_text(encoding="utf-8")):
+    example = PAIR.findall((HERE.parent / "README.md").read_text(encoding="utf-8"))[0][0]
+    pairs = PAIR.findall((HERE / "plots.md").read_text(encoding="utf-8"))
+    for code, image in [(f"{example}mf.plot.simplex(problem)", "images/readme.png"), *pairs]:
         exec(code, namespace)
         if image:
             pyplot.savefig(HERE / image, dpi=80, metadata={"Software": None})
