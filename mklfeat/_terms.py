@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,7 +88,9 @@ def snapshot(original: Owned) -> Owned:
 
 
 def _shown(part: object) -> str:
-    text = " ".join(str(part).split())
+    """Return an expression as its author would know it, without every entry of its arrays."""
+    text = " ".join(str(part).split()).replace("PowerApprox", "power")
+    text = re.sub(r"\[ ?([-+\d.e]+)(?: [-+\d.e]+){3,} ?\]", r"[\1 ...]", text)
     return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"
 
 
@@ -128,7 +131,8 @@ def require_convex(what: str, term: Term) -> None:
         raise InputError(
             f"{what} is not convex by CVXPY's DCP rules: the subexpression {_shown(culprit)} has "
             f"{culprit.curvature.lower()} curvature. If the function is convex, rewrite that part "
-            "with an atom, such as cp.logistic(x) for log(1 + exp(x))."
+            "with an atom, such as cp.logistic(x) for log(1 + exp(x)). If it is not, no dual can "
+            "certify it: choose a convex stand-in."
         )
     for constraint in term.constraints:
         if not constraint.is_dcp():

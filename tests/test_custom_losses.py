@@ -210,6 +210,7 @@ KNOB = cp.Parameter(nonneg=True, value=1.0, name="knob")
     ("function", "message"),
     [
         (lambda y, u: cp.abs(u) + cp.log(1 + cp.exp(u)), r"subexpression log\(.*exp\(u\)\) has"),
+        (lambda y, u: cp.minimum((y - u) ** 2, 1), r"minimum\(power\(\[\S+ \.\.\.\] \+ -u, 2"),
         (lambda y, u: (cp.abs(u), [cp.abs(u) >= 1]), "constraint that is not convex"),
         (lambda y, u: cp.pos(1 - y * u), r"cp.multiply\(y, u\)"),
         (lambda y, u: cp.pos(1 - y @ u), r"cp.multiply\(y, u\)"),

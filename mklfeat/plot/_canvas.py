@@ -50,6 +50,12 @@ def labels(names: Sequence[str], shown: Sequence[int]) -> list[str]:
     ]
 
 
+def colours(shown: Sequence[int]) -> list[str]:
+    """Colour kernels by their place in the list, so that pictures agree, unless two would clash."""
+    distinct = len({r % 10 for r in shown}) == len(shown)
+    return [f"C{r % 10}" for r in (shown if distinct else range(len(shown)))]
+
+
 def legend(ax: Axes, handles: Sequence[Artist], texts: Sequence[str]) -> None:
     """Put a legend to the right of the axes, where it hides nothing."""
     # The texts go in afterwards, because matplotlib drops a label that starts with an underscore.

@@ -69,20 +69,19 @@ def components(
     ax = _canvas.axes(ax, (8.0, 4.0))
     ax.axhline(0, color="0.85", lw=0.8)
     handles: list[Artist] = []
-    for k, position in against.items():
+    shown = solution.support[list(against)].tolist()
+    for (k, position), colour in zip(against.items(), _canvas.colours(shown), strict=True):
         x, levels = _abscissa(rows, position)
         if not shared:
             x = (x - x.min()) / (np.ptp(x) or 1.0)
         style = "." if len(inputs[k]) > 1 else "o" if levels or not np.ptp(x) else "-"
         order = np.argsort(x)
-        handles += ax.plot(x[order], values[order, k], style)
+        handles += ax.plot(x[order], values[order, k], style, color=colour)
         if levels and shared:
             ax.set_xticks(
                 range(len(levels)), levels, rotation=90 * (len(levels) > 5), **_canvas.PLAIN
             )
-    _canvas.legend(
-        ax, handles, _canvas.labels(solution.kernel_names, solution.support[list(against)].tolist())
-    )
+    _canvas.legend(ax, handles, _canvas.labels(solution.kernel_names, shown))
     name = (
         _canvas.shortened(rows.label(position))
         if shared

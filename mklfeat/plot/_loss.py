@@ -50,4 +50,4 @@ def _draw(ax: Axes, x: Vector, values: Vector, label: str) -> None:
     finite = np.isfinite(values)
     beside = np.pad(finite, 1, constant_values=True)
     ends = np.flatnonzero(finite & ~(beside[:-2] & beside[2:])).tolist()
-    ax.plot(x, np.where(finite, values, np.nan), "o-", markevery=ends, label=label)
+    ax.plot(x, np.where(finite, values, np.nan), "o-" if ends else "-", markevery=ends, label=label)

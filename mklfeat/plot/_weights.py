@@ -112,7 +112,10 @@ def _draw_curves(ax: Axes, path: Path, show: str) -> None:
     ranked = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
     named, others = ranked[: _canvas.MOST_CURVES], ranked[_canvas.MOST_CURVES :]
     marker = "." if len(mus) < 15 else ""
-    handles: list[Artist] = [ax.plot(mus, table[order, r], marker=marker)[0] for r in named]
+    handles: list[Artist] = [
+        ax.plot(mus, table[order, r], marker=marker, color=colour)[0]
+        for r, colour in zip(named, _canvas.colours(named), strict=True)
+    ]
     texts = _canvas.labels(names, named)
     if others:
         segments = [np.column_stack([mus, table[order, r]]) for r in others]
