@@ -75,7 +75,12 @@ NAMED = {
     "Excel's hint": ("sep=;\n" + GERMAN, "skipped line 1"),
     "unnamed index": (with_column("", range(6)), "row labels"),
     "index saved twice": (with_column("Unnamed: 0", range(6)), "row labels"),
-    "R's row names": (with_column("", range(1, 7))[1:], "row labels"),
+    "both indices": (
+        "\n".join(f"{at or ''},{at or 'Unnamed: 0'},{line}" for at, line in enumerate(LINES)),
+        "column 2, as row labels",
+    ),
+    "R's row names": (with_column("", [f'"{k}"' for k in "312654"])[1:], "row labels"),
+    "R's bare row names": (with_column("", "ABCDEF")[1:].replace(",", "\t"), "row labels"),
     "text identifier": (with_column("patient", "ABCDEF"), "dropped 'patient'"),
     "numeric identifier": (with_column("patient_id", range(101, 107)), "dropped 'patient_id'"),
     "empty column": (with_column("notes", [""] * 6), "dropped 'notes'"),
@@ -107,6 +112,13 @@ REFUSED = {
     "duplicate name": (CLEAN.replace("Größe", "dose"), "Line 1.*column 1 and column 2 'dose'"),
     "unnamed values": (CLEAN.replace("dose", ""), "Column 1 has values, but no name"),
     "long row": (CLEAN.replace("3.75", "3,75"), "Line 5 has 5 cells.*has 4"),
+    "every row long": ("dose,y\n1,2,5\n2,4,1\n3,5,9\n", "Line 2 has 3 cells.*has 2"),
+    "total above a note": (CLEAN + "1,2,Total,3\nSource,,,\n", "Line 8, column 'região'.*totals"),
+    "subtotals": (CLEAN.replace("São Paulo", "Subtotal"), "Line 2.*totals.*--categorical"),
+    "bare total above a row": (
+        CLEAN.replace("0.75,1875", "5.5,10937.75,Zürich,4.75\n0.75,1875"),
+        "Line 7, column 'dose'.*totals",
+    ),
     "short row": (CLEAN.replace("3.75,", ""), "Line 5 has 3 cells.*has 4"),
     "footnote": (CLEAN + "Source: trial\n", "Line 8 has 1 cell,"),
     "open quote": (CLEAN.replace("3.75", '"3.75'), "Line 5 .*quotation"),
@@ -178,6 +190,11 @@ def test_declared_categories_are_taken_as_spelled():
     data = prepared(with_column("g", ["AA", "Aa", "NA", "1", "AA", "1"]), categorical=["g"])
     indicators = data.inputs.X.iloc[:, data.inputs.blocks["g"]]
     assert indicators.sum().to_dict() == {"g=1": 2, "g=AA": 2, "g=Aa": 1, "g=NA": 1}
+
+
+def test_a_declared_category_may_be_called_total():
+    data = prepared(CLEAN.replace("Zürich", "Total"), categorical=["região"])
+    assert data.inputs.X["região=Total"].sum() == 3
 
 
 def test_inputs_are_standardised_in_any_unit():

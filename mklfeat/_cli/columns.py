@@ -10,7 +10,8 @@ from mklfeat._cli import numerals
 from mklfeat._errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#)|.*[a-z]I[dD]")
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub[ -]?)?totals?:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(sum|mean|average|median|std):?", re.IGNORECASE)
 #: "$12", "(3.5)", "5 kg" and "2024-01-31" are quantities, if not in a form that can be read.
 _QUANTITY = re.compile(r"\W*\d")
 
@@ -99,19 +100,32 @@ def require_no_caption(numeric: pd.DataFrame) -> None:
         )
 
 
-def require_no_summary(table: pd.DataFrame, mark: str) -> None:
-    """Refuse a first or last row that is called a total, or that adds up the others."""
-    values = table.apply(numerals.parse, mark=mark)
-    values = values.loc[:, values.count() > len(values) / 2]
-    for line in (table.index[-1], table.index[0]):
-        row, others = values.loc[line], values.drop(line)
-        # With few terms, or in a single column, a row may equal the sum by chance.
-        telling = row.notna() & (row != 0) & ((others.fillna(0) != 0).sum() > 3)
-        adds_up = telling & ((others.sum() - row).abs() <= 1e-3 * row.abs())
-        summed = adds_up.sum() > 1 and 2 * adds_up.sum() >= telling.sum()
-        for name, cell in table.loc[line].items():
-            called = _SUMMARY.fullmatch(cell) and (table[name] == cell).sum() == 1
-            if called or (summed and adds_up.get(name, False)):
+def require_no_summary(table: pd.DataFrame, mark: str, declared: list[str]) -> None:
+    """Refuse a row that is called a total, or that adds up the others.
+
+    In the ``declared`` columns, such words are categories.
+    """
+    for name, cells in table.drop(columns=declared).items():
+        for label, count in cells.value_counts(sort=False).items():
+            # "Average" may well be a rating, unless it stands alone.
+            if _TOTAL.fullmatch(label) or (count == 1 and _STATISTIC.fullmatch(label)):
                 raise cell_error(
-                    table[name], line, "looks like part of a row of totals. Delete the line."
+                    cells,
+                    (cells == label).idxmax(),
+                    "looks like the label of a row of totals. Delete the line or, if it is a "
+                    f"category, pass --categorical {name!r}.",
                 )
+    values = table.apply(numerals.parse, mark=mark)
+    values = values.loc[:, values.count() > len(values) / 2].fillna(0)
+    # With few terms, or in a single column, a row may equal the sum by chance.
+    telling = (values != 0) & ((values != 0).sum() > 4)
+    adds_up = telling & ((values.sum() - 2 * values).abs() <= 1e-3 * values.abs())
+    matches = adds_up.sum(axis="columns")
+    summed = (matches > 1) & (2 * matches >= telling.sum(axis="columns"))
+    if summed.any():
+        line = summed.idxmax()
+        raise cell_error(
+            table[adds_up.loc[line].idxmax()],
+            line,
+            "looks like part of a row of totals. Delete the line.",
+        )

@@ -66,7 +66,7 @@ def prepare(
     if any("," in cell for name in numeric for cell in cells[name]):
         steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
     columns.require_no_caption(cells[numeric])
-    columns.require_no_summary(sheet.cells, mark)
+    columns.require_no_summary(sheet.cells, mark, declared)
     cells = _complete(cells, declared, skip_missing, steps)
     table = cells.copy()
     for name in cells:

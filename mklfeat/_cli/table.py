@@ -28,7 +28,7 @@ _OTHER_FORMATS = {
 _ENCODINGS = (
     "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 cp949 gb18030".split()  # noqa: SIM905
 )
-_ROW_NAMES = re.compile(r"|Unnamed: 0")
+_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ def read(
     records = _records(text, delimiter)
     if not records:
         raise InputError(f"The file is empty{f' from line {header} on' if above else ''}.")
-    cells, steps = _named(records, header, delimiter)
+    quoted = {at for at, line in enumerate(text.split("\n"), 1) if line.startswith('"')}
+    cells, steps = _named(records, header, delimiter, quoted)
     return Sheet(cells, encoding, delimiter, tuple(steps))
 
 
@@ -178,9 +179,9 @@ def _header_line(records: dict[int, list[str]]) -> int:
 
 
 def _named(
-    records: dict[int, list[str]], header: int | None, delimiter: str
+    records: dict[int, list[str]], header: int | None, delimiter: str, quoted: set[int]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Find the header, and return the rows beneath it under their names."""
+    """Find the header, and return the rows beneath it. The lines ``quoted`` open with a quote."""
     if header == 0:
         start, names = 0, [f"x{at + 1}" for at in range(max(map(_extent, records.values())))]
     else:
@@ -191,8 +192,14 @@ def _named(
     body = {line: cells for line, cells in records.items() if line > start}
     if not body:
         raise InputError(f"There are no rows of data below the header on line {start}.")
-    if all(_extent(row) == len(names) + 1 for row in body.values()) and _counts_up(body):
-        names = ["", *names]  # R's write.table gives the row numbers no header cell
+    # R's write.table gives the row names no header cell. Commas and spaces also occur within
+    # cells, so with those only R's quotes tell row names from a column that has come apart.
+    if (
+        all(_extent(row) == len(names) + 1 for row in body.values())
+        and len({row[0] for row in body.values()}) == len(body)
+        and (delimiter not in ", " or quoted.issuperset(body))
+    ):
+        names = ["", *names]
 
     width = _extent(names)
     for line, cells in body.items():
@@ -201,8 +208,8 @@ def _named(
             raise InputError(
                 f"Line {line} has {count} cell{'s' * (count > 1)}, "
                 f"but the header{f' on line {start}' * bool(start)} has {width}, with delimiter "
-                f"{delimiter!r}. Mend or delete the line, quote cells that hold the delimiter, or "
-                "set --delimiter or --header."
+                f"{delimiter!r}. Mend or delete the line, quote cells that hold the delimiter, "
+                "name every column, or set --delimiter or --header."
             )
     frame = pd.DataFrame([row[:width] for row in body.values()], index=list(body), dtype=object)
     if header is None:
@@ -210,8 +217,8 @@ def _named(
 
     kept: dict[str, int] = {}
     for at, name in enumerate(names[:width]):
-        if at == 0 and _ROW_NAMES.fullmatch(name) and _labels_rows(frame[0]):
-            steps.append("dropped the unnamed first column, as row labels")
+        if (_ROW_NAMES.fullmatch(name) if name else at == 0) and _labels_rows(frame[at]):
+            steps.append(f"dropped the unnamed column {at + 1}, as row labels")
         elif name in kept:
             raise InputError(
                 f"Line {start} names both column {kept[name] + 1} and column {at + 1} {name!r}. "
@@ -222,11 +229,6 @@ def _named(
         elif frame[at].any():
             raise InputError(f"Column {at + 1} has values, but no name on line {start}. Name it.")
     return frame[list(kept.values())].set_axis(list(kept), axis="columns"), steps
-
-
-def _counts_up(body: dict[int, list[str]]) -> bool:
-    numbers = [int(row[0]) if row[0].isdecimal() else -1 for row in body.values()]
-    return numbers[0] >= 0 and numbers == sorted(set(numbers))
 
 
 def _labels_rows(cells: pd.Series) -> bool:
