@@ -6,7 +6,7 @@ from contextlib import suppress
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _conjugation
+from mklfeat import _conjugation, _separability
 from mklfeat._errors import SolverError
 from mklfeat._linalg import Vector
 from mklfeat._terms import FEASIBILITY, Term
@@ -27,6 +27,11 @@ class Evaluator:
         #: Whether it has no latent variables, so that its value needs no solver.
         self.explicit = term.variables() <= {argument.id for argument in arguments}
         self.constrained = bool(term.constraints)
+        self._owners = {
+            rule.id: _separability.owners(rule, term.cost.size)
+            for rule in term.constraints + self._domain
+            if term.cost.ndim == 1
+        }
 
     def __call__(self, *points: Vector | float) -> Vector:
         """Return the value, forgiving a solver's answer that is just outside the domain."""
@@ -62,8 +67,8 @@ class Evaluator:
         with np.errstate(all="ignore"):
             for constraint in constraints:
                 residual = np.asarray(constraint.residual)
-                if worst.ndim == 1 and residual.shape[-1:] == worst.shape:
-                    worst = np.maximum(worst, residual.reshape(-1, worst.size).max(axis=0))
+                if (owners := self._owners.get(constraint.id)) is not None:
+                    np.maximum.at(worst, owners.ravel(), residual.ravel())
                 else:
                     worst = np.maximum(worst, residual.max())
         return worst

@@ -24,6 +24,11 @@ def spanning_keys(task: Task, keys: Keys, opening: Scan) -> Keys:
     if math.isfinite(criterion.baseline[1]) or not isinstance(criterion, Additive):
         return keys
     while (distance := _distance(task.model(keys))) > _terms.FEASIBILITY:
+        if distance == math.inf:
+            raise InfeasibleError(
+                f"{criterion.fit.loss!r} is infinite for these targets, whatever the fitted "
+                "values. Check y against the loss's domain, and its constraints against each other."
+            )
         wider = task.pool.widened(keys, opening)
         if wider is None:
             raise InfeasibleError(

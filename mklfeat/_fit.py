@@ -7,8 +7,7 @@ from functools import cached_property
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _conjugation, _scalar, _separability, _terms
-from mklfeat._agreement import Probe
+from mklfeat import _conjugation, _scalar, _separability, _terms, _vetting
 from mklfeat._errors import InputError
 from mklfeat._evaluation import Evaluator
 from mklfeat._linalg import EPSILON, Mask, Vector, magnitude
@@ -39,80 +38,19 @@ class DataFit:
         """Refuse a loss that does not suit the targets, or is not what it claims to be."""
         self.loss.check_targets(self.y)
         if not self._built_in:
-            self.require_well_formed()
-            self._require_agreement()
+            _vetting.require_well_formed(self.loss, self.y)
+            _vetting.require_shapes(self.loss, self.y, per_sample=self.provable)
+            _vetting.require_agreement(self.loss, self.y, per_sample=self.provable)
             self.require_unchanged()
-
-    def require_well_formed(self) -> None:
-        """Refuse an expression that is not a convex function of ``u`` with the declared shape."""
-        u, term = self._traced
-        shape = (len(self.y),) if self.loss.separable else ()
-        if term.cost.shape != shape and (self.loss.separable or term.cost.size != 1):
-            advice = (
-                "Do not sum it. In CVXPY y * u and y @ u collapse to a scalar, so write "
-                "cp.multiply(y, u). If the loss couples the samples, pass separable=False."
-                if self.loss.separable
-                else "Sum it, or drop separable=False."
-            )
-            raise InputError(
-                f"The loss must have shape {shape}; got shape {term.cost.shape}. {advice}"
-            )
-        if u.id not in term.variables():
-            raise InputError("The loss does not depend on u, the fitted values.")
-        _terms.require_convex("The loss", term)
-        in_doubt = self.loss.separable and not self.provable and term.variables() == {u.id}
-        if in_doubt and _separability.is_refuted(term.cost, u, self.y):
-            raise InputError(
-                "The loss has shape (m,), but one sample's entry depends on another's fitted "
-                "value. If y @ u crept in, write cp.multiply(y, u). If the coupling is meant, "
-                "return the sum and pass separable=False."
-            )
-
-    def _require_agreement(self) -> None:
-        """Refuse formulas that would make a certificate false."""
-        has_value = overrides(self.loss, "value")
-        has_conjugate = self.provable and overrides(self.loss, "conjugate")
-        if not (has_value or has_conjugate):
-            return
-        with np.errstate(all="ignore"):
-            probe = Probe(self.loss, self.y)
-            findings = [probe.value_error(overflow_counts=False)] if has_value else []
-            findings += [probe.conjugate_shortfall()] if has_conjugate else []
-        for residual, where in findings:
-            if residual > probe.tolerance:
-                raise InputError(
-                    f"The loss {self.loss!r} contradicts its own expression. {where} Correct that "
-                    "method or leave it out; if it is inherited from a built-in loss, subclass "
-                    "losses.Loss instead. check_loss tests every method."
-                )
 
     def require_unchanged(self) -> None:
         """Refuse a loss that reads something, such as a module's global, that has since changed."""
-        if self._built_in:
-            return
-        then, now = self._first_fingerprint, self._fingerprint()
-        if len(then) != len(now) or not np.allclose(then, now, 1e-12, 0, equal_nan=True):
-            raise InputError(
-                f"The loss {self.loss!r} has changed since the problem was built, and a problem "
-                "is immutable. Build a new one, or use problem.replace(loss=...)."
-            )
+        if not self._built_in:
+            _vetting.require_fingerprint(self.loss, self.y, self._fingerprint)
 
     @cached_property
-    def _first_fingerprint(self) -> Vector:
-        return self._fingerprint()
-
     def _fingerprint(self) -> Vector:
-        """Return the loss near and far from the targets, and the constants of its expression."""
-        u, term = traced(self.loss, self.y)
-        parts = [term.cost, *term.constraints]
-        numbers = [abs(leaf.value).sum() for part in parts for leaf in part.constants()]
-        if term.variables() == {u.id}:
-            wiggle = magnitude(self.y) * np.cos(np.arange(len(self.y)))
-            for size in (0.1, -1.0, 1e6):
-                u.value = self.y + size * wiggle
-                with np.errstate(all="ignore"):
-                    numbers.append(np.nansum(term.cost.value))
-        return np.array(numbers, dtype=float)
+        return _vetting.fingerprint(self.loss, self.y)
 
     @cached_property
     def _traced(self) -> tuple[cp.Variable, Term]:
@@ -226,6 +164,21 @@ class DataFit:
         """Minus the least loss. Every solve asks for it several times, and chords are slow."""
         return self._total(self.loss.conjugate(self.y, self.slopes(np.zeros(len(self.y)))))
 
+    def conjugate_derivatives(self, slopes: Vector) -> tuple[Vector, Vector] | None:
+        """Return the first two derivatives of ``A*`` for each sample, if the loss has them."""
+        given = self.loss.conjugate_derivatives(self.y, slopes)
+        if given is None:
+            return None
+        first, second = (np.full(len(slopes), part, dtype=float) for part in given)
+        return first, second
+
+    @cached_property
+    def removable(self) -> float:
+        """About how much of the loss at ``w = 0`` a fit could remove; a constant term cannot be."""
+        at_zero = self.baseline[1]
+        least = -self._conjugate_at_zero if self.provable else self.value(self.y)
+        return at_zero - least if -math.inf < least < at_zero else abs(at_zero)
+
     def conjugate_term(self, dual: cp.Expression) -> Term:
         """Return ``L*(-a)`` in CVXPY, from the loss's formula or else by conic duality."""
         plain = (self.weights == 1).all()
@@ -338,15 +291,3 @@ def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | No
         raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
     _terms.require_convex(what, term)
     return term
-
-
-def project(dual: Vector, low: Vector, high: Vector, *, centred: bool) -> Vector | None:
-    """Move a point into a box and, if ``centred``, to sum zero; None if no such point exists."""
-    dual = np.minimum(np.maximum(dual, low), high)
-    excess = float(dual.sum()) if centred else 0.0
-    if excess == 0:
-        return dual
-    room = np.minimum(dual - low if excess > 0 else high - dual, magnitude(dual) + abs(excess))
-    if room.sum() < abs(excess) * (1 - 1e-12):
-        return None
-    return np.asarray(np.minimum(np.maximum(dual - excess * room / room.sum(), low), high))

@@ -96,3 +96,15 @@ def p_norm(values: Vector, p: float) -> float:
 def magnitude(values: Vector) -> float:
     """Return the largest absolute value, or 1 if all are zero: a unit to measure them in."""
     return float(np.abs(values).max(initial=0.0)) or 1.0
+
+
+def project(point: Vector, low: Vector, high: Vector, *, centred: bool) -> Vector | None:
+    """Move a point into a box and, if ``centred``, to sum zero; None if no such point exists."""
+    point = np.minimum(np.maximum(point, low), high)
+    excess = float(point.sum()) if centred else 0.0
+    if excess == 0:
+        return point
+    room = np.minimum(point - low if excess > 0 else high - point, magnitude(point) + abs(excess))
+    if room.sum() < abs(excess) * (1 - 1e-12):
+        return None
+    return np.asarray(np.minimum(np.maximum(point - excess * room / room.sum(), low), high))

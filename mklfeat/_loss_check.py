@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat import _validation
+from mklfeat import _validation, _vetting
 from mklfeat._agreement import Finding
 from mklfeat._display import Displayed, Table
 from mklfeat._errors import InputError
-from mklfeat._fit import DataFit
 from mklfeat._linalg import Vector, frozen
 from mklfeat._loss_comparisons import Comparisons
 from mklfeat._report import Check, table_of
@@ -87,7 +86,7 @@ def _attempt(comparison: Callable[[], Finding]) -> Finding:
 
 def _well_formed(loss: Loss, y: Vector) -> Finding:
     loss.check_targets(y)
-    DataFit(loss, y, np.ones(len(y)), fit_intercept=False).require_well_formed()
+    _vetting.require_well_formed(loss, y)
     return Finding()
 
 

@@ -148,7 +148,7 @@ class Comparisons:
         return self._against_automatic("conjugate_expression", formula) if formula else Finding()
 
     def _derivatives(self, v: Vector) -> tuple[Vector, Vector] | None:
-        return self.loss.conjugate_derivatives(self.y, v)
+        return self.fit.conjugate_derivatives(v)
 
     def conjugate_derivatives(self) -> Finding:
         (low, high), findings = self._range, []

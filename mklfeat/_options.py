@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from mklfeat import _validation
-from mklfeat._criterion import Additive, Criterion, Joint
+from mklfeat._criterion import Additive, Criterion
 from mklfeat._errors import InputError
 from mklfeat._fit import DataFit
+from mklfeat._joint import Joint
 from mklfeat._linalg import Vector
 from mklfeat._norms import checked_p
 from mklfeat._portable import function_name

@@ -85,7 +85,7 @@ def default_grid(task: Task, criterion: Additive, mu_max: float, size: int) -> V
     """Fall three decades from ``mu_max``; without one, five from where the fit has barely begun."""
     if 0 < mu_max < math.inf:
         return np.geomspace(mu_max, 1e-3 * mu_max, size)
-    top, loss = 1e2 * criterion.mu, abs(criterion.fit.baseline[1])
+    top, loss = 1e2 * criterion.mu, criterion.fit.removable
     descent = task.pool.scan(dual_at_zero(criterion), task.q, slack=0.1).dual_norm
     if descent > 0 and 0 < loss < math.inf:
         # Price the norm that would remove the loss, at its first slope, at ten times that loss.

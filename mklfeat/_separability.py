@@ -15,9 +15,9 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.axis_atom import AxisAtom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
-from cvxpy.constraints import Equality, Inequality
+from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 
-from mklfeat._linalg import Matrix, Vector
+from mklfeat._linalg import Indices, Matrix, Vector
 from mklfeat._terms import Term
 
 _ENTRYWISE = (Elementwise, AddExpression, NegExpression, DivExpression, cp.multiply, Promote)
@@ -49,11 +49,21 @@ def _acts_per_sample(part: cp.Expression, n_samples: int) -> bool:
     )
 
 
+def owners(rule: cp.Constraint, n_samples: int) -> Indices | None:
+    """Return the one sample that each entry of a constraint is about; None if any has several."""
+    if not isinstance(rule, Equality | Inequality | NonNeg | NonPos | Zero):
+        return None
+    ranks = np.arange(float(n_samples))
+    first, last = _earliest(rule.expr, ranks), -_earliest(rule.expr, -ranks)
+    if not (first >= last).all():
+        return None
+    return np.where(np.isfinite(first), first, 0).astype(np.intp)  # a constant entry is anyone's
+
+
 def is_proven(term: Term, n_samples: int) -> bool:
     """Tell whether the cost, its constraints and its domain all act on one sample at a time."""
     return _acts_per_sample(term.cost, n_samples) and all(
-        isinstance(rule, Equality | Inequality) and _acts_per_sample(rule.expr, n_samples)
-        for rule in term.constraints + term.domain()
+        owners(rule, n_samples) is not None for rule in term.constraints + term.domain()
     )
 
 

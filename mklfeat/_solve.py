@@ -12,9 +12,9 @@ from mklfeat import _certificate, _feasibility, _formulations, _validation
 from mklfeat._blocks import Features
 from mklfeat._criterion import Additive, Criterion
 from mklfeat._errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
-from mklfeat._fit import DataFit, project
+from mklfeat._fit import DataFit
 from mklfeat._formulations.shared import Point
-from mklfeat._linalg import Vector, p_norm
+from mklfeat._linalg import Vector, p_norm, project
 from mklfeat._norms import weights_from_dual
 from mklfeat._pools import Keys
 from mklfeat._recovery import clean_answer

@@ -61,9 +61,7 @@ def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
     except Exception as error:
         reason = " ".join(str(error).split())
         raise InputError(
-            f"{what} raised {type(error).__name__}: {reason}\nIt is called on CVXPY expressions, "
-            "so NumPy and math functions, `if` and `max` do not apply. Use CVXPY's atoms: cp.exp "
-            "for np.exp, cp.abs for np.abs, cp.maximum for max, and so on."
+            f"{what} raised {type(error).__name__}: {reason}\n{_advice(reason)}"
         ) from error
 
     cost, constraints = result if isinstance(result, tuple) and len(result) == 2 else (result, [])
@@ -79,6 +77,18 @@ def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
     return Term(cost, list(constraints))
 
 
+def _advice(reason: str) -> str:
+    if "positional argument" in reason:
+        return "A loss takes (y, u), a penalty (norm), and an objective (y, u, norm)."
+    if re.search("broadcast|dimensions", reason):
+        return "An array that it uses must have an entry for each target in y."
+    return (
+        "It is called on CVXPY expressions, so NumPy and math functions, `if` and `max` do not "
+        "apply. Use CVXPY's atoms: cp.exp for np.exp, cp.abs for np.abs, cp.maximum for max, and "
+        "so on."
+    )
+
+
 def snapshot(original: Owned) -> Owned:
     """Return a copy that later changes to the user's attributes and captured arrays miss."""
     try:
@@ -87,7 +97,7 @@ def snapshot(original: Owned) -> Owned:
         return original
 
 
-def _shown(part: object) -> str:
+def shown(part: object) -> str:
     """Return an expression as its author would know it, without every entry of its arrays."""
     text = " ".join(str(part).split()).replace("PowerApprox", "power")
     text = re.sub(r"\[ ?([-+\d.e]+)(?: [-+\d.e]+){3,} ?\]", r"[\1 ...]", text)
@@ -129,14 +139,14 @@ def require_convex(what: str, term: Term) -> None:
     if not term.cost.is_convex():
         culprit = _first_violation(term.cost)
         raise InputError(
-            f"{what} is not convex by CVXPY's DCP rules: the subexpression {_shown(culprit)} has "
+            f"{what} is not convex by CVXPY's DCP rules: the subexpression {shown(culprit)} has "
             f"{culprit.curvature.lower()} curvature. If the function is convex, rewrite that part "
             "with an atom, such as cp.logistic(x) for log(1 + exp(x)). If it is not, no dual can "
             "certify it: choose a convex stand-in."
         )
     for constraint in term.constraints:
         if not constraint.is_dcp():
-            raise InputError(f"{what} has a constraint that is not convex: {_shown(constraint)}.")
+            raise InputError(f"{what} has a constraint that is not convex: {shown(constraint)}.")
 
 
 @contextmanager

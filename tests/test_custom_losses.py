@@ -203,6 +203,59 @@ def test_formulas_that_contradict_the_expression_are_refused(methods):
         problem(loss=altered(mf.losses.Huber, **methods)())
 
 
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"value": lambda self, y, u: None},
+        {"derivative": lambda self, y, u: u[:3]},
+        {"conjugate_domain": lambda self, y: (None, None)},
+        {"conjugate_derivatives": lambda self, y, v: y + v / 2},
+    ],
+)
+def test_a_method_that_returns_the_wrong_thing_is_named(methods):
+    with pytest.raises(mf.InputError, match=rf"\.{next(iter(methods))} must return"):
+        problem(loss=altered(mf.losses.SquaredError, **methods)())
+
+
+def test_a_constant_second_derivative_may_be_a_number():
+    loss = altered(
+        mf.losses.SquaredError, conjugate_derivatives=lambda self, y, v: (y + v / 2, 0.5)
+    )()
+    assert mf.check_loss(loss)
+    solution = problem(loss=loss).solve(solver="newton")
+    assert solution.objective == pytest.approx(problem().solve("feature").objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda y, u: u[0] == y[0],
+        lambda y, u: u[y > 0] >= 0.3,
+        lambda y, u: cp.NonNeg(u),
+        lambda y, u: u[::-1] <= np.linspace(0, 1, M),
+    ],
+)
+def test_constraints_on_some_samples_are_certified(rule):
+    loss = from_cvxpy(lambda y, u: (cp.square(y - u), [rule(y, u)]))
+    report = problem(loss=loss, fit_intercept=True).verify()
+    form = problem(fit_intercept=True).formulate("feature")
+    free, extra = form.cvxpy_problem, rule(problem().y, form.variables["fitted"])
+    expected = cp.Problem(free.objective, [*free.constraints, extra]).solve(cp.CLARABEL)
+
+    assert (report.status, report.certified) == ("verified", True)
+    assert report.lower_bound == pytest.approx(expected, rel=1e-6)
+
+
+def test_targets_outside_the_domain_are_blamed():
+    with pytest.raises(mf.InfeasibleError, match="infinite for these targets"):
+        problem(loss=from_cvxpy(cp.kl_div)).solve()
+
+
+def test_an_objective_must_see_the_fitted_values():
+    with pytest.raises(mf.InputError, match="does not depend on u"):
+        problem(objective=lambda y, u, norm: norm, fit_intercept=True)
+
+
 KNOB = cp.Parameter(nonneg=True, value=1.0, name="knob")
 
 
@@ -218,6 +271,8 @@ KNOB = cp.Parameter(nonneg=True, value=1.0, name="knob")
         (lambda y, u: cp.norm(y - u), "separable=False"),
         (lambda y, u: np.exp(y - u), "cp.exp for np.exp"),
         (lambda y, u: max(u, 0), "cp.maximum for max"),
+        (lambda u: cp.abs(u), r"takes \(y, u\)"),
+        (lambda y, u: cp.abs(np.ones(3) - u), "an entry for each target"),
         (lambda y, u: y**2, "must return a CVXPY expression"),
         (lambda y, u: cp.square(y), "does not depend on u"),
         (lambda y, u: (cp.abs(u), u >= 0), "list of CVXPY constraints"),

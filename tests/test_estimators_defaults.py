@@ -106,3 +106,43 @@ def test_columns_share_kernels_to_keep_the_bank_small(shape, size):
     covered = [at for kernel in bank for at in kernel.columns or ()]
     assert len(bank) == size
     assert covered == (list(range(shape[1])) if size > 4 else [])
+
+
+@pytest.mark.parametrize("separable", [True, False])
+def test_a_constant_in_the_loss_does_not_move_the_default_mu(separable):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+
+    def mu_for(constant):
+        def function(y, u):
+            return (cp.square(y - u) if separable else cp.norm(y - u)) + constant
+
+        loss = mf.losses.from_cvxpy(function, separable=separable)
+        return MKLRegressor(mf.kernels.Linear(), loss=loss).fit(X, np.sin(X[:, 0])).mu_
+
+    assert [mu_for(100), mu_for(-100)] == pytest.approx([mu_for(0)] * 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("texts", "doubt"),
+    [
+        (["?", *(str(k % 12 / 2) for k in range(39))], r"because of '\?'"),
+        ([f"{k},5" for k in range(40)], "different text"),
+    ],
+)
+def test_spoilt_numbers_are_not_silently_categories(texts, doubt):
+    with pytest.warns(UserWarning, match=f"Column 'x'.*{doubt}"):
+        MKLRegressor().fit(pd.DataFrame({"x": texts}), np.arange(40.0))
+
+
+def test_codes_that_come_back_as_numbers_are_refused():
+    model = MKLRegressor().fit(pd.DataFrame({"code": ["1", "2", "A"] * 5}), [0, 3, 0] * 5)
+    with pytest.raises(mf.InputError, match="Text never equals a number"):
+        model.predict(pd.DataFrame({"code": [1, 2]}))
+
+
+def test_a_search_reaches_into_a_loss_or_a_kernel():
+    model = MKLRegressor(mf.kernels.Gaussian(columns=0))
+    model.set_params(loss="huber", loss__delta=0.5, kernels__length_scale=2)
+    assert (model.loss, model.kernels) == (mf.losses.Huber(0.5), mf.kernels.Gaussian(2, columns=0))
+    with pytest.raises(mf.InputError, match="whole values of kernels"):
+        MKLRegressor().set_params(kernels__length_scale=2)

@@ -21,8 +21,8 @@ from scipy.linalg import lapack
 
 from mklfeat._certificate import Model
 from mklfeat._criterion import Additive
-from mklfeat._fit import DataFit, project
-from mklfeat._linalg import Matrix, Vector, add_to_diagonal, dot, inner, magnitude
+from mklfeat._fit import DataFit
+from mklfeat._linalg import Matrix, Vector, add_to_diagonal, dot, inner, magnitude, project
 from mklfeat._solvers.ridge import Ridge
 
 
@@ -129,7 +129,7 @@ class CentralPath:
         """Return ``f'(a)`` and ``f''(a)``, without the kink; zero where ``a`` cannot move."""
         fit, (low, high) = self.fit, self._open_domain
         slopes = np.minimum(np.maximum(fit.slopes(dual), low), high)
-        derivatives = fit.loss.conjugate_derivatives(fit.y, slopes)
+        derivatives = fit.conjugate_derivatives(slopes)
         assert derivatives is not None
         first, second = derivatives
         return np.where(self._free, -first, 0.0), np.where(self._free, second / fit.weights, 0.0)

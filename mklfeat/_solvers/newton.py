@@ -17,8 +17,8 @@ def obstacle(criterion: Criterion) -> str | None:
         return f"it needs SquaredNorm, Norm or NormPower as the penalty; got {criterion.penalty!r}"
     fit = criterion.fit
     with np.errstate(all="ignore"):
-        known = fit.loss.conjugate_derivatives(fit.y, np.zeros(len(fit.y))) is not None
-    if not (known and fit.provable):
+        known = fit.provable and fit.conjugate_derivatives(np.zeros(len(fit.y))) is not None
+    if not known:
         return f"it needs a separable loss with the method conjugate_derivatives; got {fit.loss!r}"
     return None
 

@@ -36,9 +36,7 @@ def quadratic_terms(fit: DataFit) -> tuple[Vector, Vector] | None:
         return None
     ones = np.ones(len(fit.y))
     with np.errstate(all="ignore"):
-        probes = [
-            fit.loss.conjugate_derivatives(fit.y, v * ones) for v in (0, 1e-3, -1, 1e3, -1e9, 1e9)
-        ]
+        probes = [fit.conjugate_derivatives(v * ones) for v in (0, 1e-3, -1, 1e3, -1e9, 1e9)]
     first = probes[0]
     if first is None or not all(p is not None and (p[1] == first[1]).all() for p in probes):
         return None

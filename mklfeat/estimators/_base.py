@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -89,6 +90,21 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         except BaseException:  # half a new model beside half an old one would mislead
             self.__dict__ = before
             raise
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. One such as ``loss__delta`` replaces the loss, which is immutable."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for key in filter(lambda key: "__" in key, params):
+            name, field = key.split("__", 1)
+            whole: Any = self._chosen_loss() if name == "loss" else getattr(self, name, None)
+            try:
+                super().set_params(**{name: replace(whole, **{field: params[key]})})
+            except TypeError:
+                raise InputError(
+                    f"{key} cannot be set, as {name} is {whole!r}. Search over whole values of "
+                    f"{name} instead."
+                ) from None
         return self
 
     @abstractmethod

@@ -1,6 +1,8 @@
 """The kernels that an estimator uses when it is given none."""
 
 import math
+import re
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,12 +69,31 @@ class _StandardisedLinear(Kernel):
         return _mean_product(pairs, pairs.right.positions(self.columns))
 
 
+def _warn_if_not_categories(rows: Rows, position: int) -> None:
+    """A reader of CSV files turns a numeric column into text if a single cell is a word."""
+    levels = [level for level in dict.fromkeys(rows.values(position)) if isinstance(level, str)]
+    words = [level for level in levels if not re.fullmatch(r"[-+\s\d.,eE]*\d\s*", level)]
+    if 0 < 10 * len(words) <= len(levels):
+        doubt = f"is text because of {words[0]!r} among its numbers"
+    elif len(levels) > max(len(rows) / 2, 20):
+        doubt = f"has a different text, such as {levels[0]!r}, in most rows"
+    else:
+        return
+    warnings.warn(
+        f"Column {rows.label(position)!r} {doubt}, and is read as {len(levels)} categories. "
+        "Convert it with pandas.to_numeric, drop it, or choose the kernels yourself.",
+        stacklevel=2,
+    )
+
+
 def default_bank(rows: Rows) -> list[Kernel]:
     """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
 
     The kernels standardise for themselves, so that a solution takes raw inputs.
     """
     n_columns = len(rows.columns)
+    for position in filter(rows.is_categorical, range(n_columns)):
+        _warn_if_not_categories(rows, position)
     bank: list[Kernel] = [_StandardisedLinear(name="linear")]
     bank += [
         _StandardisedGaussian(width * math.sqrt(n_columns), name=f"Gaussian, width {width:g}")

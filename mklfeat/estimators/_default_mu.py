@@ -25,13 +25,13 @@ def _descent(criterion: Additive) -> Vector:
 def default_mu(problem: Problem) -> float:
     """Return the ``mu`` that prices a reference norm at a quarter of the loss at ``w = 0``.
 
-    Call that loss L and its gradient a. If a were noise, the loss would start to fall at about
-    ``||a|| sigma`` per unit of norm, where sigma is the q-norm of the kernels' standard
-    deviations. The reference norm, ``L / (||a|| sigma)``, would remove all of L at that rate.
-    So the fit depends on the units of neither the targets nor the kernels.
+    Call the removable part of that loss L, and its gradient a. If a were noise, the loss would
+    start to fall at about ``||a|| sigma`` per unit of norm, where sigma is the q-norm of the
+    kernels' standard deviations. The reference norm, ``L / (||a|| sigma)``, would remove all of L
+    at that rate. So the fit depends on the units of neither the targets nor the kernels.
     """
     task, criterion = problem._task, problem._additive("The default mu")
-    loss = abs(criterion.fit.baseline[1])
+    loss = criterion.fit.removable
     if not 0 < loss < math.inf:  # nothing to fit, or a constraint in place of a loss
         return 1.0
     gradient = _descent(criterion)

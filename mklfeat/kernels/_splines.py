@@ -71,6 +71,14 @@ class Categorical(Kernel):
         for position in pairs.right.positions(self.columns):
             left, right = pairs.left.values(position), pairs.right.values(position)
             codes = {level: code for code, level in enumerate(right)}
+            # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
+            kinds = {isinstance(level, str) for level in codes}
+            if strays := [x for x in left.tolist() if isinstance(x, str) not in kinds]:
+                raise InputError(
+                    f"The new rows hold {strays[0]!r} in column {pairs.right.label(position)!r}, "
+                    f"whose categories are like {right.item(0)!r}. Text never equals a number: "
+                    "give the column the same type as in training."
+                )
             product *= np.equal.outer([codes.get(x, -1) for x in left], [codes[z] for z in right])
         return product
 

@@ -91,6 +91,6 @@ def components(
     ax.set_ylabel("component $f_r$")
     if len(against) < len(inputs):
         kind = "one column" if chosen is None else "this column"
-        which = f", among those that read {kind}" if len(drawable) < len(inputs) else ""
+        which = f",\namong those that read {kind}" if len(drawable) < len(inputs) else ""
         ax.set_title(f"The largest {len(against)} of {len(inputs):,} components{which}")
     return ax

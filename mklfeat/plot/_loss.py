@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from mklfeat import _validation
 from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
+from mklfeat._linalg import Vector, magnitude
 from mklfeat.losses import Loss
 from mklfeat.plot import _canvas
 
@@ -21,7 +21,7 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     target = np.array([_validation.number("y", y)])
     loss.check_targets(target)
     low, high = (float(np.ravel(end)[0]) for end in loss.conjugate_domain(target))
-    reach = 2 + abs(y)
+    reach = 2 + abs(y) + 2 * float(np.max(loss.conjugate_kink(target)))  # past a flat zone
     special = [end for end in (y, low, high) if abs(end) <= reach]
     u = np.unique([*np.linspace(-reach, reach, 301), *special])
     v = u[(low <= u) & (u <= high)]
@@ -40,6 +40,11 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     ax.axvline(0, color="0.85", lw=0.8)
     _draw(ax, u, primal, "loss $A(y, u)$")
     _draw(ax, u, dual, "conjugate $A^*(y, v)$")
+    # An exponential would flatten the other curve, so it leaves the picture instead.
+    smaller, larger = sorted(magnitude(values[np.isfinite(values)]) for values in (primal, dual))
+    if larger > 100 * smaller:
+        least = min(primal.min(), dual.min())
+        ax.set_ylim(least - smaller, least + 10 * smaller)
     ax.legend()
     ax.set_xlabel("fitted value $u$, or slope $v$")
     ax.set_title(f"{_canvas.shortened(repr(loss))} at y = {y:g}", **_canvas.PLAIN)
