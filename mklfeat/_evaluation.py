@@ -21,7 +21,11 @@ class Evaluator:
     It writes to the term's variables, so make one where it is needed and do not share it.
     """
 
-    def __init__(self, term: Term, arguments: Sequence[cp.Variable], unit: float) -> None:
+    def __init__(
+        self, term: Term, arguments: Sequence[cp.Variable], unit: float, largest: float = 0.0
+    ) -> None:
+        """``largest`` is the size of the targets, if their offset makes that more than ``unit``."""
+        self._largest = max(largest, unit)
         self._term, self._arguments, self._unit = term, arguments, unit
         self._domain = term.domain()
         #: Whether it has no latent variables, so that its value needs no solver.
@@ -86,9 +90,9 @@ class Evaluator:
         cost, constraints = self._term
         moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
         # A large offset cancels against the targets, and leaves variables of the spread's size.
-        spread = float(np.ptp(points[0])) or self._unit
-        beyond = float(np.abs(points[0]).max()) - self._unit
-        size, least = max(spread, beyond, 1e-4 * self._unit), np.inf
+        spread = float(np.ptp(points[0])) or self._largest
+        beyond = float(np.abs(points[0]).max()) - self._largest
+        size, least = max(spread, beyond, 1e-4 * self._largest), np.inf
         for slack in (0.0, *_SLACKS[1:]) if constraints or self._domain else (0.0,):
             near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
             with suppress(SolverError):  # infinity is still an upper bound

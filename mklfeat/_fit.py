@@ -89,6 +89,11 @@ class DataFit:
         """The samples of positive weight."""
         return self.weights > 0
 
+    @cached_property
+    def unit(self) -> float:
+        """The size that violations of constraints are measured against."""
+        return _terms.feasibility_unit(self.y, self.fit_intercept)
+
     def _total(self, values: Vector) -> float:
         if not self.loss.separable:
             return float(self.weights[0] * np.sum(values))
@@ -102,8 +107,12 @@ class DataFit:
             total = self._total(definition(self.loss, self.y)(u))
         else:  # only the whole term knows which constraints a weight of zero lifts
             point = cp.Variable(len(u))
-            total = float(Evaluator(self.term(point), [point], magnitude(self.y))(u))
-        return math.inf if math.isnan(total) else total
+            total = float(Evaluator(self.term(point), [point], self.unit, magnitude(self.y))(u))
+        # A loss knows of no intercept, so it forgives violations in proportion to max |y|.
+        strict = self.unit < magnitude(self.y) and self.constrained
+        if math.isnan(total) or (strict and self.infeasibility(u) > _terms.FEASIBILITY):
+            return math.inf
+        return total
 
     def _curve(self) -> _scalar.Function:
         """Return the loss per sample, for many calls, with no slack in its constraints."""
@@ -112,10 +121,11 @@ class DataFit:
         return definition(self.loss, self.y).exact
 
     def infeasibility(self, u: Vector) -> float:
-        """Return the largest violation of the loss's constraints, relative to ``max |y|``."""
+        """Return the largest violation of the loss's constraints, in units of ``unit``."""
         if not self.constrained and (self._built_in or not self._traced[1].domain()):
             return 0.0
-        return float(np.max(definition(self.loss, self.y).violation(u) * self.counted))
+        worst = float(np.max(definition(self.loss, self.y).violation(u) * self.counted))
+        return worst * magnitude(self.y) / self.unit
 
     def term(self, u: cp.Expression) -> Term:
         """Return ``L(u)`` in CVXPY."""

@@ -64,7 +64,8 @@ class Joint(Portable, Criterion):
 
     def _evaluator(self) -> Evaluator:
         u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
-        return Evaluator(self.term(u, norm), [u, norm], magnitude(self.y))
+        unit = _terms.feasibility_unit(self.y, self.fit_intercept)
+        return Evaluator(self.term(u, norm), [u, norm], unit, magnitude(self.y))
 
     def value(self, u: Vector, norm: float) -> float:
         return float(self._evaluator()(u, norm))

@@ -4,6 +4,7 @@ NumPy and SciPy each carry a BLAS with its own threads, and alternating between 
 makes them fight for the cores. Factorisations need SciPy's, so large products use it too.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,10 +102,17 @@ def magnitude(values: Vector) -> float:
 def project(point: Vector, low: Vector, high: Vector, *, centred: bool) -> Vector | None:
     """Move a point into a box and, if ``centred``, to sum zero; None if no such point exists."""
     point = np.minimum(np.maximum(point, low), high)
-    excess = float(point.sum()) if centred else 0.0
-    if excess == 0:
-        return point
-    room = np.minimum(point - low if excess > 0 else high - point, magnitude(point) + abs(excess))
-    if room.sum() < abs(excess) * (1 - 1e-12):
-        return None
-    return np.asarray(np.minimum(np.maximum(point - excess * room / room.sum(), low), high))
+    # A point that was far off is left with its rounding, so it takes another pass.
+    for _ in range(4):
+        excess = float(point.sum()) if centred else 0.0
+        if not math.isfinite(excess):
+            break
+        if abs(excess) <= 8 * EPSILON * np.abs(point).sum():
+            return point
+        room = np.minimum(
+            point - low if excess > 0 else high - point, magnitude(point) + abs(excess)
+        )
+        if room.sum() < abs(excess) * (1 - 1e-12):
+            break
+        point = np.minimum(np.maximum(point - excess * (room / room.sum()), low), high)
+    return None

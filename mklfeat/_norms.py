@@ -103,4 +103,6 @@ def _power_of_share(sizes: Vector, norm: float, exponent: float) -> Vector:
         sizes = np.ones_like(sizes)
     shares = sizes / p_norm(sizes, norm)
     used = (shares > 0) | (exponent == 0)
-    return np.asarray(np.power(shares, exponent, out=np.zeros_like(shares), where=used))
+    with np.errstate(over="ignore"):  # for p > 2, a block that small counts as zero
+        weights = np.power(shares, exponent, out=np.zeros_like(shares), where=used)
+    return np.where(np.isinf(weights), 0.0, weights)

@@ -29,11 +29,15 @@ def clean_answer(model: Model, point: Point, accuracy: float) -> Answer:
 
 
 def faithful_answer(model: Model, point: Point) -> Answer:
-    """Return the answer with a point's own weights that best reproduces its fitted values."""
-    return min(
-        _matching(model, point, point.weights),
-        key=lambda answer: p_norm(answer.fitted - point.fitted, 2),
-    )
+    """Return the answer with a point's own weights that best keeps its fitted values and norm."""
+    size = p_norm(point.fitted - point.intercept, 2) or 1.0
+
+    def distance(answer: Answer) -> float:
+        norm = _certificate.bounding_norm(answer.weights, answer.block_norms, model.p)
+        excess = max(norm / point.norm - 1, 0) if point.norm else norm
+        return p_norm(answer.fitted - point.fitted, 2) / size + excess
+
+    return min(_matching(model, point, point.weights), key=distance)
 
 
 def _matching(model: Model, point: Point, weights: Vector) -> Iterator[Answer]:

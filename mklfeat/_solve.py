@@ -153,7 +153,7 @@ class Run:
         # An SDP costs the same for any number of kernels.
         size = 200 if self._request.formulation == "sdp" else 40
         keys = task.pool.first_keys(self._opening, task.p, size)
-        return _feasibility.spanning_keys(task, keys, self._opening)
+        return _feasibility.spanning_keys(task, keys)
 
     def _at_zero(self, task: Task) -> Outcome | None:
         """Return ``w = 0`` if the loss's slope there proves it optimal."""
@@ -227,7 +227,10 @@ def _least_norm_if_slack(task: Task, outcome: Outcome, request: Request, budget:
     counted = (
         criterion.fit.counted if isinstance(criterion, Additive) else np.ones(len(criterion.y))
     )
-    fit = DataFit(Interpolation(), answer.fitted, counted.astype(float), criterion.fit_intercept)
+    # Through the factors, the fitted values lie in the kernels' range however large c is.
+    features = task.pool.blocks(outcome.keys).factored()
+    fitted = features.apply(answer.weights, answer.coef)[0] + answer.intercept
+    fit = DataFit(Interpolation(), fitted, counted.astype(float), criterion.fit_intercept)
     try:
         least = _least_norm(task, fit, request, budget)
     except (SolverError, InfeasibleError):
@@ -235,7 +238,7 @@ def _least_norm_if_slack(task: Task, outcome: Outcome, request: Request, budget:
     # The interpolant meets the fitted values only to a tolerance, which a kinked loss would feel.
     found = least.answer
     point = Point(
-        found.weights, p_norm(found.block_norms, task.p), answer.fitted, found.intercept, found.coef
+        found.weights, p_norm(found.block_norms, task.p), fitted, found.intercept, found.coef
     )
     refit = replace(
         least,

@@ -12,6 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._errors import InputError, SolverError
+from mklfeat._linalg import Vector, magnitude
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
@@ -43,6 +44,12 @@ class Term(NamedTuple):
         """Return the constraints that its atoms imply, such as ``u >= 0`` for ``log(u)``."""
         parts = [self.cost, *(side for rule in self.constraints for side in rule.args)]
         return [rule for part in parts for rule in part.domain if rule.variables()]
+
+
+def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
+    """Return the data's size: ``max |y|``, or their range if an intercept absorbs the rest."""
+    largest, spread = magnitude(y), float(np.ptp(y)) if fit_intercept else 0.0
+    return float(np.clip(spread or largest, FEASIBILITY * largest, largest))
 
 
 def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:

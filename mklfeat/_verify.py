@@ -10,10 +10,11 @@ import numpy as np
 from mklfeat import _certificate
 from mklfeat._criterion import Additive
 from mklfeat._errors import InputError
-from mklfeat._linalg import Vector, inner, p_norm
+from mklfeat._linalg import EPSILON, Vector, inner, magnitude, p_norm
 from mklfeat._norms import weights_from_blocks
 from mklfeat._report import Check, Report, Side
 from mklfeat._solve import Request, Run, is_slack
+from mklfeat._terms import FEASIBILITY, feasibility_unit
 from mklfeat._working_set import Outcome, Task
 
 
@@ -72,8 +73,16 @@ def compare(task: Task, feature: Outcome, kernel: Outcome, tol: float) -> dict[s
 
     unit = _certificate.gap_unit(criterion, min(e_g, v_phi))
     solved = max(feature.gap(criterion), kernel.gap(criterion)) <= tol
+    if abs(e_g - lower) > tol * abs(e_g) and unit > abs(e_g):
+        remarks.append(f"The objective is nearly 0, so gaps are relative to {unit:.3g} instead.")
     unmet = [check for check in structure if not check.passed]
-    if lower - min(ours.objective, theirs.objective) > tol * unit:
+    # Fitted values are off by their rounding, and by what the constraints forgive.
+    forgiven = max(criterion.infeasibility(side.fitted, 0.0) for side in (ours, theirs))
+    error = 8 * EPSILON * magnitude(criterion.y) + min(forgiven, FEASIBILITY) * feasibility_unit(
+        criterion.y, criterion.fit_intercept
+    )
+    noise = error * max(p_norm(side.bound.point, 1) for side in (feature, kernel))
+    if lower - min(ours.objective, theirs.objective) > tol * unit + noise:
         status = "failed"
         remarks.append("The lower bound exceeds an upper bound. Test the loss with check_loss.")
     elif not solved:
@@ -139,7 +148,8 @@ def _structure(
         }
         errors = [abs(dual_norms[side] / p_norm(side.answer.block_norms, p) - 1) for side in active]
         errors += [
-            1 - _alignment(task, w, gamma.answer.coef) / dual_norms[gamma] for w, gamma in pairs
+            1 - _alignment(task, w, gamma.answer.coef) / (dual_norms[gamma] or math.inf)
+            for w, gamma in pairs
         ]
         law = (
             "||Gamma_r|| peaks at ||w||_1 on the support"

@@ -86,10 +86,11 @@ def grow(
         try:
             candidate = solver.solve(model, keys, accuracy, budget)
         except (InfeasibleError, SolverError):
-            wider = None if budget.exhausted or best else pool.widened(keys, opening)
+            if budget.exhausted and not best and math.isfinite(criterion.baseline[1]):
+                best = keys, _certificate.zero_answer(criterion, np.ones(len(keys)))
             if best:
                 break
-            if wider is None:
+            if budget.exhausted or (wider := pool.widened(keys, opening)) is None:
                 raise
             keys = wider
             continue

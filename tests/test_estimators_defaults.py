@@ -90,7 +90,8 @@ def test_text_constants_and_identifiers_need_no_preparation(container):
     frame = pd.DataFrame({"town": random.choice(list("abc"), 160), "size": random.random(160)})
     frame = frame.assign(constant=0.1, identifier=[f"row {j}" for j in range(160)])
     price = 1e5 * (np.sin(5 * frame["size"]) + 2 * (frame["town"] == "b"))
-    model = MKLRegressor().fit(container(frame[:120]), price[:120])
+    with pytest.warns(UserWarning, match="'row 0', in most rows"):
+        model = MKLRegressor().fit(container(frame[:120]), price[:120])
     assert model.score(container(frame[120:]), price[120:]) > 0.97
     assert set(np.argsort(model.kernel_weights_)[-2:]) == {4, 5}  # the first two columns' own
 

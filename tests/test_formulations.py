@@ -1,5 +1,7 @@
 """The formulations as a student meets them: printed, extended and solved by hand."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -55,3 +57,16 @@ def test_constraints_grow_with_the_block_sizes_not_the_blocks(name):
     blocks = [random.normal(size=(len(Y), 1 + r % 3)) for r in range(1000)]
     form = mf.Problem.from_features(blocks, Y).formulate(name)
     assert len(form.cvxpy_problem.constraints) <= 5
+
+
+@pytest.mark.parametrize("solver", ["SCS", "CLARABEL"])
+def test_recovery_keeps_the_value_of_a_rough_solve_on_singular_kernels(solver):
+    X = np.random.default_rng(0).uniform(-1, 1, (30, 3))
+    kernels = [mf.kernels.Gaussian(0.5, columns=j) for j in range(3)]
+    problem = mf.Problem(X, np.sin(4 * X[:, 0]) + X[:, 1] ** 2, kernels)
+    form = problem.formulate("sdp")
+    free, extra = form.cvxpy_problem, form.variables["kernel_weights"][0] == 0
+    with warnings.catch_warnings(action="ignore"):  # Clarabel calls its answer inaccurate
+        cp.Problem(free.objective, [*free.constraints, extra]).solve(solver)
+    expected = problem.replace(kernels=kernels[1:]).solve().objective
+    assert form.recover().objective == pytest.approx(expected, rel=1e-4)

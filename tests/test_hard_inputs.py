@@ -1,5 +1,6 @@
 """Inputs that are legitimate and break naive formulations."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from datasets import KERNELS, prostate
@@ -204,3 +205,69 @@ def test_two_iterations_give_a_warning_and_a_true_gap(loss, y, route):
     assert stopped.status == "inaccurate"
     assert stopped.iterations <= 2
     assert stopped.lower_bound <= problem.solve().objective <= stopped.objective
+
+
+@pytest.mark.parametrize("mean", [150, 300, 500, 1e4])
+def test_large_counts_with_an_intercept(mean):
+    counts = np.random.default_rng(0).poisson(mean, M)
+    problem = mf.Problem.from_grams(GRAMS, counts, loss=losses.Poisson(), fit_intercept=True)
+    report = problem.verify()
+    assert report
+    assert pytest.approx(problem.solve(solver="newton").objective, rel=1e-6) == report.E_G
+
+
+@pytest.mark.parametrize("m", [1, 3])
+def test_equal_counts_are_fitted_by_the_intercept(m):
+    options = {"loss": losses.Poisson(), "penalty": NormBall(1), "fit_intercept": True}
+    report = mf.Problem.from_grams([np.eye(m)], [511] * m, **options).verify()
+    assert report
+    assert (report.V_Phi, report.lower_bound) == pytest.approx((0, 0), abs=1e-12)
+
+
+def test_an_offset_does_not_loosen_interpolation():
+    options = {"loss": losses.Interpolation(), "fit_intercept": True}
+    problem = mf.Problem.from_grams([np.eye(2)], [1e8, 1e8 + 5], **options)
+    assert problem.verify().V_Phi == pytest.approx(2 * 2.5**2, rel=1e-6)
+    constant = problem.certify(kernel_weights=[1], dual_coef=[0, 0], intercept=1e8)
+    assert (constant.objective, constant.status) == (np.inf, "inaccurate")
+
+
+def test_rounding_in_huge_targets_refutes_nothing():
+    options = {"loss": losses.Interpolation(), "fit_intercept": True}
+    assert mf.Problem.from_grams(GRAMS, Y + 1e11, **options).verify().status != "failed"
+
+
+@pytest.mark.parametrize("seed", [1, 3, 5])
+def test_a_slack_ball_on_grams_of_low_rank_gives_the_least_norm(seed):
+    random = np.random.default_rng(seed)
+    features, y = random.normal(size=(2, 25)), random.normal(size=25)
+    grams = [np.outer(feature, feature) for feature in features]
+    report = mf.Problem.from_grams(grams, y, penalty=NormBall(1)).verify()
+    assert report
+    least = abs(np.linalg.lstsq(features.T, y)[0]).sum()
+    assert report.feature.norm == pytest.approx(least, rel=1e-4)  # a point, so the root of the gap
+
+
+def test_a_gamma_lost_in_rounding_refutes_nothing():
+    random = np.random.default_rng(0)
+    feature, y = random.normal(size=(12, 1)), 1e6 + 1e4 * random.normal(size=12)
+    problem = mf.Problem.from_grams([feature @ feature.T] * 2, y, penalty=Norm(), p=1.5, mu=0.05)
+    report = problem.verify()
+    assert report.status != "failed"
+    assert report.V_Phi == pytest.approx(np.linalg.lstsq(feature, y)[1][0], rel=1e-6)
+
+
+def test_a_high_power_of_the_norm_over_many_blocks():
+    # With omega = c theta^(q-1), the fit is u = s (q + 1)^(-1/q) at the norm s.
+    p, q, norms = 8, 8 / 7, np.linspace(0, 1, 100_001)
+    expected = np.min((1 - norms * (q + 1) ** (-1 / q)) ** 2 + norms**p)
+    report = mf.FunctionalProblem(lambda theta: theta, [1.0], p=p).verify()
+    assert report
+    assert report.V_Phi == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_solver_that_stops_with_nothing_leaves_w_at_zero():
+    loss = losses.from_cvxpy(lambda y, u: cp.norm(y - u / 1e4), separable=False)
+    with pytest.warns(mf.ConvergenceWarning):
+        solution = mf.Problem.from_grams(GRAMS, Y, loss=loss, mu=3e-9).solve(max_iter=1)
+    assert solution.objective <= np.linalg.norm(Y) * (1 + 1e-12)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import mklfeat as mf
 from mklfeat._certificate import zero_answer
+from mklfeat._linalg import project
 from mklfeat.penalties import Norm, NormPower, SquaredNorm
 
 
@@ -63,3 +64,12 @@ def test_scaling_the_features_is_scaling_mu(drawn, power):
     scaled = mf.Problem.from_features([10.0**power * block for block in blocks], y, **options)
     assert scaled.solve(solver="newton").objective == pytest.approx(plain.objective, rel=2e-6)
     assert scaled.solve("kernel").objective == pytest.approx(plain.objective, rel=2e-6)
+
+
+@given(st.lists(st.floats(-1e200, 1e200), min_size=1, max_size=5), st.floats(1e-3, 1e3))
+def test_a_repaired_point_is_feasible_however_far_off_it_was(entries, limit):
+    point, high = np.array(entries), np.full(len(entries), limit)
+    repaired = project(point, np.full(len(point), -np.inf), high, centred=True)
+    assert repaired is not None
+    assert (repaired <= high).all()
+    assert abs(repaired.sum()) <= 1e-14 * np.abs(repaired).sum()

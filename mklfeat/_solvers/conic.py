@@ -17,7 +17,7 @@ from mklfeat._formulations.shared import Point
 from mklfeat._linalg import p_norm
 from mklfeat._recovery import clean_answer
 from mklfeat._solvers.protocol import Budget
-from mklfeat._solvers.units import Units, natural_units, standardised
+from mklfeat._solvers.units import Units, natural_units, standardised, value_at
 
 _ITERATION_LIMITS = {"CLARABEL": "max_iter", "SCS": "max_iters", "ECOS": "max_iters"}
 
@@ -122,7 +122,8 @@ class ConicSolver:
                 program.problem.solve(attempt.solver, **options)
         except SolverError as error:
             raise SolverError(
-                f"{attempt.solver} gave no answer to the {self._formulation!r} formulation: {error}"
+                f"{attempt.solver} gave no answer to the {self._formulation!r} formulation: "
+                f"{error} Try another solver or formulation, or leave both out."
             ) from None
         budget.used += program.problem.solver_stats.num_iters or 1
 
@@ -131,7 +132,14 @@ class ConicSolver:
             if budget.exhausted:  # an early stop's verdict is a guess
                 raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
             # The kernel formulation is the dual, so its two verdicts trade places.
-            if status.startswith("infeasible") == (self._formulation == "kernel"):
+            unbounded = status.startswith("infeasible") == (self._formulation == "kernel")
+            criterion = model.criterion
+            known = (
+                _certificate.trivial_bound(criterion).value if unbounded else criterion.baseline[1]
+            )
+            if math.isfinite(known):  # a = 0 bounds the problem, or w = 0 is feasible
+                raise SolverError(f"{attempt.solver} wrongly gave up with the status {status}.")
+            if unbounded:
                 raise InputError(
                     "The problem is unbounded below: the loss falls faster than the penalty grows. "
                     "Check the loss's sign (check_loss tests that it is nonnegative), or raise mu."
@@ -152,7 +160,7 @@ def _refitted(model: Model, units: Units, best: Answer | None) -> Units:
         # Constraints can need a huge norm; that of the least-squares fit is a fair guess.
         criterion, columns = model.criterion, model.blocks.factored().rows.T
         norm = p_norm(lstsq(columns, criterion.y - units.targets.shift)[0], 2) or units.norm
-        value = abs(criterion.value(criterion.y, norm))
+        value = value_at(criterion, norm)
         return Units(units.targets, norm, value if 0 < value < math.inf else units.value)
     value = _certificate.gap_unit(model.criterion, best.objective) / model.blocks.n_samples
     return Units(units.targets, p_norm(best.block_norms, model.p) or units.norm, value)

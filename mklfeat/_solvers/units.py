@@ -9,7 +9,7 @@ from mklfeat._certificate import Model
 from mklfeat._criterion import Additive, Criterion
 from mklfeat._fit import DataFit
 from mklfeat._formulations.shared import Point
-from mklfeat._linalg import magnitude
+from mklfeat._linalg import magnitude, p_norm
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +47,19 @@ def _moved(fit: DataFit, shift: float, unit: float) -> DataFit | None:
     """
     moved = replace(fit, loss=fit.loss.rescaled(unit), y=(fit.y - shift) / unit)
     residuals = magnitude(fit.y - shift) * np.random.default_rng(0).normal(size=len(fit.y))
-    probes = [fit.y + size * residuals for size in np.geomspace(1e-4, 10, 11)]
+    # The fit lies near the targets or, if u is a logarithm, near the best constant.
+    centres, sizes = (fit.baseline[0], fit.y), np.geomspace(1e-4, 10, 11)
+    probes = [centre + size * residuals for centre in centres for size in sizes]
     try:
         with np.errstate(all="ignore"):
             before = np.array([fit.value(u) for u in probes])
             after = np.array([moved.value((u - shift) / unit) for u in probes])
             ratios = (before / after)[np.isfinite(before) & np.isfinite(after) & (after != 0)]
+            factor = float(ratios[-1]) if ratios.size else 1.0
+            same = 0 < factor < np.inf and np.allclose(before, factor * after, rtol=1e-5, atol=0)
     except Exception:  # a user's loss need not be defined for the moved targets
         return None
-    factor = float(ratios[-1]) if ratios.size else 1.0
-    if factor > 0 and np.allclose(before, factor * after, rtol=1e-5, atol=0):
-        return replace(moved, weights=factor * fit.weights)
-    return None
+    return replace(moved, weights=factor * fit.weights) if same else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +88,18 @@ class Units:
         )
 
 
+def value_at(criterion: Criterion, norm: float) -> float:
+    """Return the objective's size at this norm: for a constant fit or, if none will do, for y."""
+    intercept, at_zero = criterion.baseline
+    fitted = np.full(len(criterion.y), intercept) if at_zero < np.inf else criterion.y
+    return abs(criterion.value(fitted, norm))
+
+
 def natural_units(model: Model, targets: Targets) -> Units:
-    """Return units in which the largest kernel, and the loss per sample at ``w = 0``, are 1."""
+    """Return units in which the kernels together, and the loss per sample at ``w = 0``, are 1."""
     criterion, m = model.criterion, model.blocks.n_samples
-    norm = targets.unit / np.sqrt(magnitude(model.blocks.traces) / m)
+    norm = targets.unit / (p_norm(np.sqrt(model.blocks.traces / m), model.q) or 1.0)
     value = abs(criterion.baseline[1]) / m
     if not 0 < value < np.inf:
-        value = abs(criterion.value(criterion.y, norm))
+        value = value_at(criterion, norm)
     return Units(targets, float(norm), value if 0 < value < np.inf else 1.0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import xlog1py, xlogy
 
 from mklfeat import _validation
 from mklfeat._errors import InputError
@@ -203,7 +203,10 @@ class Poisson(Loss):
             return np.exp(u) - y
 
     def conjugate(self, y: Vector, v: Vector) -> Vector:
-        return np.asarray(xlogy(y + v, y + v) - xlogy(y, y) - v)
+        # (y + v) log(y + v) - y log y, written so that nothing large cancels for a small v.
+        level = np.where(y > 0, y, 1.0)
+        entropy = np.where(y > 0, xlog1py(y + v, v / level) + v * np.log(level), xlogy(v, v))
+        return np.asarray(entropy - v)
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
         level = np.maximum(y, 1.0)
