@@ -381,3 +381,12 @@ def test_data_out_of_reach_is_infeasible(p):
     problem = FunctionalProblem(lambda t: np.c_[t, 2 * t], [1, 1], p=p, loss=losses.Interpolation())
     with pytest.raises(mf.InfeasibleError):
         problem.solve()
+
+
+@pytest.mark.parametrize("p", [1.5, 3])
+def test_constraints_alone_have_the_value_zero(p):
+    options = {"loss": mf.losses.Interpolation(), "penalty": mf.penalties.NormBall(2), "p": p}
+    solution = mf.FunctionalProblem(lambda theta: theta, [1.0], **options).solve()
+    assert (solution.status, solution.objective) == ("optimal", 0)
+    q = p / (p - 1)  # by Hoelder's inequality the least norm is 1 / ||phi||_q
+    assert solution.norm == pytest.approx((q + 1) ** (1 / q), rel=1e-5)

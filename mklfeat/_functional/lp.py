@@ -51,10 +51,12 @@ class Estimate:
         if not math.isfinite(answer.objective):
             return self.outcome
         margin = self.error * _certificate.gap_unit(self.task.criterion, answer.objective)
+        # Constraints alone cost exactly 0, and have an absolute gap only while that stays 0.
+        up = margin if answer.objective or math.isfinite(self.task.criterion.baseline[1]) else 0.0
         return replace(
             self.outcome,
-            answer=replace(answer, objective=answer.objective + margin),
-            bound=replace(bound, value=bound.value - margin),
+            answer=replace(answer, objective=answer.objective + up),
+            bound=replace(bound, value=bound.value - (2 * margin - up)),
         )
 
 
