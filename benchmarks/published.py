@@ -143,7 +143,8 @@ def prostate():
 def diabetes():
     X, y = load_diabetes(return_X_y=True)
     problem = mf.Problem.from_features(list(X.T), y - y.mean(), penalty=mf.penalties.Norm())
-    path = problem.path(n_mus=400, tol=1e-10)
+    # Coefficients are good to the root of the gap, and the knots have seven digits.
+    path = problem.path(n_mus=400, tol=1e-14)
     mus, sizes = path.mus, path.block_norms
     events = []
     for step, variable in np.argwhere((sizes[:-1] > 0) != (sizes[1:] > 0)):
