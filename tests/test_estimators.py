@@ -105,8 +105,8 @@ def test_a_whole_sample_weight_repeats_the_row():
 
 @pytest.mark.parametrize("labels", [LABELS, GRADES], ids=["two", "three"])
 def test_probabilities_are_logistic_regressions(labels):
-    model = MKLClassifier(Linear(), loss="logistic", mu=0.25, tol=1e-10).fit(X, labels)
-    peer = OneVsRestClassifier(LogisticRegression(C=2, tol=1e-10)).fit(X, labels)
+    model = MKLClassifier(Linear(), loss="logistic", mu=0.5, tol=1e-10).fit(X, labels)
+    peer = OneVsRestClassifier(LogisticRegression(tol=1e-10)).fit(X, labels)  # C = 1
     assert model.predict_proba(NEW) == pytest.approx(peer.predict_proba(NEW), abs=1e-4)
 
 

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.special import roots_jacobi
 
 from mklfeat._box import Box, mesh
 from mklfeat._functional.functionals import Density
@@ -35,7 +36,7 @@ def _lines(dimension: int) -> tuple[_Line, _Line]:
     order = {1: 6, 2: 4, 3: 4}.get(dimension, 2)
     nodes, weights = legendre.leggauss(order)
     polynomial = legendre.Legendre.basis(order)
-    closed = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
+    closed = np.concatenate([[-1], roots_jacobi(order - 1, 1, 1)[0], [1]])  # where P' = 0
     lobatto = (closed + 1) / 2, 1 / (order * (order + 1) * polynomial(closed) ** 2)
     return ((nodes + 1) / 2, weights / 2), lobatto
 
