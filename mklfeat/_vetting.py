@@ -57,8 +57,9 @@ def require_shapes(loss: Loss, y: Vector, *, per_sample: bool) -> None:
     }
     if per_sample:
         rules |= {
-            "derivative": ((y, y), lambda given: given is None or fits(given), one),
+            # The domain comes first, because a derivative may be clipped to it.
             "conjugate_domain": ((y,), is_pair, f"{pair}, with np.inf for an open end"),
+            "derivative": ((y, y), lambda given: given is None or fits(given), one),
             "conjugate_derivatives": ((y, zeros), lambda g: g is None or is_pair(g), pair),
             "conjugate_kink": ((y,), fits, one),
         }

@@ -147,7 +147,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             )
         if reset:
             self.n_features_in_ = n_training
-        return np.moveaxis(np.atleast_3d(stack), -1, 0)
+        return np.asarray(np.moveaxis(np.atleast_3d(stack), -1, 0))
 
     def _problem(self, X: Any, y: Vector, sample_weight: Any) -> Problem:
         options = {
