@@ -47,7 +47,7 @@ def test_verifies_against_a_hand_written_primal(name, p, fit_intercept):
     assert report.certified != ("rests on a solver's value" in str(report))
 
 
-@pytest.mark.parametrize("name", ["square root", "latent", "constrained"])
+@pytest.mark.parametrize("name", ["square root", "cvar", "latent", "constrained"])
 def test_the_other_routes(name):
     loss, y = custom(name)
     lasso = problem(y, loss=loss, penalty=Norm(), mu=0.3, fit_intercept=True)

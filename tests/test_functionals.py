@@ -291,6 +291,9 @@ def test_example_1_on_midpoints_misses_the_atom(name):
     assert form.cvxpy_problem.solve(cp.CLARABEL) == pytest.approx(10 / 9)
     solution = form.recover()
     assert solution.atoms == pytest.approx([0.9])
+    assert solution.predict(lambda t: np.c_[t == 0.9, t != 0.9]) == pytest.approx(
+        [10 / 9, 0], abs=1e-5
+    )
     assert solution.status == "inaccurate"
     assert solution.lower_bound <= 1
 

@@ -114,9 +114,12 @@ def test_a_general_objective_at_zero_and_over_a_family():
     assert (report.kernel.norm, report.E_G) == (0, pytest.approx(np.linalg.norm(Y)))
 
     family = mf.kernels.GaussianFamily(length_scale=(0.3, 3))
+    expected = mf.Problem(X, Y, family).solve().objective
+    general = mf.Problem(X, Y, family, objective=lambda y, u, s: cp.sum_squares(y - u) + s**2)
+    assert general.verify().lower_bound == pytest.approx(expected)
     root = mf.Problem(X, Y, family, objective=OBJECTIVES["norm of both"]).verify()
     assert root
-    assert root.lower_bound**2 == pytest.approx(mf.Problem(X, Y, family).solve().objective)
+    assert root.lower_bound**2 == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
