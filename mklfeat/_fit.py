@@ -94,6 +94,11 @@ class DataFit:
         """The size that violations of constraints are measured against."""
         return _terms.feasibility_unit(self.y, self.fit_intercept)
 
+    @cached_property
+    def _too_lenient(self) -> bool:
+        """A loss knows of no intercept, so it forgives violations in proportion to ``max |y|``."""
+        return self.unit < magnitude(self.y) and self.constrained
+
     def _total(self, values: Vector) -> float:
         if not self.loss.separable:
             return float(self.weights[0] * np.sum(values))
@@ -108,9 +113,7 @@ class DataFit:
         else:  # only the whole term knows which constraints a weight of zero lifts
             point = cp.Variable(len(u))
             total = float(Evaluator(self.term(point), [point], self.unit, magnitude(self.y))(u))
-        # A loss knows of no intercept, so it forgives violations in proportion to max |y|.
-        strict = self.unit < magnitude(self.y) and self.constrained
-        if math.isnan(total) or (strict and self.infeasibility(u) > _terms.FEASIBILITY):
+        if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > _terms.FEASIBILITY):
             return math.inf
         return total
 

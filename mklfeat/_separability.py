@@ -42,19 +42,24 @@ def _earliest(part: cp.Expression, ranks: Vector) -> Matrix:
     return np.full(part.shape, -np.inf)
 
 
-def _acts_per_sample(part: cp.Expression, n_samples: int) -> bool:
+def _span(part: cp.Expression, n_samples: int) -> tuple[Matrix, Matrix]:
+    """Return, for each entry, the first and the last sample that it may depend on."""
     ranks = np.arange(float(n_samples))
-    return part.shape[-1:] == ranks.shape and all(
-        (_earliest(part, order) >= order).all() for order in (ranks, -ranks)
-    )
+    return _earliest(part, ranks), -_earliest(part, -ranks)
+
+
+def _acts_per_sample(part: cp.Expression, n_samples: int) -> bool:
+    if part.shape[-1:] != (n_samples,):
+        return False
+    (first, last), own = _span(part, n_samples), np.arange(n_samples)
+    return bool(((first >= own) & (last <= own)).all())
 
 
 def owners(rule: cp.Constraint, n_samples: int) -> Indices | None:
     """Return the one sample that each entry of a constraint is about; None if any has several."""
     if not isinstance(rule, Equality | Inequality | NonNeg | NonPos | Zero):
         return None
-    ranks = np.arange(float(n_samples))
-    first, last = _earliest(rule.expr, ranks), -_earliest(rule.expr, -ranks)
+    first, last = _span(rule.expr, n_samples)
     if not (first >= last).all():
         return None
     return np.where(np.isfinite(first), first, 0).astype(np.intp)  # a constant entry is anyone's

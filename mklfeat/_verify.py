@@ -76,13 +76,7 @@ def compare(task: Task, feature: Outcome, kernel: Outcome, tol: float) -> dict[s
     if abs(e_g - lower) > tol * abs(e_g) and unit > abs(e_g):
         remarks.append(f"The objective is nearly 0, so gaps are relative to {unit:.3g} instead.")
     unmet = [check for check in structure if not check.passed]
-    # Fitted values are off by their rounding, and by what the constraints forgive.
-    forgiven = max(criterion.infeasibility(side.fitted, 0.0) for side in (ours, theirs))
-    error = 8 * EPSILON * magnitude(criterion.y) + min(forgiven, FEASIBILITY) * feasibility_unit(
-        criterion.y, criterion.fit_intercept
-    )
-    noise = error * max(p_norm(side.bound.point, 1) for side in (feature, kernel))
-    if lower - min(ours.objective, theirs.objective) > tol * unit + noise:
+    if lower - min(ours.objective, theirs.objective) > tol * unit + _noise(task, feature, kernel):
         status = "failed"
         remarks.append("The lower bound exceeds an upper bound. Test the loss with check_loss.")
     elif not solved:
@@ -109,6 +103,15 @@ def compare(task: Task, feature: Outcome, kernel: Outcome, tol: float) -> dict[s
         "status": status,
         "_remarks": tuple(remarks),
     }
+
+
+def _noise(task: Task, *sides: Outcome) -> float:
+    """Return how far rounding in the fitted values, and forgiven constraints, move a value."""
+    criterion = task.criterion
+    forgiven = max(criterion.infeasibility(side.answer.fitted, 0.0) for side in sides)
+    unit = feasibility_unit(criterion.y, criterion.fit_intercept)
+    error = 8 * EPSILON * magnitude(criterion.y) + min(forgiven, FEASIBILITY) * unit
+    return error * max(p_norm(side.bound.point, 1) for side in sides)
 
 
 def _recomputed(task: Task, outcome: Outcome) -> Outcome:
