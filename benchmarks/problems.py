@@ -33,13 +33,19 @@ def gram_stack(X, bank):
     return stack
 
 
-def simplemkl(name, rows):
-    """Return the standard bank's unit-trace Grams on a seeded training set, and its labels."""
+def sample(name, rows):
+    """Return a seeded sample of a data set, standardised, and its labels."""
     X, y = keel.load(name)
     chosen = np.random.default_rng(0).permutation(len(y))[:rows]
     X, y = np.asarray(X, dtype=float)[chosen], y[chosen]
     X = X[:, X.std(axis=0) > 0]
-    stack = gram_stack((X - X.mean(axis=0)) / X.std(axis=0), kernels.standard_bank(X.shape[1]))
+    return (X - X.mean(axis=0)) / X.std(axis=0), y
+
+
+def simplemkl(name, rows):
+    """Return the standard bank's unit-trace Grams on a seeded training set, and its labels."""
+    X, y = sample(name, rows)
+    stack = gram_stack(X, kernels.standard_bank(X.shape[1]))
     return stack / np.einsum("rii->r", stack)[:, None, None], y
 
 
@@ -60,10 +66,3 @@ def tall(m, n=40, k=5, seed=0):
     blocks = [random.normal(size=(m, k)) + 0.5 * shared for _ in range(n)]
     signal = sum(block @ random.normal(size=k) for block in blocks[:10])
     return blocks, signal + 3 * random.normal(size=m)
-
-
-def pima(rows):
-    """Return a seeded sample of the Pima diabetes data, standardised, and its labels."""
-    X, y = keel.load("pima")
-    chosen = np.random.default_rng(0).permutation(len(y))[:rows]
-    return (X[chosen] - X[chosen].mean(axis=0)) / X[chosen].std(axis=0), y[chosen]

@@ -220,7 +220,7 @@ def scaling(curves):
 
 
 def family():
-    X, y = problems.pima(500)
+    X, y = problems.sample("pima", 500)
     bounds = (0.1, 100.0)
     for name in ("square", "hinge"):
         options = {"loss": LOSSES[name], "fit_intercept": True}
