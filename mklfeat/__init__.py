@@ -3,16 +3,17 @@
 from importlib import import_module
 from types import ModuleType
 
-from mklfeat import kernels, losses, penalties
-from mklfeat._errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
-from mklfeat._functional import FunctionalProblem, FunctionalSolution
-from mklfeat._judging import Formulation
-from mklfeat._loss_check import check_loss
-from mklfeat._norms import mixed_norm, p_from_h
-from mklfeat._path import Path
-from mklfeat._problem import Problem
-from mklfeat._report import Check, Report
-from mklfeat._solution import Solution
+from mklfeat import _pickles, kernels, losses, penalties
+from mklfeat._base.checks import Check
+from mklfeat._base.errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
+from mklfeat._loss_checks.report import check_loss
+from mklfeat._norms.exponents import mixed_norm, p_from_h
+from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
+from mklfeat._problems.judging import Formulation
+from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.report import Report
+from mklfeat._problems.results.solution import Solution
 
 __all__ = [
     "Check",
@@ -35,7 +36,9 @@ __all__ = [
     "penalties",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+_pickles.register_old_modules()
 
 
 def __getattr__(name: str) -> ModuleType:

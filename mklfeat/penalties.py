@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _conjugation, _scalar, _terms, _validation
-from mklfeat._errors import InputError
-from mklfeat._evaluation import Evaluator
-from mklfeat._norms import dual_exponent, power_expression
-from mklfeat._portable import Portable, function_name
-from mklfeat._terms import Cost, Term
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex import conjugation, scalar, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.powers import dual_exponent, power_expression
+from mklfeat._convex.terms import Cost, Term
 
 __all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxpy"]
 
@@ -66,7 +67,7 @@ class NormPower(Penalty):
     exponent: float
 
     def __post_init__(self) -> None:
-        _validation.number("exponent", self.exponent, least=1)
+        validation.number("exponent", self.exponent, least=1)
 
     def value(self, norm: float) -> float:
         with np.errstate(over="ignore"):
@@ -120,10 +121,10 @@ class NormBall(Penalty):
     radius: float
 
     def __post_init__(self) -> None:
-        _validation.number("radius", self.radius, above=0)
+        validation.number("radius", self.radius, above=0)
 
     def value(self, norm: float) -> float:
-        return 0.0 if norm <= self.radius * (1 + _terms.FEASIBILITY) else math.inf
+        return 0.0 if norm <= self.radius * (1 + terms.FEASIBILITY) else math.inf
 
     def conjugate(self, slope: float) -> float:
         return self.radius * max(slope, 0.0)
@@ -152,9 +153,9 @@ class _FromCvxpy(Portable, Penalty):
 
     def _traced(self, norm: cp.Expression) -> Term:
         scaled = norm if self.unit == 1 else self.unit * norm
-        return _terms.trace("The penalty", self.function, scaled)
+        return terms.trace("The penalty", self.function, scaled)
 
-    def _curve(self) -> _scalar.Function:
+    def _curve(self) -> scalar.Function:
         """Return the penalty as a function of one norm, infinite below zero."""
         norm = cp.Variable(nonneg=True)
         exact = Evaluator(self._traced(norm), [norm], 0.0).exact
@@ -167,7 +168,7 @@ class _FromCvxpy(Portable, Penalty):
     def conjugate(self, slope: float) -> float:
         if slope <= 0:  # the penalty is least at zero
             return -self.value(0.0)
-        return float(_scalar.conjugate(self._curve(), np.array([slope]), np.zeros(1), _LARGE)[0])
+        return float(scalar.conjugate(self._curve(), np.array([slope]), np.zeros(1), _LARGE)[0])
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:
         cost, constraints = self._traced(norm)
@@ -175,7 +176,7 @@ class _FromCvxpy(Portable, Penalty):
 
     def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
         norm = cp.Variable(nonneg=True)
-        return _conjugation.conjugate(self._term(norm, mu), norm, cp.vec(slope, order="F"))
+        return conjugation.conjugate(self._term(norm, mu), norm, cp.vec(slope, order="F"))
 
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
         return _FromCvxpy(self.function, self.unit * unit), 1.0
@@ -191,7 +192,7 @@ class _FromCvxpy(Portable, Penalty):
             slopes.append(float(np.sum(slope)))
         # They agree if the penalty starts with a slope, and shrink if it starts flat.
         first = slopes[0] if slopes[0] > 0.99 * slopes[1] else 0.0
-        return first, float(_scalar.slope_range(self._curve(), np.zeros(1), _LARGE)[1][0])
+        return first, float(scalar.slope_range(self._curve(), np.zeros(1), _LARGE)[1][0])
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
@@ -204,18 +205,18 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the norm; got {fn!r}.")
-    penalty = _terms.snapshot(_FromCvxpy(fn))
+    penalty = terms.snapshot(_FromCvxpy(fn))
     norm = cp.Variable(nonneg=True, name="s")
     term = penalty._traced(norm)
     if term.cost.size != 1:
         raise InputError(f"The penalty must be a scalar; got shape {term.cost.shape}.")
     if term.variables() - {norm.id}:
         raise InputError("The penalty has variables of its own; write it as objective= instead.")
-    _terms.require_convex("The penalty", term)
+    terms.require_convex("The penalty", term)
     if penalty.value(0.0) == math.inf:
         raise InputError(
             "The penalty is infinite at a norm of 0, so it decreases from there. The duality "
             "needs it nondecreasing; drop any lower limit on the norm."
         )
-    _terms.require_nondecreasing("The penalty", penalty.value)
+    terms.require_nondecreasing("The penalty", penalty.value)
     return penalty

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from mklfeat._base.display import printable
+from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._cli import arguments, commands
-from mklfeat._display import printable
-from mklfeat._errors import InfeasibleError, InputError, SolverError
 
 _VERIFIED, _NOT_VERIFIED, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
 

@@ -6,8 +6,8 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
+from mklfeat._base.errors import InputError
 from mklfeat._cli import numerals
-from mklfeat._errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#)|.*[a-z]I[dD]")
 _TOTAL = re.compile(r"(grand |sub[ -]?)?totals?:?", re.IGNORECASE)

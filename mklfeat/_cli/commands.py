@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from mklfeat import _data
+from mklfeat._base.display import printable
+from mklfeat._base.errors import InputError
 from mklfeat._cli import figure, kernel_sets, table, terms
 from mklfeat._cli.preprocessing import Prepared, prepare
-from mklfeat._display import printable
-from mklfeat._errors import InputError
-from mklfeat._problem import Problem
+from mklfeat._problems.problem import Problem
 from mklfeat.kernels import Family
 
 #: By its estimated minutes, a run is announced as slow, or refused.

@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mklfeat._errors import InputError
-from mklfeat._report import Report
+from mklfeat._base.errors import InputError
+from mklfeat._problems.results.report import Report
 
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps")
 

@@ -9,9 +9,9 @@ from itertools import combinations
 import pandas as pd
 
 from mklfeat import kernels
+from mklfeat._base.errors import InputError
 from mklfeat._cli import specs
 from mklfeat._cli.preprocessing import Inputs
-from mklfeat._errors import InputError
 from mklfeat.kernels import Family, Kernel
 
 NAMES = (

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
 from mklfeat._cli import columns, numerals
 from mklfeat._cli.table import Sheet, lines, listing, tidy
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
 from mklfeat.losses import Hinge, Loss, SquaredError
 
 #: More levels than this are free text, unless the user says that they are categories.

@@ -6,7 +6,7 @@ from fractions import Fraction
 from inspect import signature
 from typing import TypeVar
 
-from mklfeat._errors import InputError
+from mklfeat._base.errors import InputError
 
 Built = TypeVar("Built")
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import charset_normalizer
 import pandas as pd
 
+from mklfeat._base.errors import InputError
 from mklfeat._cli import numerals
-from mklfeat._errors import InputError
 
 MOST_BYTES = 20_000_000
 #: In order of preference: commas come last, as they also occur within numbers.

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 
 from mklfeat import losses, penalties
+from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._cli import specs
-from mklfeat._errors import InfeasibleError, InputError, SolverError
 
 LOSS_NAMES = (
     "squared-error, absolute-error, huber[:DELTA], epsilon-insensitive[:EPSILON], "

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 
-from mklfeat._certificate import Model
-from mklfeat._errors import InputError
+from mklfeat._base.errors import InputError
+from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import feature, kernel, sdp
 from mklfeat._formulations.shared import Program
 
-BUILDERS: dict[str, Callable[[Model], Program]] = {
+BUILDERS: dict[str, Callable[[Subproblem], Program]] = {
     "feature": feature.formulate,
     "kernel": kernel.formulate,
     "sdp": sdp.formulate,
 }
 
 
-def require_applicable(name: object, p: float, n_samples: int) -> None:
+def require_applicable(name: object, instance: Instance) -> None:
     """Refuse an unknown formulation, or one that cannot express this problem."""
     if not isinstance(name, str) or name not in BUILDERS:
         raise InputError(f"formulation must be 'feature', 'kernel' or 'sdp'; got {name!r}.")
     if name == "sdp":
-        sdp.require_applicable(p, n_samples)
+        sdp.require_expressible(instance)

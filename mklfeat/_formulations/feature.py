@@ -2,30 +2,31 @@
 
 import cvxpy as cp
 
-from mklfeat._certificate import Model
+from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
-from mklfeat._norms import norm_expression
 
 
-def formulate(model: Model) -> shared.Program:
-    features = shared.features_of(model)
+def formulate(subproblem: Subproblem) -> shared.Program:
+    features = shared.features_of(subproblem)
     w = cp.Variable(len(features.rows), name="w")
     block_norms = cp.Variable(len(features), name="block_norms")
     norm = cp.Variable(nonneg=True, name="s")
     fitted = cp.Variable(features.n_samples, name="u")
-    intercept = shared.intercept_of(model)
+    intercept = shared.intercept_of(subproblem)
 
     prediction = fitted == sum(intercept.values(), features.rows.T @ w)
     mixed_norm = [
         *(cp.SOC(block_norms[group], blocks) for group, blocks in shared.by_size(features, w)),
-        (cp.sum(block_norms) if model.p == 1 else norm_expression(block_norms, model.p)) <= norm,
+        *subproblem.norm.expression(block_norms, norm),
     ]
-    cost, constraints = model.criterion.term(fitted, norm)
+    cost, constraints = subproblem.objective.term(fitted, norm)
     problem = cp.Problem(cp.Minimize(cost), [prediction, *mixed_norm, *constraints])
 
-    def read() -> shared.Point:
+    def read() -> shared.RawSolution:
         b = float(sum(variable.value for variable in intercept.values()))
-        return shared.point_from_blocks(features, w.value, model.p, b, prediction.dual_value)
+        return shared.point_from_blocks(
+            features, w.value, subproblem.norm, b, prediction.dual_value
+        )
 
     variables = {"w": w, "block_norms": block_norms, "norm": norm, "fitted": fitted, **intercept}
     return shared.Program(problem, variables, read)

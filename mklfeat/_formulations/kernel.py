@@ -8,13 +8,12 @@ and ``sum(a) = 0`` with an intercept. The kernel weights are the constraints' mu
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._certificate import Model
+from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
-from mklfeat._norms import norm_expression
 
 
-def formulate(model: Model) -> shared.Program:
-    features = shared.features_of(model)
+def formulate(subproblem: Subproblem) -> shared.Program:
+    features = shared.features_of(subproblem)
     dual = cp.Variable(features.n_samples, name="a")
     gamma_norms = cp.Variable(len(features), name="g")
     dual_norm = cp.Variable(nonneg=True, name="d")
@@ -22,17 +21,17 @@ def formulate(model: Model) -> shared.Program:
     # sqrt(a' G_r a) is written ||F_r' a||, because quad_form fails on singular matrices.
     groups = list(shared.by_size(features, features.rows @ dual))
     cones = [cp.SOC(gamma_norms[group], gammas) for group, gammas in groups]
-    bounded = (gamma_norms if model.p == 1 else norm_expression(gamma_norms, model.q)) <= dual_norm
-    centred = [cp.sum(dual) == 0] if model.criterion.fit_intercept else []
-    cost, constraints = model.criterion.conjugate_term(dual, dual_norm)
-    problem = cp.Problem(cp.Maximize(-cost), [*cones, bounded, *centred, *constraints])
+    bounded = subproblem.norm.dual_expression(gamma_norms, dual_norm)
+    centred = [cp.sum(dual) == 0] if subproblem.objective.fit_intercept else []
+    cost, constraints = subproblem.objective.conjugate_term(dual, dual_norm)
+    problem = cp.Problem(cp.Maximize(-cost), [*cones, *bounded, *centred, *constraints])
 
-    def read() -> shared.Point:
+    def read() -> shared.RawSolution:
         w = np.empty(len(features.rows))
         for (group, _), cone in zip(groups, cones, strict=True):
             w[features.members(group)] = -np.ravel(cone.dual_value[1], order="F")
         b = float(sum(constraint.dual_value for constraint in centred))
-        return shared.point_from_blocks(features, w, model.p, b, dual.value)
+        return shared.point_from_blocks(features, w, subproblem.norm, b, dual.value)
 
     variables = {"dual_point": dual, "gamma_norms": gamma_norms, "dual_norm": dual_norm}
     return shared.Program(problem, variables, read)

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _validation
-from mklfeat._blocks import Features
-from mklfeat._certificate import Model
-from mklfeat._linalg import Indices, Vector, p_norm
-from mklfeat._norms import weights_from_blocks
+from mklfeat._base import validation
+from mklfeat._base.linalg import Indices, Vector
+from mklfeat._duality.instance import Subproblem
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._norms.base import BlockNorm
+
+BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class RawSolution:
     """A solved formulation's ``lambda``, norm ``s``, fitted values, ``b`` and dual point ``a``."""
 
     weights: Vector
@@ -30,14 +32,14 @@ class Program:
 
     problem: cp.Problem
     variables: dict[str, cp.Variable]
-    read: Callable[[], Point]
+    read: Callable[[], RawSolution]
 
 
-def features_of(model: Model) -> Features:
+def features_of(subproblem: Subproblem) -> Features:
     """Factor the kernels, unless CVXPY could not hold the result."""
-    features = model.blocks.factored()
-    _validation.require_memory(
-        250 * features.rows.size,  # bytes per entry across CVXPY's and the solver's copies
+    features = subproblem.matrices.factored()
+    validation.require_memory(
+        BYTES_PER_ENTRY * features.rows.size,
         f"A CVXPY problem with {features.n_samples:,} samples and {len(features.rows):,} features",
         "Use solver='newton', or fewer rows.",
     )
@@ -56,16 +58,16 @@ def by_size(features: Features, vector: cp.Expression) -> Iterator[tuple[Indices
 
 
 def point_from_blocks(
-    features: Features, w: Vector, p: float, intercept: float, dual: Vector
-) -> Point:
+    features: Features, w: Vector, norm: BlockNorm, intercept: float, dual: Vector
+) -> RawSolution:
     """Go from feature coefficients to kernel weights by equation (3.8)."""
     block_norms = np.sqrt(features.block_sums(w**2))
     fitted = features.rows.T @ w + intercept
-    return Point(
-        weights_from_blocks(block_norms, p), p_norm(block_norms, p), fitted, intercept, dual
+    return RawSolution(
+        norm.weights_from_blocks(block_norms), norm.value(block_norms), fitted, intercept, dual
     )
 
 
-def intercept_of(model: Model) -> dict[str, cp.Variable]:
+def intercept_of(subproblem: Subproblem) -> dict[str, cp.Variable]:
     """Return the variable ``b`` under its name, or nothing if the problem has no intercept."""
-    return {"intercept": cp.Variable(name="b")} if model.criterion.fit_intercept else {}
+    return {"intercept": cp.Variable(name="b")} if subproblem.objective.fit_intercept else {}

@@ -6,7 +6,7 @@ Unless a claim says otherwise, the loss is ``||y - z||^2``, ``B(t) = t``, ``p = 
 
 import re
 
-from mklfeat._errors import InputError
+from mklfeat._base.errors import InputError
 from mklfeat._paper import (
     exact,
     exponents,

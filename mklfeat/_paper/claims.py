@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._errors import ConvergenceWarning, InfeasibleError, SolverError
-from mklfeat._linalg import Vector
+from mklfeat._base.errors import ConvergenceWarning, InfeasibleError, SolverError
+from mklfeat._base.linalg import Vector
 
 #: The error allowed in an optimal value: the default ``tol``, once for each route.
 VALUE = 2e-6

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._linalg import Matrix, Vector
-from mklfeat._problem import Problem
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._problems.problem import Problem
 from mklfeat.penalties import Norm
 
 
 @dataclass(frozen=True)
-class Instance:
+class Example:
     """Blocks of features ``F_r``, each with a row per sample, and the targets."""
 
     blocks: list[Matrix]
@@ -44,15 +44,15 @@ class Instance:
         return self.problem(penalty=Norm(), **options)
 
 
-def scalars(features: Any, y: Any) -> Instance:
+def scalars(features: Any, y: Any) -> Example:
     """Return an instance with one feature to a block."""
-    return Instance([np.array(f, dtype=float)[:, None] for f in features], np.array(y, dtype=float))
+    return Example([np.array(f, dtype=float)[:, None] for f in features], np.array(y, dtype=float))
 
 
-def drawn(m: int, n: int, width: int) -> Instance:
+def drawn(m: int, n: int, width: int) -> Example:
     """Return n seeded Gaussian blocks; their Gram matrices are definite if ``width >= m``."""
     random = np.random.default_rng(0)
-    return Instance(list(random.normal(size=(n, m, width))), 3 * random.normal(size=m))
+    return Example(list(random.normal(size=(n, m, width))), 3 * random.normal(size=m))
 
 
 #: At mu = 1 the value is 16/3, at w = (1/3, 1).

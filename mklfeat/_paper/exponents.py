@@ -4,13 +4,13 @@ import cvxpy as cp
 import numpy as np
 
 import mklfeat as mf
-from mklfeat._linalg import Vector
+from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
 from mklfeat._paper.claims import POINT, Evidence, at_least, claim, equal
 from mklfeat._paper.data import PAIR, TRIPLE
 
 
-def _structure(instance: data.Instance, p: float) -> Evidence:
+def _structure(instance: data.Example, p: float) -> Evidence:
     """Compare the kernel side's lambda and c with a ``w`` found by hand."""
     q, (w, value) = p / (p - 1), routes.feature_minimum(instance, p)
     kernel = mf.Problem.from_grams(instance.grams, instance.y, p=p).solve("kernel")

@@ -40,7 +40,7 @@ def singular_kernel() -> Evidence:
 def intercept() -> Evidence:
     """For the square loss, a free constant against centring y and the features by hand."""
     instance = data.drawn(4, 12, 1)
-    centred = data.Instance(
+    centred = data.Example(
         [F - F.mean(axis=0) for F in instance.blocks], instance.y - instance.y.mean()
     )
     report = instance.problem(fit_intercept=True).verify()

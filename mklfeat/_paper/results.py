@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from mklfeat._display import Displayed, Table
-from mklfeat._linalg import Vector
+from mklfeat._base.display import Displayed, Table
+from mklfeat._base.linalg import Vector
 from mklfeat._paper.claims import Comparison, Verdict
-from mklfeat._solution import json_number
+from mklfeat._problems.results.base import json_number
 
 #: The version of ``Results.to_dict``. Keys may be added under it; none is removed or changed.
 _FORMAT = 1

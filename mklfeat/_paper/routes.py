@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 from scipy import optimize
 
-from mklfeat._linalg import Matrix, Vector
-from mklfeat._paper.data import Instance
-from mklfeat._terms import quiet_solver
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._convex.terms import quiet_solver
+from mklfeat._paper.data import Example
 
 
 def ridge(kernel: Matrix, y: Vector, mu: float = 1.0) -> float:
@@ -39,7 +39,7 @@ def on_sphere(share: float, h: float) -> Vector:
     return np.asarray(np.array([share, 1 - share]) ** (1 / h))
 
 
-def scan_weights(instance: Instance, h: float) -> tuple[Vector, float]:
+def scan_weights(instance: Example, h: float) -> tuple[Vector, float]:
     """Return the best weights of two kernels, and ``E(K)``: least for h > 0, else greatest."""
     sign = np.sign(h)
     margin = 0.0 if h > 0 else 1e-9  # for h < 0 the ends are infinite weights
@@ -61,7 +61,7 @@ def minimum(cost: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> f
     return float(problem.value)
 
 
-def feature_minimum(instance: Instance, p: float) -> tuple[Matrix, float]:
+def feature_minimum(instance: Example, p: float) -> tuple[Matrix, float]:
     """Return ``w``, a block to a row, and the value of (3.7), for ``1 <= p <= inf``."""
     w = cp.Variable((len(instance.blocks), instance.blocks[0].shape[1]))
     norm = cp.norm(cp.norm(w, axis=1), p)
@@ -69,7 +69,7 @@ def feature_minimum(instance: Instance, p: float) -> tuple[Matrix, float]:
     return w.value, value
 
 
-def saddle(instance: Instance, z: Vector) -> tuple[Vector, Vector, float]:
+def saddle(instance: Example, z: Vector) -> tuple[Vector, Vector, float]:
     """Return ``(lambda, c, gamma)`` for ``gamma = min max_r c' G_r c`` over ``(c, z) = 1``."""
     coef, level = cp.Variable(len(z)), cp.Variable()
     peaks = cp.hstack([cp.norm(block.T @ coef) for block in instance.blocks]) <= level

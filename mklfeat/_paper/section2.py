@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 import mklfeat as mf
-from mklfeat._linalg import Vector
+from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
 from mklfeat._paper.claims import POINT, Evidence, at_most, claim, equal, refuted
 from mklfeat._paper.data import PATH

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import hilbert
 
 import mklfeat as mf
-from mklfeat._linalg import Matrix
+from mklfeat._base.linalg import Matrix
 from mklfeat._paper import data, routes
 from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
 from mklfeat._paper.data import MOMENTS, UNIT, moments, ramp

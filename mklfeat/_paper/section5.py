@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 import mklfeat as mf
-from mklfeat._linalg import Vector
+from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
 from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
 from mklfeat._paper.data import MOMENTS, moments, ramp

@@ -3,10 +3,10 @@
 import numpy as np
 
 import mklfeat as mf
-from mklfeat._linalg import Matrix, Vector
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._paper import routes
 from mklfeat._paper.claims import POINT, Claim, Evidence, at_least, claim, equal, refuted
-from mklfeat._paper.data import PATH, TRIPLE, Instance
+from mklfeat._paper.data import PATH, TRIPLE, Example
 
 _DRAWS = 8
 
@@ -16,18 +16,18 @@ def _norm(w: Matrix) -> float:
     return float(np.linalg.norm(w, axis=1).sum())
 
 
-def _value(instance: Instance, w: Matrix) -> float:
+def _value(instance: Example, w: Matrix) -> float:
     """Return ``V(L)`` of (2.4)."""
     return float(np.sum((instance.y - instance.fitted(w)) ** 2) + _norm(w) ** 2)
 
 
-def _rho(instance: Instance, z: Vector) -> float:
+def _rho(instance: Example, z: Vector) -> float:
     """Return the least squared norm that interpolates ``z``, over all the kernels' mixtures."""
     problem = mf.Problem.from_grams(instance.grams, z, loss=mf.losses.Interpolation())
     return problem.solve().objective
 
 
-def _functional(instance: Instance, z: Vector) -> tuple[Matrix, Vector, Vector, float]:
+def _functional(instance: Example, z: Vector) -> tuple[Matrix, Vector, Vector, float]:
     """Return the functional F of the proof's second half, and its lambda, c and gamma."""
     weights, coef, gamma = routes.saddle(instance, z)
     return weights[:, None] * instance.gamma(coef) / gamma, weights, coef, gamma

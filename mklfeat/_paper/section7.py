@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import mklfeat as mf
-from mklfeat._extras import requiring
+from mklfeat._base.extras import requiring
 from mklfeat._paper import data
 from mklfeat._paper.claims import POINT, Claim, Evidence, at_least, at_most, claim, equal
 from mklfeat._paper.data import PATH, TRIPLE, UNIT
@@ -91,7 +91,7 @@ def orthogonal_count() -> Evidence:
     """
     random = np.random.default_rng(4)
     planes = np.split(np.linalg.qr(random.normal(size=(6, 6)))[0], 3, axis=1)
-    instance = data.Instance(
+    instance = data.Example(
         [plane @ random.normal(size=(2, 2)) for plane in planes], np.arange(6.0)
     )
     yield from _changes(

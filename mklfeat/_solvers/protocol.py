@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from mklfeat._certificate import Candidate, Model
-from mklfeat._linalg import Vector
+from mklfeat._base.linalg import Vector
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import PrimalPoint
 
 
 @dataclass
@@ -22,16 +23,30 @@ class Budget:
         return self.limit is not None and self.used >= self.limit
 
 
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """What a solver returns: an answer, a dual point to repair, and its gap on its own kernels."""
+
+    primal: PrimalPoint
+    dual: Vector
+    gap: float
+
+
 class Solver(Protocol):
     """A solver may remember its last solve, and start the next one from there."""
 
     name: str
     #: Whether it resumes cheaply, so that early working sets are worth solving only roughly.
     resumes: bool
+    #: Whether it hands whole formulations to CVXPY, which is slow on large ones.
+    is_conic: bool
+
+    def obstacle(self, instance: Instance) -> str | None:
+        """Say what keeps it from this problem, if anything does."""
 
     def solve(
-        self, model: Model, keys: Sequence[Hashable], accuracy: float, budget: Budget
-    ) -> Candidate:
+        self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
+    ) -> Proposal:
         """Aim at a relative gap of ``accuracy``. ``keys`` identify the kernels between calls."""
 
 

@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mklfeat import losses, penalties
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix, Vector
-from mklfeat._path import Path
-from mklfeat._portable import Portable
-from mklfeat._problem import Problem
-from mklfeat._solution import Solution
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.portable import Portable
+from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.solution import Solution
 from mklfeat.estimators._default_bank import default_bank
 from mklfeat.estimators._default_mu import default_mu
 from mklfeat.kernels._rows import Rows

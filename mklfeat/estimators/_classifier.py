@@ -11,9 +11,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Indices, Matrix, Vector
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.losses import Logistic, Loss
 from mklfeat.penalties import Penalty
@@ -81,11 +81,11 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
     def _weights(self, classes: NDArray[Any], codes: Indices, given: Any) -> Vector | None:
         """Return each sample's factor, or None if none is asked for, as a coupled loss needs."""
         if given is not None:
-            given = _validation.weights("sample_weight", given, len(codes), "sample")
+            given = validation.weights("sample_weight", given, len(codes), "sample")
         if self.class_weight is None:
             return given  # type: ignore[no-any-return]
         factors = compute_class_weight(self.class_weight, classes=classes, y=classes[codes])
-        factors = _validation.weights("class_weight", factors, len(classes), "class")
+        factors = validation.weights("class_weight", factors, len(classes), "class")
         return np.asarray(factors[codes] * (1.0 if given is None else given))
 
     def decision_function(self, X: Any) -> Matrix:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from mklfeat._linalg import EPSILON, Matrix, dot, magnitude
+from mklfeat._base.linalg import EPSILON, Matrix, dot, magnitude
 from mklfeat.kernels import Categorical, Gaussian, Kernel
 from mklfeat.kernels._rows import Pairs, Positions, Rows
 

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from mklfeat._criterion import Additive
-from mklfeat._linalg import Vector, inner, p_norm
-from mklfeat._problem import Problem
-from mklfeat._solve import dual_at_zero
+from mklfeat._base.linalg import Vector, inner, p_norm
+from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.problem import Problem
 
 _PRICE = 0.25
 
 
-def _descent(criterion: Additive) -> Vector:
+def _descent(objective: AdditiveObjective) -> Vector:
     """Return minus the loss's gradient at ``w = 0``, or else its part along the targets."""
-    fit, direction = criterion.fit, dual_at_zero(criterion)
-    if fit.provable or not direction.any():
+    total_loss, direction = objective.total_loss, objective.starting_dual()
+    if total_loss.provable or not direction.any():
         return direction
-    (intercept, loss), step = fit.baseline, 0.01 * direction
-    drop = loss - fit.value(intercept + step)
+    at_zero, step = total_loss.baseline, 0.01 * direction
+    drop = at_zero.value - total_loss.value(at_zero.intercept + step)
     return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
@@ -30,26 +30,28 @@ def default_mu(problem: Problem) -> float:
     kernels' standard deviations. The reference norm, ``L / (||a|| sigma)``, would remove all of L
     at that rate. So the fit depends on the units of neither the targets nor the kernels.
     """
-    task, criterion = problem._task, problem._additive("The default mu")
-    loss = criterion.fit.removable
+    instance, objective = problem._instance, problem._additive("The default mu")
+    loss = objective.total_loss.removable
     if not 0 < loss < math.inf:  # nothing to fit, or a constraint in place of a loss
         return 1.0
-    gradient = _descent(criterion)
+    gradient = _descent(objective)
 
     # Every kernel of a list; of a family, those that the gradient favours.
-    blocks = task.pool.blocks(task.pool.scan(gradient, task.q, slack=0.1).keys)
-    m = blocks.n_samples
-    variances = blocks.traces / m
+    matrices = instance.kernel_set.matrices(
+        instance.kernel_set.scan(gradient, instance.norm, slack=SCALE_SLACK).keys
+    )
+    m = matrices.n_samples
+    variances = matrices.traces / m
     if problem.fit_intercept:  # which takes over each kernel's constant part
-        centred = variances - blocks.gamma_norms(np.full(m, 1 / m)) ** 2
+        centred = variances - matrices.gamma_norms(np.full(m, 1 / m)) ** 2
         variances = np.where(centred > 1e-12 * variances, centred, 0.0)
 
     # A sample of k times the mean weight counts as k samples, not as one with k times the noise.
-    weights = criterion.fit.weights[criterion.fit.counted]
-    noise = p_norm(gradient[criterion.fit.counted] * np.sqrt(weights.mean() / weights), 2)
-    rate = noise * p_norm(np.sqrt(variances), task.q)
+    weights = objective.total_loss.weights[objective.total_loss.counted]
+    noise = p_norm(gradient[objective.total_loss.counted] * np.sqrt(weights.mean() / weights), 2)
+    rate = noise * instance.norm.dual_value(np.sqrt(variances))
     if 0 < rate < math.inf:
-        price = criterion.penalty.value(loss / rate) - criterion.penalty.value(0.0)
+        price = objective.penalty.value(loss / rate) - objective.penalty.value(0.0)
         if 0 < price < math.inf:
             return _PRICE * loss / price
     return 1.0  # nothing to fit with, or a constraint in place of a penalty

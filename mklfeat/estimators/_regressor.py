@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from mklfeat._linalg import Vector
+from mklfeat._base.linalg import Vector
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.losses import Poisson
 

@@ -3,8 +3,8 @@
 import math
 from itertools import combinations
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
 from mklfeat.kernels._base import Kernel, Product
 from mklfeat.kernels._rows import Columns, checked_columns
 from mklfeat.kernels._splines import Effect
@@ -29,7 +29,7 @@ def standard_bank(n_features: int) -> list[Kernel]:
     12, 15, 17 and 20, then ``x.z``, ``(x.z + 1)^2`` and ``(x.z + 1)^3``. It is meant for
     standardised inputs and ``normalize="trace"``.
     """
-    _require_size(13 * (_validation.count("n_features", n_features) + 1))
+    _require_size(13 * (validation.count("n_features", n_features) + 1))
     bank: list[Kernel] = []
     for columns in (None, *range(n_features)):
         bank += [Gaussian(scale, columns=columns) for scale in _LENGTH_SCALES]
@@ -44,8 +44,8 @@ def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> li
     training range. A column of text or of a categorical dtype, or one whose position is in
     ``categorical``, gets ``[x == z] - 1/L`` for its L levels.
     """
-    _validation.count("n_features", n_features)
-    sizes = range(1, min(_validation.count("order", order), n_features) + 1)
+    validation.count("n_features", n_features)
+    sizes = range(1, min(validation.count("order", order), n_features) + 1)
     _require_size(sum(math.comb(n_features, size) for size in sizes))
     listed = checked_columns(categorical) or ()
     if any(column not in range(n_features) for column in listed):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix
-from mklfeat._portable import Portable, function_name
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix
+from mklfeat._base.portable import Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
 
 
@@ -45,7 +45,7 @@ class Kernel(ABC):
     def __mul__(self, other: Any) -> "Kernel":
         if callable(other):
             return Product((self, as_kernel(other)))
-        return _Sum((self,), _validation.number("A kernel's factor", other, above=0))
+        return _Sum((self,), validation.number("A kernel's factor", other, above=0))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -149,7 +149,7 @@ class _Function(Portable, Kernel):
             for rows in (pairs.left, pairs.right)
         )
         name = f"The value of kernel {self!r}"
-        matrix = _validation.real_array(name, self.function(left, right))
+        matrix = validation.real_array(name, self.function(left, right))
         if matrix.shape != (len(left), len(right)):
             raise InputError(
                 f"{name} must have shape {(len(left), len(right))}, an entry for each pair of "

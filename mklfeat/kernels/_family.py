@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat import _validation
-from mklfeat._box import Box
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
-from mklfeat._portable import Portable, function_name
+from mklfeat._base import validation
+from mklfeat._base.box import Box
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Portable, function_name
 from mklfeat.kernels._base import Kernel, as_kernel
 from mklfeat.kernels._rows import Columns, checked_columns
 from mklfeat.kernels._standard import Gaussian
@@ -50,7 +50,7 @@ class Family(Portable):
         object.__setattr__(self, "bounds", box.bounds)
         if not isinstance(self.scale, str):
             object.__setattr__(self, "scale", tuple(self.scale))
-        if _validation.count("resolution", self.resolution, least=2) > _MOST_RESOLUTION:
+        if validation.count("resolution", self.resolution, least=2) > _MOST_RESOLUTION:
             raise InputError(
                 f"resolution must be at most {_MOST_RESOLUTION:,}; got {self.resolution:,}. "
                 "Split the box into several families, or give a curvature bound."
@@ -58,7 +58,7 @@ class Family(Portable):
         if not isinstance(self.name, str | None):
             raise InputError(f"name must be a string; got {self.name!r}.")
         if self.curvature is not None and not callable(self.curvature):
-            _validation.number("curvature", self.curvature, least=0)
+            validation.number("curvature", self.curvature, least=0)
 
     @property
     def _box(self) -> Box:
@@ -70,7 +70,7 @@ class Family(Portable):
     def _curvature(self, dual: Vector) -> float:
         """Return the bound on the second derivatives of ``a' G(theta) a``."""
         if callable(self.curvature):
-            return _validation.number("curvature(a)", self.curvature(dual), least=0)
+            return validation.number("curvature(a)", self.curvature(dual), least=0)
         assert self.curvature is not None
         return self.curvature * float(np.abs(dual).sum()) ** 2
 
@@ -89,7 +89,7 @@ class GaussianFamily(Family):
     def __init__(
         self, length_scale: Sequence[float], *, columns: Columns = None, name: str | None = None
     ) -> None:
-        sides = _validation.box("length_scale", length_scale)
+        sides = validation.box("length_scale", length_scale)
         if len(sides) != 1 or sides[0][0] < 1e-50 or sides[0][1] > 1e50:
             raise InputError(
                 "length_scale must be one pair (low, high) between 1e-50 and 1e50, as a log scale "

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix, dot, frozen
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, dot, frozen
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
@@ -43,7 +43,7 @@ class Rows:
             series, shape = [X[name] for name in names], X.shape
         else:
             if sparse.issparse(X) or np.ma.isMaskedArray(X):
-                X = _validation.real_array("X", X)
+                X = validation.real_array("X", X)
             array = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
             names, shape = None, array.shape
             series = list(np.atleast_2d(array.T))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -34,7 +34,7 @@ class Sobolev(Kernel):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.bounds is not None:
-            object.__setattr__(self, "bounds", _validation.box("bounds", self.bounds))
+            object.__setattr__(self, "bounds", validation.box("bounds", self.bounds))
 
     def _fitted(self, training: Rows) -> Kernel:
         positions = training.positions(self.columns)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, kve
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -24,7 +24,7 @@ class Gaussian(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _validation.number("length_scale", self.length_scale, above=0)
+        validation.number("length_scale", self.length_scale, above=0)
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         exponent = self._squared_distances(pairs) * (-0.5 / self.length_scale**2)
@@ -46,8 +46,8 @@ class Matern(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _validation.number("length_scale", self.length_scale, above=0)
-        if _validation.number("nu", self.nu, above=0) > 30:
+        validation.number("length_scale", self.length_scale, above=0)
+        if validation.number("nu", self.nu, above=0) > 30:
             raise InputError(f"nu must be at most 30; got {self.nu:g}. Use Gaussian, its limit.")
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
@@ -72,8 +72,8 @@ class Polynomial(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _validation.count("degree", self.degree)
-        _validation.number("offset", self.offset, least=0)
+        validation.count("degree", self.degree)
+        validation.number("offset", self.offset, least=0)
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         base = pairs.inner_products(pairs.right.positions(self.columns)) + self.offset

@@ -8,12 +8,13 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 
-from mklfeat import _scalar, _terms, _validation
-from mklfeat._errors import InputError
-from mklfeat._evaluation import Evaluator
-from mklfeat._linalg import Vector, magnitude
-from mklfeat._portable import Portable, function_name
-from mklfeat._terms import Cost, Term
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex import scalar, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.terms import Cost, Term
 
 
 class Loss(ABC):
@@ -51,11 +52,11 @@ class Loss(ABC):
         an upper bound from chords of the loss, tight to rounding.
         """
         curve, centre = _chords(self, y)
-        return _scalar.conjugate(curve, v, centre, magnitude(y))
+        return scalar.conjugate(curve, v, centre, magnitude(y))
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
         """Return the least and greatest ``v`` where ``A*`` is finite: the range of A's slopes."""
-        return _scalar.slope_range(*_chords(self, y), magnitude(y))
+        return scalar.slope_range(*_chords(self, y), magnitude(y))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
         """Return ``A*(y, v)`` in CVXPY, or None to have it derived from :meth:`expression`.
@@ -95,7 +96,7 @@ def overrides(loss: Loss, method: str) -> bool:
 def traced(loss: Loss, y: Vector) -> tuple[cp.Variable, Term]:
     """Return a new variable ``u``, and the loss's expression in it."""
     u = cp.Variable(len(y), name="u")
-    return u, _terms.trace("The loss", loss.expression, y, u)
+    return u, terms.trace("The loss", loss.expression, y, u)
 
 
 def definition(loss: Loss, y: Vector) -> Evaluator:
@@ -104,7 +105,7 @@ def definition(loss: Loss, y: Vector) -> Evaluator:
     return Evaluator(term, [u], magnitude(y))
 
 
-def centre_of(loss: Loss, y: Vector, curve: _scalar.Function) -> Vector:
+def centre_of(loss: Loss, y: Vector, curve: scalar.Function) -> Vector:
     """Return fitted values at which ``curve``, the loss, is finite, if there are any."""
     centre = np.zeros(len(y))
     for trial in (y, np.full(len(y), 0.5), None):
@@ -119,10 +120,10 @@ def _inner_point(loss: Loss, y: Vector) -> Vector:
     """Ask for any point of the domain. An interior-point solver returns one well inside."""
     u, term = traced(loss, y)
     nothing = 0 * cp.sum(u)
-    return y if np.isinf(_terms.minimum(nothing, term.constraints + term.domain())) else u.value
+    return y if np.isinf(terms.minimum(nothing, term.constraints + term.domain())) else u.value
 
 
-def _chords(loss: Loss, y: Vector) -> tuple[_scalar.Function, Vector]:
+def _chords(loss: Loss, y: Vector) -> tuple[scalar.Function, Vector]:
     """Return the function whose chords bound the conjugate, and a point where it is finite."""
     if not loss.separable:
         raise InputError(f"{loss!r} couples the samples, so it has no conjugate per sample.")
@@ -154,4 +155,4 @@ def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = Tr
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
-    return _FromCvxpy(fn, _validation.flag("separable", separable))
+    return _FromCvxpy(fn, validation.flag("separable", separable))

@@ -6,9 +6,9 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import entr, expit
 
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
-from mklfeat._terms import Cost
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
 

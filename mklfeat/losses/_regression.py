@@ -6,10 +6,10 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector, magnitude
-from mklfeat._terms import FEASIBILITY, Cost
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._convex.terms import FEASIBILITY, Cost
 from mklfeat.losses._base import Loss
 
 
@@ -68,7 +68,7 @@ class Huber(QuadraticConjugate):
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        _validation.number("delta", self.delta, above=0)
+        validation.number("delta", self.delta, above=0)
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.huber(y - u, self.delta)
@@ -109,7 +109,7 @@ class EpsilonInsensitive(LinearConjugate):
     epsilon: float = 0.1
 
     def __post_init__(self) -> None:
-        _validation.number("epsilon", self.epsilon, least=0)
+        validation.number("epsilon", self.epsilon, least=0)
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.pos(cp.abs(y - u) - self.epsilon)
@@ -143,7 +143,7 @@ class Pinball(LinearConjugate):
     quantile: float = 0.5
 
     def __post_init__(self) -> None:
-        _validation.number("quantile", self.quantile, above=0, below=1)
+        validation.number("quantile", self.quantile, above=0, below=1)
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.maximum(self.quantile * (y - u), (self.quantile - 1) * (y - u))

@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from mklfeat._display import printable
-from mklfeat._errors import InputError
+from mklfeat._base.display import printable
+from mklfeat._base.errors import InputError
 
 #: Text properties that keep mathtext and TeX away from a user's words.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

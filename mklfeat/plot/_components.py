@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector
-from mklfeat._predictors import KernelPredictor
-from mklfeat._solution import Solution
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.predictors import KernelPredictor
+from mklfeat._problems.results.solution import Solution
 from mklfeat.kernels._base import Kernel, _Combination
 from mklfeat.kernels._rows import Rows, checked_columns
 from mklfeat.plot import _canvas

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from mklfeat import _validation
-from mklfeat._box import Box, grid
-from mklfeat._continuum.families import GammaNorm
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix, Vector
-from mklfeat._solution import Bracket, Solution
+from mklfeat._base import validation
+from mklfeat._base.box import Box, grid
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._kernel_sets.continuum.families import GammaNorm
+from mklfeat._problems.results.base import SolutionBase
+from mklfeat._problems.results.solution import Solution
 from mklfeat.plot import _canvas
 
 
@@ -40,7 +41,7 @@ def families_of(solution: Solution) -> GammaNorm:
 
 
 def _landscape(solution: Any, family: int) -> _Landscape:
-    family = _validation.count("family", family, least=0)
+    family = validation.count("family", family, least=0)
     count = len(families_of(solution).families) if isinstance(solution, Solution) else 1
     if family >= count:
         raise InputError(f"family must be below {count}; got {family}.")
@@ -58,20 +59,20 @@ def _landscape(solution: Any, family: int) -> _Landscape:
     return _Landscape(box, function, points, symbol, size)
 
 
-def has_picture(solution: Bracket) -> bool:
+def has_picture(solution: SolutionBase) -> bool:
     """Tell whether :func:`gamma` can draw this solution."""
     if isinstance(solution, Solution) and solution.atoms is None:
         return False
     return _landscape(solution, 0).box.dimension <= 2
 
 
-def gamma(solution: Bracket, *, family: int = 0, ax: Axes | None = None) -> Axes:
+def gamma(solution: SolutionBase, *, family: int = 0, ax: Axes | None = None) -> Axes:
     """Draw ``||Gamma(theta)||`` over one or two parameters; by Theorem 2.1 it peaks at the atoms.
 
     ``solution`` comes from a problem with families, of which ``family`` picks one, or from a
     ``FunctionalProblem``, whose Gamma has a sign.
     """
-    _canvas.require("solution", solution, Bracket, "the result of solve()")
+    _canvas.require("solution", solution, SolutionBase, "the result of solve()")
     landscape = _landscape(solution, family)
     box = landscape.box
     if box.dimension > 2:
@@ -91,7 +92,7 @@ def gamma(solution: Bracket, *, family: int = 0, ax: Axes | None = None) -> Axes
     return ax
 
 
-def _draw_line(ax: Axes, landscape: _Landscape, solution: Bracket) -> None:
+def _draw_line(ax: Axes, landscape: _Landscape, solution: SolutionBase) -> None:
     box = landscape.box
     theta = box.parameters(np.sort(np.vstack([grid(1, landscape.size), landscape.atoms]), axis=0))
     values = landscape.function(theta)

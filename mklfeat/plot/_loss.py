@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Vector, magnitude
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, magnitude
 from mklfeat.losses import Loss
 from mklfeat.plot import _canvas
 
@@ -18,7 +18,7 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     _canvas.require("loss", loss, Loss, "a loss, such as losses.Huber()")
     if not loss.separable:
         raise InputError(f"loss must act on one sample at a time, and {loss!r} couples them.")
-    target = np.array([_validation.number("y", y)])
+    target = np.array([validation.number("y", y)])
     loss.check_targets(target)
     low, high = (float(np.ravel(end)[0]) for end in loss.conjugate_domain(target))
     reach = 2 + abs(y) + 2 * float(np.max(loss.conjugate_kink(target)))  # past a flat zone

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mklfeat._display import printable
-from mklfeat._report import Report
-from mklfeat._solution import Solution
+from mklfeat._base.display import printable
+from mklfeat._problems.results.report import Report
+from mklfeat._problems.results.solution import Solution
 from mklfeat.plot import _canvas
 from mklfeat.plot._gamma import gamma, has_picture
 from mklfeat.plot._weights import weights

@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm
 from matplotlib.tri import Triangulation
 
-from mklfeat import _validation
-from mklfeat._errors import InfeasibleError, InputError
-from mklfeat._linalg import Vector
-from mklfeat._pools import FinitePool
-from mklfeat._problem import Problem
+from mklfeat._base import validation
+from mklfeat._base.errors import InfeasibleError, InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._problems.problem import Problem
 from mklfeat.plot import _canvas
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, math.sqrt(0.75)]])
@@ -40,9 +39,10 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
     The weights have unit h-norm, so for ``p > 2`` the optimum is a maximum.
     """
     _canvas.require("problem", problem, Problem, "a Problem")
-    if not isinstance(problem._pool, FinitePool) or len(problem._pool.source.names) != 3:
+    kernel_set = problem._kernel_set
+    if kernel_set.is_continuous or len(kernel_set.keys_at(None)) != 3:
         raise InputError(f"problem must have a list of exactly 3 kernels; got {problem!r}.")
-    if (steps := _validation.count("resolution", resolution, least=2)) > _FINEST:
+    if (steps := validation.count("resolution", resolution, least=2)) > _FINEST:
         raise InputError(f"resolution must be at most {_FINEST}; got {resolution}.")
     solution = problem.solve()
     counts = [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]

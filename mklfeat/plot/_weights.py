@@ -5,11 +5,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from mklfeat import _validation
-from mklfeat._errors import InputError
-from mklfeat._linalg import Matrix
-from mklfeat._path import Path
-from mklfeat._solution import Solution
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix
+from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.solution import Solution
 from mklfeat.plot import _canvas
 from mklfeat.plot._gamma import families_of
 
@@ -27,7 +27,7 @@ def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axe
     _canvas.require("solution", solution, Solution, "the result of Problem.solve()")
     active = np.flatnonzero(solution.block_norms)
     order = active[np.argsort(-solution.block_norms[active], kind="stable")]
-    shown = order[: _validation.count("top", top)]
+    shown = order[: validation.count("top", top)]
     ax = _canvas.axes(ax, (7.0, 1.4 + 0.25 * max(len(shown), 3)))
     if not active.size:
         return _canvas.say_zero(ax)

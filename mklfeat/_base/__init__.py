@@ -1,0 +1,1 @@
+"""Errors, checks, arrays and display. Nothing here knows of kernels or losses."""

@@ -1,0 +1,31 @@
+"""What mklfeat raises and warns."""
+
+import warnings
+
+
+class InputError(ValueError):
+    """An argument cannot be used. The message says which, why, and what to do."""
+
+
+class InfeasibleError(Exception):
+    """No function satisfies the constraints of the loss and the penalty."""
+
+
+class SolverError(RuntimeError):
+    """A solver returned no answer at all, so there is nothing to certify."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An answer's relative gap is above ``tol``. Its bounds still hold."""
+
+
+def warn_if_inaccurate(relative_gap: float, tol: float, stacklevel: int = 3) -> None:
+    """Warn the caller of a public method whose answer missed ``tol``."""
+    if not relative_gap <= tol:
+        warnings.warn(
+            f"The relative gap is {relative_gap:.2g}, above tol = {tol:g}; both bounds still hold. "
+            "Raise max_iter or tol, try another solver, or rescale kernels of very different size "
+            "with normalize='trace'.",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )

@@ -1,0 +1,142 @@
+"""Checks on arguments, shared by every public entry point."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import psutil
+from scipy import sparse
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector, frozen
+
+
+def number(
+    name: str,
+    value: object,
+    *,
+    above: float = -math.inf,
+    least: float = -math.inf,
+    below: float = math.inf,
+) -> float:
+    """Return a finite real number in the given range, as a float."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        result = float(value)
+        if above < result < below and result >= least:
+            return result
+    limits = {"above": above, "of at least": least, "below": below}
+    wanted = " and".join(f" {word} {at:g}" for word, at in limits.items() if math.isfinite(at))
+    raise InputError(f"{name} must be a finite number{wanted}; got {value!r}.")
+
+
+def count(name: str, value: object, *, least: int = 1) -> int:
+    """Return a whole number of at least ``least``."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+
+
+def flag(name: str, value: object) -> bool:
+    """Return True or False; a string such as "no" is not taken for True."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise InputError(f"{name} must be True or False; got {value!r}.")
+
+
+def real_array(name: str, value: Any) -> Matrix:
+    """Return a dense float array, which may share memory with ``value``."""
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    if sparse.issparse(value):
+        require_memory(8 * math.prod(value.shape), f"{name}, made dense,", "Use fewer columns.")
+        value = value.toarray()
+    try:
+        array = np.ma.asarray(value)
+        if np.iscomplexobj(array):
+            raise TypeError("it holds complex numbers")
+        return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
+
+
+def require_finite(name: str, array: Matrix) -> None:
+    """Refuse NaN and infinity, naming the first such entry."""
+    finite = np.isfinite(array)
+    if not finite.all():
+        where = tuple(int(index) for index in np.argwhere(~finite)[0])
+        raise InputError(
+            f"{name} holds {array[where]} at position {list(where)}; every entry must be finite, "
+            "not NaN or inf. Remove or fill in the missing values."
+        )
+
+
+def vector(name: str, value: Any, length: int | None = None, per: str = "sample") -> Vector:
+    """Return a finite, read-only copy of a vector; a single column counts as one."""
+    array = real_array(name, value)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1 or not array.size or length not in (None, len(array)):
+        raise InputError(
+            f"{name} must have shape ({length or 'm'},), one entry per {per}; "
+            f"got shape {array.shape}."
+        )
+    require_finite(name, array)
+    return frozen(array.copy())
+
+
+def weights(name: str, value: Any, length: int, per: str) -> Vector:
+    """Return a vector of nonnegative weights, not all zero."""
+    array = vector(name, value, length, per)
+    if array.min() < 0:
+        raise InputError(
+            f"{name} must not be negative; entry {array.argmin()} is {array.min():g}. "
+            "If that is a solver's rounding, clip it to zero."
+        )
+    if not array.any():
+        raise InputError(f"{name} is all zero; at least one {per} needs a positive weight.")
+    return array
+
+
+def require_memory(size: float, what: str, alternative: str) -> None:
+    """Refuse, before allocating, work that needs more bytes than the machine has free."""
+    if size > 2**27 and size > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} would need about {size / 2**30:,.1f} GiB of memory, and "
+            f"{free / 2**30:,.1f} GiB is free. {alternative}"
+        )
+
+
+def box(name: str, value: Any) -> tuple[tuple[float, float], ...]:
+    """Return a pair, or a list of pairs, as the sides ``(low, high)`` of a compact box."""
+    sides = np.atleast_2d(real_array(name, value))
+    if sides.ndim != 2 or sides.shape[1] != 2 or not sides.size:
+        raise InputError(f"{name} must be a pair (low, high) or a list of pairs; got {value!r}.")
+    if not np.isfinite(sides).all():
+        raise InputError(f"{name} must be finite, so that the set is compact; got {value!r}.")
+    if (sides[:, 0] >= sides[:, 1]).any():
+        raise InputError(f"{name} must have low < high in each pair (low, high); got {value!r}.")
+    return tuple((float(low), float(high)) for low, high in sides)
+
+
+def listed(name: str, items: Any, each: str) -> tuple[Sequence[Any], tuple[str, ...] | None]:
+    """Return a list of arrays, and their names if they came as a dict."""
+    labels = tuple(str(key) for key in items) if isinstance(items, Mapping) else None
+    items = list(items.values()) if isinstance(items, Mapping) else items
+    if sparse.issparse(items) or (hasattr(items, "shape") and len(items.shape) != 3):
+        raise InputError(
+            f"{name} must be a list of n arrays, each {each}; got one array of shape "
+            f"{items.shape}. For a single one, write [array]."
+        )
+    if not isinstance(items, Iterable) or isinstance(items, str) or not (items := list(items)):
+        raise InputError(
+            f"{name} must be a list of at least one array, each {each}; got {items!r}."
+        )
+    return items, labels
+
+
+def block(name: str, value: Any) -> Matrix:
+    """Return a block of features; a vector is one feature."""
+    array = real_array(name, value)
+    return array[:, None] if array.ndim == 1 else array

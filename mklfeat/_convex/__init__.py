@@ -1,0 +1,1 @@
+"""Users' CVXPY functions: tracing them, their values and their conjugates."""

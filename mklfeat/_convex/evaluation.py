@@ -1,0 +1,104 @@
+"""A user's CVXPY function, evaluated at NumPy points."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import SolverError
+from mklfeat._base.linalg import Vector
+from mklfeat._convex import conjugation, separability
+from mklfeat._convex.terms import FEASIBILITY, Term
+
+#: Relative violations of a constraint that are rounding; that are a solver's; and the most allowed.
+_SLACKS = (1e-13, 1e-10, FEASIBILITY)
+
+
+class Evaluator:
+    """A term as a function of its ``arguments``, with violations measured in ``unit``.
+
+    It writes to the term's variables, so make one where it is needed and do not share it.
+    """
+
+    def __init__(
+        self, term: Term, arguments: Sequence[cp.Variable], unit: float, largest: float = 0.0
+    ) -> None:
+        """``largest`` is the size of the targets, if their offset makes that more than ``unit``."""
+        self._largest = max(largest, unit)
+        self._term, self._arguments, self._unit = term, arguments, unit
+        self._domain = term.domain()
+        #: Whether it has no latent variables, so that its value needs no solver.
+        self.explicit = term.variables() <= {argument.id for argument in arguments}
+        self.constrained = bool(term.constraints)
+        self._owners = {
+            rule.id: separability.owners(rule, term.cost.size)
+            for rule in term.constraints + self._domain
+            if term.cost.ndim == 1
+        }
+
+    def __call__(self, *points: Vector | float) -> Vector:
+        """Return the value, forgiving a solver's answer that is just outside the domain."""
+        if not self.explicit:
+            return self._solved(points)
+        values = self._within(FEASIBILITY, points)
+        outside = self._excess(self._domain)
+        stranded = (outside > 0) & (outside <= FEASIBILITY * self._unit)
+        if stranded.any():
+            # An atom such as u^1.5 has no value at -1e-12, so read it just inside.
+            for step in np.outer(_SLACKS, [self._unit, -self._unit]).ravel():
+                moved = self._within(FEASIBILITY, (points[0] + step, *points[1:]))
+                values = np.where(stranded & np.isinf(values), moved, values)
+        return values
+
+    def exact(self, *points: Vector | float) -> Vector:
+        """Return the value, forgiving nothing but rounding."""
+        return self._within(_SLACKS[0], points) if self.explicit else self._solved(points)
+
+    def violation(self, *points: Vector | float) -> Vector:
+        """Return each entry's relative violation of the constraints."""
+        if not self.explicit:
+            return np.zeros(self._term.cost.shape)  # a solver met them when it found the value
+        self._assign(points)
+        return self._excess(self._term.constraints + self._domain) / self._unit
+
+    def _assign(self, points: Sequence[Vector | float]) -> None:
+        for argument, point in zip(self._arguments, points, strict=True):
+            argument.save_value(np.asarray(point, dtype=float))
+
+    def _excess(self, constraints: list[cp.Constraint]) -> Vector:
+        worst = np.zeros(self._term.cost.shape)
+        with np.errstate(all="ignore"):
+            for constraint in constraints:
+                residual = np.asarray(constraint.residual)
+                if (owners := self._owners.get(constraint.id)) is not None:
+                    np.maximum.at(worst, owners.ravel(), residual.ravel())
+                else:
+                    worst = np.maximum(worst, residual.max())
+        return worst
+
+    def _within(self, slack: float, points: Sequence[Vector | float]) -> Vector:
+        self._assign(points)
+        with np.errstate(all="ignore"):
+            cost = np.asarray(self._term.cost.value, dtype=float)
+        # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
+        allowed = (cost > -np.inf) & (self._excess(self._domain) <= 0)
+        allowed &= self._excess(self._term.constraints) <= slack * self._unit
+        return np.where(allowed, cost, np.inf)
+
+    def _solved(self, points: Sequence[Vector | float]) -> Vector:
+        cost, constraints = self._term
+        moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
+        # A large offset cancels against the targets, and leaves variables of the spread's size.
+        spread = float(np.ptp(points[0])) or self._largest
+        beyond = float(np.abs(points[0]).max()) - self._largest
+        size, least = max(spread, beyond, 1e-4 * self._largest), np.inf
+        for slack in (0.0, *_SLACKS[1:]) if constraints or self._domain else (0.0,):
+            near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
+            with suppress(SolverError):  # infinity is still an upper bound
+                least = conjugation.accurate_minimum(cp.sum(cost), constraints + near, size)
+            if least < np.inf:
+                break
+        with np.errstate(all="ignore"):
+            entries = cost.value if np.isfinite(least) and cost.size > 1 else least
+        return np.full(cost.shape, entries, dtype=float)

@@ -1,0 +1,199 @@
+"""Users' CVXPY functions: calling them, explaining their mistakes, and minimising them."""
+
+import copy
+import pickle
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError, SolverError
+from mklfeat._base.linalg import Vector, magnitude
+
+#: A cost, alone or with the constraints under which it holds.
+Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
+
+#: Constraints hold to this fraction of the data's size.
+FEASIBILITY = 1e-7
+
+#: Clarabel's default steps fail on some exponential and power cones; these do not.
+CLARABEL_STEPS = {"min_switch_step_length": 1e-3, "max_step_fraction": 0.8}
+
+Owned = TypeVar("Owned")
+
+
+class Term(NamedTuple):
+    """A cost and its constraints. Latent variables in them are minimised over."""
+
+    cost: cp.Expression
+    constraints: list[cp.Constraint]
+
+    def plus(self, other: "Term") -> "Term":
+        """Return the sum of two terms."""
+        return Term(self.cost + other.cost, self.constraints + other.constraints)
+
+    def variables(self) -> set[int]:
+        """Return the ids of all its variables."""
+        return {leaf.id for part in (self.cost, *self.constraints) for leaf in part.variables()}
+
+    def domain(self) -> list[cp.Constraint]:
+        """Return the constraints that its atoms imply, such as ``u >= 0`` for ``log(u)``."""
+        parts = [self.cost, *(side for rule in self.constraints for side in rule.args)]
+        return [rule for part in parts for rule in part.domain if rule.variables()]
+
+
+def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
+    """Return the data's size: ``max |y|``, or their range if an intercept absorbs the rest."""
+    largest, spread = magnitude(y), float(np.ptp(y)) if fit_intercept else 0.0
+    return float(np.clip(spread or largest, FEASIBILITY * largest, largest))
+
+
+def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
+    """Call a user's function on CVXPY arguments."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", message=r"(?s).*\*.*matrix multiplication")
+            result = function(*arguments)
+    except InputError:
+        raise
+    except Warning as error:
+        raise InputError(
+            f"{what} multiplies two vectors with *, which in CVXPY is an inner product and "
+            "collapses them to a scalar. Write cp.multiply(y, u) for the elementwise product."
+        ) from error
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        raise InputError(
+            f"{what} raised {type(error).__name__}: {reason}\n{_advice(reason)}"
+        ) from error
+
+    cost, constraints = result if isinstance(result, tuple) and len(result) == 2 else (result, [])
+    if not isinstance(cost, cp.Expression):
+        raise InputError(
+            f"{what} must return a CVXPY expression, or a pair (expression, [constraints]); got "
+            f"{type(cost).__name__}. Build it from CVXPY's atoms, not NumPy's functions."
+        )
+    if not isinstance(constraints, list | tuple) or not all(
+        isinstance(constraint, cp.Constraint) for constraint in constraints
+    ):
+        raise InputError(f"{what} must give a list of CVXPY constraints; got {constraints!r}.")
+    return Term(cost, list(constraints))
+
+
+def _advice(reason: str) -> str:
+    if "positional argument" in reason:
+        return "A loss takes (y, u), a penalty (norm), and an objective (y, u, norm)."
+    if re.search("broadcast|dimensions", reason):
+        return "An array that it uses must have an entry for each target in y."
+    return (
+        "It is called on CVXPY expressions, so NumPy and math functions, `if` and `max` do not "
+        "apply. Use CVXPY's atoms: cp.exp for np.exp, cp.abs for np.abs, cp.maximum for max, and "
+        "so on."
+    )
+
+
+def snapshot(original: Owned) -> Owned:
+    """Return a copy that later changes to the user's attributes and captured arrays miss."""
+    try:
+        return copy.deepcopy(original)
+    except (TypeError, pickle.PicklingError):  # it holds a lock, a file or the like
+        return original
+
+
+def shown(part: object) -> str:
+    """Return an expression as its author would know it, without every entry of its arrays."""
+    text = " ".join(str(part).split()).replace("PowerApprox", "power")
+    text = re.sub(r"\[ ?([-+\d.e]+)(?: [-+\d.e]+){3,} ?\]", r"[\1 ...]", text)
+    return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"
+
+
+def _first_violation(expression: cp.Expression) -> cp.Expression:
+    """Return the smallest subexpression that breaks the composition rules."""
+    for argument in expression.args:
+        if not argument.is_dcp():
+            return _first_violation(argument)
+    return expression
+
+
+def _has_indicator(part: Any) -> bool:
+    return isinstance(part, cp.transforms.indicator) or any(map(_has_indicator, part.args))
+
+
+def require_convex(what: str, term: Term) -> None:
+    """Refuse a term that is not a fixed convex function, naming the part at fault."""
+    if _has_indicator(term.cost):
+        raise InputError(
+            f"{what} uses cp.transforms.indicator, whose value is too coarse for a certificate. "
+            "Return the pair (expression, [constraints]) instead."
+        )
+    for part in (term.cost, *term.constraints):
+        for parameter in part.parameters():
+            raise InputError(
+                f"{what} holds the cp.Parameter {parameter.name()}. A problem is immutable, so a "
+                "later value would be silently ignored. Use a plain number, and problem.replace "
+                "to change it."
+            )
+        if any(
+            leaf.attributes["boolean"] or leaf.attributes["integer"] for leaf in part.variables()
+        ):
+            raise InputError(f"{what} has an integer variable, so it is not convex.")
+        if not all(np.isfinite(abs(leaf.value).max()) for leaf in part.constants()):
+            raise InputError(f"{what} holds a constant that is NaN or infinite for these data.")
+    if not term.cost.is_convex():
+        culprit = _first_violation(term.cost)
+        raise InputError(
+            f"{what} is not convex by CVXPY's DCP rules: the subexpression {shown(culprit)} has "
+            f"{culprit.curvature.lower()} curvature. If the function is convex, rewrite that part "
+            "with an atom, such as cp.logistic(x) for log(1 + exp(x)). If it is not, no dual can "
+            "certify it: choose a convex stand-in."
+        )
+    for constraint in term.constraints:
+        if not constraint.is_dcp():
+            raise InputError(f"{what} has a constraint that is not convex: {shown(constraint)}.")
+
+
+@contextmanager
+def quiet_solver() -> Iterator[None]:
+    """Silence CVXPY's opinion of accuracy, and turn any solver failure into a SolverError."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        try:
+            yield
+        except BaseException as error:
+            # A panic in Clarabel's Rust core is not an Exception.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            raise SolverError(" ".join(str(error).split())) from None
+
+
+def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
+    """Solve a small auxiliary problem tightly. Its value is a solver's word, not a proof."""
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-11)
+    try:
+        with quiet_solver():
+            problem.solve("CLARABEL", **CLARABEL_STEPS, **tight)
+    except SolverError:
+        with quiet_solver():
+            problem.solve("SCS", eps=1e-10, max_iters=20_000)
+    return float(problem.value)
+
+
+def require_nondecreasing(
+    what: str, function: Callable[[float], float], noise: float = 1e-13
+) -> None:
+    """Refuse a convex function of the norm that ever falls; if it does, it falls from zero."""
+    start = function(0.0) + 0.0
+    for norm in np.geomspace(1e6, 1e-9, 16):
+        value = function(norm)
+        # With an absolute term as well, the rounding in exp(s) - 1 - s is not taken for a fall.
+        if value < start and not np.isclose(value, start, rtol=noise, atol=noise / 100):
+            raise InputError(
+                f"{what} decreases in the norm: it is {start:.9g} at 0 and {value:.9g} at "
+                f"{norm:g}. The duality needs it nondecreasing; for (s - t)^2, write "
+                "cp.square(cp.pos(s - t))."
+            )

@@ -1,0 +1,1 @@
+"""Instances, primal and dual points, and certificates. Nothing here trusts a solver."""

@@ -1,0 +1,40 @@
+"""The two bounds together. Each holds by itself, so the best of each may be kept."""
+
+from dataclasses import dataclass, replace
+
+from mklfeat._duality.dual import DualPoint, better
+from mklfeat._duality.primal import PrimalPoint, restricted
+from mklfeat._kernel_sets.base import Keys
+from mklfeat._objective.base import Objective
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """An answer on the kernels ``keys``, and a lower bound that holds over the whole set."""
+
+    keys: Keys
+    primal: PrimalPoint
+    dual: DualPoint
+    #: The name of what found the answer.
+    solver: str
+
+    def relative_gap(self, objective: Objective) -> float:
+        """Return the relative distance between the two bounds."""
+        return objective.relative_gap(self.primal.value, self.dual.value)
+
+    def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":
+        """Return it with another answer, which may be a cleaner one rather than a lower one."""
+        return replace(self, keys=keys, primal=primal)
+
+    def with_dual(self, dual: DualPoint) -> "Certificate":
+        """Return it with this lower bound, unless its own is higher."""
+        return replace(self, dual=better(self.dual, dual))
+
+    def merged(self, newer: "Certificate") -> "Certificate":
+        """Return the lower of the two answers, with the higher of the two bounds."""
+        best = newer if newer.primal.value < self.primal.value else self
+        return replace(best, dual=better(self.dual, newer.dual))
+
+    def on(self, keys: Keys) -> "Certificate":
+        """Return it rewritten for another list of kernels, which includes its active ones."""
+        return self.with_primal(keys, restricted(self.keys, self.primal, keys))

@@ -1,0 +1,33 @@
+"""From a solver's blurred point to a clean ``(lambda, c, b)``."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from mklfeat._base.linalg import magnitude
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.primal import PrimalPoint, evaluate
+
+#: A bold and a careful setting of ``settled_weights``, to be tried in this order.
+CAUTIONS = (1.0, 1e3)
+
+
+def first_good(subproblem: Subproblem, answers: list[PrimalPoint], accuracy: float) -> PrimalPoint:
+    """Return the first answer, in order of preference, that is nearly as good as the best."""
+    least = min(answer.value for answer in answers)
+    allowed = least + accuracy * subproblem.objective.gap_unit(least) / 4
+    return next(answer for answer in answers if answer.value <= allowed)
+
+
+def fewest_atoms(subproblem: Subproblem, answer: PrimalPoint, accuracy: float) -> PrimalPoint:
+    """At ``p = 1``, move the weight of tied kernels onto at most m + 1, as Caratheodory allows."""
+    support = np.flatnonzero(answer.weights)
+    if not subproblem.norm.is_sparse or len(support) <= subproblem.matrices.n_samples:
+        return answer
+    images = subproblem.matrices.take(support).images(answer.coef)
+    columns = np.vstack([images.T / magnitude(images), np.ones(len(support))])
+    # Lawson and Hanson's method keeps its columns independent, so its solution is sparse.
+    shares, _ = nnls(columns, columns @ answer.weights[support], maxiter=50 * len(support))
+    weights = np.zeros(len(answer.weights))
+    weights[support] = shares
+    sparser = evaluate(subproblem, weights, answer.coef, answer.intercept)
+    return first_good(subproblem, [sparser, answer], accuracy)

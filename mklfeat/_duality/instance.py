@@ -1,0 +1,35 @@
+"""A problem to solve: kernels, an objective and a norm."""
+
+from dataclasses import dataclass
+
+from mklfeat._kernel_sets.base import KernelSet, Keys
+from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._norms.base import BlockNorm
+from mklfeat._objective.base import Objective
+
+
+@dataclass(frozen=True, eq=False)
+class Subproblem:
+    """The problem on a working set: a finite list of kernels."""
+
+    matrices: KernelMatrices
+    objective: Objective
+    norm: BlockNorm
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """The whole problem, on every kernel of its set."""
+
+    kernel_set: KernelSet
+    objective: Objective
+    norm: BlockNorm
+
+    @property
+    def caveat(self) -> str | None:
+        """Why the lower bound is not a proof, if it is not."""
+        return " ".join(filter(None, [self.objective.caveat, self.kernel_set.caveat])) or None
+
+    def subproblem(self, keys: Keys) -> Subproblem:
+        """Return the problem on these kernels alone."""
+        return Subproblem(self.kernel_set.matrices(keys), self.objective, self.norm)

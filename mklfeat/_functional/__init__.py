@@ -1,6 +1,0 @@
-"""Sections 4 and 5 of the paper: learning a measure, or a function in ``L^p``, from integrals."""
-
-from mklfeat._functional.problem import FunctionalProblem
-from mklfeat._functional.solution import FunctionalSolution
-
-__all__ = ["FunctionalProblem", "FunctionalSolution"]

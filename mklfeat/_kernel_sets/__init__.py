@@ -1,0 +1,1 @@
+"""The paper's set of kernels, on the training points and at new ones. It knows no loss."""

@@ -1,0 +1,138 @@
+"""The set of kernels that a working set is drawn from: a list, or a continuum."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.lists import KernelList
+from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._norms.base import BlockNorm
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._family import Family
+from mklfeat.kernels._rows import Rows
+
+#: Names of kernels: positions in a list, or parameters in a family.
+Keys: TypeAlias = Sequence[Any]
+
+#: By default a search may overstate the largest ``a' G a`` by this fraction, far below any tol.
+EXACT_SLACK = 1e-10
+#: For a scan that only ranks the kernels, and bounds nothing.
+RANKING_SLACK = 1e-2
+#: For a scan that only sets a scale.
+SCALE_SLACK = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """``||Gamma||`` over the whole set, and the kernels where it is largest, largest first.
+
+    ``dual_norm`` bounds the dual norm of ``||Gamma||`` only if the scan is ``complete``.
+    """
+
+    dual_norm: float
+    keys: Keys
+    gamma_norms: Vector
+    complete: bool = True
+
+
+class KernelSet(ABC):
+    """A set of kernels on m samples, each named by a key."""
+
+    #: Whether the keys are parameters, which can move and merge, rather than places in a list.
+    is_continuous = False
+
+    @property
+    def caveat(self) -> str | None:
+        """Why a complete scan is not a proof, if it is not."""
+        return None
+
+    @abstractmethod
+    def matrices(self, keys: Keys) -> KernelMatrices:
+        """Return the named kernels."""
+
+    def image(self, vector: Vector, key: Any) -> Vector:
+        """Return one kernel's ``G vector``."""
+        return np.asarray(self.matrices([key]).images(vector)[0])
+
+    @abstractmethod
+    def scan(
+        self,
+        dual: Vector,
+        norm: BlockNorm,
+        *,
+        near: Keys = (),
+        slack: float = EXACT_SLACK,
+        enough: float = np.inf,
+    ) -> Scan:
+        """Ask which kernels have the largest ``a' G a``.
+
+        A search looks closely ``near`` some kernels, may overstate the maximum by the fraction
+        ``slack``, and may stop, incomplete, once it has found a norm above ``enough``.
+        """
+
+    @abstractmethod
+    def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
+        """Return a first working set of about ``size`` kernels."""
+
+    @abstractmethod
+    def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
+        """Return the ``kept`` kernels, which have these weights, and some promising others."""
+
+    @abstractmethod
+    def widened(self, keys: Keys, scan: Scan) -> Keys | None:
+        """Return about twice as many kernels, or None if there are no more to be had."""
+
+    def resumed_keys(self, keys: Keys, weights: Vector, scan: Scan) -> Keys:
+        """Return the working set with which to start on a nearby ``mu``."""
+        return keys
+
+    def is_whole(self, keys: Keys) -> bool:
+        """Tell whether there is no kernel left to add."""
+        return False
+
+
+class GivenSet(KernelSet):
+    """A set as a user gives it to ``Problem``, with what a solution shows of it."""
+
+    @property
+    @abstractmethod
+    def members(self) -> tuple[Kernel | Family, ...] | None:
+        """The kernels and families, or None if they came as matrices."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> Rows | None:
+        """The inputs that the kernels read, or None if they came as matrices."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """The set, as a problem's one-line description has it."""
+
+    @abstractmethod
+    def keys_at(self, parameters: Any) -> Keys:
+        """Return the kernels that a user's weights refer to, given the user's ``atoms``."""
+
+    @abstractmethod
+    def shown_keys(self, keys: Keys) -> Keys:
+        """Return the kernels that a solution on ``keys`` lists."""
+
+    @abstractmethod
+    def as_list(self, keys: Keys) -> KernelList:
+        """Return the kernels of ``keys_at`` or ``shown_keys`` as a finite list."""
+
+    @abstractmethod
+    def renormalized(self, normalize: bool) -> "GivenSet":
+        """Return the same kernels, with or without trace normalisation."""
+
+    def atoms_of(self, keys: Keys) -> Any:
+        """Return the parameters of these kernels, as ``Solution.atoms`` has them."""
+        return None
+
+    def profile_of(self, keys: Keys, coef: Vector) -> Callable[[Any, int], Vector] | None:
+        """Return ``theta -> ||Gamma(theta)||``, if the kernels have parameters."""
+        return None

@@ -1,0 +1,98 @@
+"""The exchange method's set: boxes of kernels, and perhaps some fixed kernels beside them."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from mklfeat._base.box import Box, grid
+from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.base import EXACT_SLACK, KernelSet, Keys, Scan
+from mklfeat._kernel_sets.continuum import atoms, search
+from mklfeat._kernel_sets.continuum.atoms import Atom
+from mklfeat._kernel_sets.continuum.search import Profile
+from mklfeat._norms.base import BlockNorm
+
+
+class Continuum(KernelSet):
+    """Its keys are :class:`Atom`. Member r is a box, or a fixed kernel if ``boxes[r]`` is None."""
+
+    is_continuous = True
+
+    @property
+    @abstractmethod
+    def boxes(self) -> Sequence[Box | None]:
+        """Each member's box."""
+
+    @property
+    @abstractmethod
+    def widest(self) -> int:
+        """The most grid points that a working set may take from one box."""
+
+    @abstractmethod
+    def profile(self, member: int, dual: Vector) -> Profile:
+        """Return ``a' G(theta) a`` over one box."""
+
+    @abstractmethod
+    def image(self, vector: Vector, key: Atom) -> Vector:
+        """Return ``G(theta) vector``, keeping no matrix."""
+
+    def _fixed(self) -> list[Atom]:
+        return [Atom(member, ()) for member, box in enumerate(self.boxes) if box is None]
+
+    def _grid(self, size: int) -> list[Atom]:
+        return [
+            atom
+            for member, box in enumerate(self.boxes)
+            if box is not None
+            for atom in atoms.at(member, grid(box.dimension, size).reshape(-1, box.dimension))
+        ]
+
+    def scan(
+        self,
+        dual: Vector,
+        norm: BlockNorm,
+        *,
+        near: Keys = (),
+        slack: float = EXACT_SLACK,
+        enough: float = np.inf,
+    ) -> Scan:
+        keys = self._fixed()
+        squares = [float(dual @ self.image(dual, key)) for key in keys]
+        profiles = {r: self.profile(r, dual) for r, box in enumerate(self.boxes) if box is not None}
+        found = {}
+        for member, profile in profiles.items():
+            hints = np.array([key.point for key in near if key.member == member])
+            hints = hints.reshape(-1, profile.samples.ndim)
+            found[member] = search.find_peaks(profile, hints, min(slack, 1e-4), 2 * len(dual) + 2)
+
+        # A proof is dear, and is not worth having while the search still finds violators.
+        provable = [member for member, profile in profiles.items() if profile.curvature]
+        highest = max([*squares, *(peaks.ceiling for peaks in found.values()), 0.0])
+        complete = not provable or math.sqrt(highest) <= enough
+        for member in provable if complete else []:
+            found[member] = search.proved(profiles[member], found[member], highest, slack)
+
+        ceiling = max([highest, *(peaks.ceiling for peaks in found.values())])
+        for member, peaks in found.items():
+            keys += atoms.at(member, peaks.points)
+            squares += peaks.values.tolist()
+        order = np.argsort(np.negative(squares), kind="stable")
+        norms = np.sqrt(np.maximum(squares, 0))[order]
+        return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete)
+
+    def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
+        coarse = self._grid(max(8 // (len(self.boxes) - len(self._fixed())), 2))
+        # With many boxes or dimensions, even the coarsest grid costs more than it saves.
+        return sorted({*(coarse if len(coarse) <= 32 else []), *scan.keys[:size]})
+
+    def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
+        violators = scan.keys[: min(int(np.sum(scan.gamma_norms > level)), len(kept) + 20)]
+        return sorted({*kept, *violators, *atoms.stencils(kept, weights, scan.keys)})
+
+    def widened(self, keys: Keys, scan: Scan) -> Keys | None:
+        boxes = len(self.boxes) - len(self._fixed())
+        size = 2 ** math.ceil(math.log2(2 * len(keys) / boxes))
+        wider = sorted({*keys, *self._fixed(), *scan.keys, *self._grid(min(size, self.widest))})
+        return wider if len(wider) > len(keys) else None

@@ -1,0 +1,80 @@
+"""``a' G(l) a`` for Gaussian kernels of every length scale at once, and its curvature.
+
+It is ``sum_ij a_i a_j exp(-z_ij)``, with ``z = d^2 / (2 l^2)``. Pairs whose ``d^2`` lie within 1%
+of each other share a bin, in which eight Taylor terms are exact to rounding, whatever ``l`` is.
+So after one pass over the pairs, a value costs a thousand terms instead of m^2 / 2.
+"""
+
+import math
+
+import numpy as np
+
+from mklfeat._base.box import Box
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._kernel_sets.continuum.search import Curvature, Profile
+from mklfeat.kernels._standard import SMALLEST_EXPONENT
+
+_BINS_PER_E_FOLD = 64
+_TERMS = 8  # the remainder is under (1/127)^8, or 2e-17, of sum |a_i a_j|
+_CELLS_PER_E_FOLD = 32
+_BUDGET = 100_000
+
+#: Bounds the fourth derivative of ``exp(-z)`` in ``log l``: ``16 (z^4 - 6z^3 + 7z^2 - z) exp(-z)``.
+FOURTH_DERIVATIVE = 18.0
+
+
+class GaussianProfiles:
+    """The pairs of one set of rows, sorted into bins by distance."""
+
+    def __init__(self, squared_distances: Matrix, box: Box) -> None:
+        self._box = box
+        first, second = np.nonzero(np.triu(squared_distances > 0))
+        halves = squared_distances[first, second] / 2
+        bins = np.round(np.log(halves) * _BINS_PER_E_FOLD).astype(int)
+        # Small integers are sorted by radix, in linear time.
+        shifted = bins - bins.min(initial=0)
+        order = np.argsort(
+            shifted.astype(np.min_scalar_type(shifted.max(initial=0))), kind="stable"
+        )
+        self._first, self._second, bins = first[order], second[order], bins[order]
+        self._starts = np.flatnonzero(np.diff(bins, prepend=bins[:1] - 1))
+        self._centres = np.exp(bins[self._starts] / _BINS_PER_E_FOLD)
+        self._offsets = halves[order] * np.exp(-bins / _BINS_PER_E_FOLD) - 1
+        self._equal = np.nonzero(squared_distances == 0)
+
+    def profile(self, dual: Vector, factor: float) -> Profile:
+        """Return ``factor * a' G a`` as a function on the unit interval of log length scales."""
+        constant = factor * float(np.sum(dual[self._equal[0]] * dual[self._equal[1]]))
+        terms = (2 * factor * dual)[self._first] * dual[self._second]
+        total = float(np.abs(terms).sum())
+        moments = []
+        for power in range(_TERMS):
+            moments.append(np.add.reduceat(terms, self._starts) / math.factorial(power))
+            terms *= self._offsets
+        start, length = math.log(self._box.sides[0][0]), float(self._box.lengths[0])
+
+        def function(points: Matrix) -> Vector:
+            if len(points) > 32:  # keep the working arrays in cache
+                return np.concatenate(
+                    [function(points[at : at + 32]) for at in range(0, len(points), 32)]
+                )
+            exponents = np.maximum(
+                -np.exp(-2 * (start + length * points)) * self._centres, SMALLEST_EXPONENT
+            )
+            series = moments[-1] * exponents
+            for moment in moments[-2:0:-1]:
+                series += moment
+                series *= exponents
+            series += moments[0]
+            return np.asarray(constant + np.einsum("ij,ij->i", series, np.exp(exponents)))
+
+        cells = math.ceil(_CELLS_PER_E_FOLD * length) + 1
+        width = length / cells
+        samples = function((np.arange(-1, cells + 2) / cells)[:, None])
+        differences = np.abs(np.diff(samples, 2)) / width**2
+        # A second difference misses the second derivative by at most h^2/12 of the fourth, and
+        # between two nodes that derivative leaves their chord by at most h^2/8 of it.
+        remainder = (1 / 12 + 1 / 8) * width**2 * FOURTH_DERIVATIVE * total
+        bounds = (np.maximum(differences[:-1], differences[1:]) + remainder) * length**2
+        values = samples[1:-1]
+        return Profile(function, values, lambda: Curvature(values, bounds[:, None], _BUDGET))

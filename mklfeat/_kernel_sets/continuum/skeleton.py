@@ -1,0 +1,55 @@
+"""A family's Gram matrices on a fine grid, as combinations of a few of them.
+
+The grid is visited once. From then on, ``a' G a`` at every grid point costs only those few, for
+any ``a``. A smooth stretch needs hardly any, and a narrow peak brings in its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import interpolative
+
+from mklfeat._base.linalg import Matrix, Vector, dot
+
+_PRECISION = 1e-12
+_MOST_HELD_BYTES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    """``G`` on the grid is ``mixing`` times ``G`` at ``points``, which are ``held`` if they fit."""
+
+    points: Matrix
+    mixing: Matrix
+    held: Matrix | None
+
+    @classmethod
+    def of(cls, gram: Callable[[Vector], Matrix], mesh: Matrix, m: int, share: float) -> "Skeleton":
+        """Visit ``mesh``, and keep at most this ``share`` of the memory for held matrices."""
+        points = mesh.reshape(-1, mesh.shape[-1])
+        # Linear relations among the G are, almost surely, just those among the G Z for a random Z.
+        probes = np.random.default_rng(0).standard_normal((m, min(m, max(3, 512 // m))))
+        sketches = np.array([dot(gram(point), probes).ravel() for point in points])
+        sizes = np.linalg.norm(sketches, axis=1)
+        if not sizes.any():
+            return cls(points[:1], np.zeros((*mesh.shape[:-1], 1)), None)
+        sizes = np.maximum(sizes, _PRECISION * sizes.max())
+        sketches /= sizes[:, None]
+        rank, order, rest = interpolative.interp_decomp(sketches.T, _PRECISION, rand=False)
+        mixing = interpolative.reconstruct_interp_matrix(order, rest).T
+        chosen = order[:rank]
+        mixing = (mixing * sizes[:, None] / sizes[chosen]).reshape(*mesh.shape[:-1], rank)
+        if 8 * rank * m**2 > share * _MOST_HELD_BYTES:
+            return cls(points[chosen], mixing, None)
+        held = np.empty((rank, m, m))
+        for room, point in zip(held, points[chosen], strict=True):
+            room[...] = gram(point)
+        return cls(points[chosen], mixing, held)
+
+    def samples(self, squares: Callable[[Matrix], Vector], dual: Vector) -> Matrix:
+        """Return ``a' G a`` on the grid; ``squares`` computes it at any points."""
+        if self.held is None:
+            return self.mixing @ squares(self.points)
+        images = dot(self.held.reshape(-1, len(dual)), dual).reshape(-1, len(dual))
+        return self.mixing @ dot(images, dual)

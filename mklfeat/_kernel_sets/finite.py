@@ -1,0 +1,90 @@
+"""A finite list as a set of kernels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
+from mklfeat._kernel_sets.lists import KernelList
+from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._norms.base import BlockNorm
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Rows
+
+_LEAST_ROOM = 30  # a round adds as many kernels as are active, and at least this many
+_SPARE_KERNELS = 4  # beyond a quarter more than are active, for those that enter at the next mu
+_WORTH_SPLITTING = 1.5  # a list must be this many times a working set for the set to save time
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteSet(GivenSet):
+    """A list of kernels, named by position."""
+
+    kernel_list: KernelList
+
+    def __len__(self) -> int:
+        return len(self.kernel_list.names)
+
+    @property
+    def members(self) -> tuple[Kernel, ...] | None:
+        return self.kernel_list.kernels
+
+    @property
+    def rows(self) -> Rows | None:
+        return self.kernel_list.inputs
+
+    @property
+    def description(self) -> str:
+        return f"{len(self):,} kernel" + "s" * (len(self) > 1)
+
+    def matrices(self, keys: Keys) -> KernelMatrices:
+        return self.kernel_list.matrices.take(np.array(keys))
+
+    def scan(
+        self,
+        dual: Vector,
+        norm: BlockNorm,
+        *,
+        near: Keys = (),
+        slack: float = 0,
+        enough: float = np.inf,
+    ) -> Scan:
+        gamma_norms = self.kernel_list.matrices.gamma_norms(dual)
+        order = np.argsort(-gamma_norms, kind="stable")
+        return Scan(norm.dual_value(gamma_norms), order.tolist(), gamma_norms[order])
+
+    def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
+        a_few_will_do = norm.is_sparse and len(scan.keys) > _WORTH_SPLITTING * size
+        return sorted(scan.keys[:size] if a_few_will_do else scan.keys)
+
+    def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
+        room, known = max(int(np.count_nonzero(weights)), _LEAST_ROOM), set(kept)
+        others = [key for key in scan.keys[: len(kept) + room] if key not in known]
+        return sorted([*kept, *others[:room]])
+
+    def resumed_keys(self, keys: Keys, weights: Vector, scan: Scan) -> Keys:
+        active = [keys[index] for index in np.flatnonzero(weights).tolist()]
+        return sorted({*active, *scan.keys[: len(active) + len(active) // 4 + _SPARE_KERNELS]})
+
+    def widened(self, keys: Keys, scan: Scan) -> Keys | None:
+        return None if self.is_whole(keys) else sorted({*keys, *scan.keys[: 2 * len(keys)]})
+
+    def is_whole(self, keys: Keys) -> bool:
+        return len(keys) == len(self)
+
+    def keys_at(self, parameters: Any) -> Keys:
+        if parameters is not None:
+            raise InputError("atoms are the parameters of a family, and this problem has none.")
+        return range(len(self))
+
+    def shown_keys(self, keys: Keys) -> Keys:
+        return range(len(self))
+
+    def as_list(self, keys: Keys) -> KernelList:
+        return self.kernel_list
+
+    def renormalized(self, normalize: bool) -> "FiniteSet":
+        return FiniteSet(self.kernel_list.renormalized(normalize))

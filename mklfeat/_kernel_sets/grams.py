@@ -1,0 +1,83 @@
+"""Taking Gram matrices in: one copy of them, symmetric and positive semidefinite."""
+
+import numpy as np
+from scipy.linalg import blas, eigvalsh, issymmetric, lapack
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import (
+    EPSILON,
+    Matrix,
+    add_to_diagonal,
+    cholesky,
+    dot,
+    pivoted_factor,
+    square_root,
+)
+
+#: Asymmetry and negative eigenvalues up to this fraction of the Frobenius norm are rounding.
+#: Single precision stays within it.
+ROUNDING = 1e-6
+
+
+def allocate(n_kernels: int, n_samples: int) -> Matrix:
+    """Return room for a stack of Gram matrices, if it fits with a few more to work in."""
+    validation.require_memory(
+        8 * (n_kernels + 4) * n_samples**2,
+        f"{n_kernels:,} Gram matrices of {n_samples:,} x {n_samples:,}",
+        "Use fewer rows or kernels, or give explicit (for instance Nystroem) features to "
+        "Problem.from_features, which forms no m x m matrix.",
+    )
+    return np.empty((n_kernels, n_samples, n_samples))
+
+
+def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
+    """Refuse a matrix that is no Gram matrix, and remove its rounding errors in place.
+
+    A ``trusted`` one is positive semidefinite by construction, so it can only have overflowed.
+    """
+    size = float(np.sqrt(blas.ddot(gram.ravel(), gram.ravel())))
+    if not np.isfinite(size):
+        validation.require_finite(name, gram)
+        raise InputError(f"{name} has entries as large as {np.abs(gram).max():g}; rescale it.")
+    noise = len(gram) * EPSILON * size
+    if trusted or size == 0 or _is_low_rank_product(gram, noise):
+        return
+
+    if not issymmetric(gram):
+        skew = np.abs(gram - gram.T)
+        i, j = np.unravel_index(skew.argmax(), skew.shape)
+        if skew[i, j] > ROUNDING * size:
+            raise InputError(
+                f"{name} is not symmetric: entry [{i}, {j}] is {gram[i, j]:.9g} and entry "
+                f"[{j}, {i}] is {gram[j, i]:.9g}. A Gram matrix pairs the training rows with "
+                "themselves."
+            )
+        np.multiply(np.add(gram, gram.T, out=skew), 0.5, out=gram)
+
+    # Cholesky succeeds if no eigenvalue is below minus the shift, at a tenth of eigh's cost.
+    if cholesky(add_to_diagonal(gram.copy().T, noise)) is not None:
+        return
+    least = float(eigvalsh(gram, subset_by_index=(0, 0))[0])
+    if least < -ROUNDING * size:
+        raise InputError(
+            f"{name} is not positive semidefinite: it has the eigenvalue {least:.6g}, more than "
+            f"rounding can explain (down to {-ROUNDING * size:.2g}). Check its sign and that it is "
+            "a kernel, not a distance, or clip its negative eigenvalues yourself."
+        )
+    # Rounding moved the zero eigenvalues both ways, so the small positive ones are noise too.
+    factor = square_root(gram, noise=-2 * least)
+    gram[...] = dot(factor, factor.T)
+
+
+def _is_low_rank_product(gram: Matrix, noise: float) -> bool:
+    """Tell whether the matrix is ``F F'`` for a thin ``F``, which is quicker than Cholesky.
+
+    Most kernels on a few columns are. A sample of the rows shows whether it is worth trying.
+    """
+    sample = gram[::6, ::6]
+    if len(sample) < 16 or lapack.dpstrf(sample, lower=True)[2] == len(sample):
+        return False
+    factor = pivoted_factor(gram).T
+    residual = blas.dgemm(-1.0, factor, factor, beta=1.0, c=gram.T, trans_a=True).ravel(order="F")
+    return bool(blas.ddot(residual, residual) <= noise**2)

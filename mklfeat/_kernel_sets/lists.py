@@ -1,0 +1,233 @@
+"""Where a finite list of kernels comes from, and so how it is evaluated at new points."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen
+from mklfeat._kernel_sets.grams import admit, allocate
+from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
+from mklfeat._kernel_sets.predictors import (
+    FeaturePredictor,
+    GramPredictor,
+    KernelPredictor,
+    Predictor,
+    SumPredictor,
+)
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class KernelList(ABC):
+    """``matrices`` holds the user's Gram matrices, each multiplied by its entry of ``scales``."""
+
+    matrices: KernelMatrices
+    scales: Vector
+    names: tuple[str, ...]
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...] | None:
+        return None
+
+    @property
+    def inputs(self) -> Rows | None:
+        return None
+
+    @abstractmethod
+    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+        """Return the component functions ``lambda_r sum_j c_j G_r(x_j, .)``."""
+
+    @abstractmethod
+    def renormalized(self, normalize: bool) -> "KernelList":
+        """Return the same kernels, with or without trace normalisation."""
+
+    def feature_coef(self, weights: Vector, coef: Vector) -> list[Vector] | None:
+        """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
+        if not isinstance(self.matrices, Features):
+            return None
+        w = self.matrices.spread(weights) * dot(self.matrices.rows, coef) + 0.0  # no -0.0
+        return self.matrices.split(frozen(w))
+
+
+def unit_trace_scales(traces: Vector) -> Vector:
+    """Return the factors that give trace 1; a zero kernel stays as it is."""
+    return 1 / np.where(traces > 0, traces, 1.0)
+
+
+def _gram_blocks(stack: Matrix, normalize: bool) -> tuple[Grams, Vector]:
+    scales = np.ones(len(stack))
+    if normalize:
+        scales = unit_trace_scales(np.einsum("rii->r", stack))
+        stack *= scales[:, None, None]
+    return Grams.of(stack), scales
+
+
+def _feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:
+    n_entries = sum(block.size for block in blocks)
+    validation.require_memory(16 * n_entries, "These features", "Use fewer rows or features.")
+    features = Features.of(blocks)
+    for r in np.flatnonzero(~np.isfinite(features.traces)).tolist():
+        validation.require_finite(f"blocks[{r}]", blocks[r])
+        raise InputError(f"blocks[{r}] has entries too large to square; rescale it.")
+    scales = np.ones(len(blocks))
+    if normalize:
+        scales = unit_trace_scales(features.traces)
+        features.rows[...] *= features.spread(np.sqrt(scales))[:, None]
+        features = Features(features.rows, features.sizes)
+    frozen(features.rows)
+    return features, scales
+
+
+@dataclass(frozen=True, eq=False)
+class GramList(KernelList):
+    """Gram matrices given by the user; new points come as test-by-train matrices."""
+
+    @classmethod
+    def read(cls, grams: Any, n_samples: int, normalize: bool) -> "GramList":
+        shape = (n_samples, n_samples)
+        matrices, labels = validation.listed("grams", grams, f"of shape {shape}")
+        stack = None
+        for r, given in enumerate(matrices):
+            matrix = validation.real_array(f"grams[{r}]", given)
+            if matrix.shape != shape:
+                raise InputError(
+                    f"grams[{r}] must have shape {shape}, as y has shape ({n_samples},); got shape "
+                    f"{matrix.shape}. Pass a flat list with one m x m matrix per kernel."
+                )
+            stack = allocate(len(matrices), n_samples) if stack is None else stack
+            stack[r] = matrix
+            admit(f"grams[{r}]", stack[r])
+        assert stack is not None
+        names = labels or tuple(f"kernel {r}" for r in range(len(stack)))
+        return cls(*_gram_blocks(stack, normalize), names)
+
+    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+        return GramPredictor(self.names, weights * self.scales, coef)
+
+    def renormalized(self, normalize: bool) -> KernelList:
+        assert isinstance(self.matrices, Grams)
+        stack = allocate(len(self.matrices), self.matrices.n_samples)
+        for gram, scale, room in zip(self.matrices.grams, self.scales, stack, strict=True):
+            np.divide(gram.matrix, scale, out=room)
+        return GramList(*_gram_blocks(stack, normalize), self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureList(KernelList):
+    """Blocks of explicit features; new points come as the same blocks."""
+
+    matrices: Features
+
+    @classmethod
+    def read(cls, blocks: Any, n_samples: int, normalize: bool) -> "FeatureList":
+        given, labels = validation.listed(
+            "blocks", blocks, f"of shape ({n_samples}, k) or ({n_samples},)"
+        )
+        arrays = [validation.block(f"blocks[{r}]", block) for r, block in enumerate(given)]
+        for r, array in enumerate(arrays):
+            if array.ndim != 2 or len(array) != n_samples or not array.size:
+                raise InputError(
+                    f"blocks[{r}] must have shape ({n_samples}, k) with k >= 1, as y has shape "
+                    f"({n_samples},); got shape {np.shape(given[r])}."
+                )
+        names = labels or tuple(str(getattr(b, "name", f"block {r}")) for r, b in enumerate(given))
+        return cls(*_feature_blocks(arrays, normalize), names)
+
+    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+        w = self.matrices.spread(weights * np.sqrt(self.scales)) * dot(self.matrices.rows, coef)
+        starts = self.matrices.starts
+        active = {int(r): w[starts[r] : starts[r + 1]] for r in np.flatnonzero(weights)}
+        return FeaturePredictor(self.names, active)
+
+    def renormalized(self, normalize: bool) -> KernelList:
+        rows = self.matrices.rows / self.matrices.spread(np.sqrt(self.scales))[:, None]
+        blocks = [block.T for block in self.matrices.split(rows)]
+        return FeatureList(*_feature_blocks(blocks, normalize), self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluatedList(KernelList):
+    """Kernel functions on rows of ``X``; new points come as more rows."""
+
+    rows: Rows
+    given: tuple[Kernel, ...]
+    fitted: tuple[Kernel, ...]
+
+    @classmethod
+    def read(
+        cls, rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bool = False
+    ) -> "EvaluatedList":
+        fitted = tuple(kernel._fitted(rows) for kernel in kernels)
+        names = tuple(kernel._label(rows) for kernel in fitted)
+        explicit = None if as_grams else _explicit_features(rows, fitted)
+        blocks, scales = (
+            _feature_blocks(explicit, normalize)
+            if explicit
+            else _gram_blocks(_evaluated(rows, fitted, names), normalize)
+        )
+        return cls(blocks, scales, names, rows, tuple(kernels), fitted)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.given
+
+    @property
+    def inputs(self) -> Rows:
+        return self.rows
+
+    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+        support = np.flatnonzero(weights)
+        kernels = tuple(self.fitted[r] for r in support)
+        return KernelPredictor(self.rows, kernels, (weights * self.scales)[support], coef)
+
+    def renormalized(self, normalize: bool) -> KernelList:
+        return EvaluatedList.read(self.rows, self.given, normalize)
+
+
+def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | None:
+    blocks = []
+    for kernel in kernels:
+        if (block := kernel._features(rows)) is None:
+            return None
+        blocks.append(block)
+    return blocks
+
+
+def _evaluated(rows: Rows, kernels: Sequence[Kernel], names: Sequence[str]) -> Matrix:
+    stack = allocate(len(kernels), len(rows))
+    pairs = Pairs(rows, rows)
+    # Visit kernels on the same columns together, so that they share their distances.
+    for r in sorted(range(len(kernels)), key=lambda r: rows.positions(kernels[r].columns)):
+        stack[r] = kernels[r]._evaluate(pairs)
+        name = f"The Gram matrix of kernels[{r}] ({names[r]})"
+        admit(name, stack[r], trusted=kernels[r]._trusted)
+    return stack
+
+
+@dataclass(frozen=True, eq=False)
+class CombinedList(KernelList):
+    """One fixed combination of another list's kernels; new points come as they do there."""
+
+    parent: KernelList
+    mixture: Vector
+
+    @classmethod
+    def read(cls, parent: KernelList, mixture: Vector, normalize: bool = False) -> "CombinedList":
+        built: tuple[KernelMatrices, Vector]
+        if isinstance(parent.matrices, Features):
+            built = _feature_blocks([parent.matrices.weighted_rows(mixture).T], normalize)
+        else:
+            built = _gram_blocks(parent.matrices.combine(mixture).T[None], normalize)
+        return cls(built[0], built[1], ("fixed combination",), parent, mixture)
+
+    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+        return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))
+
+    def renormalized(self, normalize: bool) -> KernelList:
+        return CombinedList.read(self.parent, self.mixture, normalize)

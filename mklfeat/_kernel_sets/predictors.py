@@ -1,0 +1,104 @@
+"""Component functions at new points, one class for each form that new points take."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+#: Maps new inputs to one column per active kernel. It holds no training Gram matrix.
+Predictor: TypeAlias = Callable[[Any], Matrix]
+
+_CHUNK = 2**21  # kernel values computed at once when predicting
+
+
+def _matching(name: str, items: Any, names: tuple[str, ...], each: str) -> Sequence[Any]:
+    """Return one new array per kernel, in the order of training."""
+    arrays, labels = validation.listed(name, items, each)
+    if len(arrays) != len(names) or set(labels or names) != set(names):
+        raise InputError(
+            f"{name} must hold {len(names)} arrays, one per kernel, each {each}; "
+            f"got {labels or len(arrays)}."
+        )
+    return arrays if labels is None else [arrays[labels.index(name)] for name in names]
+
+
+def _stacked_products(arrays: dict[str, Matrix], coefs: Sequence[Vector]) -> Matrix:
+    """Multiply each new array by its coefficients, one column each."""
+    first = next(iter(arrays.values()))
+    n_rows = len(first) if first.ndim == 2 else "k"
+    for (name, array), coef in zip(arrays.items(), coefs, strict=True):
+        if array.shape != (n_rows, len(coef)):
+            raise InputError(
+                f"{name} must have shape ({n_rows}, {len(coef)}), with a row per new point; "
+                f"got shape {array.shape}."
+            )
+        validation.require_finite(name, array)
+    return np.column_stack([dot(a, coef) for a, coef in zip(arrays.values(), coefs, strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
+class GramPredictor:
+    names: tuple[str, ...]
+    weights: Vector
+    coef: Vector
+
+    def __call__(self, new: Any) -> Matrix:
+        matrices = _matching("new", new, self.names, f"of shape (k, {len(self.coef)})")
+        support = np.flatnonzero(self.weights).tolist()
+        arrays = {f"new[{r}]": validation.real_array(f"new[{r}]", matrices[r]) for r in support}
+        return _stacked_products(arrays, [self.weights[r] * self.coef for r in support])
+
+
+@dataclass(frozen=True, eq=False)
+class FeaturePredictor:
+    names: tuple[str, ...]
+    coefs: dict[int, Vector]
+
+    def __call__(self, new: Any) -> Matrix:
+        blocks = _matching("new", new, self.names, "with a row per new point")
+        arrays = {f"new[{r}]": validation.block(f"new[{r}]", blocks[r]) for r in self.coefs}
+        return _stacked_products(arrays, list(self.coefs.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class KernelPredictor:
+    """Evaluates weighted kernels against the training rows, a chunk of new rows at a time."""
+
+    training: Rows
+    kernels: tuple[Kernel, ...]
+    weights: Vector
+    coef: Vector
+
+    def __call__(self, new: Any) -> Matrix:
+        rows = Rows.read(new).like(self.training)
+        components = np.empty((len(rows), len(self.kernels)))
+        implicit = []
+        for index, kernel in enumerate(self.kernels):
+            old, fresh = kernel._features(self.training), kernel._features(rows)
+            if old is None or fresh is None:
+                implicit.append(index)
+            else:
+                components[:, index] = dot(fresh, dot(old.T, self.coef))
+        step = max(_CHUNK // len(self.training), 1)
+        for start in range(0, len(rows) if implicit else 0, step):
+            pairs = Pairs(rows[start : start + step], self.training)
+            for index in implicit:
+                values = self.kernels[index]._evaluate(pairs)
+                components[start : start + step, index] = dot(values, self.coef)
+        validation.require_finite("The table of kernel values at the new rows", components)
+        return components * self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class SumPredictor:
+    parts: Predictor
+
+    def __call__(self, new: Any) -> Matrix:
+        return np.asarray(self.parts(new).sum(axis=1, keepdims=True))

@@ -1,0 +1,1 @@
+"""Admitting a user's loss to a problem, and ``check_loss``."""

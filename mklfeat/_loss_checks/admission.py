@@ -1,0 +1,102 @@
+"""What a problem asks of a user's loss before it builds a certificate on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._convex import separability, terms
+from mklfeat._loss_checks.probe import Probe
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat.losses import Loss
+from mklfeat.losses._base import overrides, traced
+
+
+def admit_loss(total_loss: TotalLoss) -> None:
+    """Refuse a loss that does not suit the targets, or is not what it claims to be."""
+    loss, y = total_loss.loss, total_loss.y
+    loss.check_targets(y)
+    if not total_loss.built_in:
+        require_well_formed(loss, y)
+        require_shapes(loss, y, per_sample=total_loss.provable)
+        require_agreement(loss, y, per_sample=total_loss.provable)
+        total_loss.require_unchanged()
+
+
+def require_well_formed(loss: Loss, y: Vector) -> None:
+    """Refuse an expression that is not a convex function of ``u`` with the declared shape."""
+    u, term = traced(loss, y)
+    shape = (len(y),) if loss.separable else ()
+    if term.cost.shape != shape and (loss.separable or term.cost.size != 1):
+        advice = (
+            "Do not sum it. In CVXPY y * u and y @ u collapse to a scalar, so write "
+            "cp.multiply(y, u). If the loss couples the samples, pass separable=False."
+            if loss.separable
+            else "Sum it, or drop separable=False."
+        )
+        raise InputError(f"The loss must have shape {shape}; got shape {term.cost.shape}. {advice}")
+    if u.id not in term.variables():
+        raise InputError("The loss does not depend on u, the fitted values.")
+    terms.require_convex("The loss", term)
+    in_doubt = loss.separable and term.variables() == {u.id}
+    if (
+        in_doubt
+        and not separability.is_proven(term, len(y))
+        and separability.is_refuted(term.cost, u, y)
+    ):
+        raise InputError(
+            "The loss has shape (m,), but one sample's entry depends on another's fitted "
+            "value. If y @ u crept in, write cp.multiply(y, u). If the coupling is meant, "
+            "return the sum and pass separable=False."
+        )
+
+
+def require_shapes(loss: Loss, y: Vector, *, per_sample: bool) -> None:
+    """Refuse an optional method that returns the wrong kind of thing."""
+
+    def fits(part: Any) -> bool:
+        return np.asarray(part).dtype.kind in "iuf" and np.shape(part) in ((), y.shape)
+
+    def is_pair(given: Any) -> bool:
+        return isinstance(given, tuple | list) and len(given) == 2 and all(map(fits, given))
+
+    one = f"a number, or an array of shape {y.shape}"
+    pair, zeros = f"a pair, each {one}", np.zeros(len(y))
+    rules: dict[str, tuple[tuple[Vector, ...], Callable[[Any], bool], str]] = {
+        "value": ((y, y), fits, f"an array of shape {y.shape}" if loss.separable else "a number")
+    }
+    if per_sample:
+        rules |= {
+            # The domain comes first, because a derivative may be clipped to it.
+            "conjugate_domain": ((y,), is_pair, f"{pair}, with np.inf for an open end"),
+            "derivative": ((y, y), lambda given: given is None or fits(given), one),
+            "conjugate_derivatives": ((y, zeros), lambda g: g is None or is_pair(g), pair),
+            "conjugate_kink": ((y,), fits, one),
+        }
+    for method, (arguments, accepts, wanted) in rules.items():
+        with np.errstate(all="ignore"):
+            if overrides(loss, method) and not accepts(given := getattr(loss, method)(*arguments)):
+                raise InputError(
+                    f"{type(loss).__name__}.{method} must return {wanted}; got "
+                    f"{terms.shown(given)}."
+                )
+
+
+def require_agreement(loss: Loss, y: Vector, *, per_sample: bool) -> None:
+    """Refuse formulas that would make a certificate false."""
+    has_value, has_conjugate = overrides(loss, "value"), per_sample and overrides(loss, "conjugate")
+    if not (has_value or has_conjugate):
+        return
+    with np.errstate(all="ignore"):
+        probe = Probe(loss, y)
+        findings = [probe.value_error(overflow_counts=False)] if has_value else []
+        findings += [probe.conjugate_shortfall()] if has_conjugate else []
+    for residual, where in findings:
+        if residual > probe.tolerance:
+            raise InputError(
+                f"The loss {loss!r} contradicts its own expression. {where} Correct that "
+                "method or leave it out; if it is inherited from a built-in loss, subclass "
+                "losses.Loss instead. check_loss tests every method."
+            )

@@ -1,0 +1,243 @@
+"""The comparisons of ``check_loss``, one for each method of a loss."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._convex import scalar, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._loss_checks.probe import Finding, Probe, found, worst
+from mklfeat._objective.total_loss import TotalLoss, conjugate_formula
+from mklfeat.losses import Loss
+from mklfeat.losses._base import definition, traced
+
+
+def _outside_chords(
+    function: scalar.Function, at: Vector, step: Vector | float, slope: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """Return how far ``slope`` is from lying between the chords on either side, and the chords."""
+    before, here, after = (function(at + k * step) for k in (-1, 0, 1))
+    left, right = (here - before) / step, (after - here) / step
+    miss = np.maximum(left - slope, slope - right) - 1e-13 * np.abs(here) / step
+    return np.where(np.isfinite(here), miss, 0.0), left, right
+
+
+class Comparisons:
+    """Each method returns the worst disagreement between its namesake and the expression."""
+
+    def __init__(self, loss: Loss, y: Vector) -> None:
+        self.loss, self.y = loss, y
+        self.total_loss = TotalLoss(loss, y, np.ones(len(y)), fit_intercept=False)
+
+    @cached_property
+    def _probe(self) -> Probe:
+        return Probe(self.loss, self.y)
+
+    @property
+    def _curve(self) -> scalar.Function:
+        """The expression or, where it needs a solver, the formula that was compared with it."""
+        return self._probe.truth.exact if self._probe.truth.explicit else self._probe.curve
+
+    def lowest(self) -> tuple[Vector, Vector]:
+        """Return where the loss is least, or is still falling far from the data, and its value."""
+        probe = self._probe
+        if self.total_loss.provable and probe.truth.explicit:
+            point = scalar.minimise(probe.truth.exact, probe.centre, probe.unit)[0]
+            return point, probe.truth.exact(point)
+        u, (cost, constraints) = traced(self.loss, self.y)
+        least = terms.minimum(cp.sum(cost), [*constraints, cp.abs(u) <= 1e3 * probe.unit])
+        return (u.value, cost.value) if np.isfinite(least) else (self.y, np.array(least))
+
+    def nonnegative(self) -> Finding:
+        u, least = self.lowest()
+        if (least == np.inf).any():
+            return found(least, "At y = {y}, no u has a finite loss.", y=self.y)
+        sentence = (
+            "At y = {y}, u = {u}, the loss is {least}. If it is bounded below, add a constant: "
+            "that changes the value of a problem but not its solution."
+        )
+        return found(-least / self._probe.level, sentence, y=self.y, u=u, least=least)
+
+    def value(self) -> Finding:
+        return self._probe.value_error(overflow_counts=True)
+
+    def derivative(self) -> Finding:
+        probe, findings = self._probe, []
+        if not (self.loss.separable and self.total_loss.explicit):
+            return Finding()  # it is never called
+        for u, values in probe.samples:
+            if (given := self.loss.derivative(self.y, u)) is None:
+                break
+            miss, left, right = _outside_chords(self._curve, u, 1e-6 * probe.unit, given)
+            errors = np.where(values < 1e100, miss / (np.abs(given) + probe.steepness), 0.0)
+            sentence = (
+                "At y = {y}, u = {u}, derivative gives {given}, but the differences on either "
+                "side are {left} and {right}."
+            )
+            findings.append(
+                found(errors, sentence, y=self.y, u=u, given=given, left=left, right=right)
+            )
+        return worst(findings)
+
+    @cached_property
+    def _range(self) -> tuple[Vector, Vector]:
+        return scalar.slope_range(self._curve, self._probe.centre, self._probe.unit)
+
+    def _automatic(self, v: Vector) -> Vector:
+        return scalar.conjugate(self._curve, v, self._probe.centre, self._probe.unit)
+
+    @cached_property
+    def _conjugates(self) -> list[tuple[Vector, Vector]]:
+        """Slopes inside the true domain, with the automatic conjugate at each."""
+        return [(v, self._automatic(v)) for v in self._probe.slopes(*self._range)]
+
+    def _against_automatic(self, name: str, formula: scalar.Function) -> Finding:
+        findings = []
+        for v, automatic in self._conjugates:
+            given = formula(v)
+            if np.shape(given) != v.shape:
+                raise InputError(f"It must have shape {v.shape}; got {np.shape(given)}.")
+            errors = np.abs(given - automatic) / (np.abs(automatic) + self._probe.level)
+            sentence = (
+                f"At y = {{y}}, v = {{v}}, {name} gives {{given}} but the automatic conjugate is "
+                "{automatic}."
+            )
+            findings.append(
+                found(errors, sentence, y=self.y, v=v, given=given, automatic=automatic)
+            )
+        return worst(findings)
+
+    def conjugate(self) -> Finding:
+        findings = [self._against_automatic("conjugate", lambda v: self.loss.conjugate(self.y, v))]
+        # Dual points often lie at the ends, where a formula may meet 0 log 0.
+        for end, (inner, _) in zip(self.total_loss.slope_domain, self._conjugates, strict=False):
+            v = np.where(np.abs(end) < 1e3 * self._probe.steepness, end, inner)
+            undefined = np.isnan(self.loss.conjugate(self.y, v))
+            sentence = "At y = {y}, v = {v}, an end of the domain, conjugate gives NaN."
+            findings.append(found(np.where(undefined, np.inf, 0.0), sentence, y=self.y, v=v))
+        return worst([*findings, self._probe.conjugate_shortfall()])
+
+    def conjugate_domain(self) -> Finding:
+        probe, findings = self._probe, []
+        farther = scalar.slope_range(self._curve, probe.centre, 1e3 * max(probe.unit, 1))
+        sides = zip(("lower", "upper"), (-1, 1), self.total_loss.slope_domain, strict=True)
+        for (name, sign, given), far, true in zip(sides, self._range, farther, strict=True):
+            size = np.minimum(np.abs(true), np.abs(given)) + probe.steepness
+            wider = np.where(given == true, 0.0, sign * (given - true) / size)
+            # A slope that is still growing that far out sets no limit.
+            settled = np.abs(true - far) <= 1e-5 * size
+            sentence = (
+                f"At y = {{y}}, the {name} end is {{given}}, but far from the data the loss has "
+                "the slope {true}."
+            )
+            errors = np.where(settled, np.abs(wider), -wider)
+            findings.append(found(errors, sentence, y=self.y, given=given, true=true))
+        return worst(findings)
+
+    def _formula(self) -> Evaluator | None:
+        v = cp.Variable(len(self.y), name="v")
+        term = conjugate_formula(self.loss, self.y, v)
+        return None if term is None else Evaluator(term, [v], self._probe.steepness)
+
+    def conjugate_expression(self) -> Finding:
+        formula = self._formula()
+        return self._against_automatic("conjugate_expression", formula) if formula else Finding()
+
+    def _derivatives(self, v: Vector) -> tuple[Vector, Vector] | None:
+        return self.total_loss.conjugate_derivatives(v)
+
+    def conjugate_derivatives(self) -> Finding:
+        (low, high), findings = self._range, []
+        kink = self.loss.conjugate_kink(self.y)
+        for v, _ in self._conjugates:
+            if (given := self._derivatives(v)) is None:
+                break
+            step = 1e-4 * np.minimum(np.minimum(v - low, high - v), self._probe.steepness)
+            miss, left, right = _outside_chords(
+                lambda v: self._automatic(v) - kink * np.abs(v), v, step, given[0]
+            )
+            after, before = (np.asarray(self._derivatives(v + k * step))[0] for k in (1, -1))
+            second = (after - before) / (2 * step)
+            size = np.abs(given[0]) + np.abs(kink) + self._probe.unit
+            for order, errors, expected in (
+                (0, miss / size, (left + right) / 2),
+                (1, abs(given[1] - second) / (abs(second) + size / self._probe.steepness), second),
+            ):
+                sentence = (
+                    f"At y = {{y}}, v = {{v}}, the {('first', 'second')[order]} derivative is "
+                    "{given}, but differences give {expected}."
+                )
+                numbers = {"y": self.y, "v": v, "given": given[order], "expected": expected}
+                findings.append(found(np.where(step > 0, errors, 0.0), sentence, **numbers))
+        return worst(findings)
+
+    def conjugate_kink(self) -> Finding:
+        (low, high), step = self._range, 1e-5 * self._probe.steepness
+        before, at, after = (self._automatic(np.full(len(low), k * step)) for k in (-1, 0, 1))
+        given, jump = self.loss.conjugate_kink(self.y), (before + after - 2 * at) / (2 * step)
+        # At an end of the domain, |v| is a straight line and any epsilon will do.
+        inside = (low < -100 * step) & (high > 100 * step)
+        errors = np.where(inside, np.abs(given - jump) / self._probe.unit, 0.0)
+        sentence = (
+            "At y = {y}, conjugate_kink gives {given}, but at v = 0 the conjugate's slope jumps "
+            "by twice {jump}."
+        )
+        return found(errors, sentence, y=self.y, given=given, jump=jump)
+
+    def _proximal_pairs(self) -> Iterator[tuple[Vector, float]]:
+        """Yield slopes with the whole loss's conjugate at each, for a loss that has no chords.
+
+        If ``u`` minimises ``L(u) + |u - z|^2 / 2`` then ``v = z - u`` is a subgradient there,
+        so ``L*(v) = v'u - L(u)``.
+        """
+        random = np.random.default_rng(0)
+        for size in self._probe.unit * np.array([0.1, 1.0, 3.0]):
+            z = self.y + size * random.normal(size=len(self.y))
+            u, (cost, constraints) = traced(self.loss, self.y)
+            least = terms.minimum(cp.sum(cost) + cp.sum_squares(u - z) / 2, constraints)
+            v = z - u.value
+            yield v, float(v @ u.value + v @ v / 2 - least)
+
+    def _against_proximal(self, formula: Callable[[Vector], Vector]) -> Finding:
+        findings = []
+        for v, automatic in self._proximal_pairs():
+            # The solver's slope may be just past the edge of the domain, which usually holds 0.
+            totals = (float(np.sum(formula(shrink * v))) for shrink in (1, 1 - 1e-6))
+            given = min(totals, key=lambda total: np.nan_to_num(abs(total - automatic), nan=np.inf))
+            error = np.array(abs(given - automatic) / (abs(automatic) + self._probe.level))
+            sentence = "At v = {v}, it totals {given} but the automatic conjugate is {automatic}."
+            findings.append(found(error, sentence, v=v, given=given, automatic=automatic))
+        return worst(findings)
+
+    def total_conjugate(self) -> Finding:
+        return self._against_proximal(lambda v: self.loss.conjugate(self.y, v))
+
+    def total_conjugate_expression(self) -> Finding:
+        formula = self._formula()
+        return self._against_proximal(formula) if formula else Finding()
+
+    def rescaled(self) -> Finding:
+        unit, probe = 4.0, self._probe
+        other = self.loss.rescaled(unit)
+        if not isinstance(other, Loss):
+            raise InputError(f"It must return a Loss; got {other!r}.")
+        points = np.array([u for u, _ in probe.samples])
+        before = np.array([values for _, values in probe.samples]).reshape(len(points), -1)
+        after = np.array([definition(other, self.y / unit)(u / unit) for u in points])
+        after = after.reshape(before.shape)
+        usable = (np.abs(before) > probe.level) & np.isfinite(before) & np.isfinite(after)
+        factor = float(np.median(before[usable] / after[usable])) if usable.any() else 1.0
+        errors = np.abs(before - factor * after) / (np.abs(before) + probe.level)
+        sentence = (
+            f"At y = {{y}}, u = {{u}}, the loss is {{before}}, and rescaled({unit:g}) at y / "
+            f"{unit:g}, u / {unit:g} is {{after}}. Elsewhere their ratio is {factor:.6g}, and it "
+            "must be constant."
+        )
+        return worst(
+            found(np.where(np.isfinite(b), e, 0.0), sentence, y=self.y, u=u, before=b, after=a)
+            for e, u, b, a in zip(errors, points, before, after, strict=True)
+        )

@@ -1,0 +1,151 @@
+"""A loss's formulas against its CVXPY expression, which is its definition.
+
+A certificate believes ``value`` and ``conjugate``. So a problem runs the two comparisons here
+before it accepts them, and ``check_loss`` runs them among others.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._convex import scalar
+from mklfeat._convex.terms import FEASIBILITY
+from mklfeat.losses._base import Loss, centre_of, definition, overrides
+
+_ROUNDING = 1e-13
+_OVERFLOW = 1e100  # two ways to write one function overflow at different points
+
+
+class Finding(NamedTuple):
+    """The largest relative disagreement, and a sentence that says where it is."""
+
+    residual: float = 0.0
+    where: str = ""
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    """Return the finding with the largest residual."""
+    return max(findings, key=lambda finding: finding.residual, default=Finding())
+
+
+def found(residuals: Vector, sentence: str, **numbers: Vector | float) -> Finding:
+    """Fill in ``sentence`` with the numbers of the worst sample. A NaN is the worst of all."""
+    residuals = np.where(np.isnan(residuals), np.inf, residuals)
+    sample = int(residuals.argmax())
+
+    def shown(values: Vector | float) -> str:
+        if np.size(values) > residuals.size:  # the loss couples the samples
+            entries = [f"{entry:.6g}" for entry in np.ravel(values)]
+            return f"[{', '.join(entries[:12])}{', ...' * (len(entries) > 12)}]"
+        return f"{np.broadcast_to(values, residuals.shape).flat[sample] + 0.0:.9g}"
+
+    where = sentence.format(**{name: shown(values) for name, values in numbers.items()})
+    return Finding(max(0.0, float(residuals.flat[sample])), where)
+
+
+class Probe:
+    """Seeded points and slopes at which to compare a loss's methods, on the targets ``y``."""
+
+    def __init__(self, loss: Loss, y: Vector) -> None:
+        self.loss, self.y, self.unit = loss, y, magnitude(y)
+        self.truth = definition(loss, y)
+        self.centre = centre_of(loss, y, self.truth.exact)
+        #: With latent variables, the truth is only as good as a solver.
+        self.tolerance = 1e-7 if self.truth.explicit else 1e-5
+
+    @cached_property
+    def samples(self) -> list[tuple[Vector, Vector]]:
+        """Points around the targets and the centre, from near to far, with the loss at each."""
+        random = np.random.default_rng(0)
+        sizes = np.geomspace(1e-3 * min(self.unit, 1), 1e3 * max(self.unit, 1), 13)
+        sizes = sizes if self.truth.explicit else self.unit * np.array([0.1, 1.0])
+        points = [
+            base + size * random.normal(size=len(base))
+            for size in (0.0, *sizes)
+            for base in (self.y, self.centre)
+        ]
+        return [(u, self.truth.exact(u)) for u in points]
+
+    @cached_property
+    def level(self) -> float:
+        """A modest value of the loss, against which to measure errors near zero."""
+        sizes = np.abs([values for _, values in self.samples])
+        sizes = sizes[(sizes > 0) & (sizes < _OVERFLOW)]
+        return float(np.quantile(sizes, 0.25 if self.truth.explicit else 0.9)) if sizes.size else 1
+
+    def curve(self, u: Vector) -> Vector:
+        """Return the loss by the quickest route."""
+        if overrides(self.loss, "value"):
+            return self.loss.value(self.y, u)
+        return self.truth.exact(u)
+
+    @cached_property
+    def steepness(self) -> float:
+        """A typical size of the loss's slope."""
+        sizes = []
+        for step in (1e-6 * self.unit, 1e-6):  # u may be in the targets' units, or a logarithm
+            rises = np.abs(self.curve(self.centre + step) - self.curve(self.centre - step))
+            rises = rises[np.isfinite(rises) & (rises > 0)]
+            sizes += [float(np.median(rises)) / (2 * step)] if rises.size else []
+        return min(sizes, default=1.0)
+
+    def slopes(self, low: Vector | float, high: Vector | float) -> Iterator[Vector]:
+        """Yield slopes strictly between the ends: small ones, then ones of typical size."""
+        random = np.random.default_rng(1)
+        for size in self.steepness * np.array([0.03, 1.0, 3.0]):
+            middle = np.clip(np.zeros(len(self.y)), low, high)
+            left, right = np.maximum(low, middle - size), np.minimum(high, middle + size)
+            yield left + (right - left) * random.uniform(0.02, 0.98, len(self.y))
+
+    def value_error(self, *, overflow_counts: bool) -> Finding:
+        """Compare ``value`` with the expression. An overflow spoils no bound, so it may pass."""
+        findings = []
+        for u, exact in self.samples:
+            given = np.minimum(self.loss.value(self.y, u), _OVERFLOW)
+            if np.size(given) != exact.size:
+                return Finding(
+                    np.inf, f"value must have shape {exact.shape}; got {np.shape(given)}."
+                )
+            if not overflow_counts:
+                given = np.where(given < _OVERFLOW, given, np.minimum(exact, _OVERFLOW))
+            # A formula may be as forgiving at the edge of its domain as the default is.
+            errors = [
+                np.abs(given - truth) / (np.minimum(np.abs(given), np.abs(truth)) + self.level)
+                for truth in np.minimum(
+                    [exact, exact if np.isfinite(exact).all() else self.truth(u)], _OVERFLOW
+                )
+            ]
+            sentence = "At y = {y}, u = {u}, value gives {given} but expression gives {exact}."
+            given = np.where(given == _OVERFLOW, np.inf, given)
+            findings.append(
+                found(np.minimum(*errors), sentence, y=self.y, u=u, given=given, exact=exact)
+            )
+        # The points run from near to far, and a near one is the easier to check by hand.
+        return next((f for f in findings if f.residual > self.tolerance), worst(findings))
+
+    def conjugate_shortfall(self) -> Finding:
+        """Look, within the declared domain, for a ``u`` where ``v u - A(u)`` exceeds ``A*(v)``."""
+        low, high = (np.full(len(self.y), end) for end in self.loss.conjugate_domain(self.y))
+        far = 1e3 * self.steepness
+        ends = [np.clip(side, low, high) for side in (-far, far)]
+        return worst(self._shortfall(v) for v in (*self.slopes(low, high), *ends))
+
+    def _shortfall(self, v: Vector) -> Finding:
+        u = scalar.minimise(lambda u: self.curve(u) - v * u, self.centre, self.unit)[0]
+        values, given = self.curve(u), self.loss.conjugate(self.y, v)
+        if np.shape(given) != v.shape:
+            return Finding(np.inf, f"conjugate must have shape {v.shape}; got {np.shape(given)}.")
+        noise = _ROUNDING * ((np.abs(v) + self.steepness) * np.abs(u) + np.abs(values))
+        if self.truth.constrained:
+            noise += 2 * FEASIBILITY * self.unit * np.abs(v)
+        gain = v * u - values
+        # A NaN gives no bound at all, which is safe.
+        excess = np.nan_to_num(gain - noise - given, nan=0.0, posinf=np.inf, neginf=0.0)
+        sentence = (
+            "At y = {y}, v = {v}, conjugate gives {given}, but v u - A(y, u) is {gain} at "
+            "u = {u}: the formula is too low, or conjugate_domain is too wide."
+        )
+        return found(excess / self.level, sentence, y=self.y, v=v, given=given, gain=gain, u=u)

@@ -1,0 +1,149 @@
+"""``check_loss``: every method of a loss, against its CVXPY expression."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.checks import Check, table_of
+from mklfeat._base.display import Displayed, Table
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, frozen
+from mklfeat._loss_checks.admission import require_well_formed
+from mklfeat._loss_checks.comparisons import Comparisons
+from mklfeat._loss_checks.probe import Finding
+from mklfeat.losses import Loss
+from mklfeat.losses._base import definition, overrides
+
+_REALS = np.array([-2.3, -1.0, -0.4, 0.0, 0.15, 0.7, 1.0, 3.1, -0.05, 1.6, -1.7, 0.45])
+_LABELS = np.where(_REALS > 0, 1.0, -1.0)
+_COUNTS = np.array([0.0, 1, 2, 5, 0, 3, 1, 12, 7, 2, 4, 1])
+#: The kinds of target to try, from the widest to the narrowest.
+_TARGETS: tuple[Vector, ...] = (_REALS, _COUNTS, np.exp(_REALS), (_LABELS + 1) / 2, _LABELS)
+
+#: What is allowed of a comparison with differences, or with a solver's value.
+_ROUGH = 1e-5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LossReport(Displayed):
+    """The result of ``check_loss``. True only if every check passed."""
+
+    description: str
+    #: The targets at which the loss was tested.
+    y: Vector
+    checks: tuple[Check, ...]
+    #: For each check that failed, its name and the point of disagreement.
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    def __repr__(self) -> str:
+        failed = [check.name for check in self.checks if not check.passed]
+        return f"LossReport({self.description}, passed={bool(self)}, failed={failed})"
+
+    def _layout(self) -> tuple[str, list[Table], list[str]]:
+        title = f"{'Passed' if self else 'Failed'}: {self.description}"
+        span = f"on {len(self.y)} targets from {self.y.min():.3g} to {self.y.max():.3g}"
+        return f"{title}, {span}", [table_of(self.checks)], list(self.notes)
+
+
+def check_loss(loss: Loss, y: Any = None) -> LossReport:
+    """Test a loss's expression, and each optional method that it has against that expression.
+
+    A bad loss gives a false report, not an error; its notes name the points of disagreement.
+    Without ``y``, the targets are reals, counts, positive numbers or labels, whichever suit.
+    """
+    if not isinstance(loss, Loss):
+        raise InputError(
+            f"loss must be an instance of losses.Loss, such as Huber(); got {loss!r}. "
+            "Wrap a CVXPY function in losses.from_cvxpy."
+        )
+    checks, notes = [], []
+    with np.errstate(all="ignore"):
+        targets = frozen(_suitable_targets(loss)) if y is None else validation.vector("y", y)
+        for name, comparison, tolerance in _plan(loss, targets):
+            residual, where = _attempt(comparison)
+            checks.append(Check(name, residual, tolerance))
+            notes += [] if checks[-1].passed else [f"{name}: {where}"]
+            if not checks[0].passed:
+                notes += ["If the loss needs targets of its own, pass them as y."] * (y is None)
+                break
+    return LossReport(repr(loss), targets, tuple(checks), tuple(notes))
+
+
+def _attempt(comparison: Callable[[], Finding]) -> Finding:
+    try:
+        return comparison()
+    except InputError as error:
+        return Finding(np.inf, " ".join(str(error).split()))
+    except Exception as error:  # whatever a user's method raises is a finding
+        return Finding(np.inf, f"It raised {type(error).__name__}: {error}")
+
+
+def _well_formed(loss: Loss, y: Vector) -> Finding:
+    loss.check_targets(y)
+    require_well_formed(loss, y)
+    return Finding()
+
+
+def _suitable_targets(loss: Loss) -> Vector:
+    """Return the widest kind of target on which the loss is defined and bounded below.
+
+    The optional methods have no say, or a mistake in one could hide on a narrow kind.
+    """
+
+    def passes(test: Callable[[Loss, Vector], Finding | None], y: Vector) -> bool:
+        return _attempt(lambda: test(loss, y) or Finding()).residual == 0
+
+    kinds = (_LABELS, *_TARGETS) if passes(_of_margin, _REALS + 0.01) else _TARGETS
+    accepted = [y for y in kinds if passes(type(loss).check_targets, y)] or [_REALS]
+    formed = [y for y in accepted if passes(_well_formed, y)] or accepted
+    return next(filter(partial(passes, _bounded), formed), formed[0]).copy()
+
+
+def _of_margin(loss: Loss, y: Vector) -> Finding:
+    """Pass a loss that sees the size of ``y`` only through ``y u``, and does see its sign."""
+    u = y[::-1]
+    plain, mirrored = definition(loss, y)(u), definition(loss, -y)(u)
+    moved = definition(loss, np.sign(y))(np.abs(y) * u)
+    return Finding(float(np.allclose(plain, mirrored) or not np.allclose(plain, moved)))
+
+
+def _bounded(loss: Loss, y: Vector) -> Finding:
+    """Pass a loss that is finite somewhere, and is not negative and still falling far away."""
+    u, least = Comparisons(loss, y).lowest()
+    falling = (least < -1e-6) & (np.abs(u) > 100 * np.abs(y).max())
+    return Finding(float(np.any(falling | (least == np.inf))))
+
+
+def _plan(loss: Loss, y: Vector) -> Iterator[tuple[str, Callable[[], Finding], float]]:
+    """Yield the name, the comparison and the tolerance of each check that applies."""
+    yield "convex, of the right shape", lambda: _well_formed(loss, y), 0.0
+    compare = Comparisons(loss, y)
+    tight = 1e-7 if definition(loss, y).explicit else _ROUGH
+    yield "nonnegative", compare.nonnegative, tight
+    optional = {"value": (compare.value, tight), "derivative": (compare.derivative, _ROUGH)}
+    if compare.total_loss.provable:
+        optional |= {
+            "conjugate": (compare.conjugate, 10 * tight),
+            "conjugate_domain": (compare.conjugate_domain, 1e-4),
+            "conjugate_expression": (compare.conjugate_expression, 10 * tight),
+            "conjugate_derivatives": (compare.conjugate_derivatives, 1e-4),
+            "conjugate_kink": (compare.conjugate_kink, 1e-3),
+        }
+    else:
+        optional |= {
+            "conjugate": (compare.total_conjugate, _ROUGH),
+            "conjugate_expression": (compare.total_conjugate_expression, _ROUGH),
+        }
+    optional["rescaled"] = compare.rescaled, tight
+    for name, (comparison, tolerance) in optional.items():
+        # Newton's method needs to be told of a kink, so a missing one is a mistake too.
+        needed = name == "conjugate_kink" and overrides(loss, "conjugate_derivatives")
+        if overrides(loss, name) or needed:
+            yield name, comparison, tolerance

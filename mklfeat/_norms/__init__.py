@@ -1,0 +1,1 @@
+"""The norm over the blocks, and the kernel weights that go with it (section 3)."""

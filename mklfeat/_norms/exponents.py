@@ -1,0 +1,62 @@
+"""The exponents p and h that go together, and the mixed norm as users call it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import p_norm
+from mklfeat._convex.powers import norm_expression
+
+
+def h_from_p(p: float) -> float:
+    """Return ``h = p / (2 - p)``, the norm in which the kernel weights have length one."""
+    return math.inf if p == 2 else p / (2 - p)
+
+
+def p_from_h(h: float) -> float:
+    """Return ``p = 2h / (h + 1)``, the feature norm that matches kernel weights of unit h-norm.
+
+    This is Proposition 3.1. ``h = inf`` gives 2, and ``h < -1`` gives ``p > 2``.
+    """
+    if h in (math.inf, -math.inf):
+        return 2.0
+    h = validation.number("h", h)
+    if -1 <= h <= 0:
+        raise InputError(f"h must be positive, or below -1 for p > 2; got {h:g}.")
+    return 2 * h / (h + 1)
+
+
+def checked_p(p: object) -> float:
+    """Return the exponent of a problem that can be solved: ``1 <= p < inf``."""
+    if isinstance(p, float) and p == math.inf:
+        raise InputError(
+            "p = inf is not supported: the kernel side need not attain its value, because a "
+            "weight can be infinite. Use a large finite p."
+        )
+    value = validation.number("p", p)
+    if value < 1:
+        raise InputError(f"p must be at least 1; got {value:g}. Below 1 the problem is not convex.")
+    return value
+
+
+def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
+    """Return ``(sum_r ||w_r||^p)^(1/p)`` for ``1 <= p <= inf``, the norm of section 3.
+
+    Arrays give a float. If any block is a CVXPY expression, so is the result.
+    """
+    if p != math.inf:
+        p = checked_p(p)
+    if not isinstance(blocks, Iterable) or not (parts := list(blocks)):
+        raise InputError(f"blocks must be a list with at least one block; got {blocks!r}.")
+    if any(isinstance(part, cp.Expression) for part in parts):
+        lengths = [cp.norm(cp.vec(part, order="F")) for part in parts]
+        return norm_expression(cp.hstack(lengths), p)
+    arrays = [validation.real_array(f"blocks[{r}]", part) for r, part in enumerate(parts)]
+    for r, array in enumerate(arrays):
+        validation.require_finite(f"blocks[{r}]", array)
+    return p_norm(np.array([p_norm(array.ravel(), 2) for array in arrays]), p)

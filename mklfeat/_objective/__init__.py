@@ -1,0 +1,1 @@
+"""The paper's ``q(u, s)``: the loss and the penalty. It knows no kernel."""

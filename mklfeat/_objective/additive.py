@@ -1,0 +1,141 @@
+"""A loss plus a penalty: the objective of equation (2.2)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import Mask, Vector, project
+from mklfeat._convex.terms import Term
+from mklfeat._objective.base import DualValue, Objective, Power
+from mklfeat._objective.tilted import least_tilted, reach_around
+from mklfeat._objective.total_loss import Baseline, TotalLoss
+from mklfeat.penalties import Penalty
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveObjective(Objective):
+    """``q(u, s) = L(u) + mu B(s^2)``, equation (2.2). We write ``phi(s)`` for the second term."""
+
+    total_loss: TotalLoss
+    penalty: Penalty
+    mu: float
+
+    @property
+    def y(self) -> Vector:
+        return self.total_loss.y
+
+    @property
+    def fit_intercept(self) -> bool:
+        return self.total_loss.fit_intercept
+
+    def value(self, u: Vector, norm: float) -> float:
+        return self.total_loss.value(u) + self.mu * self.penalty.value(norm)
+
+    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
+        return self.total_loss.term(u).plus(self.penalty._term(norm, self.mu))
+
+    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
+        return self.total_loss.conjugate_term(dual).plus(
+            self.penalty._conjugate_term(dual_norm, self.mu)
+        )
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        at_zero = self.total_loss.baseline
+        return Baseline(at_zero.intercept, at_zero.value + self.mu * self.penalty.value(0.0))
+
+    @property
+    def description(self) -> str:
+        factor = f", mu={self.mu:.6g}" if self.radius == math.inf else ""
+        return f"{self.total_loss.loss!r}, {self.penalty!r}{factor}"
+
+    def rescaled(self, norm_unit: float, value_unit: float) -> "AdditiveObjective":
+        penalty, factor = self.penalty._rescaled(norm_unit)
+        total_loss = replace(self.total_loss, weights=self.total_loss.weights / value_unit)
+        return AdditiveObjective(total_loss, penalty, self.mu * factor / value_unit)
+
+    @property
+    def caveat(self) -> str | None:
+        total_loss = self.total_loss
+        if total_loss.provable:
+            return None
+        if not total_loss.loss.separable:
+            reason = "couples the samples"
+        else:
+            reason = "may couple the samples" if total_loss.explicit else "has latent variables"
+        return (
+            f"The loss {reason}, so its conjugate has no bound in NumPy: the lower bound rests on "
+            "a solver's value of it."
+        )
+
+    @property
+    def radius(self) -> float:
+        return self.penalty._radius
+
+    @property
+    def power(self) -> Power | None:
+        return None if self.penalty._power is None else Power(self.mu, self.penalty._power)
+
+    @property
+    def first_slope(self) -> float:
+        """The slope of ``B(s^2)`` at ``s = 0``; if it is positive, a large mu gives ``w = 0``."""
+        return self.penalty._slopes()[0]
+
+    @property
+    def only_constrains(self) -> bool:
+        return self.radius < math.inf and self.total_loss.only_constrains
+
+    @property
+    def counted(self) -> Mask:
+        return self.total_loss.counted
+
+    def is_flat_at(self, u: Vector, norm: float) -> bool:
+        return not self.power and self.penalty.value(norm) == self.penalty.value(0.0)
+
+    def starting_dual(self) -> Vector:
+        """Return minus the loss's slope at ``w = 0``, where NumPy knows it."""
+        if self.total_loss.provable and math.isfinite(self.baseline.value):
+            low, high = self.total_loss.subgradients(np.full(len(self.y), self.baseline.intercept))
+            centred = project(np.zeros(len(low)), low, high, centred=self.fit_intercept)
+            repaired = self.repair(np.clip(0, low, high) if centred is None else centred)
+            if repaired is not None:
+                return repaired
+        return super().starting_dual()
+
+    def infeasibility(self, u: Vector, norm: float) -> float:
+        return max(self.total_loss.infeasibility(u), super().infeasibility(u, norm))
+
+    def repair(self, dual: Vector) -> Vector | None:
+        if not self.total_loss.provable:
+            return super().repair(dual)
+        return project(dual, *self.total_loss.dual_box, centred=self.fit_intercept)
+
+    @cached_property
+    def _steepest(self) -> float:
+        return self.penalty._slopes()[1]
+
+    def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+        """Return ``-L*(-a) - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
+        self.total_loss.require_unchanged()
+        slope = min(dual_norm / self.mu, self._steepest)
+        shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
+        value = self._loss_bound(shrink * dual, u) - self.mu * self.penalty.conjugate(slope)
+        return DualValue(-math.inf if math.isnan(value) else value, shrink)
+
+    def _loss_bound(self, dual: Vector, u: Vector) -> float:
+        """Return ``-L*(-a)``."""
+        if not self.total_loss.provable:
+            point, reach = cp.Variable(len(u)), reach_around(self, u)
+            return least_tilted(self.total_loss.term(point), point, dual, u, reach, self.gap_floor)
+        low, high = self.total_loss.dual_box
+        if (dual < low).any() or (dual > high).any():
+            return -math.inf
+        return -self.total_loss.conjugate(dual)
+
+
+def as_additive(objective: Objective) -> AdditiveObjective | None:
+    """Return the objective if it is a loss plus a penalty, for code that needs the loss itself."""
+    return objective if isinstance(objective, AdditiveObjective) else None

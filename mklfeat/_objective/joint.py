@@ -1,0 +1,125 @@
+"""The paper's general ``q``, which need not be a loss plus a penalty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex import conjugation, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.terms import Cost, Term
+from mklfeat._objective.base import DualValue, Objective
+from mklfeat._objective.tilted import least_tilted, reach_around
+from mklfeat._objective.total_loss import Baseline
+
+_MOST_GROWTH = 1e3  # where q is flat in the norm, d is noise, and would ask for any norm at all
+
+
+@dataclass(frozen=True, eq=False)
+class JointObjective(Portable, Objective):
+    """A user's ``q``, written as one CVXPY function of ``(y, u, norm)``."""
+
+    function: Callable[[Vector, cp.Expression, cp.Expression], Cost]
+    targets: Vector
+    has_intercept: bool
+    norm_unit: float = 1.0
+    value_unit: float = 1.0
+
+    def validate(self) -> None:
+        """Refuse a function that is not a convex scalar, or that decreases in the norm."""
+        if not callable(self.function):
+            raise InputError(
+                f"objective must be a function of (y, u, norm); got {self.function!r}."
+            )
+        object.__setattr__(self, "function", terms.snapshot(self).function)
+        u, norm = cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
+        term = terms.trace("The objective", self.function, self.y, u, norm)
+        if term.cost.size != 1:
+            raise InputError(
+                f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
+            )
+        if u.id not in term.variables():
+            raise InputError("The objective does not depend on u, the fitted values.")
+        terms.require_convex("The objective", term)
+        # A solver's value may use the slack in the constraints, at every sample.
+        noise = 1e-13 if self._evaluator().explicit else 100 * terms.FEASIBILITY
+        for point in (self.y, np.zeros(len(self.y)), -self.y):
+            terms.require_nondecreasing("The objective", partial(self.value, point), noise)
+
+    @property
+    def y(self) -> Vector:
+        return self.targets
+
+    @property
+    def fit_intercept(self) -> bool:
+        return self.has_intercept
+
+    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
+        norm = norm if self.norm_unit == 1 else self.norm_unit * norm
+        cost, constraints = terms.trace("The objective", self.function, self.y, u, norm)
+        return Term(
+            cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
+        )
+
+    def _evaluator(self) -> Evaluator:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        unit = terms.feasibility_unit(self.y, self.fit_intercept)
+        return Evaluator(self.term(u, norm), [u, norm], unit, magnitude(self.y))
+
+    def value(self, u: Vector, norm: float) -> float:
+        return float(self._evaluator()(u, norm))
+
+    def infeasibility(self, u: Vector, norm: float) -> float:
+        return float(self._evaluator().violation(u, norm))
+
+    def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+        point, size, reach = cp.Variable(len(u)), cp.Variable(nonneg=True), reach_around(self, u)
+        # The norm at which a function could move the fitted values that far.
+        needed = float(reach @ np.abs(dual)) / dual_norm / 4 if dual_norm > 0 else 0.0
+        needed = min(needed, _MOST_GROWTH * max(norm, reach[0]))
+        value = least_tilted(
+            self.term(point, size),
+            cp.hstack([point, size]),
+            np.append(dual, -dual_norm),
+            np.append(u, norm),
+            np.append(reach, max(3 * norm, needed) or 1.0),
+            self.gap_floor,
+        )
+        return DualValue(value, 1.0)
+
+    @property
+    def description(self) -> str:
+        return f"objective={function_name(self.function)}"
+
+    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        return conjugation.conjugate(
+            self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
+        )
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        ones, best = np.ones(len(self.y)), 0.0
+        if self.fit_intercept:
+            intercept, norm = cp.Variable(), cp.Variable(nonneg=True)
+            cost, constraints = self.term(intercept * ones, norm)
+            if np.isfinite(terms.minimum(cost, [*constraints, norm == 0])):
+                best = float(intercept.value)
+        return Baseline(best, self.value(best * ones, 0.0))
+
+    def rescaled(self, norm_unit: float, value_unit: float) -> "JointObjective":
+        return replace(
+            self, norm_unit=self.norm_unit * norm_unit, value_unit=self.value_unit * value_unit
+        )
+
+    @property
+    def caveat(self) -> str:
+        return (
+            "A general objective has no conjugate in NumPy: the lower bound rests on a solver's "
+            "value of it."
+        )

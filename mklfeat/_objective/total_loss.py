@@ -1,0 +1,306 @@
+"""The total loss ``L(u) = sum_j weight_j A(y_j, u_j)`` on one set of targets."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import EPSILON, Mask, Vector, magnitude
+from mklfeat._convex import conjugation, scalar, separability, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.terms import Term
+from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
+from mklfeat.losses import Loss, _classification, _regression
+from mklfeat.losses._base import definition, overrides, traced
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The best intercept at ``w = 0``, and the value there."""
+
+    intercept: float
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class TotalLoss:
+    """A loss that couples the samples has equal ``weights``: a factor on the whole of it."""
+
+    loss: Loss
+    y: Vector
+    weights: Vector
+    fit_intercept: bool
+
+    def __post_init__(self) -> None:
+        if not self.built_in:
+            object.__setattr__(self, "loss", terms.snapshot(self.loss))
+
+    @property
+    def built_in(self) -> bool:
+        """Whether the loss is frozen and the test suite has checked it, so no problem need."""
+        return type(self.loss).__module__ in (_classification.__name__, _regression.__name__)
+
+    def require_unchanged(self) -> None:
+        """Refuse a loss that reads something, such as a module's global, that has since changed."""
+        if not self.built_in:
+            require_fingerprint(self.loss, self.y, self._fingerprint)
+
+    @cached_property
+    def _fingerprint(self) -> Vector:
+        return fingerprint(self.loss, self.y)
+
+    @cached_property
+    def _traced(self) -> tuple[cp.Variable, Term]:
+        return traced(self.loss, self.y)
+
+    def __getstate__(self) -> dict[str, object]:
+        # CVXPY numbers its variables per process, so traced expressions must not travel.
+        return {name: value for name, value in vars(self).items() if name != "_traced"}
+
+    @cached_property
+    def explicit(self) -> bool:
+        """Whether the loss has a value in NumPy: it has no latent variables, or has a formula."""
+        return overrides(self.loss, "value") or len(self._traced[1].variables()) == 1
+
+    @cached_property
+    def provable(self) -> bool:
+        """Whether NumPy alone can bound the conjugate, one sample at a time."""
+        return self.built_in or (
+            self.loss.separable
+            and self.explicit
+            and separability.is_proven(self._traced[1], len(self.y))
+        )
+
+    @cached_property
+    def constrained(self) -> bool:
+        """Whether the loss comes with constraints."""
+        return bool(self._traced[1].constraints)
+
+    @cached_property
+    def only_constrains(self) -> bool:
+        """Whether the loss is constant wherever its constraints hold."""
+        return bool(self._traced[1].cost.is_constant())
+
+    @cached_property
+    def counted(self) -> Mask:
+        """The samples of positive weight."""
+        return self.weights > 0
+
+    @cached_property
+    def unit(self) -> float:
+        """The size that violations of constraints are measured against."""
+        return terms.feasibility_unit(self.y, self.fit_intercept)
+
+    @cached_property
+    def _too_lenient(self) -> bool:
+        """A loss knows of no intercept, so it forgives violations in proportion to ``max |y|``."""
+        return self.unit < magnitude(self.y) and self.constrained
+
+    def _total(self, values: Vector) -> float:
+        if not self.loss.separable:
+            return float(self.weights[0] * np.sum(values))
+        return float(np.sum(self.weights * np.where(self.counted, values, 0.0)))
+
+    def value(self, u: Vector) -> float:
+        """Return ``L(u)``."""
+        if overrides(self.loss, "value"):
+            total = self._total(self.loss.value(self.y, u))
+        elif self.provable:
+            total = self._total(definition(self.loss, self.y)(u))
+        else:  # only the whole term knows which constraints a weight of zero lifts
+            point = cp.Variable(len(u))
+            total = float(Evaluator(self.term(point), [point], self.unit, magnitude(self.y))(u))
+        if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
+            return math.inf
+        return total
+
+    def _curve(self) -> scalar.Function:
+        """Return the loss per sample, for many calls, with no slack in its constraints."""
+        if overrides(self.loss, "value"):
+            return lambda u: self.loss.value(self.y, u)
+        return definition(self.loss, self.y).exact
+
+    def infeasibility(self, u: Vector) -> float:
+        """Return the largest violation of the loss's constraints, in units of ``unit``."""
+        if not self.constrained and (self.built_in or not self._traced[1].domain()):
+            return 0.0
+        worst = float(np.max(definition(self.loss, self.y).violation(u) * self.counted))
+        return worst * magnitude(self.y) / self.unit
+
+    def term(self, u: cp.Expression) -> Term:
+        """Return ``L(u)`` in CVXPY."""
+        ties = []
+        if not self.counted.all():
+            # A sample of weight zero must not constrain its fitted value either.
+            free = cp.Variable(len(self.y), name="counted_fitted")
+            u, ties = free, [free[self.counted] == u[self.counted]]
+        cost, constraints = terms.trace("The loss", self.loss.expression, self.y, u)
+        return Term(self._total_expression(cost), constraints + ties)
+
+    def _total_expression(self, cost: cp.Expression) -> cp.Expression:
+        if np.ptp(self.weights) > 0:
+            return self.weights @ cost
+        return cp.sum(cost) if self.weights[0] == 1 else self.weights[0] * cp.sum(cost)
+
+    @cached_property
+    def slope_domain(self) -> tuple[Vector, Vector]:
+        """The interval of each sample's ``v`` in ``A*(y, v)``."""
+        low, high = self.loss.conjugate_domain(self.y)
+        return np.full(len(self.y), low, dtype=float), np.full(len(self.y), high, dtype=float)
+
+    @cached_property
+    def dual_box(self) -> tuple[Vector, Vector]:
+        """The interval of each entry of the dual point, ``a = -weight v``."""
+        low, high = (np.where(self.counted, end, 0.0) for end in self.slope_domain)
+        return -self.weights * high, -self.weights * low
+
+    @cached_property
+    def _slope_per_dual(self) -> Vector:
+        return -1 / np.where(self.counted, self.weights, np.inf)
+
+    def slopes(self, dual: Vector) -> Vector:
+        """Return ``v = -a / weight``, kept in its interval despite rounding."""
+        low, high = self.slope_domain
+        return np.minimum(np.maximum(dual * self._slope_per_dual, low), high)
+
+    def conjugate(self, dual: Vector) -> float:
+        """Return ``L*(-a)`` for ``a`` in the dual box."""
+        if not dual.any():
+            return self._conjugate_at_zero
+        return self._total(self.loss.conjugate(self.y, self.slopes(dual)))
+
+    @cached_property
+    def _conjugate_at_zero(self) -> float:
+        """Minus the least loss. Every solve asks for it several times, and chords are slow."""
+        return self._total(self.loss.conjugate(self.y, self.slopes(np.zeros(len(self.y)))))
+
+    def conjugate_derivatives(self, slopes: Vector) -> tuple[Vector, Vector] | None:
+        """Return the first two derivatives of ``A*`` for each sample, if the loss has them."""
+        given = self.loss.conjugate_derivatives(self.y, slopes)
+        if given is None:
+            return None
+        first, second = (np.full(len(slopes), part, dtype=float) for part in given)
+        return first, second
+
+    @cached_property
+    def removable(self) -> float:
+        """About how much of the loss at ``w = 0`` a fit could remove; a constant term cannot be."""
+        at_zero = self.baseline.value
+        least = -self._conjugate_at_zero if self.provable else self.value(self.y)
+        return at_zero - least if -math.inf < least < at_zero else abs(at_zero)
+
+    def conjugate_term(self, dual: cp.Expression) -> Term:
+        """Return ``L*(-a)`` in CVXPY, from the loss's formula or else by conic duality."""
+        plain = (self.weights == 1).all()
+        slopes = -dual if plain else cp.multiply(self._slope_per_dual, dual)
+        term = conjugate_formula(self.loss, self.y, slopes)
+        if term is None:
+            u = cp.Variable(len(self.y))
+            return conjugation.conjugate(self.term(u), u, -dual)
+        limits = []
+        if self.loss.separable:
+            low, high = self.dual_box
+            fixed = low == high
+            below, above = np.isfinite(low) & ~fixed, np.isfinite(high) & ~fixed
+            limits += [dual[fixed] == low[fixed]] if fixed.any() else []
+            limits += [dual[below] >= low[below]] if below.any() else []
+            limits += [dual[above] <= high[above]] if above.any() else []
+        return Term(self._total_expression(term.cost), term.constraints + limits)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        """The best intercept at ``w = 0``, and the loss there."""
+        ones = np.ones(len(self.y))
+        if not self.fit_intercept:
+            return Baseline(0.0, self.value(0 * ones))
+        y = self.y[self.counted]
+        # A tie goes to these, so that a constant y or a square loss gets its intercept exactly.
+        guesses = [float(np.median(y)), float(np.average(self.y, weights=self.weights)), 0.0]
+        start = min(guesses, key=lambda b: self.value(b * ones))
+        found = self._best_intercept(start)
+        guesses += [float(y[np.abs(y - found).argmin()]), float(found)]
+        values = np.array([self.value(b * ones) for b in guesses])
+        best = int(np.argmax(np.isclose(values, values.min(), rtol=8 * EPSILON, atol=0)))
+        return Baseline(guesses[best], float(values[best]))
+
+    @cached_property
+    def _has_derivative(self) -> bool:
+        """Whether ``derivative`` tells the whole story, which it cannot at the edge of a domain."""
+        if self.built_in:
+            return True
+        if not self.provable or self.constrained or self._traced[1].domain():
+            return False
+        return self.loss.derivative(self.y, np.zeros(len(self.y))) is not None
+
+    def _best_intercept(self, start: float) -> float:
+        ones, unit = np.ones(len(self.y)), magnitude(self.y[self.counted])
+        if not (self.explicit and math.isfinite(self.value(start * ones))):
+            intercept = cp.Variable()
+            if not math.isfinite(terms.minimum(*self.term(intercept * ones))):
+                return start
+            start = float(intercept.value)
+        if not self.explicit:
+            return start
+        if self._has_derivative:
+
+            def slope(b: float) -> float:
+                return self._total(np.asarray(self.loss.derivative(self.y, b * ones)))
+
+            return scalar.level_point(slope, start, unit)
+        curve = self._curve()
+
+        def total(b: Vector) -> Vector:
+            return np.array([self._total(curve(b * ones))])
+
+        best = scalar.minimise(total, np.array([start]), unit)[0]
+        if abs(best[0] - start) > 1e5 * unit:
+            # A loss that is bounded below falls by less and less with each doubling.
+            near, far, farther = (total(k * best)[0] for k in (1, 2, 4))
+            if farther < min(0, far - 0.99 * (near - far)) and far < near:
+                raise InputError(
+                    "The problem is unbounded below: the loss falls without end as the intercept "
+                    f"moves, to {farther:.3g} at {4 * best[0]:.3g}. Check the loss's sign "
+                    "(check_loss tests that it is nonnegative), or drop fit_intercept."
+                )
+        return float(best[0])
+
+    def subgradients(self, u: Vector) -> tuple[Vector, Vector]:
+        """Return the box of dual points ``a`` with ``-a`` a subgradient of ``L`` at ``u``."""
+        unit = magnitude(self.y)
+        if self._has_derivative:
+            step = 1e-13 * unit
+            left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
+        else:
+            curve, step = self._curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
+            before, at, after = (curve(u + k * step) for k in (-1, 0, 1))
+            with np.errstate(invalid="ignore"):
+                left = np.where(np.isfinite(before), (at - before) / step, -np.inf)
+                right = np.where(np.isfinite(after), (after - at) / step, np.inf)
+        left, right = np.where(self.counted, left, 0.0), np.where(self.counted, right, 0.0)
+        with np.errstate(invalid="ignore"):
+            middle = (left + right) / 2
+            finite = np.isfinite(middle)
+            smooth = finite & (right - left <= 2e-4 * np.abs(middle[finite]).max(initial=0.0))
+        return -self.weights * np.where(smooth, middle, right), -self.weights * np.where(
+            smooth, middle, left
+        )
+
+
+def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | None:
+    """Return the loss's own ``conjugate_expression``, checked, or None if it has none."""
+    what, missing = "The loss's conjugate_expression", cp.Constant(0.0)
+
+    def formula() -> terms.Cost:
+        given = loss.conjugate_expression(y, slopes)
+        return missing if given is None else given
+
+    term = terms.trace(what, formula)
+    if term.cost is missing:
+        return None
+    if term.cost.size != (len(y) if loss.separable else 1):
+        raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
+    terms.require_convex(what, term)
+    return term

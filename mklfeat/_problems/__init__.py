@@ -1,0 +1,1 @@
+"""``Problem``, ``FunctionalProblem`` and what can be asked of them."""

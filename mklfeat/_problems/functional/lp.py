@@ -1,0 +1,206 @@
+"""``1 < p < inf``: solve on a quadrature rule, refine it for the answer, and solve again.
+
+With weights ``nu_i``, the features ``nu_i^(1/q) phi(theta_i)`` and the coefficients
+``w_i = nu_i^(1/p) omega(theta_i)`` turn (4.2) into a finite problem with the norm ``||w||_p``.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, p_norm
+from mklfeat._convex.powers import dual_exponent
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._kernel_sets.finite import FiniteSet
+from mklfeat._kernel_sets.lists import FeatureList
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._norms.lp import LpNorm
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.quadrature import Integrand, Rule
+from mklfeat._problems.functional.representer import represented, signed_power
+from mklfeat._solvers.run import Run
+from mklfeat._solvers.settings import Settings
+
+_MOST_SOLVES = 12
+_MOST_CONIC_NODES = 2**14  # each is a cone, and this many take CVXPY a minute
+
+
+def most_nodes(count: int) -> int:
+    """Return the size at which a rule for ``count`` functionals is refined no further."""
+    return min(2**17, 2**23 // count)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A certificate of the form (5.1) on a rule, and that rule's relative effect on the value."""
+
+    rule: Rule
+    instance: Instance
+    certificate: Certificate
+    error: float
+    iterations: int
+
+    @property
+    def widened(self) -> Certificate:
+        """The certificate, with each bound moved outwards by the error."""
+        answer, bound = self.certificate.primal, self.certificate.dual
+        if not math.isfinite(answer.value):
+            return self.certificate
+        margin = self.error * self.instance.objective.gap_unit(answer.value)
+        # Constraints alone cost exactly 0, and have an absolute gap only while that stays 0.
+        up = (
+            margin if answer.value or math.isfinite(self.instance.objective.baseline.value) else 0.0
+        )
+        return replace(
+            self.certificate,
+            primal=replace(answer, value=answer.value + up),
+            dual=replace(bound, value=bound.value - (2 * margin - up)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LpInstance:
+    """The problem (4.2) over ``L^p(nu)``; ``coarse`` is a first rule for ``nu``."""
+
+    functionals: Functionals
+    coarse: Rule
+    objective: AdditiveObjective
+    p: float
+
+    @property
+    def q(self) -> float:
+        return dual_exponent(self.p)
+
+    @cached_property
+    def first_rule(self) -> Rule:
+        """A rule that resolves every ``phi_j`` roughly, whatever the answer will be."""
+
+        def sizes(theta: Matrix) -> Matrix:
+            return np.abs(self.functionals(theta))
+
+        totals, count = self.coarse.integrate(sizes), self.functionals.count
+        totals[totals == 0] = magnitude(totals)
+        return self.coarse.refined(
+            lambda theta: self.functionals(theta) / totals, 1e-3 * count, most_nodes(count) // 16
+        )[0]
+
+    @property
+    def first_instance(self) -> Instance:
+        return self.on(*self.first_rule.nodes)
+
+    def on(self, theta: Matrix, weights: Vector) -> Instance:
+        """Return the finite problem on these nodes."""
+        if not weights.any():
+            raise InputError("density is zero at every node. Narrow the bounds to where it is not.")
+        rows = self.functionals(theta) * weights[:, None] ** (1 / self.q)
+        blocks = Features(rows, np.ones(len(rows), dtype=np.intp))
+        kernel_list = FeatureList(blocks, np.ones(len(rows)), ("node",) * len(rows))
+        return Instance(FiniteSet(kernel_list), self.objective, LpNorm(self.p))
+
+    def solve(self, all_settings: Sequence[Settings]) -> tuple[list[Certificate], list[Estimate]]:
+        """Solve each side on one common rule; return the certificates as found, and as (5.1)."""
+        used = [0] * len(all_settings)
+
+        def certificates_on(instance: Instance) -> list[Certificate] | None:
+            certificates = []
+            for side, settings in enumerate(all_settings):
+                left = None if settings.max_iter is None else settings.max_iter - used[side]
+                if left is not None and left <= 0:
+                    return None
+                run = Run(instance, replace(settings, max_iter=left))
+                certificates.append(run.solve(instance))
+                used[side] += run.iterations
+            return certificates
+
+        most = most_nodes(self.functionals.count)
+        if all_settings[0].solvers(self.first_instance)[0].is_conic:
+            most = min(most, _MOST_CONIC_NODES)
+        certificates, estimates = self._settled(certificates_on, all_settings[0].tol, most)
+        return certificates, [
+            replace(e, iterations=n) for e, n in zip(estimates, used, strict=True)
+        ]
+
+    def judge(self, certificate: Certificate, tol: float) -> Estimate:
+        """Bracket a certificate from some other nodes, keeping its fitted values and dual point."""
+
+        def carried(instance: Instance) -> list[Certificate]:
+            return [
+                replace(
+                    certificate,
+                    dual=instance_bound(instance, certificate.dual.point, certificate.primal),
+                )
+            ]
+
+        return self._settled(carried, tol, most_nodes(self.functionals.count))[1][0]
+
+    def _settled(
+        self, certificates_on: Callable[[Instance], list[Certificate] | None], tol: float, most: int
+    ) -> tuple[list[Certificate], list[Estimate]]:
+        # On an interval, accuracy to spare costs few nodes.
+        rule, aim = self.first_rule, tol / (100 if self.coarse.box.dimension == 1 else 10)
+        result: tuple[list[Certificate], list[Estimate]] = [], []
+        for _ in range(_MOST_SOLVES):
+            instance = self.on(*rule.nodes)
+            if (certificates := certificates_on(instance)) is None:
+                break
+            keys, finer, estimates = range(rule.size), rule, []
+            for certificate in certificates:
+                answer = represented(instance.subproblem(keys), certificate.primal)
+                formed = replace(certificate, keys=keys, primal=answer)
+                integrand = self._sensitivities(instance, formed)
+                error = float(rule.errors(integrand).sum())
+                estimates.append(Estimate(rule, instance, formed, error, 0))
+                if error > tol / 6:
+                    # A rule that is far off gave a rough answer, not worth following closely.
+                    goal = max(aim, error * min(error, 1e-3) / 100, 1e-15)
+                    finer = finer.refined(integrand, goal, min(most, 16 * rule.size))[0]
+            result = certificates, estimates
+            if finer is rule:
+                break
+            rule = finer
+        return result
+
+    def _sensitivities(self, instance: Instance, certificate: Certificate) -> Integrand:
+        """Return what the two bounds integrate, each scaled by its effect on the relative gap.
+
+        The upper bound integrates ``phi_j omega`` and ``|omega|^p``, the lower ``|a' phi|^q``.
+        """
+        answer, dual, p, q = certificate.primal, certificate.dual.point, self.p, self.q
+        norm = p_norm(answer.block_norms, p)
+        function = answer.fitted - answer.intercept
+        value = answer.value if math.isfinite(answer.value) else certificate.dual.value
+        unit = self.objective.gap_unit(value)
+        # A constraint has no slope, so every fitted value also counts in its own right.
+        slopes = np.maximum(self._slopes(answer.fitted), np.abs(dual)) / unit
+        slopes = np.maximum(slopes, 1 / (len(dual) * magnitude(answer.fitted)))
+        elasticity = max(abs(inner(dual, function)) / unit, 1.0)
+        dual_norm = p_norm(instance.kernel_set.matrices(certificate.keys).gamma_norms(dual), q)
+        directions = np.column_stack([answer.coef / (norm or 1.0), dual / (dual_norm or 1.0)])
+
+        def integrand(theta: Matrix) -> Matrix:
+            values = self.functionals(theta)
+            gammas = dot(values, directions)
+            omega = norm * signed_power(gammas[:, :1], q - 1)
+            powers = np.abs(signed_power(gammas, q)) * (elasticity / np.array([p, q]))
+            return np.hstack([values * omega * slopes, powers])
+
+        return integrand
+
+    def _slopes(self, fitted: Vector) -> Vector:
+        """Return the steeper of the loss's two slopes at each fitted value; 0 where unknown."""
+        total_loss, step = self.objective.total_loss, 1e-6 * magnitude(fitted)
+        if not total_loss.provable:
+            return np.zeros(len(fitted))
+        with np.errstate(invalid="ignore"):
+            values = [
+                total_loss.loss.value(total_loss.y, fitted + side * step) for side in (-1, 0, 1)
+            ]
+            changes = np.nan_to_num(np.abs(np.diff(values, axis=0)), posinf=0.0)
+        return np.asarray(total_loss.weights * changes.max(axis=0) / step)

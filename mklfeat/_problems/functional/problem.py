@@ -1,0 +1,268 @@
+"""``FunctionalProblem``: the public face of sections 4 and 5."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mklfeat._base import validation
+from mklfeat._base.box import Box
+from mklfeat._base.errors import InputError, warn_if_inaccurate
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._duality.instance import Instance
+from mklfeat._kernel_sets.continuum.atoms import at
+from mklfeat._norms.exponents import checked_p
+from mklfeat._problems.functional import checks
+from mklfeat._problems.functional.functionals import Density, Functionals
+from mklfeat._problems.functional.lp import LpInstance, most_nodes
+from mklfeat._problems.functional.measures import MeasureSet
+from mklfeat._problems.functional.quadrature import Rule
+from mklfeat._problems.functional.solution import (
+    FunctionalSolution,
+    function_of,
+    measure_of,
+    warn_if_rough,
+)
+from mklfeat._problems.judging import Formulation, formulate
+from mklfeat._problems.options import Options
+from mklfeat._problems.results.report import Report
+from mklfeat._problems.verification.sides import BothSettings, verify
+from mklfeat._solvers.run import Run
+from mklfeat._solvers.settings import Settings
+from mklfeat.losses import Loss
+from mklfeat.penalties import NormPower, Penalty
+
+_MOST_RESOLUTION = 2**22
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class FunctionalProblem:
+    """Learn ``omega`` on a box from the m integrals ``u_j`` of ``phi_j omega d nu``, as in (4.2).
+
+    The value is ``min sum_j A(y_j, u_j) + mu ||omega||_p^p``. At ``p = 1`` the minimum is over
+    signed measures, and the answer is a few atoms.
+
+    Parameters
+    ----------
+    phi : maps k points, of shape (k,) or (k, d), to the (k, m) array of ``phi_j``
+    y : array, shape (m,)
+    bounds : a pair ``(low, high)``, or a list of d pairs
+    p : the exponent of the norm, ``1 <= p < inf``
+    loss, mu, fit_intercept, sample_weight : as in :class:`Problem`
+    penalty : a function of the norm. By default ``penalties.NormPower(p)``.
+    density : maps k points to the density of ``nu``. By default 1.
+    curvature : at ``p = 1``, a bound on the second derivatives of the ``phi_j`` along every axis,
+        one for all or one each. It makes the lower bound a proof rather than a search.
+    resolution : about how many points the search or the quadrature starts from
+    """
+
+    _functionals: Functionals
+    _options: Options
+    _instance: Instance | LpInstance
+
+    def __init__(
+        self,
+        phi: Callable[[Matrix], Any],
+        y: Any,
+        bounds: Any = (0.0, 1.0),
+        *,
+        p: float = 1.0,
+        loss: Loss | None = None,
+        penalty: Penalty | None = None,
+        mu: float = 1.0,
+        density: Callable[[Matrix], Any] | None = None,
+        fit_intercept: bool = False,
+        sample_weight: Any = None,
+        curvature: Any = None,
+        resolution: int | None = None,
+    ) -> None:
+        options = Options.read(
+            y, loss=loss, penalty=NormPower(checked_p(p)) if penalty is None else penalty, mu=mu,
+            p=p, fit_intercept=fit_intercept, sample_weight=sample_weight,
+        )  # fmt: skip
+        assert options.additive
+        box, m = Box.read(bounds), len(options.y)
+        functionals = Functionals.read(phi, box, m)
+        nu = None if density is None else Density(density)
+        size = _resolution(resolution, box, m, options.p)
+        instance: Instance | LpInstance
+        if options.p == 1:
+            _require_full_support(box, nu)
+            kernel_set = MeasureSet(functionals, _curvature(curvature, m), size)
+            kernel_set.profile(0, np.zeros(m))  # so that a faulty phi is refused at once
+            instance = Instance(kernel_set, options.objective, options.norm)
+        elif curvature is not None:
+            raise InputError(
+                f"curvature certifies the search at p = 1; got p = {p:g}, where there is a "
+                "quadrature instead. Leave it out."
+            )
+        else:
+            instance = LpInstance(
+                functionals, Rule.uniform(box, nu, size), options.additive, options.p
+            )
+            instance.on(
+                *instance.first_rule.nodes
+            )  # so that a faulty phi or density is refused at once
+        object.__setattr__(self, "_functionals", functionals)
+        object.__setattr__(self, "_options", options)
+        object.__setattr__(self, "_instance", instance)
+
+    @property
+    def phi(self) -> Callable[[Matrix], Any]:
+        return self._functionals.phi
+
+    @property
+    def y(self) -> Vector:
+        return self._options.y
+
+    @property
+    def bounds(self) -> Any:
+        """The box: a pair ``(low, high)``, or a tuple of pairs if it was given as a list."""
+        return self._functionals.box.bounds
+
+    @property
+    def p(self) -> float:
+        return self._options.p
+
+    @property
+    def loss(self) -> Loss | None:
+        return self._options.loss
+
+    @property
+    def penalty(self) -> Penalty | None:
+        return self._options.penalty
+
+    @property
+    def mu(self) -> float | None:
+        return self._options.mu
+
+    def solve(
+        self,
+        formulation: str | None = None,
+        *,
+        solver: str | None = None,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> FunctionalSolution:
+        """Return a solution with its bounds. The arguments are those of :meth:`Problem.solve`."""
+        instance = self._instance
+        settings = Settings.read(self._finite(), formulation, solver, tol, max_iter, solver_options)
+        if isinstance(instance, Instance):
+            run = Run(instance, settings)
+            solution = measure_of(instance, run.solve(instance), settings.tol, run.iterations)
+        else:
+            solution = function_of(
+                self._functionals, instance.solve([settings])[1][0], settings.tol
+            )
+        if solution.quadrature_error > settings.tol:
+            warn_if_rough(solution.quadrature_error, settings.tol)
+        else:
+            warn_if_inaccurate(solution.relative_gap, settings.tol)
+        return solution
+
+    def verify(self, *, solver: str | None = None, tol: float = 1e-6) -> Report[FunctionalSolution]:
+        """Solve the primal and the dual independently through CVXPY, and compare them.
+
+        For ``p > 1`` both are also compared with the function of (5.1).
+        """
+        instance, description = self._instance, self._description()
+        settings = BothSettings.read(self._finite(), solver, tol)
+        if isinstance(instance, Instance):
+            return verify(instance, settings, partial(measure_of, instance), description)
+        certificates, estimates = instance.solve([settings.feature, settings.kernel])
+        feature, kernel = (function_of(self._functionals, side, tol) for side in estimates)
+        comparison = checks.compare_on_rule(certificates, estimates, tol)
+        return comparison.report(feature, kernel, description)
+
+    def formulate(self, name: str, *, atoms: Any = None) -> Formulation[FunctionalSolution]:
+        """Return ``"feature"``, ``"kernel"`` or ``"sdp"`` on the points ``atoms``, in CVXPY.
+
+        For ``p > 1`` they are quadrature nodes, each weighted by the measure of the part of the
+        box that is nearest to it; without them, the problem's own first rule is used.
+        """
+        instance, box = self._instance, self._functionals.box
+        if isinstance(instance, Instance):
+            keys = at(0, _distinct_points(box, atoms))
+            return formulate(instance, keys, name, partial(measure_of, instance))
+        theta, weights = instance.first_rule.nodes
+        if atoms is not None:
+            points = _distinct_points(box, atoms)
+            theta, weights = box.parameters(points), _nearest_measures(instance.coarse, points)
+        return formulate(
+            instance.on(theta, weights),
+            range(len(weights)),
+            name,
+            lambda certificate, tol, _: function_of(
+                self._functionals, instance.judge(certificate, tol), tol
+            ),
+        )
+
+    def __repr__(self) -> str:
+        return f"FunctionalProblem({self._description()})"
+
+    def _finite(self) -> Instance:
+        """Return an instance that settings can be checked against."""
+        instance = self._instance
+        return instance if isinstance(instance, Instance) else instance.first_instance
+
+    def _description(self) -> str:
+        count = f"{len(self.y):,} functional" + "s" * (len(self.y) > 1)
+        box = " x ".join(f"[{low:g}, {high:g}]" for low, high in self._functionals.box.sides)
+        return f"{count} on {box}, {self._options.description()}"
+
+
+def _resolution(given: Any, box: Box, m: int, p: float) -> int:
+    if given is None and p == 1:
+        return max(4 ** min(5 + box.dimension, 8), 16 * m)
+    if given is None:
+        return max(2 ** min(7 + 2 * box.dimension, 12), 4 * m)
+    most = _MOST_RESOLUTION if p == 1 else most_nodes(m)
+    if validation.count("resolution", given, least=2) > most:
+        raise InputError(f"resolution must be at most {most:,} here; got {given:,}.")
+    return int(given)
+
+
+def _curvature(given: Any, m: int) -> Vector | None:
+    if given is None:
+        return None
+    if np.ndim(given) == 0:
+        return np.full(m, validation.number("curvature", given, least=0))
+    bounds = validation.vector("curvature", given, m, per="functional")
+    validation.number("Each entry of curvature", float(bounds.min()), least=0)
+    return bounds
+
+
+def _require_full_support(box: Box, density: Density | None) -> None:
+    """At ``p = 1`` the measure absorbs the density, which then only says where atoms may sit."""
+    theta, weights = Rule.uniform(box, density, 1024).nodes
+    if not weights.all():
+        raise InputError(
+            f"density is zero at theta = {theta[weights.argmin()]}. At p = 1 it plays no part but "
+            "to rule out such points, so narrow the bounds to where it is positive, or drop it."
+        )
+
+
+def _distinct_points(box: Box, atoms: Any) -> Matrix:
+    if atoms is None:
+        raise InputError("A measure can sit anywhere, so pass atoms=, the points to formulate on.")
+    points = box.points("atoms", atoms)
+    if not 0 < len(np.unique(points, axis=0)) == len(points):
+        raise InputError(f"atoms must hold at least one point, and none twice; got {atoms!r}.")
+    return points
+
+
+def _nearest_measures(rule: Rule, points: Matrix) -> Vector:
+    """Return the measure of the part of the box that is nearest to each point of the unit cube."""
+    box = rule.box
+    if box.dimension == 1:
+        line = np.sort(points[:, 0])
+        rule = rule.cut_at((line[1:] + line[:-1]) / 2)
+    else:
+        rule = Rule.uniform(box, rule.density, max(2**16, 64 * len(points)))
+    theta, weights = rule.nodes
+    nearest = KDTree(points).query(box.points("theta", theta))[1]
+    return np.bincount(nearest, weights, minlength=len(points)).astype(float)

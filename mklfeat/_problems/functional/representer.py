@@ -1,0 +1,80 @@
+"""Proposition 5.1: putting an answer in the form ``omega = sign(Gamma) |Gamma|^(q-1)``.
+
+A solver's ``w`` has that form only to the root of its gap, which a kinked loss would feel in full.
+So keep its fitted values ``u`` and solve (5.2), their interpolation by the least norm, through the
+convex dual: minimise ``||Gamma||_q^q / q - c'u`` over ``c``.
+"""
+
+import numpy as np
+from scipy.linalg import lstsq
+from scipy.optimize import brentq
+
+from mklfeat._base.linalg import Matrix, Vector, dot, inner, p_norm
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._norms.lp import LpNorm
+
+_MOST_STEPS = 40
+
+
+def signed_power(values: Vector, exponent: float) -> Vector:
+    """Return ``sign(values) |values|^exponent``, stopping at 1e100 rather than overflowing."""
+    largest = 1e100 ** (1 / max(exponent, 1))
+    return np.asarray(np.sign(values) * np.minimum(np.abs(values), largest) ** exponent)
+
+
+def represented(subproblem: Subproblem, answer: PrimalPoint) -> PrimalPoint:
+    """Return an answer of the form (5.1) on these nodes, with the same fitted values."""
+    lp_norm = LpNorm(subproblem.norm.p)
+    norm, rows = lp_norm.value(answer.block_norms), subproblem.matrices.factored().rows
+    length = p_norm(dot(rows, answer.coef), lp_norm.q)
+    if norm == 0 or length == 0:
+        return evaluate(subproblem, np.ones(len(rows)), 0 * answer.coef, answer.intercept)
+    centred, target = subproblem.objective.fit_intercept, answer.fitted
+    if centred:
+        rows, target = rows - rows.mean(axis=1, keepdims=True), target - target.mean()
+    coef = _interpolating(rows, target / norm, answer.coef / length, lp_norm.q)
+    coef = coef - coef.mean() if centred else coef
+
+    gamma_norms = subproblem.matrices.gamma_norms(coef)
+    weights = lp_norm.weights_from_dual(gamma_norms)
+    coef = coef * norm * p_norm(gamma_norms, lp_norm.q) ** (lp_norm.q - 2)
+    offset = answer.fitted - subproblem.matrices.apply(weights, coef)[0]
+    return evaluate(subproblem, weights, coef, float(offset.mean()) if centred else 0.0)
+
+
+def _interpolating(rows: Matrix, target: Vector, coef: Vector, q: float) -> Vector:
+    """Take Newton steps from ``coef``, and return the point that missed ``target`` by least."""
+    best, least = coef, np.inf
+    for _ in range(_MOST_STEPS):
+        gamma = dot(rows, coef)
+        residual = target - dot(rows.T, signed_power(gamma, q - 1))
+        miss = p_norm(residual, 2) / p_norm(target, 2) if target.any() else 0.0
+        stalled = least < 1e-10 and miss > least / 2
+        if miss < least:
+            best, least = coef, miss
+        if miss < 1e-14 or stalled:
+            break
+        sizes = np.maximum(np.abs(gamma), 1e-16 * np.abs(gamma).max())
+        # The Hessian is R'R. Working with R keeps nearly dependent phi_j within reach.
+        root = np.linalg.qr(rows * np.sqrt((q - 1) * sizes ** (q - 2))[:, None], mode="r")
+        units = np.linalg.norm(root, axis=0)
+        units[units == 0] = 1
+        step = lstsq(root / units, lstsq((root / units).T, residual / units, 1e-11)[0], 1e-11)[0]
+        step /= units
+        length = _step_length(gamma, dot(rows, step), inner(target, step), q)
+        if length == 0:
+            break
+        coef = coef + length * step
+    return best
+
+
+def _step_length(gamma: Vector, change: Vector, gain: float, q: float) -> float:
+    """Return where the dual stops falling along a step, if that is before the step's end."""
+
+    def slope(length: float) -> float:
+        return inner(signed_power(gamma + length * change, q - 1), change) - gain
+
+    if slope(0) >= 0:
+        return 0.0
+    return 1.0 if slope(1) <= 0 else float(brentq(slope, 0, 1, rtol=1e-3, disp=False))

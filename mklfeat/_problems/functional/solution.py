@@ -1,0 +1,145 @@
+"""The answer to a ``FunctionalProblem``: a signed measure, or a function in ``L^p``."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base.box import Box
+from mklfeat._base.display import Table
+from mklfeat._base.errors import ConvergenceWarning, InputError
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen, magnitude
+from mklfeat._convex.powers import dual_exponent
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.lp import Estimate, most_nodes
+from mklfeat._problems.functional.measures import MeasureSet
+from mklfeat._problems.functional.quadrature import Rule
+from mklfeat._problems.functional.representer import signed_power
+from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
+
+_ESTIMATED = (
+    "The integrals come from a quadrature. Both bounds allow for its estimated error, "
+    "but an estimate is no proof."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FunctionalSolution(SolutionBase):
+    """At ``p = 1`` the measure ``sum_i amplitudes_i delta(atoms_i)``; above, ``omega`` of (5.1)."""
+
+    #: Where the measure sits, in rising order, of shape (k,) or (k, d). None for ``p > 1``.
+    atoms: Matrix | None = None
+    #: Each atom's signed mass, ``lambda_i Gamma(theta_i)``. None for ``p > 1``.
+    amplitudes: Vector | None = None
+    #: The estimated error that quadrature leaves in each bound, relative to the objective.
+    quadrature_error: float = 0.0
+    _functionals: Functionals = field(repr=False)
+    _rule: Rule | None = field(default=None, repr=False)
+
+    @property
+    def _box(self) -> Box:
+        return self._functionals.box
+
+    def gamma(self, theta: Any) -> Vector:
+        """Return ``Gamma = sum_j c_j phi_j``. At ``p = 1`` its size peaks at the atoms."""
+        parameters, shape = self._box.checked("theta", theta)
+        return self._functionals.gamma(parameters, self.dual_coef).reshape(shape)
+
+    def omega(self, theta: Any) -> Vector:
+        """Return the minimiser ``sign(Gamma) |Gamma|^(q-1)`` of (5.1), for ``p > 1``."""
+        if self.p == 1:
+            raise InputError(
+                "omega needs p > 1. At p = 1 the minimiser is a measure, not a function: "
+                "read atoms and amplitudes."
+            )
+        return signed_power(self.gamma(theta), dual_exponent(self.p) - 1)
+
+    def predict(self, phi_new: Any) -> Vector:
+        """Apply the answer to new functions, given as ``phi`` was, and add the intercept.
+
+        With ``phi_new(theta) = Phi(theta, x)`` for some points ``x``, this is ``f(x)`` of (4.3).
+        """
+        new = Functionals.read(phi_new, self._functionals.box, None, "phi_new")
+        if self._rule is not None:
+            return self._integrals(new, self._rule) + self.intercept
+        assert self.atoms is not None
+        assert self.amplitudes is not None
+        values = new(self.atoms) if len(self.atoms) else np.zeros((0, new.count))
+        return dot(values.T, self.amplitudes) + self.intercept
+
+    def _integrals(self, new: Functionals, rule: Rule) -> Vector:
+        def integrand(theta: Matrix) -> Matrix:
+            return new(theta) * self.omega(theta)[:, None]
+
+        size = magnitude(rule.integrate(lambda theta: np.abs(integrand(theta))))
+        most = rule.size + 4 * most_nodes(new.count)
+        rule, error = rule.refined(integrand, size * self.tol / 10, most)
+        warn_if_rough(error / size, self.tol, stacklevel=4)
+        return rule.integrate(integrand)
+
+    def _details(self) -> tuple[list[Table], list[str]]:
+        notes = super()._details()[1]
+        if self._rule is not None:
+            rows = [
+                ["quadrature nodes", f"{self._rule.size:,}"],
+                ["quadrature error", f"{self.quadrature_error:.1e}"],
+            ]
+            return [Table([], rows)], notes
+        assert self.atoms is not None
+        assert self.amplitudes is not None
+        rows = [
+            [", ".join(f"{x:.7g}" for x in np.ravel(atom)), f"{amplitude:.7g}"]
+            for atom, amplitude in zip(self.atoms, self.amplitudes, strict=True)
+        ]
+        if not rows:
+            return [], ["The solution is the zero measure.", *notes]
+        return [leading_rows(["atom", "amplitude"], rows)], notes
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "atoms": None if self.atoms is None else self.atoms.tolist(),
+            "amplitudes": None if self.amplitudes is None else self.amplitudes.tolist(),
+            "quadrature_error": json_number(self.quadrature_error),
+        }
+
+
+def warn_if_rough(error: float, tol: float, stacklevel: int = 3) -> None:
+    """Warn the caller of a public method whose integrals missed ``tol``."""
+    if not error <= tol:
+        warnings.warn(
+            f"The quadrature leaves an estimated relative error of {error:.2g}, above tol = "
+            f"{tol:g}. Raise tol or max_iter, or smooth the functions: jumps along a curve and "
+            "strong poles take more nodes than a rule may have.",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def measure_of(
+    instance: Instance, certificate: Certificate, tol: float, iterations: int
+) -> FunctionalSolution:
+    """Return the public form of a certificate at ``p = 1``."""
+    kernel_set, answer = instance.kernel_set, certificate.primal
+    assert isinstance(kernel_set, MeasureSet)
+    amplitudes = answer.weights * dot(kernel_set.matrices(certificate.keys).rows, answer.coef)
+    support = sorted(np.flatnonzero(amplitudes).tolist(), key=lambda index: certificate.keys[index])
+    return FunctionalSolution(
+        **base_fields(instance, certificate, tol, iterations),
+        atoms=frozen(kernel_set.parameters([certificate.keys[index] for index in support])),
+        amplitudes=frozen(amplitudes[support]),
+        _functionals=kernel_set.functionals,
+    )
+
+
+def function_of(functionals: Functionals, estimate: Estimate, tol: float) -> FunctionalSolution:
+    """Return the public form of an estimate for ``p > 1``."""
+    fields = base_fields(estimate.instance, estimate.widened, tol, estimate.iterations)
+    # Theorem 2.1 scales c so that ||Gamma||_q = ||omega||_p, and (5.1) to its power p - 1.
+    fields["dual_coef"] = frozen(fields["dual_coef"] * (fields["norm"] or 1) ** (fields["p"] - 2))
+    fields["caveat"] = " ".join(filter(None, [fields["caveat"], _ESTIMATED]))
+    return FunctionalSolution(
+        **fields, quadrature_error=estimate.error, _functionals=functionals, _rule=estimate.rule
+    )

@@ -1,0 +1,95 @@
+"""Answers that our solvers did not produce: a user's own, or a formulation solved by hand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+import cvxpy as cp
+
+from mklfeat import _formulations
+from mklfeat._base.errors import InputError, SolverError
+from mklfeat._base.linalg import Vector
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound, subproblem_bound, trivial_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import evaluate
+from mklfeat._formulations.recovery import clean_answer, faithful_answer
+from mklfeat._formulations.shared import Program
+from mklfeat._kernel_sets.base import Keys
+from mklfeat._problems.results.report import Side
+from mklfeat._solvers.run import Run
+from mklfeat._solvers.settings import Settings, checked_tol
+
+
+def judge(
+    instance: Instance, keys: Keys, weights: Vector, coef: Vector, intercept: float, tol: float
+) -> Certificate:
+    """Bracket ``(lambda, c, b)`` exactly as given."""
+    objective = instance.objective
+    answer = evaluate(instance.subproblem(keys), weights, coef, intercept, shrink=False)
+    certificate = Certificate(keys, answer, trivial_bound(objective), "given")
+    norm = instance.norm.value(answer.block_norms)
+    if (power := objective.power) and norm > 0:
+        # At the optimum the dual point is c, scaled from ||Gamma||_q = s to phi'(s).
+        dual = answer.coef * (power.exponent * power.mu * norm ** (power.exponent - 2))
+        certificate = certificate.with_dual(instance_bound(instance, dual, answer, keys))
+    if certificate.relative_gap(objective) <= tol:
+        return certificate
+    # A good answer can make a poor dual point. Any dual point will do, so find the best.
+    try:
+        return certificate.with_dual(Run(instance, Settings(tol=tol / 10)).solve(instance).dual)
+    except SolverError:
+        return certificate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formulation(Generic[Side]):
+    """One side as a ``cvxpy.Problem`` in the user's units, to print, extend and solve by hand."""
+
+    name: str
+    cvxpy_problem: cp.Problem
+    #: The variables by name. The keys of each formulation are listed in docs/formulations.md.
+    variables: dict[str, cp.Variable]
+    _recover: Callable[[float], Side] = field(repr=False)
+
+    def recover(self, *, tol: float = 1e-6) -> Side:
+        """Return the solved variables as a solution, with ``(lambda, c, b)`` and ``w``.
+
+        Solve ``cvxpy_problem`` first, or a problem with its objective, its constraints and more.
+        The lower bound is the original problem's, so the gap shows what your constraints cost.
+        """
+        if any(variable.value is None for variable in self.variables.values()):
+            raise InputError(
+                "The variables have no values. Call cvxpy_problem.solve() first, and see that its "
+                "status is neither infeasible nor unbounded."
+            )
+        return self._recover(checked_tol(tol))
+
+    def __repr__(self) -> str:
+        return f"Formulation({self.name!r}, variables={list(self.variables)})"
+
+    def __str__(self) -> str:
+        return str(self.cvxpy_problem)
+
+
+def formulate(
+    instance: Instance, keys: Keys, name: Any, present: Callable[[Certificate, float, int], Side]
+) -> Formulation[Side]:
+    """Write a formulation on the kernels ``keys``."""
+    _formulations.require_applicable(name, instance)
+    subproblem = instance.subproblem(keys)
+    program: Program = _formulations.BUILDERS[name](subproblem)
+
+    def recover(tol: float) -> Side:
+        point = program.read()
+        answer = clean_answer(subproblem, point, tol / 10)
+        own = subproblem_bound(subproblem, point.dual, answer).value
+        if instance.objective.relative_gap(answer.value, own) > tol:
+            # Cleaning seeks this problem's optimum, and could undo a constraint that was added.
+            answer = faithful_answer(subproblem, point)
+        certificate = Certificate(
+            keys, answer, instance_bound(instance, point.dual, answer, keys), "by hand"
+        )
+        return present(certificate, tol, 0)
+
+    return Formulation(name, program.problem, program.variables, recover)

@@ -1,0 +1,63 @@
+"""Solving along a grid of ``mu``, each point from the one before."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, frozen
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.solution import Solution
+from mklfeat._solvers.run import Run
+from mklfeat._solvers.settings import Settings
+
+#: Where a default grid ends: a fraction of ``mu_max`` or, without one, of its own top.
+_BELOW_MU_MAX, _BELOW_TOP = 1e-3, 1e-5
+#: Where the data give no scale, the grid starts at this multiple of the problem's own ``mu``.
+_ABOVE_MU = 1e2
+
+
+def default_grid(
+    instance: Instance, objective: AdditiveObjective, mu_max: float, size: int
+) -> Vector:
+    """Fall three decades from ``mu_max``; without one, five from where the fit has barely begun."""
+    if 0 < mu_max < math.inf:
+        return np.geomspace(mu_max, _BELOW_MU_MAX * mu_max, size)
+    top, loss = _ABOVE_MU * objective.mu, objective.total_loss.removable
+    descent = instance.kernel_set.scan(
+        objective.starting_dual(), instance.norm, slack=SCALE_SLACK
+    ).dual_norm
+    if descent > 0 and 0 < loss < math.inf:
+        # Price the norm that would remove the loss, at its first slope, at ten times that loss.
+        price = objective.penalty.value(loss / descent) - objective.penalty.value(0.0)
+        top = 10 * loss / price if 0 < price < math.inf else top
+    return np.geomspace(top, _BELOW_TOP * top, size)
+
+
+def trace_path(
+    instance: Instance,
+    objective: AdditiveObjective,
+    mus: Vector,
+    settings: Settings,
+    present: Callable[[Instance, Certificate, float, int], Solution],
+    progress: bool,
+) -> Path:
+    """Solve from the largest ``mu`` down, each from the last; return them in the order given."""
+    if mus.min() <= 0:
+        raise InputError(f"mus must all be above 0; entry {mus.argmin()} is {mus.min():g}.")
+    order: Iterable[int] = np.argsort(-mus, kind="stable").tolist()
+    if progress:
+        from tqdm.auto import tqdm
+
+        order = tqdm(order, desc="path", unit="mu")
+    run, solutions = Run(instance, settings), {}
+    for index in order:
+        here = replace(instance, objective=replace(objective, mu=float(mus[index])))
+        solutions[index] = present(here, run.solve(here), settings.tol, run.iterations)
+    return Path(frozen(mus), tuple(solutions[index] for index in range(len(mus))))

@@ -1,0 +1,137 @@
+"""What every solution has: two bounds, and the points behind them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from mklfeat._base.display import Displayed, Table
+from mklfeat._base.linalg import Vector, frozen
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+
+_MOST_ROWS = 12
+
+
+def json_number(value: float) -> float | None:
+    """Return a number that strict JSON can hold: None stands for an infinite one."""
+    return float(value) if math.isfinite(value) else None
+
+
+def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
+    """Return a table cut to its first few rows."""
+    if len(rows) > _MOST_ROWS:
+        more = [f"and {len(rows) - _MOST_ROWS + 1} more", *[""] * (len(header) - 1)]
+        rows = [*rows[: _MOST_ROWS - 1], more]
+    return Table(header, rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SolutionBase(Displayed):
+    """What every solution has: ``lower_bound <= optimal value <= objective``."""
+
+    #: The objective, recomputed at this answer.
+    objective: float
+    #: The dual value of ``dual_point``.
+    lower_bound: float
+    #: The gap over ``max(|objective|, 1e-6 |objective at w = 0|)``.
+    relative_gap: float
+    tol: float
+    #: Why the lower bound is not a proof, or None if it is one.
+    caveat: str | None
+    #: The largest relative violation of a constraint.
+    infeasibility: float
+    #: The dual-feasible vector ``a`` behind the lower bound.
+    dual_point: Vector
+    #: The vector ``c`` of Theorem 2.1.
+    dual_coef: Vector
+    intercept: float
+    fitted_values: Vector
+    #: The norm ``||w||_p``.
+    norm: float
+    p: float
+    #: The solver that found the answer, and its iterations over all working sets.
+    solver: str
+    iterations: int
+
+    @property
+    def gap(self) -> float:
+        """The distance between the two bounds."""
+        return abs(self.objective - self.lower_bound)
+
+    @property
+    def status(self) -> str:
+        """``"optimal"`` if ``relative_gap <= tol``, and otherwise ``"inaccurate"``."""
+        return "optimal" if self.relative_gap <= self.tol else "inaccurate"
+
+    @property
+    def certified(self) -> bool:
+        """Whether NumPy alone gave the lower bound, with no search and no solver's value."""
+        return self.caveat is None
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(status={self.status!r}, objective={self.objective:.9g}, "
+            f"relative_gap={self.relative_gap:.1e}, certified={self.certified})"
+        )
+
+    def _details(self) -> tuple[list[Table], list[str]]:
+        """Return tables and notes on the answer itself."""
+        return [], [self.caveat] if self.caveat else []
+
+    def _layout(self) -> tuple[str, list[Table], list[str]]:
+        rows = [
+            ["objective", f"{self.objective:.10g}"],
+            ["lower bound", f"{self.lower_bound:.10g}"],
+            ["relative gap", f"{self.relative_gap:.1e}"],
+            ["norm", f"{self.norm:.6g}"],
+        ]
+        tables, notes = self._details()
+        return (
+            f"{self.status.capitalize()} solution ({self.solver})",
+            [Table([], rows), *tables],
+            notes,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as strict JSON data, with None for an infinite number."""
+        numbers = (
+            "objective",
+            "lower_bound",
+            "gap",
+            "relative_gap",
+            "infeasibility",
+            "intercept",
+            "norm",
+        )
+        return {
+            "status": self.status,
+            "certified": self.certified,
+            "solver": self.solver,
+            **{name: json_number(getattr(self, name)) for name in numbers},
+            "dual_coef": self.dual_coef.tolist(),
+            "dual_point": self.dual_point.tolist(),
+        }
+
+
+def base_fields(
+    instance: Instance, certificate: Certificate, tol: float, iterations: int
+) -> dict[str, Any]:
+    """Return the fields of :class:`SolutionBase` for a certificate."""
+    answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
+    bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
+    return {
+        "objective": float(answer.value),
+        "lower_bound": float(certificate.dual.value) + 0.0,
+        "relative_gap": float(certificate.relative_gap(instance.objective)),
+        "tol": tol,
+        "caveat": instance.caveat,
+        "infeasibility": instance.objective.infeasibility(answer.fitted, bounding),
+        "dual_point": frozen(certificate.dual.point.copy()),
+        "dual_coef": frozen(answer.coef.copy()),
+        "intercept": answer.intercept,
+        "fitted_values": frozen(answer.fitted.copy()),
+        "norm": norm,
+        "p": instance.norm.p,
+        "solver": certificate.solver,
+        "iterations": iterations,
+    }

@@ -1,0 +1,93 @@
+"""The result of ``verify``."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from mklfeat._base.checks import Check, table_of
+from mklfeat._base.display import Displayed, Table
+from mklfeat._problems.results.base import SolutionBase, json_number
+
+#: The version of ``Report.to_dict``. Keys may be added under it; none is removed or changed.
+_FORMAT = 1
+
+Side = TypeVar("Side", bound=SolutionBase)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Report(Displayed, Generic[Side]):
+    """Both sides' values, the bound beneath them, and the checks. True only if verified."""
+
+    #: ``E(K)`` at the kernel side's own weights, from Gram matrices alone.
+    E_G: float
+    #: The feature objective at the feature side's own ``w``.
+    V_Phi: float
+    lower_bound: float
+    #: The width of the bracket that holds all three, relative to the objective.
+    relative_gap: float
+    feature: Side
+    kernel: Side
+    checks: tuple[Check, ...]
+    #: ``"verified"``; ``"inconclusive"`` if a solver fell short; ``"failed"`` on a contradiction.
+    status: str
+    #: The problem, in a line.
+    description: str
+    _remarks: tuple[str, ...] = ()
+
+    @property
+    def certified(self) -> bool:
+        """Whether NumPy alone gave the lower bound."""
+        return self.feature.certified and self.kernel.certified
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know besides: conventions, checks left out, and caveats."""
+        return (*self.kernel._details()[1], *self._remarks)
+
+    def __bool__(self) -> bool:
+        return self.status == "verified"
+
+    def __repr__(self) -> str:
+        return (
+            f"Report(status={self.status!r}, E_G={self.E_G:.9g}, V_Phi={self.V_Phi:.9g}, "
+            f"relative_gap={self.relative_gap:.1e}, certified={self.certified})"
+        )
+
+    def _layout(self) -> tuple[str, list[Table], list[str]]:
+        values = [
+            ["E_G", "kernel side", f"{self.E_G:.10g}"],
+            ["V_Phi", "feature side", f"{self.V_Phi:.10g}"],
+            [
+                "lower bound",
+                "by duality" if self.certified else "not certified",
+                f"{self.lower_bound:.10g}",
+            ],
+            ["relative gap", "", f"{self.relative_gap:.1e}"],
+        ]
+        tables = [Table([], values), *self.kernel._details()[0], table_of(self.checks)]
+        return f"{self.status.capitalize()}: {self.description}", tables, list(self.notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as strict JSON data, with None for an infinite number."""
+        checks = [
+            {
+                "name": c.name,
+                "residual": json_number(c.residual),
+                "tolerance": c.tolerance,
+                "passed": c.passed,
+            }
+            for c in self.checks
+        ]
+        return {
+            "format": _FORMAT,
+            "status": self.status,
+            "description": self.description,
+            **{
+                name: json_number(getattr(self, name))
+                for name in ("E_G", "V_Phi", "lower_bound", "relative_gap")
+            },
+            "certified": self.certified,
+            "checks": checks,
+            "notes": list(self.notes),
+            "feature": self.feature.to_dict(),
+            "kernel": self.kernel.to_dict(),
+        }

@@ -1,0 +1,114 @@
+"""The answer to a ``Problem``: a function, its kernel weights, and its certificate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base.display import Table
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.predictors import Predictor
+from mklfeat._norms.lp import LpNorm
+from mklfeat._problems.results.base import SolutionBase, base_fields, leading_rows
+from mklfeat.kernels import Kernel
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Solution(SolutionBase):
+    """The function ``f = sum_j c_j K(x_j, .) + b`` with ``K = sum_r lambda_r G_r``, certified."""
+
+    #: lambda, of unit h-norm, with exact zeros at ``p = 1``.
+    kernel_weights: Vector
+    #: Each ``||w_r||``.
+    block_norms: Vector
+    #: Each ``w_r``, or None without explicit features.
+    feature_coef: list[Vector] | None
+    #: The kernels that the weights refer to, or None if they came as matrices.
+    kernels: tuple[Kernel, ...] | None
+    kernel_names: tuple[str, ...]
+    #: The factor that ``normalize`` put on each Gram matrix.
+    kernel_scales: Vector
+    #: For one family, the parameters of ``kernels``. For a list with families in it, a tuple of
+    #: them, with None for each fixed kernel. Without families, None.
+    atoms: Any = None
+    _predictor: Predictor = field(repr=False)
+    _profile: Callable[[Any, int], Vector] | None = field(default=None, repr=False)
+
+    @property
+    def support(self) -> Indices:
+        """The indices of the kernels with positive weight."""
+        return np.flatnonzero(self.kernel_weights)
+
+    def components(self, new: Any) -> Matrix:
+        """Return each active kernel's function ``f_r`` at new points, one column per ``support``.
+
+        The columns and ``intercept`` add up to :meth:`predict`.
+        """
+        return self._predictor(new)
+
+    def predict(self, new: Any) -> Vector:
+        """Return ``f`` at new points, given in the form that the problem was built from.
+
+        That is rows of ``X``, or n test-by-train matrices, or n blocks of features.
+        """
+        return np.asarray(self.components(new).sum(axis=1) + self.intercept)
+
+    def gamma_norm(self, theta: Any, *, family: int = 0) -> Vector:
+        """Return ``||Gamma(theta)|| = sqrt(c' G(theta) c)``, which peaks at the atoms.
+
+        With several families, ``family`` counts them from 0 in the order given.
+        """
+        if self._profile is None:
+            raise InputError("gamma_norm needs a problem with a kernels.Family; this one has none.")
+        return self._profile(theta, family)
+
+    def _details(self) -> tuple[list[Table], list[str]]:
+        order = self.support[np.argsort(-self.block_norms[self.support], kind="stable")]
+        rows = [
+            [self.kernel_names[r], f"{self.kernel_weights[r]:.4f}", f"{self.block_norms[r]:.4g}"]
+            for r in order
+        ]
+        notes = list(LpNorm(self.p).notes)
+        if self.norm == 0:
+            rows = []
+            notes = [
+                "The solution is w = 0. No kernel is used; the weights show which would be next."
+            ]
+        tables = [leading_rows(["active kernel", "weight", "block norm"], rows)] if rows else []
+        return tables, notes + super()._details()[1]
+
+    def to_dict(self) -> dict[str, Any]:
+        atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
+        return super().to_dict() | {
+            "kernel_names": list(self.kernel_names),
+            "kernel_weights": self.kernel_weights.tolist(),
+            "support": self.support.tolist(),
+            "block_norms": self.block_norms.tolist(),
+            "atoms": atoms,
+        }
+
+
+def solution_of(
+    instance: Instance, certificate: Certificate, kernel_set: GivenSet, tol: float, iterations: int
+) -> Solution:
+    """Return the public form of a certificate."""
+    certificate = certificate.on(kernel_set.shown_keys(certificate.keys))
+    keys, answer = certificate.keys, certificate.primal
+    kernel_list = kernel_set.as_list(keys)
+    return Solution(
+        **base_fields(instance, certificate, tol, iterations),
+        kernel_weights=frozen(answer.weights.copy()),
+        block_norms=frozen(answer.block_norms.copy()),
+        feature_coef=kernel_list.feature_coef(answer.weights, answer.coef),
+        kernels=kernel_list.kernels,
+        kernel_names=kernel_list.names,
+        kernel_scales=frozen(kernel_list.scales),
+        atoms=kernel_set.atoms_of(keys),
+        _predictor=kernel_list.predictor(answer.weights, answer.coef),
+        _profile=kernel_set.profile_of(keys, answer.coef),
+    )

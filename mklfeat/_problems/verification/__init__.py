@@ -1,0 +1,1 @@
+"""``verify``: both sides solved apart, the paper's claims checked, and a verdict."""

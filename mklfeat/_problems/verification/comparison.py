@@ -1,0 +1,160 @@
+"""Comparing the two sides' answers: the values, the structure, and a verdict."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mklfeat._base.checks import Check
+from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
+from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import evaluate
+from mklfeat._norms.base import kernel_norm
+from mklfeat._objective.base import Objective
+from mklfeat._problems.results.report import Report, Side
+from mklfeat._problems.verification.structure import check_structure, vector_tolerance
+
+#: The fitted values carry about this many roundings of the targets' size.
+_ROUNDINGS = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What ``verify`` found, apart from the two solutions themselves."""
+
+    E_G: float
+    V_Phi: float
+    lower_bound: float
+    relative_gap: float
+    checks: tuple[Check, ...]
+    status: str
+    remarks: tuple[str, ...]
+
+    def report(self, feature: Side, kernel: Side, description: str) -> Report[Side]:
+        """Return its public form."""
+        return Report(
+            E_G=self.E_G,
+            V_Phi=self.V_Phi,
+            lower_bound=self.lower_bound,
+            relative_gap=self.relative_gap,
+            feature=feature,
+            kernel=kernel,
+            checks=self.checks,
+            status=self.status,
+            description=description,
+            _remarks=self.remarks,
+        )
+
+
+@dataclass(frozen=True)
+class Values:
+    """Each side's own objective at its own answer, and the better of their lower bounds."""
+
+    E_G: float
+    V_Phi: float
+    lower: float
+    #: The relative distance between the two sides, and from the bound to the farther one.
+    difference: float
+    bracket: float
+    #: The size that those are relative to.
+    unit: float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A report's status, and the reason for it unless the checks speak for themselves."""
+
+    status: str
+    reason: str | None = None
+
+
+def compare(
+    instance: Instance, feature: Certificate, kernel: Certificate, tol: float
+) -> Comparison:
+    """Check the paper's claims on two independent answers."""
+    feature, kernel = _recomputed(instance, feature), _recomputed(instance, kernel)
+    values = _values(instance, feature, kernel)
+    value_checks = (
+        Check("E_G = V_Phi", values.difference, tol),
+        Check("the lower bound meets both", values.bracket, tol),
+    )
+    structure = check_structure(instance, feature, kernel, vector_tolerance(tol))
+    verdict = _verdict(instance, feature, kernel, values, structure.checks, tol)
+
+    remarks = list(structure.left_out)
+    if abs(values.E_G - values.lower) > tol * abs(values.E_G) and values.unit > abs(values.E_G):
+        remarks.append(
+            f"The objective is nearly 0, so gaps are relative to {values.unit:.3g} instead."
+        )
+    remarks += [verdict.reason] if verdict.reason else []
+    return Comparison(
+        E_G=values.E_G,
+        V_Phi=values.V_Phi,
+        lower_bound=values.lower,
+        relative_gap=values.bracket,
+        checks=(*value_checks, *structure.checks),
+        status=verdict.status,
+        remarks=tuple(remarks),
+    )
+
+
+def _recomputed(instance: Instance, side: Certificate) -> Certificate:
+    """Take nothing from a side but its ``(lambda, c, b)`` and its bound."""
+    found, subproblem = side.primal, instance.subproblem(side.keys)
+    again = evaluate(subproblem, found.weights, found.coef, found.intercept, shrink=False)
+    return side.with_primal(side.keys, again)
+
+
+def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> Values:
+    objective, w, c = instance.objective, feature.primal, kernel.primal
+    v_phi = objective.value(w.fitted, instance.norm.value(w.block_norms))
+    e_g = objective.value(c.fitted, kernel_norm(c.weights, c.block_norms))
+    lower = max(feature.dual.value, kernel.dual.value) + 0.0  # no -0.0
+    return Values(
+        E_G=e_g,
+        V_Phi=v_phi,
+        lower=lower,
+        difference=objective.relative_gap(e_g, v_phi),
+        bracket=max(objective.relative_gap(value, lower) for value in (e_g, v_phi)),
+        unit=objective.gap_unit(min(e_g, v_phi)),
+    )
+
+
+def _verdict(
+    instance: Instance,
+    feature: Certificate,
+    kernel: Certificate,
+    values: Values,
+    structure: Sequence[Check],
+    tol: float,
+) -> Verdict:
+    crossing = values.lower - min(feature.primal.value, kernel.primal.value)
+    if crossing > tol * values.unit + _noise(instance.objective, feature, kernel):
+        return Verdict(
+            "failed", "The lower bound exceeds an upper bound. Test the loss with check_loss."
+        )
+    if not max(side.relative_gap(instance.objective) for side in (feature, kernel)) <= tol:
+        return Verdict(
+            "inconclusive",
+            "A solver fell short of tol, so the claims are neither shown nor refuted.",
+        )
+    unmet = [check for check in structure if not check.passed]
+    if not unmet and values.difference <= tol and values.bracket <= tol:
+        return Verdict("verified")
+
+    # A gap pins the points down only as far as the penalty weighs in the objective.
+    function = kernel.primal.fitted - kernel.primal.intercept
+    weight = abs(inner(kernel.dual.point, function)) / values.unit
+    refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
+    if refuted or values.difference > 2 * tol:
+        return Verdict("failed")
+    return Verdict("inconclusive", "The objective is too flat to fix the solution; lower tol.")
+
+
+def _noise(objective: Objective, *sides: Certificate) -> float:
+    """Return how far rounding in the fitted values, and forgiven constraints, move a value."""
+    forgiven = max(objective.infeasibility(side.primal.fitted, 0.0) for side in sides)
+    unit = feasibility_unit(objective.y, objective.fit_intercept)
+    error = _ROUNDINGS * EPSILON * magnitude(objective.y) + min(forgiven, FEASIBILITY) * unit
+    return error * max(p_norm(side.dual.point, 1) for side in sides)

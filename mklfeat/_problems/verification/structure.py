@@ -1,0 +1,104 @@
+"""The optimality conditions of sections 2 and 3, checked on the two sides' answers.
+
+Solutions need not be unique, so the two sides' weights are never compared with each other.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._base.checks import Check
+from mklfeat._base.linalg import Vector, inner, p_norm
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._objective.additive import AdditiveObjective, as_additive
+from mklfeat._solvers.run import is_slack
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The checks that were made, and a sentence on each that does not apply."""
+
+    checks: tuple[Check, ...]
+    left_out: tuple[str, ...]
+
+
+def vector_tolerance(tol: float) -> float:
+    """Near a minimum a value errs by the square of its point's error, so points get the root."""
+    return 5 * math.sqrt(tol)
+
+
+def check_structure(
+    instance: Instance, feature: Certificate, kernel: Certificate, allowed: float
+) -> Structure:
+    """Check the weights, ``Gamma``, the number of kernels and the fitted values."""
+    norm, sides = instance.norm, (feature, kernel)
+    checks, left_out = [], []
+    if active := [side for side in sides if side.primal.block_norms.any()]:
+        error = max(norm.weights_error(s.primal.weights, s.primal.block_norms) for s in active)
+        checks.append(Check(norm.laws.weights, error, allowed))
+        checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
+    else:
+        left_out.append("At w = 0 the conditions on the weights and on Gamma say nothing.")
+    if norm.is_sparse:
+        atoms = max(int(np.count_nonzero(side.primal.block_norms)) for side in sides)
+        checks.append(Check("at most m + 1 active kernels", atoms, len(instance.objective.y) + 1))
+    if (difference := _fitted_difference(instance, feature.primal, kernel.primal)) is not None:
+        checks.append(Check("the fitted values agree", difference, allowed))
+    else:
+        left_out.append("The fitted values need not be unique here, so they are not compared.")
+    return Structure(tuple(checks), tuple(left_out))
+
+
+def _gamma_error(instance: Instance, sides: list[Certificate], allowed: float) -> float:
+    """Return the worst miss in ``||Gamma||_q = ||w||_p``, and in Hoelder's equality between them.
+
+    Any optimal ``w`` meets any optimal ``Gamma``, so each side is tried against the other too,
+    unless the penalty is flat, which leaves ``Gamma`` free.
+    """
+    crossed = not any(is_slack(instance, side.primal) for side in sides)
+    errors = []
+    for side in sides:
+        coef = side.primal.coef
+        scan = instance.kernel_set.scan(coef, instance.norm, near=side.keys, slack=allowed / 100)
+        errors.append(abs(scan.dual_norm / instance.norm.value(side.primal.block_norms) - 1))
+        for other in sides if crossed else [side]:
+            errors.append(1 - _alignment(instance, other, coef) / (scan.dual_norm or math.inf))
+    return max(errors)
+
+
+def _alignment(instance: Instance, side: Certificate, coef: Vector) -> float:
+    """Return ``sum_r ||w_r|| ||Gamma_r|| / ||w||_p``, which peaks at ``||Gamma||_q``."""
+    block_norms = side.primal.block_norms
+    gamma_norms = instance.kernel_set.matrices(side.keys).gamma_norms(coef)
+    return inner(block_norms, gamma_norms) / instance.norm.value(block_norms)
+
+
+def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoint) -> float | None:
+    """Return the relative distance between the parts of the fit that are unique, if any is."""
+    objective = as_additive(instance.objective)
+    if objective is None:
+        return None
+    strict_penalty = objective.power is not None and objective.power.exponent > 1
+    if objective.total_loss.loss.strictly_convex:
+        difference = first.fitted - second.fitted
+    elif instance.norm.is_strictly_convex and strict_penalty:  # w is unique, if b is not
+        difference = first.fitted - first.intercept - second.fitted + second.intercept
+    else:
+        return None
+    roots = np.sqrt(objective.total_loss.weights)
+    own_size = p_norm(roots * (first.fitted - objective.baseline.intercept), 2)
+    size = max(own_size, _typical_residual(objective) * p_norm(roots, 2))
+    return p_norm(roots * difference, 2) / (size or 1.0)
+
+
+def _typical_residual(objective: AdditiveObjective) -> float:
+    """Return the loss at ``w = 0`` over its slope there, a length in the units of ``u``; or 0."""
+    at_zero = objective.baseline
+    if not math.isfinite(at_zero.value):
+        return 0.0
+    slopes, _ = objective.total_loss.subgradients(np.full(len(objective.y), at_zero.intercept))
+    slope = p_norm(slopes, 1)
+    return abs(at_zero.value) / slope if 0 < slope < math.inf else 0.0

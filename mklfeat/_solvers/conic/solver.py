@@ -1,0 +1,172 @@
+"""Solving a formulation through CVXPY, trying harder until the certificate is met."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.linalg import lstsq
+
+from mklfeat._base.errors import InfeasibleError, InputError, SolverError
+from mklfeat._base.linalg import p_norm
+from mklfeat._convex import terms
+from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._formulations import BUILDERS
+from mklfeat._formulations.recovery import clean_answer
+from mklfeat._formulations.shared import RawSolution
+from mklfeat._solvers.conic.units import Units, natural_units, standardised, value_at
+from mklfeat._solvers.protocol import Budget, Proposal
+
+_ITERATION_LIMITS = {"CLARABEL": "max_iter", "SCS": "max_iters", "ECOS": "max_iters"}
+
+
+def checked_solver(name: object) -> str:
+    """Return the name of an installed CVXPY solver."""
+    if isinstance(name, str) and name.upper() in ("CLARABEL", "SCS"):  # our own dependencies
+        return name.upper()
+    installed = cp.installed_solvers()
+    if not isinstance(name, str) or name.upper() not in installed:
+        raise InputError(
+            f"solver {name!r} is not installed. Use 'newton' or one of CVXPY's installed solvers: "
+            f"{', '.join(installed)}."
+        )
+    return name.upper()
+
+
+def _clarabel(tolerance: float, **more: Any) -> dict[str, Any]:
+    gaps = {"tol_gap_abs": tolerance, "tol_gap_rel": tolerance, "tol_feas": max(tolerance, 1e-13)}
+    return {**terms.CLARABEL_STEPS, **gaps, **more}
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """``refit`` takes the units from the best answer so far instead of from the data."""
+
+    solver: str
+    options: Mapping[str, Any]
+    refit: bool = False
+
+
+_ATTEMPTS = (
+    _Attempt("CLARABEL", _clarabel(1e-10)),
+    _Attempt("CLARABEL", _clarabel(1e-12), refit=True),
+    _Attempt("CLARABEL", _clarabel(1e-16, static_regularization_constant=1e-12)),
+    _Attempt("CLARABEL", _clarabel(1e-12, use_quad_obj=False, max_step_fraction=0.6), refit=True),
+    _Attempt("SCS", {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 20_000}),
+    _Attempt("SCS", {"eps_abs": 1e-11, "eps_rel": 1e-11, "max_iters": 20_000}, refit=True),
+)
+
+
+class ConicSolver:
+    """One formulation, solved by the named CVXPY solver or else by Clarabel and then SCS."""
+
+    resumes = False
+    is_conic = True
+
+    def __init__(
+        self, formulation: str, solver: str | None, options: Mapping[str, Any], tol: float
+    ) -> None:
+        self._formulation, self._options, self._tol = formulation, options, tol
+        known = [attempt for attempt in _ATTEMPTS if solver in (None, attempt.solver)]
+        self._attempts = known or [_Attempt(str(solver), {}, refit) for refit in (False, True)]
+        self.name = self._attempts[0].solver
+
+    def obstacle(self, instance: Instance) -> str | None:
+        return None
+
+    def solve(
+        self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
+    ) -> Proposal:
+        objective = subproblem.objective
+        best: PrimalPoint | None = None
+        bound, dual = trivial_bound(objective), None
+        failure: Exception = SolverError("max_iter left no iterations.")
+        targets = standardised(objective)
+        for index, attempt in enumerate(self._attempts):
+            if budget.exhausted:
+                break
+            units = natural_units(subproblem, targets)
+            if attempt.refit:
+                units = _refitted(subproblem, units, best)
+            try:
+                point = self._run(subproblem, attempt, units, budget)
+            except (SolverError, InfeasibleError, InputError) as error:
+                # One solver's word for "infeasible" may be poor scaling; two in a row is enough.
+                if isinstance(error, InputError | InfeasibleError) and type(error) is type(failure):
+                    if best is None:
+                        raise
+                    break
+                failure = error if index == 0 or isinstance(failure, SolverError) else failure
+                continue
+            answer = clean_answer(subproblem, point, self._tol / 10)
+            if best is None or answer.value < best.value:
+                best, self.name = answer, attempt.solver
+            found = subproblem_bound(subproblem, point.dual, best)
+            bound = better(bound, found)
+            # The trivial bound says nothing about which kernels to add, so keep a real point.
+            dual = point.dual if dual is None or bound is found else dual
+            gap = objective.relative_gap(best.value, bound.value)
+            if gap <= max(accuracy, self._tol / 2):
+                break
+        if best is None or dual is None:
+            raise failure
+        return Proposal(best, dual, gap)
+
+    def _run(
+        self, subproblem: Subproblem, attempt: _Attempt, units: Units, budget: Budget
+    ) -> RawSolution:
+        program = BUILDERS[self._formulation](units.convert(subproblem))
+        options = {**attempt.options, **self._options}
+        if budget.limit is not None:
+            if attempt.solver not in _ITERATION_LIMITS:
+                raise InputError(f"max_iter is unknown to {attempt.solver}; use solver_options.")
+            options[_ITERATION_LIMITS[attempt.solver]] = budget.limit - budget.used
+        try:
+            with terms.quiet_solver():
+                program.problem.solve(attempt.solver, **options)
+        except SolverError as error:
+            raise SolverError(
+                f"{attempt.solver} gave no answer to the {self._formulation!r} formulation: "
+                f"{error} Try another solver or formulation, or leave both out."
+            ) from None
+        budget.used += program.problem.solver_stats.num_iters or 1
+
+        status = program.problem.status
+        if status not in cp.settings.SOLUTION_PRESENT:
+            if budget.exhausted:  # an early stop's verdict is a guess
+                raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
+            # The kernel formulation is the dual, so its two verdicts trade places.
+            unbounded = status.startswith("infeasible") == (self._formulation == "kernel")
+            objective = subproblem.objective
+            known = trivial_bound(objective).value if unbounded else objective.baseline.value
+            if math.isfinite(known):  # a = 0 bounds the problem, or w = 0 is feasible
+                raise SolverError(f"{attempt.solver} wrongly gave up with the status {status}.")
+            if unbounded:
+                raise InputError(
+                    "The problem is unbounded below: the loss falls faster than the penalty grows. "
+                    "Check the loss's sign (check_loss tests that it is nonnegative), or raise mu."
+                )
+            raise InfeasibleError(
+                "No function of these kernels meets the constraints of the loss and the penalty, "
+                f"by {attempt.solver}'s account. Loosen them, or add kernels."
+            )
+        point = units.restore(program.read())
+        if not all(np.isfinite(part).all() for part in vars(point).values()):
+            raise SolverError(f"{attempt.solver} returned numbers that are not finite.")
+        return point
+
+
+def _refitted(subproblem: Subproblem, units: Units, best: PrimalPoint | None) -> Units:
+    """Return units in which the best answer's objective and norm are of moderate size."""
+    if best is None or not math.isfinite(best.value):
+        # Constraints can need a huge norm; that of the least-squares fit is a fair guess.
+        objective, columns = subproblem.objective, subproblem.matrices.factored().rows.T
+        norm = p_norm(lstsq(columns, objective.y - units.targets.shift)[0], 2) or units.norm
+        value = value_at(objective, norm)
+        return Units(units.targets, norm, value if 0 < value < math.inf else units.value)
+    value = subproblem.objective.gap_unit(best.value) / subproblem.matrices.n_samples
+    return Units(units.targets, subproblem.norm.value(best.block_norms) or units.norm, value)

@@ -1,0 +1,114 @@
+"""Changes of units that bring a problem near 1, where a conic solver's tolerances apply."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mklfeat._base.linalg import magnitude
+from mklfeat._duality.instance import Subproblem
+from mklfeat._formulations.shared import RawSolution
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._objective.additive import as_additive
+from mklfeat._objective.base import Objective
+from mklfeat._objective.total_loss import TotalLoss
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """``objective`` is the user's, written for the fitted values ``(u - shift) / unit``."""
+
+    objective: Objective
+    shift: float = 0.0
+    unit: float = 1.0
+
+
+def standardised(objective: Objective) -> Targets:
+    """Centre and scale the targets, as far as that leaves the loss the same."""
+    targets = Targets(objective)
+    if (additive := as_additive(objective)) is None:
+        return targets
+    total_loss = additive.total_loss
+    centre = float(np.median(total_loss.y))
+    if (
+        total_loss.fit_intercept
+        and abs(centre) > 10 * np.std(total_loss.y)
+        and (moved := _moved(total_loss, centre, 1.0))
+    ):
+        targets = Targets(replace(additive, total_loss=moved), centre)
+    unit = float(np.sqrt(np.mean((total_loss.y - targets.shift) ** 2))) or 1.0
+    if not 0.3 < unit < 3 and (moved := _moved(total_loss, targets.shift, unit)):
+        targets = Targets(replace(additive, total_loss=moved), targets.shift, unit)
+    return targets
+
+
+def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None:
+    """Return the fit in new units, if probes show the loss to change by a constant factor only.
+
+    A wrong verdict would cost accuracy but no truth: bounds come from the user's own problem.
+    """
+    moved = replace(
+        total_loss, loss=total_loss.loss.rescaled(unit), y=(total_loss.y - shift) / unit
+    )
+    residuals = magnitude(total_loss.y - shift) * np.random.default_rng(0).normal(
+        size=len(total_loss.y)
+    )
+    # The fit lies near the targets or, if u is a logarithm, near the best constant.
+    centres, sizes = (total_loss.baseline.intercept, total_loss.y), np.geomspace(1e-4, 10, 11)
+    probes = [centre + size * residuals for centre in centres for size in sizes]
+    try:
+        with np.errstate(all="ignore"):
+            before = np.array([total_loss.value(u) for u in probes])
+            after = np.array([moved.value((u - shift) / unit) for u in probes])
+            ratios = (before / after)[np.isfinite(before) & np.isfinite(after) & (after != 0)]
+            factor = float(ratios[-1]) if ratios.size else 1.0
+            same = 0 < factor < np.inf and np.allclose(before, factor * after, rtol=1e-5, atol=0)
+    except Exception:  # a user's loss need not be defined for the moved targets
+        return None
+    return replace(moved, weights=factor * total_loss.weights) if same else None
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Units for the fitted values, for the norm of ``w``, and for the objective."""
+
+    targets: Targets
+    norm: float
+    value: float
+
+    def convert(self, subproblem: Subproblem) -> Subproblem:
+        """Return the subproblem in these units."""
+        features = subproblem.matrices.factored()
+        scaled = Features(features.rows * (self.norm / self.targets.unit), features.sizes)
+        return Subproblem(
+            scaled, self.targets.objective.rescaled(self.norm, self.value), subproblem.norm
+        )
+
+    def restore(self, point: RawSolution) -> RawSolution:
+        """Return a point of the converted subproblem in the user's units."""
+        shift, unit = self.targets.shift, self.targets.unit
+        return RawSolution(
+            point.weights,
+            point.norm * self.norm,
+            point.fitted * unit + shift,
+            point.intercept * unit + shift,
+            point.dual * (self.value / unit),
+        )
+
+
+def value_at(objective: Objective, norm: float) -> float:
+    """Return the objective's size at this norm: for a constant fit or, if none will do, for y."""
+    at_zero = objective.baseline
+    fitted = np.full(len(objective.y), at_zero.intercept) if at_zero.value < np.inf else objective.y
+    return abs(objective.value(fitted, norm))
+
+
+def natural_units(subproblem: Subproblem, targets: Targets) -> Units:
+    """Return units in which the kernels together, and the loss per sample at ``w = 0``, are 1."""
+    objective, m = subproblem.objective, subproblem.matrices.n_samples
+    norm = targets.unit / (
+        subproblem.norm.dual_value(np.sqrt(subproblem.matrices.traces / m)) or 1.0
+    )
+    value = abs(objective.baseline.value) / m
+    if not 0 < value < np.inf:
+        value = value_at(objective, norm)
+    return Units(targets, float(norm), value if 0 < value < np.inf else 1.0)

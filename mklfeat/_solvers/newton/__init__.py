@@ -1,0 +1,1 @@
+"""The built-in Newton methods, for a separable loss and a power of the norm."""

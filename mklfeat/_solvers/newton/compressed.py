@@ -1,0 +1,122 @@
+"""Least squares on many rows and few features, reduced to as many rows as there are features.
+
+With ``[F y]' [F y] = R' R``, the rows of ``R`` have the same residual norm for every ``w``. One
+pass over the data finds them, and after that no Newton step touches the data again.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, lower_gram, pivoted_factor
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import evaluate
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._objective.additive import as_additive
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._solvers.newton.projected import ProjectedNewton, quadratic_terms
+from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
+from mklfeat._solvers.protocol import Budget, Proposal
+from mklfeat.losses import SquaredError
+
+_CHUNK = 2048  # rows centred and weighted at a time, so that no copy of the data is made
+
+
+class CompressedNewton:
+    """Projected Newton, on compressed rows whenever the working set is tall."""
+
+    name = "newton"
+    resumes = True
+    is_conic = False
+
+    def __init__(self) -> None:
+        self._direct: ProjectedNewton | None = None
+        self._small: tuple[list[Hashable], Features, TotalLoss, ProjectedNewton] | None = None
+
+    def obstacle(self, instance: Instance) -> str | None:
+        if reason := newton_obstacle(instance):
+            return reason
+        parts = parts_of(instance)
+        if parts.norm.is_sparse and parts.power.exponent in (1, 2):
+            return None if quadratic_terms(parts.total_loss) else "it needs a square loss"
+        return "it needs p = 1, and SquaredNorm or Norm as the penalty"
+
+    def solve(
+        self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
+    ) -> Proposal:
+        matrices, objective = subproblem.matrices, as_additive(subproblem.objective)
+        assert objective
+        if self._direct is None:
+            quadratic = quadratic_terms(objective.total_loss)
+            assert quadratic
+            self._target, self._diagonal = quadratic
+            self._direct = ProjectedNewton(*quadratic)
+        if not (
+            isinstance(matrices, Features)
+            and matrices.n_samples > max(10 * len(matrices.rows), _CHUNK)
+        ):
+            return self._direct.solve(subproblem, keys, accuracy, budget)
+        weights = 1 / (2 * self._diagonal)  # L(u) is a constant plus sum weights (target - u)^2
+        if self._small is None or self._small[0] != list(keys):
+            root = _compressed(
+                matrices.rows, self._target, weights, centred=objective.fit_intercept
+            )
+            total_loss = TotalLoss(
+                SquaredError(), root[-1], np.ones(root.shape[1]), fit_intercept=False
+            )
+            solver = ProjectedNewton(
+                total_loss.y,
+                np.full(len(total_loss.y), 0.5),
+                self._small[3] if self._small else None,
+            )
+            self._small = list(keys), Features(root[:-1], matrices.sizes), total_loss, solver
+        _, features, total_loss, solver = self._small
+
+        reduced = Subproblem(features, replace(objective, total_loss=total_loss), subproblem.norm)
+        small = solver.solve(reduced, keys, accuracy / 10, budget)
+        # c is a multiple of the dual point, the same in both problems.
+        multiple = float(np.linalg.norm(small.primal.coef) / (np.linalg.norm(small.dual) or 1.0))
+        dual, intercept = self._ridge_dual(
+            subproblem, features, total_loss.y, multiple * small.primal.weights
+        )
+        answer = evaluate(subproblem, small.primal.weights, multiple * dual, intercept)
+        return Proposal(answer, dual, small.gap)
+
+    def _ridge_dual(
+        self, subproblem: Subproblem, features: Features, y: Vector, eta: Vector
+    ) -> tuple[Vector, float]:
+        """Return ``a`` and ``b`` at these weights: solved on the few rows, refined on the many."""
+        assert isinstance(subproblem.matrices, Features)
+        roots, weights = features.spread(np.sqrt(eta)), 1 / self._diagonal
+        rows = features.rows * roots[:, None]
+        factor = cho_factor(add_to_diagonal(2 * lower_gram(rows), 1.0), lower=True)
+        coef, gradient = np.zeros(len(rows)), 2 * dot(rows, y)
+        for _ in range(2):
+            coef += cho_solve(factor, gradient)
+            residual = self._target - dot(subproblem.matrices.rows.T, roots * coef)
+            intercept = (
+                float(np.average(residual, weights=weights)) * subproblem.objective.fit_intercept
+            )
+            dual = weights * (residual - intercept)
+            gradient = roots * dot(subproblem.matrices.rows, dual) - coef
+        return dual, intercept
+
+
+def _compressed(rows: Matrix, target: Vector, weights: Vector, *, centred: bool) -> Matrix:
+    """Return ``R'``: a row for each feature, and one for the target."""
+    shares = weights / weights.sum() * centred
+    means = np.append(dot(rows, shares), np.sum(target * shares))[:, None]
+    products = np.zeros((len(means), len(means)))
+    for start in range(0, len(target), _CHUNK):
+        part = slice(start, start + _CHUNK)
+        chunk = np.vstack([rows[:, part], target[part]])
+        chunk -= means
+        chunk *= np.sqrt(weights[part])
+        products += lower_gram(chunk)
+    products += np.tril(products, -1).T
+    # On a unit diagonal, a small feature is not mistaken for a large one's rounding.
+    lengths = np.sqrt(products.diagonal())
+    lengths = np.where(lengths > 0, lengths, 1.0)[:, None]
+    return pivoted_factor(products / lengths / lengths.T) * lengths

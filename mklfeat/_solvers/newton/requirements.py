@@ -1,0 +1,45 @@
+"""What both Newton methods need of a problem: a loss's derivatives, a power, and a p."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._norms.lp import LpNorm, as_lp
+from mklfeat._objective.additive import as_additive
+from mklfeat._objective.base import Power
+from mklfeat._objective.total_loss import TotalLoss
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """The loss ``L``, the penalty ``mu s^k`` and the norm ``||w||_p``."""
+
+    total_loss: TotalLoss
+    power: Power
+    norm: LpNorm
+
+
+def newton_obstacle(instance: Instance) -> str | None:
+    """Say what keeps the Newton methods from this problem, if anything does."""
+    additive = as_additive(instance.objective)
+    if additive is None:
+        return "it needs a loss and a penalty, not a general objective"
+    if additive.power is None:
+        return f"it needs SquaredNorm, Norm or NormPower as the penalty; got {additive.penalty!r}"
+    total_loss, zeros = additive.total_loss, np.zeros(len(additive.y))
+    with np.errstate(all="ignore"):
+        known = total_loss.provable and total_loss.conjugate_derivatives(zeros) is not None
+    if not known:
+        loss = total_loss.loss
+        return f"it needs a separable loss with the method conjugate_derivatives; got {loss!r}"
+    return None
+
+
+def parts_of(problem: Instance | Subproblem) -> Parts:
+    """Take apart a problem that has no obstacle."""
+    additive, norm = as_additive(problem.objective), as_lp(problem.norm)
+    assert additive
+    assert additive.power
+    assert norm
+    return Parts(additive.total_loss, additive.power, norm)

@@ -1,0 +1,169 @@
+"""Trying the solvers of a route in turn, and the cases in which the norm alone decides."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mklfeat._base.errors import InfeasibleError, InputError, SolverError
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound, lower_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._formulations.recovery import clean_answer
+from mklfeat._formulations.shared import RawSolution
+from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
+from mklfeat._objective.additive import AdditiveObjective, as_additive
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._solvers.feasibility import spanning_keys
+from mklfeat._solvers.protocol import Budget
+from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.working_set import WorkingSet
+from mklfeat.losses._regression import Interpolation
+from mklfeat.penalties import Norm
+
+#: The default route falls back on CVXPY only below this many entries; above, it takes hours.
+_FALLBACK_ENTRIES = 2e7
+#: The size of a first working set. An SDP costs the same for any number of kernels.
+_FIRST_KERNELS, _FIRST_SDP_KERNELS = 40, 200
+#: ``w = 0`` is returned unsolved only if its gap is rounding, so that no small kernel is missed.
+#: The first is for the kernels that the opening scan saw, and the second for a complete scan.
+_ZERO_HOPED, _ZERO_PROVED = 1e-14, 1e-12
+#: A norm this close to the edge of a ball, relatively, counts as on it.
+_EDGE = 1e-5
+
+
+class Run:
+    """Solves one instance, or a sequence that differs only in ``mu``, each from the one before."""
+
+    def __init__(self, instance: Instance, settings: Settings) -> None:
+        self._settings, self._solvers = settings, settings.solvers(instance)
+        self._dual = instance.objective.starting_dual()
+        self._opening = instance.kernel_set.scan(
+            self._dual, instance.norm, slack=RANKING_SLACK, enough=0.0
+        )
+        self._keys: Keys | None = None
+        self.iterations = 0
+
+    def solve(self, instance: Instance) -> Certificate:
+        """Return the best answer and the best bound that the route reaches."""
+        budget = Budget(self._settings.max_iter)
+        certificate = self._solve(instance, budget)
+        self.iterations = budget.used
+        return certificate
+
+    def _solve(self, instance: Instance, budget: Budget) -> Certificate:
+        if instance.objective.only_constrains:
+            return self._any_feasible(instance, budget)
+        if not self._solvers[0].is_conic and (zero := self._at_zero(instance)):
+            return zero
+        best = self._by_each_solver(instance, budget)
+        if budget.exhausted or not is_slack(instance, best.primal):
+            return best
+        return self._least_norm_twin(instance, best, budget)
+
+    def _by_each_solver(self, instance: Instance, budget: Budget) -> Certificate:
+        """Go on to the next solver while the gap is too wide, keeping the best of both bounds."""
+        tol, warm = self._settings.tol, self._keys is not None
+        best: Certificate | None = None
+        for solver in self._solvers:
+            keys = best.keys if best else self._keys or self._first_keys(instance)
+            if best and solver.is_conic and _is_too_large(instance, keys):
+                break
+            working_set = WorkingSet(instance, solver, self._opening, tol, budget)
+            try:
+                found = working_set.grow(keys, warm=warm)
+            except (SolverError, InfeasibleError, InputError):
+                if best is None:
+                    raise
+                break
+            except FloatingPointError as error:
+                if best is None and solver is self._solvers[-1]:
+                    raise SolverError(f"{error} Rescale the data, or leave solver out.") from None
+                continue
+            self._keys = working_set.resumed_keys(found)
+            best = best.merged(found) if best else found
+            if best.relative_gap(instance.objective) <= tol or budget.exhausted:
+                break
+        assert best is not None
+        return best
+
+    def _first_keys(self, instance: Instance) -> Keys:
+        size = _FIRST_SDP_KERNELS if self._settings.formulation == "sdp" else _FIRST_KERNELS
+        return spanning_keys(
+            instance, instance.kernel_set.first_keys(self._opening, instance.norm, size)
+        )
+
+    def _at_zero(self, instance: Instance) -> Certificate | None:
+        """Return ``w = 0`` if the loss's slope there proves it optimal."""
+        objective, norm, opening = instance.objective, instance.norm, self._opening
+        keys = opening.keys[:1] if norm.is_sparse else opening.keys
+        zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
+        hoped = lower_bound(objective, self._dual, norm.dual_value(opening.gamma_norms), zero)
+        if objective.relative_gap(zero.value, hoped.value) > _ZERO_HOPED:
+            return None
+        found = Certificate(keys, zero, instance_bound(instance, self._dual, zero), "newton")
+        proved = found.relative_gap(objective) <= min(self._settings.tol, _ZERO_PROVED)
+        return found if proved else None
+
+    def _least_norm(self, instance: Instance, total_loss: TotalLoss, budget: Budget) -> Certificate:
+        """Minimise the norm under the constraints of ``total_loss``."""
+        inner = replace(instance, objective=AdditiveObjective(total_loss, Norm(), 1.0))
+        return Run(inner, self._settings)._solve(inner, budget)
+
+    def _any_feasible(self, instance: Instance, budget: Budget) -> Certificate:
+        """With constraints for both loss and penalty, the function of least norm decides."""
+        objective = as_additive(instance.objective)
+        assert objective
+        least = self._least_norm(instance, objective.total_loss, budget)
+        floor = objective.total_loss.value(least.primal.fitted)
+        needed = least.dual.value - (floor if math.isfinite(floor) else 0.0)
+        if objective.penalty.value(needed) == math.inf:
+            raise InfeasibleError(
+                f"Meeting the constraints of {objective.total_loss.loss!r} takes a norm of at "
+                f"least {needed:.6g}, but the radius is {objective.radius:g}. Raise the radius."
+            )
+        found = least.primal
+        answer = evaluate(
+            instance.subproblem(least.keys), found.weights, found.coef, found.intercept
+        )
+        at_zero = instance_bound(instance, np.zeros(len(objective.y)), answer)
+        return replace(least, primal=answer, dual=at_zero)
+
+    def _least_norm_twin(
+        self, instance: Instance, best: Certificate, budget: Budget
+    ) -> Certificate:
+        """Where the penalty is flat ``Gamma`` is lost, so take the least-norm interpolant's."""
+        objective, answer, tol = instance.objective, best.primal, self._settings.tol
+        # Through the factors, the fitted values lie in the kernels' range however large c is.
+        features = instance.kernel_set.matrices(best.keys).factored()
+        fitted = features.apply(answer.weights, answer.coef)[0] + answer.intercept
+        counted = objective.counted.astype(float)
+        same_fit = TotalLoss(Interpolation(), fitted, counted, objective.fit_intercept)
+        try:
+            least = self._least_norm(instance, same_fit, budget)
+        except (SolverError, InfeasibleError):
+            return best
+        # The interpolant meets the fitted values only to a tolerance, which a kinked loss feels.
+        found = least.primal
+        raw = RawSolution(
+            found.weights,
+            instance.norm.value(found.block_norms),
+            fitted,
+            found.intercept,
+            found.coef,
+        )
+        cleaned = clean_answer(instance.subproblem(least.keys), raw, tol / 10)
+        twin = replace(least, primal=cleaned, dual=best.dual)
+        as_good = twin.relative_gap(objective) <= max(best.relative_gap(objective), tol)
+        return twin if as_good else best
+
+
+def is_slack(instance: Instance, answer: PrimalPoint) -> bool:
+    """Tell whether the penalty is flat at this answer, as inside a ball."""
+    norm = instance.norm.value(answer.block_norms) * (1 + _EDGE)
+    return norm > 0 and instance.objective.is_flat_at(answer.fitted, norm)
+
+
+def _is_too_large(instance: Instance, keys: Keys) -> bool:
+    return instance.kernel_set.matrices(keys).n_entries > _FALLBACK_ENTRIES

@@ -1,0 +1,75 @@
+"""The arguments of ``solve``, checked, and the solvers that they call for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._duality.instance import Instance
+from mklfeat._formulations import require_applicable
+from mklfeat._solvers.conic.solver import ConicSolver, checked_solver
+from mklfeat._solvers.newton.choice import newton_solvers
+from mklfeat._solvers.newton.requirements import newton_obstacle
+from mklfeat._solvers.protocol import Solver
+
+DEFAULT_TOL = 1e-6
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How one answer is to be found."""
+
+    formulation: str | None = None
+    solver: str | None = None
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(
+        cls,
+        instance: Instance,
+        formulation: Any = None,
+        solver: Any = None,
+        tol: Any = DEFAULT_TOL,
+        max_iter: Any = None,
+        options: Any = None,
+    ) -> "Settings":
+        """Check a user's arguments against the problem, before any work."""
+        if formulation is not None:
+            require_applicable(formulation, instance)
+        if not isinstance(options, Mapping | None):
+            raise InputError(f"solver_options must be a dict; got {options!r}.")
+        if isinstance(solver, str) and solver.lower() == "newton":
+            solver = "newton"
+            _require_newton(instance, formulation, options)
+        elif solver is not None or options:
+            solver = checked_solver("CLARABEL" if solver is None else solver)
+        limit = None if max_iter is None else validation.count("max_iter", max_iter)
+        return cls(formulation, solver, checked_tol(tol), limit, dict(options or {}))
+
+    def solvers(self, instance: Instance) -> list[Solver]:
+        """Return the solvers to try, in order. A named solver is never replaced by another."""
+        return [solver for solver in self._route() if solver.obstacle(instance) is None]
+
+    def _route(self) -> list[Solver]:
+        if self.solver == "newton":
+            return newton_solvers()
+        conic = ConicSolver(self.formulation or "feature", self.solver, self.options, self.tol)
+        return [conic] if self.formulation or self.solver else [*newton_solvers(), conic]
+
+
+def checked_tol(tol: Any) -> float:
+    """Return a relative gap that can be aimed at."""
+    return validation.number("tol", tol, above=0, below=1)
+
+
+def _require_newton(instance: Instance, formulation: Any, options: Any) -> None:
+    if reason := newton_obstacle(instance):
+        raise InputError(f"solver='newton' does not apply: {reason}. Leave solver out.")
+    if formulation not in (None, "kernel") or options:
+        raise InputError(
+            "solver='newton' solves the 'kernel' formulation and takes no solver_options; "
+            f"got formulation={formulation!r}, solver_options={options!r}."
+        )

@@ -1,0 +1,196 @@
+"""Solve on a few kernels, ask which kernel has the largest ``a' G a``, add it, and repeat.
+
+Over a list of kernels this is a working set; over a compact set it is the exchange method.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mklfeat._base.errors import InfeasibleError, SolverError
+from mklfeat._base.linalg import Vector
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound, lower_bound, trivial_bound
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import PrimalPoint, zero_answer
+from mklfeat._kernel_sets.base import Keys, Scan
+from mklfeat._solvers.protocol import Budget, Proposal, Solver
+from mklfeat._solvers.simplify import simplified
+
+_MOST_ROUNDS = 100
+_ROUGH = 0.3  # while kernels are missing, solve to this fraction of the whole gap
+_NEARLY_DONE = 1e-4  # below this accuracy, another rough round saves less than it costs
+_CHEAP_GAP = 1e-8  # Newton's last steps reach this gap at almost no cost
+_PRUNING_CAUTION = 1e2  # a kernel that is dropped by mistake costs a round
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A repaired dual point, its ``||Gamma_r||`` on the working set, and its scan of all."""
+
+    dual: Vector
+    gamma_norms: Vector
+    scan: Scan
+
+
+class WorkingSet:
+    """The loop for one solver on one instance. ``opening`` ranks the kernels at ``w = 0``."""
+
+    def __init__(
+        self, instance: Instance, solver: Solver, opening: Scan, tol: float, budget: Budget
+    ) -> None:
+        self._instance, self._solver, self._tol, self._budget = instance, solver, tol, budget
+        self._opening = self._last_scan = opening
+        # Weights are good to about the root of the gap, so aim well below tol where that is cheap.
+        self._goal = min(tol / 2, max(tol / 100, _CHEAP_GAP))
+        self._finest = self._goal / 2
+        self._best: Certificate | None = None
+        #: The last dual point, if its scan stopped early and so gave no bound.
+        self._unchecked: Vector | None = None
+
+    def grow(self, keys: Keys, *, warm: bool) -> Certificate:
+        """Run the loop from the working set ``keys``; ``warm`` says that it is nearly right."""
+        instance, accuracy = self._instance, self._finest if warm else _ROUGH
+        for _ in range(_MOST_ROUNDS):
+            if (
+                instance.kernel_set.is_whole(keys)
+                or not self._solver.resumes
+                or accuracy < _NEARLY_DONE
+            ):
+                accuracy = self._finest
+            is_final = accuracy == self._finest
+
+            # 1. Solve on the working set.
+            subproblem = instance.subproblem(keys)
+            try:
+                proposal = self._solver.solve(subproblem, keys, accuracy, self._budget)
+            except (InfeasibleError, SolverError):
+                if self._fall_back(keys):
+                    break
+                if (wider := self._widened(keys)) is None:
+                    raise
+                keys = wider
+                continue
+            progressed = self._take_primal(keys, proposal, is_final=is_final)
+
+            # 2. Repair its dual point, and scan the whole set of kernels with it.
+            if (survey := self._survey(subproblem, keys, proposal.dual, accuracy)) is None:
+                break
+
+            # 3. Update the certificate.
+            hoped = self._take_dual(survey)
+
+            # 4. Stop, or add the kernels that violate the dual's constraint.
+            violated = self._is_violated(survey)
+            if self._budget.exhausted or (is_final and (not violated or self._is_closed(proposal))):
+                break
+            if violated:
+                keys = self._next_keys(keys, proposal.primal, survey, prune=progressed)
+            accuracy = min(accuracy, _ROUGH * self._gap_to(hoped)) if violated else self._finest
+        return self._finished()
+
+    def resumed_keys(self, certificate: Certificate) -> Keys:
+        """Return the working set with which to start on a nearby ``mu``."""
+        if not self._instance.norm.is_sparse:
+            return certificate.keys
+        return self._instance.kernel_set.resumed_keys(
+            certificate.keys, certificate.primal.weights, self._last_scan
+        )
+
+    def _certify(self, keys: Keys, primal: PrimalPoint) -> None:
+        if self._best is None:
+            trivial = trivial_bound(self._instance.objective)
+            self._best = Certificate(keys, primal, trivial, self._solver.name)
+        self._best = self._best.with_primal(keys, primal)
+
+    def _fall_back(self, keys: Keys) -> bool:
+        """After a solver's failure, tell whether there is an answer to stop with."""
+        objective = self._instance.objective
+        if self._budget.exhausted and not self._best and math.isfinite(objective.baseline.value):
+            self._certify(keys, zero_answer(objective, np.ones(len(keys))))
+        return self._best is not None
+
+    def _widened(self, keys: Keys) -> Keys | None:
+        if self._budget.exhausted:
+            return None
+        return self._instance.kernel_set.widened(keys, self._opening)
+
+    def _take_primal(self, keys: Keys, proposal: Proposal, *, is_final: bool) -> bool:
+        """Keep a proposal's answer if it is the best so far, and tell whether it is lower."""
+        progressed = self._best is None or proposal.primal.value < self._best.primal.value
+        # A finished solve is clean, so it may replace a rough one that happens to be lower.
+        if progressed or (is_final and proposal.gap <= self._tol / 2):
+            self._certify(keys, proposal.primal)
+        return progressed
+
+    def _survey(
+        self, subproblem: Subproblem, keys: Keys, proposed: Vector, accuracy: float
+    ) -> Survey | None:
+        kernel_set, norm = self._instance.kernel_set, self._instance.norm
+        if (dual := subproblem.objective.repair(proposed)) is None:
+            return None
+        if kernel_set.is_continuous:  # a search may stop at the first clear violator
+            gamma_norms = subproblem.matrices.gamma_norms(dual)
+            enough = float(gamma_norms.max()) * (1 + self._goal)
+            scan = kernel_set.scan(dual, norm, near=keys, slack=accuracy / 2, enough=enough)
+            return Survey(dual, gamma_norms, scan)
+        scan = kernel_set.scan(dual, norm)
+        by_position = np.empty(len(scan.keys))
+        by_position[scan.keys] = scan.gamma_norms
+        return Survey(dual, by_position[keys], scan)
+
+    def _take_dual(self, survey: Survey) -> float:
+        """Keep a survey's bound if its scan was complete; return the best to be hoped for."""
+        assert self._best
+        self._last_scan = scan = survey.scan
+        found = lower_bound(
+            self._instance.objective, survey.dual, scan.dual_norm, self._best.primal
+        )
+        if scan.complete:
+            self._best = self._best.with_dual(found)
+        self._unchecked = None if scan.complete else survey.dual
+        return max(self._best.dual.value, found.value)
+
+    def _gap_to(self, lower: float) -> float:
+        assert self._best
+        objective = self._instance.objective
+        return objective.relative_gap(min(self._best.primal.value, objective.baseline.value), lower)
+
+    def _is_violated(self, survey: Survey) -> bool:
+        """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""
+        return bool(survey.scan.gamma_norms[0] > survey.gamma_norms.max() * (1 + self._finest / 8))
+
+    def _is_closed(self, proposal: Proposal) -> bool:
+        """Tell whether the gap is at the goal, or within tol and mostly the solver's own."""
+        assert self._best
+        gap = self._gap_to(self._best.dual.value)
+        return gap <= self._goal or gap <= min(self._tol, 2 * proposal.gap)
+
+    def _next_keys(self, keys: Keys, answer: PrimalPoint, survey: Survey, *, prune: bool) -> Keys:
+        """Add violators. Idle kernels go only after progress, so that the loop cannot cycle."""
+        instance, gamma_norms = self._instance, survey.gamma_norms
+        weights = instance.norm.settled_weights(answer.weights, gamma_norms, _PRUNING_CAUTION)
+        prune = prune and bool(answer.block_norms.any())
+        kept = np.flatnonzero(weights) if prune else np.arange(len(keys))
+        kept_keys = [keys[index] for index in kept.tolist()]
+        return instance.kernel_set.next_keys(
+            kept_keys, weights[kept], survey.scan, float(gamma_norms.max())
+        )
+
+    def _finished(self) -> Certificate:
+        """Finish the last scan, prefer ``w = 0`` on a tie, and simplify as far as tol allows."""
+        instance, objective, best = self._instance, self._instance.objective, self._best
+        if best is None:
+            raise SolverError("No working set gave an answer.")
+        if self._unchecked is not None:
+            best = best.with_dual(instance_bound(instance, self._unchecked, best.primal, best.keys))
+        if (
+            math.isfinite(objective.baseline.value)
+            and objective.baseline.value <= best.primal.value
+        ):
+            gamma_norms = instance.kernel_set.matrices(best.keys).gamma_norms(best.dual.point)
+            zero = zero_answer(objective, instance.norm.weights_from_dual(gamma_norms))
+            best = best.with_primal(best.keys, zero)
+        spare = max(self._tol - best.relative_gap(objective), 0)
+        return replace(simplified(instance, best, spare), solver=self._solver.name)

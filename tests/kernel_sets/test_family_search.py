@@ -1,0 +1,97 @@
+"""The bound on ``a' G(theta) a`` over a whole box must be a proof."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.polynomial import Polynomial
+from scipy.spatial.distance import cdist
+
+from mklfeat._base.box import Box, grid
+from mklfeat._kernel_sets.continuum import search, skeleton
+from mklfeat._kernel_sets.continuum.gaussian import FOURTH_DERIVATIVE, GaussianProfiles
+
+LOW, HIGH = 0.01, 100.0
+LENGTH = np.log(HIGH / LOW)
+
+
+def gaussian_case(seed):
+    """Rows at many scales, two of them equal, with the profile and each pair's term."""
+    random = np.random.default_rng(seed)
+    m = random.integers(3, 12)
+    X = random.normal(size=(m, 2)) * 10 ** random.uniform(-2, 2, (m, 1))
+    X[0] = X[1]
+    dual, squares = random.normal(size=m), cdist(X, X, "sqeuclidean")
+    profile = GaussianProfiles(squares, Box.read((LOW, HIGH), "log")).profile(dual, 1.0)
+
+    def terms(points):
+        z = squares.ravel() / (2 * (LOW * np.exp(LENGTH * points)) ** 2)
+        return z, np.outer(dual, dual).ravel() * np.exp(-z)
+
+    return profile, terms, np.abs(dual).sum() ** 2
+
+
+def test_the_fourth_derivative_is_bounded_by_its_constant():
+    z, factor = Polynomial([0, 1]), Polynomial([1])
+    for _ in range(4):  # d/d(log l) is -2 z d/dz, applied to factor(z) exp(-z)
+        factor = -2 * z * (factor.deriv() - factor)
+    stationary = (factor.deriv() - factor).roots().real
+    largest = np.abs(factor(stationary) * np.exp(-stationary)).max()
+    assert largest <= FOURTH_DERIVATIVE <= 1.01 * largest
+
+
+@given(st.integers(0, 10**6))
+def test_the_binned_profile_is_exact_and_its_curvature_bounded(seed):
+    profile, terms, size = gaussian_case(seed)
+    curvature = profile.curvature()
+    cells = len(curvature.bounds)
+    points = ((np.arange(8 * cells) + 0.5) / (8 * cells))[:, None]
+    z, each = terms(points)
+    assert np.abs(profile.function(points) - each.sum(axis=1)).max() <= 1e-14 * size
+    assert np.abs(curvature.values - terms(grid(1, cells))[1].sum(axis=1)).max() <= 1e-14 * size
+    second = ((4 * z**2 - 4 * z) * each).sum(axis=1) * LENGTH**2
+    assert (np.abs(second).reshape(cells, 8) <= curvature.bounds).all()
+
+
+@given(st.integers(0, 10**6))
+def test_the_gaussian_ceiling_is_true_and_tight(seed):
+    profile, terms, size = gaussian_case(seed)
+    peaks = search.find_peaks(profile, np.zeros((0, 1)), 1e-9, 10)
+    ceiling = search.proved(profile, peaks, peaks.ceiling, 1e-9).ceiling
+    largest = terms(grid(1, 10_000))[1].sum(axis=1).max()
+    assert largest - 1e-14 * size <= ceiling <= largest + 1e-6 * size
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3])
+@pytest.mark.parametrize("budget", [3, 10**6])
+def test_branch_and_bound_cannot_miss_a_summit(dimension, budget):
+    centre, width = np.array([0.37, 0.81, 0.13])[:dimension], 0.02
+
+    def function(points):
+        return np.exp(-np.sum((points - centre) ** 2, axis=-1) / (2 * width**2))
+
+    samples = function(grid(dimension, 2))
+    curvature = search.Curvature(samples, np.full(dimension, width**-2), budget)
+    nothing = search.Peaks(np.zeros((1, dimension)), np.zeros(1), 0.0)
+    peaks = search.proved(search.Profile(function, samples, lambda: curvature), nothing, 0, 1e-8)
+    assert peaks.ceiling >= 1
+    if budget > 3:
+        assert peaks.ceiling <= 1 + 2e-8
+        assert peaks.points[0] == pytest.approx(centre, abs=1e-5)
+
+
+@pytest.mark.parametrize("share", [0.0, 1.0], ids=["recomputed", "held"])
+def test_a_skeleton_gives_the_whole_grid(share):
+    random = np.random.default_rng(0)
+    X, dual = random.normal(size=(40, 2)), random.normal(size=40)
+    distances = cdist(X, X, "sqeuclidean")
+
+    def gram(point):
+        return np.exp(-distances * 100 ** (point[0] - 0.5)) + (point[0] == 0.25) * np.eye(40)
+
+    def squares(points):
+        return np.array([dual @ gram(point) @ dual for point in points])
+
+    found = skeleton.Skeleton.of(gram, grid(1, 512), 40, share)
+    assert len(found.points) < 50
+    assert found.samples(squares, dual) == pytest.approx(squares(grid(1, 512)), rel=1e-8)
