@@ -83,7 +83,29 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         self.tol = tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the kernel and the function; ``sample_weight`` multiplies each sample's loss."""
+        """Learn the kernel and the function.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (m, d)
+            The inputs; with ``kernels="precomputed"``, Gram matrices of shape (m, m, n).
+        y : array of shape (m,)
+            The targets, or the labels.
+        sample_weight : array of shape (m,), optional
+            A nonnegative factor on each sample's loss.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If fitting fails, it stays as it was.
+
+        Raises
+        ------
+        ValueError
+            If the data or a parameter cannot be used.
+        InfeasibleError
+            If no function meets the constraints of the loss and the penalty.
+        """
         before = dict(vars(self))
         try:
             self._solve(X, *self._targets(validate_data(self, y=y), sample_weight))
@@ -93,7 +115,23 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. One such as ``loss__delta`` replaces the loss, which is immutable."""
+        """Set parameters. One such as ``loss__delta`` replaces the loss, which is immutable.
+
+        Parameters
+        ----------
+        **params
+            New values, by the names of the parameters.
+
+        Returns
+        -------
+        self
+            The estimator.
+
+        Raises
+        ------
+        ValueError
+            If there is no such parameter, or no such field of one.
+        """
         super().set_params(**{key: value for key, value in params.items() if "__" not in key})
         for key in filter(lambda key: "__" in key, params):
             name, field = key.split("__", 1)

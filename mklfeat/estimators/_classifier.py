@@ -28,19 +28,49 @@ def _has_logistic_loss(classifier: "MKLClassifier") -> bool:
 class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
     """Learn a kernel and a classifier. The loss sees the labels as -1 and +1.
 
+    With more than two classes, each is set against the rest.
+
     Parameters
     ----------
-    kernels, penalty, mu, p, normalize, fit_intercept, tol : as for :class:`MKLRegressor`
-    loss : a ``Loss``, or a name such as ``"logistic"``. By default ``"hinge"``.
-    class_weight : a dict from labels to factors on their samples' losses, or ``"balanced"``
+    kernels : list of kernels, "precomputed" or None, default None
+        Kernels, functions ``k(X, Z)`` and families, as for ``Problem``. With ``"precomputed"``,
+        ``X`` has shape (m, m, n). None is a small bank that standardises its inputs.
+    loss : Loss or str, optional
+        ``A``, or its name, such as ``"logistic"``. By default ``"hinge"``.
+    penalty : Penalty, "squared_norm" or "norm", optional
+        ``B``. By default the squared norm.
+    mu : float, optional
+        The penalty's factor. By default it is scaled to the targets and the kernels.
+    p : float, default 1
+        The exponent of the mixed norm. At 1 the weights are sparse; at 2 they are equal.
+    normalize : "trace", optional
+        Scale each Gram matrix to trace 1. By default they are left as they are.
+    fit_intercept : bool, default True
+        Whether to add an unpenalised constant.
+    tol : float, default 1e-6
+        The relative gap to reach.
+    class_weight : dict or "balanced", optional
+        A factor on the losses of each label's samples. ``"balanced"`` gives every class the same
+        total weight.
 
     Attributes
     ----------
-    classes_ : the labels, sorted. Of two, the second is +1.
-    kernel_weights_ : lambda, of shape (n,); for more than two classes, a row for each
-    kernel_names_ : the n kernels' names
-    mu_ : the ``mu`` used; for more than two classes, one for each
-    solution_ : the ``Solution``, with its certificate; for more than two classes, one for each
+    classes_ : ndarray
+        The labels, sorted. Of two, the second is +1.
+    kernel_weights_ : ndarray of shape (n,)
+        The learned weights, lambda; for more than two classes, a row for each.
+    kernel_names_ : tuple of str
+        The n kernels' names.
+    mu_ : float
+        The ``mu`` used; for more than two classes, an array with one for each.
+    solution_ : Solution
+        The solution, with its certificate; for more than two classes, a tuple with one for each.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]
+    >>> mf.estimators.MKLClassifier().fit(X, y).predict([[0.5], [4.5]]).tolist()
+    ['low', 'high']
     """
 
     _default_loss = "hinge"
@@ -89,7 +119,23 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         return np.asarray(factors[codes] * (1.0 if given is None else given))
 
     def decision_function(self, X: Any) -> Matrix:
-        """Return ``f`` at new points: positive for ``classes_[1]``, or a column for each class."""
+        """Return ``f`` at new points: positive for ``classes_[1]``, or a column for each class.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (k, d)
+            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+
+        Returns
+        -------
+        ndarray of shape (k,) or (k, n_classes)
+            The scores.
+
+        Raises
+        ------
+        ValueError
+            If the estimator is not fitted, or ``X`` is unlike the training inputs.
+        """
         return self._scores(X)
 
     def _class_scores(self, X: Any) -> Matrix:
@@ -97,11 +143,45 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         return scores if scores.ndim == 2 else np.column_stack([-scores, scores])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the label with the highest score."""
+        """Return the label with the highest score.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (k, d)
+            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+
+        Returns
+        -------
+        ndarray of shape (k,)
+            Entries of ``classes_``.
+
+        Raises
+        ------
+        ValueError
+            If the estimator is not fitted, or ``X`` is unlike the training inputs.
+        """
         best = self._class_scores(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
     @available_if(_has_logistic_loss)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Matrix:
-        """Return each class's ``1 / (1 + exp(-f))``, scaled so that every row sums to 1."""
+        """Return each class's ``1 / (1 + exp(-f))``, scaled so that every row sums to 1.
+
+        This method exists for the logistic loss only.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (k, d)
+            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+
+        Returns
+        -------
+        ndarray of shape (k, n_classes)
+            The probabilities, in the order of ``classes_``.
+
+        Raises
+        ------
+        ValueError
+            If the estimator is not fitted, or ``X`` is unlike the training inputs.
+        """
         return np.asarray(softmax(log_expit(self._class_scores(X)), axis=1))

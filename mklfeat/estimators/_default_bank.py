@@ -19,6 +19,12 @@ _FEW_COLUMNS = 3
 #: Columns share kernels where one each would pass either limit.
 _MOST_BYTES = 2**30
 _MOST_GROUPS = 100
+#: A spread below this share of a column's size is the rounding of its mean: it is constant.
+_CONSTANT = 16 * EPSILON
+#: Text is taken for spoilt numbers if at most one level in this many is a word.
+_LEVELS_PER_WORD = 10
+#: Up to this many levels are plausible categories, however few the rows.
+_FEW_LEVELS = 20
 
 
 def _standardised(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
@@ -28,7 +34,7 @@ def _standardised(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
         if not pairs.right.is_categorical(at):
             left, right = (rows.numbers((at,))[:, 0] for rows in (pairs.left, pairs.right))
             left, right = left / magnitude(right), right / magnitude(right)  # squares stay finite
-            if (spread := right.std()) > 16 * EPSILON:  # a constant column says nothing
+            if (spread := right.std()) > _CONSTANT:  # a constant column says nothing
                 new.append((left - right.mean()) / spread)
                 old.append((right - right.mean()) / spread)
     return np.column_stack(new), np.column_stack(old)
@@ -73,9 +79,9 @@ def _warn_if_not_categories(rows: Rows, position: int) -> None:
     """A reader of CSV files turns a numeric column into text if a single cell is a word."""
     levels = [level for level in dict.fromkeys(rows.values(position)) if isinstance(level, str)]
     words = [level for level in levels if not re.fullmatch(r"[-+\s\d.,eE]*\d\s*", level)]
-    if 0 < 10 * len(words) <= len(levels):
+    if 0 < _LEVELS_PER_WORD * len(words) <= len(levels):
         doubt = f"is text because of {words[0]!r} among its numbers"
-    elif len(levels) > max(len(rows) / 2, 20):
+    elif len(levels) > max(len(rows) / 2, _FEW_LEVELS):
         doubt = f"has a different text, such as {levels[0]!r}, in most rows"
     else:
         return

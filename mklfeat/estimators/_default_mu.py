@@ -9,7 +9,12 @@ from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.problem import Problem
 
+#: The penalty at the reference norm, as a share of the loss. It makes ridge's default mu sigma^2.
 _PRICE = 0.25
+#: A difference quotient steps this far towards the targets: well above rounding, yet local.
+_STEP = 0.01
+#: A variance below this share of the kernel's mean diagonal is what rounding left of a constant.
+_CANCELLED = 1e-12
 
 
 def _descent(objective: AdditiveObjective) -> Vector:
@@ -17,7 +22,7 @@ def _descent(objective: AdditiveObjective) -> Vector:
     total_loss, direction = objective.total_loss, objective.starting_dual()
     if total_loss.provable or not direction.any():
         return direction
-    at_zero, step = total_loss.baseline, 0.01 * direction
+    at_zero, step = total_loss.baseline, _STEP * direction
     drop = at_zero.value - total_loss.value(at_zero.intercept + step)
     return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
@@ -44,7 +49,7 @@ def default_mu(problem: Problem) -> float:
     variances = matrices.traces / m
     if problem.fit_intercept:  # which takes over each kernel's constant part
         centred = variances - matrices.gamma_norms(np.full(m, 1 / m)) ** 2
-        variances = np.where(centred > 1e-12 * variances, centred, 0.0)
+        variances = np.where(centred > _CANCELLED * variances, centred, 0.0)
 
     # A sample of k times the mean weight counts as k samples, not as one with k times the noise.
     weights = objective.total_loss.weights[objective.total_loss.counted]

@@ -16,22 +16,41 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    kernels : kernels, functions ``k(X, Z)`` and families, as for ``Problem``; ``"precomputed"``
-        for ``X`` of shape (m, m, n); or None for a small bank that standardises its inputs
-    loss : ``A``: a ``Loss``, or a name such as ``"huber"``. By default ``"squared_error"``.
-    penalty : ``B``: a ``Penalty``, ``"squared_norm"`` (the default) or ``"norm"``
-    mu : the penalty's factor, or None for one scaled to the targets and the kernels
-    p : the exponent of the mixed norm. At 1 the weights are sparse; at 2 they are equal.
-    normalize : ``"trace"`` scales each Gram matrix to trace 1; None leaves them
-    fit_intercept : whether to add an unpenalised constant
-    tol : the relative gap to reach
+    kernels : list of kernels, "precomputed" or None, default None
+        Kernels, functions ``k(X, Z)`` and families, as for ``Problem``. With ``"precomputed"``,
+        ``X`` has shape (m, m, n). None is a small bank that standardises its inputs.
+    loss : Loss or str, optional
+        ``A``, or its name, such as ``"huber"``. By default ``"squared_error"``.
+    penalty : Penalty, "squared_norm" or "norm", optional
+        ``B``. By default the squared norm.
+    mu : float, optional
+        The penalty's factor. By default it is scaled to the targets and the kernels.
+    p : float, default 1
+        The exponent of the mixed norm. At 1 the weights are sparse; at 2 they are equal.
+    normalize : "trace", optional
+        Scale each Gram matrix to trace 1. By default they are left as they are.
+    fit_intercept : bool, default True
+        Whether to add an unpenalised constant.
+    tol : float, default 1e-6
+        The relative gap to reach.
 
     Attributes
     ----------
-    kernel_weights_ : lambda, of shape (n,)
-    kernel_names_ : the n kernels' names
-    mu_ : the ``mu`` used
-    solution_ : the ``Solution``, with its certificate
+    kernel_weights_ : ndarray of shape (n,)
+        The learned weights, lambda.
+    kernel_names_ : tuple of str
+        The n kernels' names.
+    mu_ : float
+        The ``mu`` used.
+    solution_ : Solution
+        The solution, with its certificate.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> model = mf.estimators.MKLRegressor().fit(X, np.sin(2 * X[:, 1]))
+    >>> model.kernel_names_[model.kernel_weights_.argmax()]
+    'x1'
     """
 
     _default_loss = "squared_error"
@@ -40,6 +59,22 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         return [y], sample_weight
 
     def predict(self, X: Any) -> Vector:
-        """Return ``f`` at new points; for the Poisson loss, the expected count ``exp(f)``."""
+        """Return ``f`` at new points; for the Poisson loss, the expected count ``exp(f)``.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (k, d)
+            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+
+        Returns
+        -------
+        ndarray of shape (k,)
+            The predictions.
+
+        Raises
+        ------
+        ValueError
+            If the estimator is not fitted, or ``X`` is unlike the training inputs.
+        """
         scores = self._scores(X)
         return np.exp(scores) if isinstance(self._chosen_loss(), Poisson) else scores

@@ -11,6 +11,7 @@ from mklfeat.kernels._splines import Effect
 from mklfeat.kernels._standard import Gaussian, Linear, Polynomial
 
 _LENGTH_SCALES = (0.5, 1.0, 2.0, 5.0, 7.0, 10.0, 12.0, 15.0, 17.0, 20.0)
+#: A larger bank could not be solved, and merely listing it would take a long time.
 _MOST_KERNELS = 1_000_000
 
 
@@ -28,6 +29,27 @@ def standard_bank(n_features: int) -> list[Kernel]:
     On all columns together, then on each alone: Gaussians of length scale 0.5, 1, 2, 5, 7, 10,
     12, 15, 17 and 20, then ``x.z``, ``(x.z + 1)^2`` and ``(x.z + 1)^3``. It is meant for
     standardised inputs and ``normalize="trace"``.
+
+    Parameters
+    ----------
+    n_features : int
+        The number of columns of ``X``.
+
+    Returns
+    -------
+    list of Kernel
+        The kernels, in the order above.
+
+    Raises
+    ------
+    InputError
+        If ``n_features`` is not a positive whole number, or the bank would pass a million
+        kernels.
+
+    Examples
+    --------
+    >>> len(mf.kernels.standard_bank(2))
+    39
     """
     _require_size(13 * (validation.count("n_features", n_features) + 1))
     bank: list[Kernel] = []
@@ -41,8 +63,31 @@ def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> li
     """Return a kernel for each main effect, then each interaction of up to ``order`` columns.
 
     With ``Norm`` and an intercept this is COSSO. A numeric column gets :class:`Sobolev` on its
-    training range. A column of text or of a categorical dtype, or one whose position is in
-    ``categorical``, gets ``[x == z] - 1/L`` for its L levels.
+    training range, and a column of L categories gets ``[x == z] - 1/L``.
+
+    Parameters
+    ----------
+    n_features : int
+        The number of columns of ``X``.
+    order : int, default 1
+        The most columns in an interaction. At 1 the model is additive.
+    categorical : int or list of int, optional
+        Positions of numeric columns that hold categories. Text and categorical dtypes always do.
+
+    Returns
+    -------
+    list of Kernel
+        The main effects, then the pairs, and so on.
+
+    Raises
+    ------
+    InputError
+        If a count or a position is out of range, or the bank would pass a million kernels.
+
+    Examples
+    --------
+    >>> len(mf.kernels.anova(4, order=2))  # 4 main effects and 6 pairs
+    10
     """
     validation.count("n_features", n_features)
     sizes = range(1, min(validation.count("order", order), n_features) + 1)

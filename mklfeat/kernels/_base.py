@@ -22,6 +22,19 @@ class Kernel(ABC):
 
     ``kernel(X, Z)`` is the matrix of its values. Kernels combine by ``+``, ``*`` and a positive
     scalar. For a kernel of your own, pass any function ``k(X, Z)``; no subclass is needed.
+
+    Parameters
+    ----------
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Examples
+    --------
+    >>> kernel = 2 * mf.kernels.Linear(columns=0) + mf.kernels.Categorical(columns=1)
+    >>> kernel([[1.0, "a"], [3.0, "b"]]).tolist()
+    [[3.0, 6.0], [6.0, 19.0]]
     """
 
     columns: Columns = field(default=None, kw_only=True)
@@ -33,7 +46,25 @@ class Kernel(ABC):
         object.__setattr__(self, "columns", checked_columns(self.columns))
 
     def __call__(self, X: Any, Z: Any = None) -> Matrix:
-        """Return ``k(x_i, z_j)`` for the rows of ``X`` and of ``Z``, by default ``X`` again."""
+        """Evaluate the kernel at every pair of a row of ``X`` and a row of ``Z``.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (k, d)
+            The first arguments. A vector is one column.
+        Z : array or data frame of shape (m, d), optional
+            The second arguments, which stand for the training rows. By default ``X`` again.
+
+        Returns
+        -------
+        ndarray of shape (k, m)
+            The values ``k(x_i, z_j)``.
+
+        Raises
+        ------
+        InputError
+            If a column that the kernel reads is absent, or holds a value that it cannot use.
+        """
         right = Rows.read(X if Z is None else Z)
         return np.array(self._fitted(right)._evaluate(Pairs(Rows.read(X).like(right), right)))
 

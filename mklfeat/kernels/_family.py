@@ -15,21 +15,46 @@ from mklfeat.kernels._base import Kernel, as_kernel
 from mklfeat.kernels._rows import Columns, checked_columns
 from mklfeat.kernels._standard import Gaussian
 
+#: Each point of the first grid costs a Gram matrix.
 _MOST_RESOLUTION = 2**16
+#: Within these length scales, their squares and the reciprocals of those stay far from overflow.
+_SHORTEST, _LONGEST = 1e-50, 1e50
 
 
 @dataclass(frozen=True, repr=False)
 class Family(Portable):
     """The kernels ``function(theta)`` for all ``theta`` within ``bounds``.
 
-    ``bounds`` is a pair, or a list of d pairs, and then ``function`` receives a vector.
-    ``scale`` is ``"linear"`` or ``"log"``, or a list of these, one per parameter.
+    Parameters
+    ----------
+    function : callable
+        From the parameter to a kernel, or to a function ``k(X, Z)``.
+    bounds : pair (low, high), or a list of d pairs
+        The box of parameters. With a list, ``function`` receives a vector.
+    scale : {"linear", "log"}, or a list with one per parameter, default "linear"
+        The scale on which a parameter is searched.
+    curvature : float or callable, optional
+        Makes the lower bound a proof rather than a search. It bounds second derivatives along
+        each parameter, or along its logarithm on a log scale: either a number that bounds those
+        of the kernel's values, or a function of the dual point ``a`` that bounds those of
+        ``a' G(theta) a``.
+    resolution : int, default 1024
+        About how many points the search's first grid has. A problem visits them once, when it
+        is built.
+    name : str, optional
+        What reports and plots call the family.
 
-    ``curvature`` makes the lower bound a proof rather than a search. It bounds second
-    derivatives along each parameter, or along its logarithm on a log scale: either a number
-    that bounds those of the kernel's values, or a function of the dual point ``a`` that bounds
-    those of ``a' G(theta) a``. The search starts from a grid of about ``resolution`` points,
-    which a problem visits once, when it is built.
+    Raises
+    ------
+    InputError
+        If ``function`` is a kernel or not callable, the box is not compact, or an option is
+        out of its range.
+
+    Examples
+    --------
+    >>> family = mf.kernels.Family(lambda s: mf.kernels.Matern(s), (0.1, 10), scale="log")
+    >>> family.function(2.0)
+    Matern(length_scale=2.0, nu=1.5)
     """
 
     function: Callable[[Any], Any]
@@ -82,6 +107,26 @@ class GaussianFamily(Family):
     """Gaussian kernels of every length scale in ``length_scale = (low, high)``.
 
     It bounds its own curvature in the log length scale, so its solutions are certified.
+
+    Parameters
+    ----------
+    length_scale : pair (low, high)
+        The least and the greatest length scale; both positive.
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernels read, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the family.
+
+    Raises
+    ------
+    InputError
+        If ``length_scale`` is not one pair of positive numbers with ``low < high``.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 15)
+    >>> mf.Problem(x, np.sin(x), mf.kernels.GaussianFamily((0.1, 10))).solve().certified
+    True
     """
 
     function: "_GaussianOn"
@@ -90,7 +135,7 @@ class GaussianFamily(Family):
         self, length_scale: Sequence[float], *, columns: Columns = None, name: str | None = None
     ) -> None:
         sides = validation.box("length_scale", length_scale)
-        if len(sides) != 1 or sides[0][0] < 1e-50 or sides[0][1] > 1e50:
+        if len(sides) != 1 or sides[0][0] < _SHORTEST or sides[0][1] > _LONGEST:
             raise InputError(
                 "length_scale must be one pair (low, high) between 1e-50 and 1e50, as a log scale "
                 f"cannot reach zero; got {length_scale!r}."

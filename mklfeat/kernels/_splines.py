@@ -24,9 +24,23 @@ class Sobolev(Kernel):
     """The cubic smoothing-spline kernel of COSSO, on functions with mean zero over [0, 1].
 
     It is ``k1(s) k1(t) + k2(s) k2(t) - k4(|s - t|)``, with ``kn`` the Bernoulli polynomial of
-    degree n over n!. Several columns multiply. ``bounds``, a pair or one pair per column, is
-    mapped to [0, 1]. By default it is [0, 1] itself if the training values lie there, and
-    otherwise their range. Beyond the bounds a function keeps its value at the nearer end.
+    degree n over n!. Several columns multiply.
+
+    Parameters
+    ----------
+    bounds : pair (low, high), or one pair per column, optional
+        The interval that is mapped to [0, 1]. By default it is [0, 1] itself if the training
+        values lie there, and otherwise their range. Beyond it a function keeps its value at the
+        nearer end.
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Raises
+    ------
+    InputError
+        If a pair of ``bounds`` is not finite, or lacks ``low < high``.
     """
 
     bounds: Sequence[Any] | None = None
@@ -64,7 +78,20 @@ class Sobolev(Kernel):
 
 @dataclass(frozen=True, repr=False)
 class Categorical(Kernel):
-    """The kernel that is 1 where two rows agree on all its columns, and 0 elsewhere."""
+    """The kernel that is 1 where two rows agree on all its columns, and 0 elsewhere.
+
+    Parameters
+    ----------
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Examples
+    --------
+    >>> mf.kernels.Categorical()(["red", "blue"], ["red", "red", "blue"]).tolist()
+    [[1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         product = np.ones((len(pairs.left), len(pairs.right)))

@@ -14,11 +14,33 @@ from mklfeat.kernels._rows import Pairs, Rows
 
 #: exp(-230) is 1e-100. Smaller entries make subnormal numbers later, which are very slow.
 SMALLEST_EXPONENT = -230.0
+#: Past this smoothness the Bessel function overflows where the kernel is visibly below 1.
+_LARGEST_NU = 30
 
 
 @dataclass(frozen=True, repr=False)
 class Gaussian(Kernel):
-    """The kernel ``exp(-d^2 / (2 length_scale^2))``."""
+    """The kernel ``exp(-d^2 / (2 length_scale^2))``.
+
+    Parameters
+    ----------
+    length_scale : float, default 1
+        The distance over which the kernel falls; positive.
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Raises
+    ------
+    InputError
+        If ``length_scale`` is not a positive number.
+
+    Examples
+    --------
+    >>> mf.kernels.Gaussian(2.0)([0.0, 2.0]).round(3).tolist()
+    [[1.0, 0.607], [0.607, 1.0]]
+    """
 
     length_scale: float = 1.0
 
@@ -39,6 +61,22 @@ class Matern(Kernel):
     """The Matérn kernel of smoothness ``0 < nu <= 30``, scaled as in scikit-learn.
 
     ``nu = 0.5`` is ``exp(-d / length_scale)``, and the Gaussian is its limit for large ``nu``.
+
+    Parameters
+    ----------
+    length_scale : float, default 1
+        The distance over which the kernel falls; positive.
+    nu : float, default 1.5
+        The smoothness. The values 0.5, 1.5 and 2.5 have closed forms, and are the quickest.
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Raises
+    ------
+    InputError
+        If ``length_scale`` or ``nu`` is out of its range.
     """
 
     length_scale: float = 1.0
@@ -47,8 +85,10 @@ class Matern(Kernel):
     def __post_init__(self) -> None:
         super().__post_init__()
         validation.number("length_scale", self.length_scale, above=0)
-        if validation.number("nu", self.nu, above=0) > 30:
-            raise InputError(f"nu must be at most 30; got {self.nu:g}. Use Gaussian, its limit.")
+        if validation.number("nu", self.nu, above=0) > _LARGEST_NU:
+            raise InputError(
+                f"nu must be at most {_LARGEST_NU}; got {self.nu:g}. Use Gaussian, its limit."
+            )
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         squares = pairs.squared_distances(pairs.right.positions(self.columns))
@@ -65,7 +105,24 @@ class Matern(Kernel):
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Kernel):
-    """The kernel ``(x.z + offset)^degree``."""
+    """The kernel ``(x.z + offset)^degree``.
+
+    Parameters
+    ----------
+    degree : int, default 2
+        The power; at least 1.
+    offset : float, default 1
+        Nonnegative. At 0 the kernel has no terms of lower degree.
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Raises
+    ------
+    InputError
+        If ``degree`` or ``offset`` is out of its range.
+    """
 
     degree: int = 2
     offset: float = 1.0
@@ -85,7 +142,20 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True, repr=False)
 class Linear(Kernel):
-    """The kernel ``x.z``. A problem with only these never forms an m x m matrix."""
+    """The kernel ``x.z``. A problem with only these never forms an m x m matrix.
+
+    Parameters
+    ----------
+    columns : int, str or a list of them, optional
+        The columns of ``X`` that the kernel reads, by position or name. By default all.
+    name : str, optional
+        What reports and plots call the kernel.
+
+    Examples
+    --------
+    >>> mf.kernels.Linear()([[1.0, 2.0], [0.0, 3.0]]).tolist()
+    [[5.0, 6.0], [6.0, 9.0]]
+    """
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         return pairs.inner_products(pairs.right.positions(self.columns))

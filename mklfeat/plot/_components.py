@@ -39,6 +39,28 @@ def components(
     By default these are the components of one input, each against its own; if the inputs differ,
     each is scaled to [0, 1]. With ``column`` they are the components that read that column, and
     one that reads others too is drawn as dots.
+
+    Parameters
+    ----------
+    solution : Solution
+        From a ``Problem(X, y, kernels)``.
+    X : array or data frame of shape (k, d)
+        The rows at which to evaluate the components.
+    column : int or str, optional
+        The position or name of the column to draw against.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If the solution comes from matrices, or no active kernel can be drawn against a
+        column.
     """
     _canvas.require("solution", solution, Solution, "the result of Problem.solve()")
     predictor = solution._predictor

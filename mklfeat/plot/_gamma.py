@@ -71,6 +71,25 @@ def gamma(solution: SolutionBase, *, family: int = 0, ax: Axes | None = None) ->
 
     ``solution`` comes from a problem with families, of which ``family`` picks one, or from a
     ``FunctionalProblem``, whose Gamma has a sign.
+
+    Parameters
+    ----------
+    solution : Solution or FunctionalSolution
+        A solution over a box of one or two parameters.
+    family : int, default 0
+        Which of the problem's families to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If there is no such family, or it has more than two parameters.
     """
     _canvas.require("solution", solution, SolutionBase, "the result of solve()")
     landscape = _landscape(solution, family)

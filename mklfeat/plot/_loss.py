@@ -9,11 +9,34 @@ from mklfeat._base.linalg import Vector, magnitude
 from mklfeat.losses import Loss
 from mklfeat.plot import _canvas
 
+#: A curve this many times taller than the other would flatten it.
+_DWARFS = 100
+
 
 def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     """Draw ``A(y, u)`` against ``u`` and its conjugate ``A*(y, v)`` against ``v``, for one target.
 
     A dot marks where a function's domain ends; beyond it the function is infinite.
+
+    Parameters
+    ----------
+    loss : Loss
+        A loss that acts on one sample at a time.
+    y : float, default 1
+        The target.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If the loss couples samples, refuses the target, or has no conjugate that can be
+        drawn.
     """
     _canvas.require("loss", loss, Loss, "a loss, such as losses.Huber()")
     if not loss.separable:
@@ -42,7 +65,7 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     _draw(ax, u, dual, "conjugate $A^*(y, v)$")
     # An exponential would flatten the other curve, so it leaves the picture instead.
     smaller, larger = sorted(magnitude(values[np.isfinite(values)]) for values in (primal, dual))
-    if larger > 100 * smaller:
+    if larger > _DWARFS * smaller:
         least = min(primal.min(), dual.min())
         ax.set_ylim(least - smaller, least + 10 * smaller)
     ax.legend()

@@ -18,6 +18,8 @@ from mklfeat.plot._weights import weights
 _GOOD, _ALLOWED = "#1f77b4", "#dcefdc"
 #: The ends of the axes of errors. Below the first, an error is rounding.
 _LEAST, _MOST = 1e-16, 1e2
+#: The axis runs on by this factor, to leave room for the last label.
+_LABEL_ROOM = 1e4
 
 
 def _draw_errors(ax: Axes, rows: list[tuple[str, float, float]]) -> None:
@@ -32,12 +34,30 @@ def _draw_errors(ax: Axes, rows: list[tuple[str, float, float]]) -> None:
             f"{error:.2g}", (places[row], row), (6, 0), textcoords="offset points",
             va="center", fontsize="small", color=colour,
         )  # fmt: skip
-    ax.set(xscale="log", xlim=(_LEAST / 10, 1e4 * max(*places, *allowed)))
+    ax.set(xscale="log", xlim=(_LEAST / 10, _LABEL_ROOM * max(*places, *allowed)))
     _canvas.name_rows(ax, names)
 
 
 def duality(report: Report[Any], *, ax: Axes | None = None) -> Axes:
-    """Draw ``E_G``, ``V_Phi`` and the lower bound, with each distance against the tolerance."""
+    """Draw ``E_G``, ``V_Phi`` and the lower bound, with each distance against the tolerance.
+
+    Parameters
+    ----------
+    report : Report
+        The result of ``verify()``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``report`` is not a report.
+    """
     _canvas.require("report", report, Report, "the result of verify()")
     ax = _canvas.axes(ax, (6.4, 2.8))
     values = {"$E_G$": report.E_G, r"$V_\Phi$": report.V_Phi, "bound": report.lower_bound}
@@ -63,6 +83,27 @@ def summary(report: Report[Any]) -> Figure:
     """Return a page with a report's values, its checks and the kernel side's answer.
 
     The figure is not known to pyplot, so it needs no display: save it with ``savefig``.
+
+    Parameters
+    ----------
+    report : Report
+        The result of ``verify()``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The page.
+
+    Raises
+    ------
+    InputError
+        If ``report`` is not a report.
+
+    Examples
+    --------
+    >>> report = mf.Problem.from_grams([np.eye(2), np.ones((2, 2))], [1.0, 2.0]).verify()
+    >>> len(mf.plot.summary(report).axes)  # the values, the checks and the weights
+    3
     """
     _canvas.require("report", report, Report, "the result of verify()")
     solution = report.kernel

@@ -16,18 +16,21 @@ from mklfeat._problems.problem import Problem
 from mklfeat.plot import _canvas
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, math.sqrt(0.75)]])
+#: This resolution already takes some 20,000 solves.
 _FINEST = 200
+#: The relative gap of each solve. The eye sees no finer, and a smaller range is drawn as flat.
+_VISIBLE_GAP = 1e-4
+#: For h < 0 a zero share makes the other weights infinite, so points stay this far inside.
+_LEAST_SHARE = 1e-3
 
 
 def _value(problem: Problem, shares: Vector) -> float:
     """Return E(K) for the weights of unit h-norm that have these proportions."""
-    # For h < 0 a zero share makes the other weights infinite, so stay just inside.
-    shares = np.maximum(shares, 1e-3) if problem.h < 0 else shares
+    shares = np.maximum(shares, _LEAST_SHARE) if problem.h < 0 else shares
     shares = shares / shares.max()
     try:
-        return (
-            problem.fix_kernel(shares / np.linalg.norm(shares, problem.h)).solve(tol=1e-4).objective
-        )
+        fixed = problem.fix_kernel(shares / np.linalg.norm(shares, problem.h))
+        return fixed.solve(tol=_VISIBLE_GAP).objective
     except InfeasibleError:
         return math.inf
 
@@ -37,6 +40,25 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
 
     Each side of the triangle is cut into ``resolution`` steps, and each point takes one solve.
     The weights have unit h-norm, so for ``p > 2`` the optimum is a maximum.
+
+    Parameters
+    ----------
+    problem : Problem
+        A problem with a list of exactly three kernels.
+    resolution : int, default 20
+        The steps along each side, from 2 to 200.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If the problem has other kernels, or ``resolution`` is out of its range.
     """
     _canvas.require("problem", problem, Problem, "a Problem")
     kernel_set = problem._kernel_set
@@ -52,7 +74,7 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
     ax = _canvas.axes(ax, (6.4, 4.6))
     mesh, finite = Triangulation(*(shares @ _CORNERS).T), np.isfinite(values)
     mesh.set_mask(~finite[mesh.triangles].all(axis=1))
-    if finite.any() and np.ptp(values[finite]) > 1e-4 * np.abs(values[finite]).max():
+    if finite.any() and np.ptp(values[finite]) > _VISIBLE_GAP * np.abs(values[finite]).max():
         # E is steep at the corners, and equal steps would leave the optimum in one flat band.
         levels = np.unique(np.quantile(values[finite], np.linspace(0, 1, 13)))
         image = ax.tricontourf(

@@ -23,6 +23,32 @@ def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axe
     """Draw the kernel weights (lambda) of the ``top`` active kernels, by falling block norm.
 
     For ``p < 2`` that is also the order of the weights.
+
+    Parameters
+    ----------
+    solution : Solution
+        The result of ``Problem.solve()``.
+    top : int, default 15
+        The most kernels to show.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``solution`` is not a solution, or ``top`` is not a positive whole number.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> solution = mf.Problem.from_features({"dose": [1.0, 2.0], "age": [0.1, 0.0]}, [1, 2]).solve()
+    >>> mf.plot.weights(solution, ax=Figure().subplots()).get_title()
+    'Active kernels: 1 of 2'
     """
     _canvas.require("solution", solution, Solution, "the result of Problem.solve()")
     active = np.flatnonzero(solution.block_norms)
@@ -51,6 +77,25 @@ def path(path: Path, *, show: str = "block_norms", ax: Axes | None = None) -> Ax
 
     The eight largest curves are named. A family's atoms move with ``mu``: one family of one
     parameter is drawn as its atoms, and otherwise each family is one curve, their sum.
+
+    Parameters
+    ----------
+    path : Path
+        The result of ``Problem.path()``.
+    show : {"block_norms", "kernel_weights"}, default "block_norms"
+        The quantity to draw.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``path`` is not a path, or ``show`` is neither name.
     """
     _canvas.require("path", path, Path, "the result of Problem.path()")
     if not isinstance(show, str) or show not in _QUANTITIES:
