@@ -8,7 +8,17 @@ from mklfeat._base.display import Table
 
 @dataclass(frozen=True)
 class Check:
-    """One claim, which holds if its ``residual`` is at most its ``tolerance``."""
+    """One claim of a report.
+
+    Attributes
+    ----------
+    name : str
+        The claim.
+    residual : float
+        How far it is from holding exactly.
+    tolerance : float
+        The largest residual that passes.
+    """
 
     name: str
     residual: float
@@ -16,6 +26,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether ``residual <= tolerance``."""
         return bool(self.residual <= self.tolerance)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mklfeat._duality.dual import DualPoint, better
+from mklfeat._duality.history import History
 from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.base import Objective
@@ -17,6 +18,8 @@ class Certificate:
     dual: DualPoint
     #: The name of what found the answer.
     solver: str
+    #: How the bounds closed, if a run watched them.
+    history: History | None = None
 
     def relative_gap(self, objective: Objective) -> float:
         """Return the relative distance between the two bounds."""

@@ -30,6 +30,11 @@ class Instance:
         """Why the lower bound is not a proof, if it is not."""
         return " ".join(filter(None, [self.objective.caveat, self.kernel_set.caveat])) or None
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of its solutions should know, though the bounds hold."""
+        return (*self.objective.notes, *self.kernel_set.notes)
+
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""
         return Subproblem(self.kernel_set.matrices(keys), self.objective, self.norm)

@@ -50,6 +50,11 @@ class KernelSet(ABC):
         """Why a complete scan is not a proof, if it is not."""
         return None
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of its solutions should know, though the bounds hold."""
+        return ()
+
     @abstractmethod
     def matrices(self, keys: Keys) -> KernelMatrices:
         """Return the named kernels."""

@@ -30,13 +30,23 @@ _ROUGH = 1e-5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LossReport(Displayed):
-    """The result of ``check_loss``. True only if every check passed."""
+    """The result of ``check_loss``. True only if every check passed.
+
+    Attributes
+    ----------
+    description : str
+        The loss.
+    y : ndarray
+        The targets at which it was tested.
+    checks : tuple of Check
+        One for the expression, one for its sign, and one for each optional method.
+    notes : tuple of str
+        For each check that failed, its name and the point of disagreement.
+    """
 
     description: str
-    #: The targets at which the loss was tested.
     y: Vector
     checks: tuple[Check, ...]
-    #: For each check that failed, its name and the point of disagreement.
     notes: tuple[str, ...]
 
     def __bool__(self) -> bool:
@@ -55,8 +65,30 @@ class LossReport(Displayed):
 def check_loss(loss: Loss, y: Any = None) -> LossReport:
     """Test a loss's expression, and each optional method that it has against that expression.
 
-    A bad loss gives a false report, not an error; its notes name the points of disagreement.
-    Without ``y``, the targets are reals, counts, positive numbers or labels, whichever suit.
+    Parameters
+    ----------
+    loss : Loss
+        The loss to test.
+    y : array, optional
+        Targets to test it on. By default reals, counts, positive numbers or labels, whichever suit.
+
+    Returns
+    -------
+    LossReport
+        True if all is well. A bad loss gives a false report, not an error, and its ``notes`` name
+        the points of disagreement.
+
+    Raises
+    ------
+    InputError
+        If ``loss`` is no ``Loss``, or ``y`` is no finite vector.
+
+    Examples
+    --------
+    >>> bool(mf.check_loss(mf.losses.Huber()))
+    True
+    >>> bool(mf.check_loss(mf.losses.from_cvxpy(lambda y, u: -cp.abs(y - u))))
+    False
     """
     if not isinstance(loss, Loss):
         raise InputError(

@@ -19,9 +19,27 @@ def h_from_p(p: float) -> float:
 
 
 def p_from_h(h: float) -> float:
-    """Return ``p = 2h / (h + 1)``, the feature norm that matches kernel weights of unit h-norm.
+    """Return the feature norm that matches kernel weights of unit h-norm: Proposition 3.1.
 
-    This is Proposition 3.1. ``h = inf`` gives 2, and ``h < -1`` gives ``p > 2``.
+    Parameters
+    ----------
+    h : float
+        Positive, or below -1 for ``p > 2``. An infinite h gives 2.
+
+    Returns
+    -------
+    float
+        ``p = 2h / (h + 1)``.
+
+    Raises
+    ------
+    InputError
+        If ``-1 <= h <= 0``.
+
+    Examples
+    --------
+    >>> mf.p_from_h(3)
+    1.5
     """
     if h in (math.inf, -math.inf):
         return 2.0
@@ -45,9 +63,29 @@ def checked_p(p: object) -> float:
 
 
 def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
-    """Return ``(sum_r ||w_r||^p)^(1/p)`` for ``1 <= p <= inf``, the norm of section 3.
+    """Return ``(sum_r ||w_r||^p)^(1/p)``, the norm of section 3.
 
-    Arrays give a float. If any block is a CVXPY expression, so is the result.
+    Parameters
+    ----------
+    blocks : list of arrays or CVXPY expressions
+        The blocks ``w_r``, of any sizes.
+    p : float
+        The exponent, ``1 <= p <= inf``.
+
+    Returns
+    -------
+    float or cvxpy.Expression
+        An expression if any block is one.
+
+    Raises
+    ------
+    InputError
+        If there is no block, an entry is not finite, or ``p < 1``.
+
+    Examples
+    --------
+    >>> mf.mixed_norm([[3, 4], [-2]], p=1)
+    7.0
     """
     if p != math.inf:
         p = checked_p(p)

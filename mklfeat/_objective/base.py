@@ -6,13 +6,14 @@ every ``a`` and every ``d >= ||(sqrt(a' G_r a))_r||_q`` weak duality gives ``-q*
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Mask, Vector
-from mklfeat._convex.terms import Term
+from mklfeat._convex.terms import Cost, Term
 from mklfeat._objective.total_loss import Baseline
 
 GAP_FLOOR = 1e-6  # near a value of 0, a relative gap would measure only rounding
@@ -36,6 +37,16 @@ class DualValue:
 
 class Objective(ABC):
     """A convex function ``q(u, s)`` that does not decrease in ``s``."""
+
+    @property
+    def function(self) -> Callable[..., Cost] | None:
+        """The user's ``objective=``, if one stands in place of a loss and a penalty."""
+        return None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of its solutions should know, though the bounds hold."""
+        return ()
 
     @property
     @abstractmethod

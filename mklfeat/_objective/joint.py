@@ -24,7 +24,7 @@ _MOST_GROWTH = 1e3  # where q is flat in the norm, d is noise, and would ask for
 class JointObjective(Portable, Objective):
     """A user's ``q``, written as one CVXPY function of ``(y, u, norm)``."""
 
-    function: Callable[[Vector, cp.Expression, cp.Expression], Cost]
+    given: Callable[[Vector, cp.Expression, cp.Expression], Cost]
     targets: Vector
     has_intercept: bool
     norm_unit: float = 1.0
@@ -36,7 +36,7 @@ class JointObjective(Portable, Objective):
             raise InputError(
                 f"objective must be a function of (y, u, norm); got {self.function!r}."
             )
-        object.__setattr__(self, "function", terms.snapshot(self).function)
+        object.__setattr__(self, "given", terms.snapshot(self).given)
         u, norm = cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
         term = terms.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
@@ -50,6 +50,10 @@ class JointObjective(Portable, Objective):
         noise = 1e-13 if self._evaluator().explicit else 100 * terms.FEASIBILITY
         for point in (self.y, np.zeros(len(self.y)), -self.y):
             terms.require_nondecreasing("The objective", partial(self.value, point), noise)
+
+    @property
+    def function(self) -> Callable[..., Cost]:
+        return self.given
 
     @property
     def y(self) -> Vector:

@@ -44,11 +44,20 @@ def judge(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Formulation(Generic[Side]):
-    """One side as a ``cvxpy.Problem`` in the user's units, to print, extend and solve by hand."""
+    """One side as a ``cvxpy.Problem`` in the user's units, to print, extend and solve by hand.
+
+    Attributes
+    ----------
+    name : str
+        ``"feature"``, ``"kernel"`` or ``"sdp"``.
+    cvxpy_problem : cvxpy.Problem
+        The problem, not yet solved.
+    variables : dict
+        Its variables by name. The keys of each formulation are listed in docs/formulations.md.
+    """
 
     name: str
     cvxpy_problem: cp.Problem
-    #: The variables by name. The keys of each formulation are listed in docs/formulations.md.
     variables: dict[str, cp.Variable]
     _recover: Callable[[float], Side] = field(repr=False)
 
@@ -56,7 +65,21 @@ class Formulation(Generic[Side]):
         """Return the solved variables as a solution, with ``(lambda, c, b)`` and ``w``.
 
         Solve ``cvxpy_problem`` first, or a problem with its objective, its constraints and more.
-        The lower bound is the original problem's, so the gap shows what your constraints cost.
+
+        Parameters
+        ----------
+        tol : float, default 1e-6
+            The relative gap up to which the status is ``"optimal"``.
+
+        Returns
+        -------
+        Solution or FunctionalSolution
+            Its lower bound is the original problem's, whatever constraints were added.
+
+        Raises
+        ------
+        InputError
+            If the variables have no values.
         """
         if any(variable.value is None for variable in self.variables.values()):
             raise InputError(

@@ -1,6 +1,5 @@
 """A problem's targets and options, checked once and turned into an objective and a norm."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex.terms import Cost
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
@@ -44,8 +42,6 @@ class Options:
     p: float
     normalize: str | None
     sample_weight: Vector | None
-    #: The user's ``objective=``, if one stands in place of the loss and the penalty.
-    function: Callable[..., Cost] | None = None
 
     @classmethod
     def read(cls, y: Any, **given: Any) -> "Options":
@@ -69,7 +65,7 @@ class Options:
                 )
             joint = JointObjective(given["objective"], targets, fit_intercept)
             joint.validate()
-            return cls(joint, LpNorm(p), p, normalize, None, joint.function)
+            return cls(joint, LpNorm(p), p, normalize, None)
 
         loss, penalty = chosen.get("loss", SquaredError()), chosen.get("penalty", SquaredNorm())
         _instance("loss", loss, Loss, "losses")
@@ -91,7 +87,9 @@ class Options:
 
     def changed(self, changes: dict[str, Any]) -> "Options":
         """Return these options with some replaced; an objective and a loss replace each other."""
-        kept = {name: getattr(self, name) for name in _NAMES} | {"objective": self.function}
+        kept = {name: getattr(self, name) for name in _NAMES} | {
+            "objective": self.objective.function
+        }
         if changes.get("objective") is not None:
             kept |= dict.fromkeys(_ADDITIVE)
         elif changes.get("loss") is not None:

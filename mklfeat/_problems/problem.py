@@ -28,7 +28,7 @@ from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.threshold import mu_max
 from mklfeat._problems.verification.sides import BothSettings, verify
 from mklfeat._solvers.run import Run
-from mklfeat._solvers.settings import Settings, checked_tol
+from mklfeat._solvers.settings import DEFAULT_TOL, Settings, checked_tol
 from mklfeat.kernels import Family, Kernel
 from mklfeat.kernels._rows import Rows
 from mklfeat.losses import Loss
@@ -42,20 +42,55 @@ class Problem:
     The value is ``min sum_j A(y_j, f(x_j)) + mu B(||f||^2)``, where the norm is that of the best
     kernel with weights of unit h-norm (``E_G``), or the mixed p-norm of ``w`` (``V_Phi``).
 
+    :meth:`solve` finds it with a certificate, :meth:`verify` checks that ``E_G = V_Phi``, and
+    :meth:`path` sweeps ``mu``. A problem is immutable: :meth:`replace` gives a changed one. To
+    start from matrices, use :meth:`from_grams` or :meth:`from_features`.
+
     Parameters
     ----------
-    X : array or DataFrame, shape (m, d)
-    y : array, shape (m,)
-    kernels : a list of kernels, functions ``k(X, Z)`` and families; or one of them
-    loss : ``A``, summed over the samples. By default ``losses.SquaredError()``.
-    penalty : ``B``, as a function of the norm. By default ``penalties.SquaredNorm()``.
-    mu : the penalty's factor, above zero. By default 1.
-    p : the exponent of the mixed norm, ``1 <= p < inf``. At 1 the weights are sparse.
-    fit_intercept : whether to add an unpenalised constant ``b``
-    sample_weight : a nonnegative factor on each sample's loss
-    normalize : ``"trace"`` scales each Gram matrix to trace 1; None leaves them
-    objective : the paper's general ``q``, as a convex CVXPY function of ``(y, u, norm)``, in
-        place of loss, penalty and mu
+    X : array or DataFrame of shape (m, d)
+        The inputs, a row for each sample.
+    y : array of shape (m,)
+        The targets. Losses of the margin need labels of -1 and +1.
+    kernels : list of Kernel, Family or callable; or one of them
+        The base kernels ``G_r``, from ``mklfeat.kernels`` or as functions ``k(X, Z)``.
+    loss : Loss, default ``losses.SquaredError()``
+        ``A``, summed over the samples.
+    penalty : Penalty, default ``penalties.SquaredNorm()``
+        ``B``, as a function of the norm.
+    mu : float, default 1
+        The penalty's factor, above zero.
+    p : float, default 1
+        The exponent of the mixed norm, ``1 <= p < inf``. At 1 the weights are sparse.
+    fit_intercept : bool, default False
+        Whether to add an unpenalised constant ``b``.
+    sample_weight : array of shape (m,), optional
+        A nonnegative factor on each sample's loss.
+    normalize : {None, "trace"}
+        ``"trace"`` scales each Gram matrix to trace 1.
+    objective : callable, optional
+        The paper's general ``q``, as a convex CVXPY function of ``(y, u, norm)``, in place of
+        ``loss``, ``penalty``, ``mu`` and ``sample_weight``.
+
+    Raises
+    ------
+    InputError
+        If an argument is wrong, two options exclude each other, or the kernels would not fit in
+        memory. The message says what to do.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (40, 2))
+    >>> y = np.sin(4 * X[:, 0])  # the second input plays no part
+    >>> kernels = [mf.kernels.Gaussian(0.5, columns=j) for j in range(2)]
+    >>> problem = mf.Problem(X, y, kernels, loss=mf.losses.Huber(), mu=0.5)
+    >>> solution = problem.solve()
+    >>> solution.status, solution.kernel_weights
+    ('optimal', array([1., 0.]))
+    >>> solution.predict([[0.4, 0.0]]).shape
+    (1,)
+    >>> problem.verify().status
+    'verified'
     """
 
     _kernel_set: GivenSet
@@ -101,35 +136,90 @@ class Problem:
 
     @classmethod
     def from_grams(cls, grams: Any, y: Any, **options: Any) -> Self:
-        """Build a problem from n Gram matrices, each m x m; a dict gives them names."""
+        """Build a problem from Gram matrices.
+
+        Parameters
+        ----------
+        grams : list or dict of arrays of shape (m, m)
+            Symmetric and positive semidefinite. A dict gives them names.
+        y : array of shape (m,)
+            The targets.
+        **options
+            The keyword arguments of :class:`Problem`.
+
+        Returns
+        -------
+        Problem
+            Its solutions predict from n test-by-train matrices.
+
+        Raises
+        ------
+        InputError
+            If a matrix has the wrong shape or is no Gram matrix, or an option is wrong.
+
+        Examples
+        --------
+        >>> round(mf.Problem.from_grams([[[2, 1], [1, 2]]], [1, 0]).solve().objective, 6)
+        0.375
+        """
         read = Options.read(y, **options)
         return cls._of(FiniteSet(GramList.read(grams, len(read.y), read.normalized)), read)
 
     @classmethod
     def from_features(cls, blocks: Any, y: Any, **options: Any) -> Self:
-        """Build a problem from n blocks of features, m x k_r or vectors; a dict names them."""
+        """Build a problem from blocks of features. No m x m matrix is formed.
+
+        Parameters
+        ----------
+        blocks : list or dict of arrays of shape (m, k_r) or (m,)
+            The features ``F_r``; a vector is one feature. A dict gives them names.
+        y : array of shape (m,)
+            The targets.
+        **options
+            The keyword arguments of :class:`Problem`.
+
+        Returns
+        -------
+        Problem
+            Its solutions have ``feature_coef``, and predict from n blocks of new rows.
+
+        Raises
+        ------
+        InputError
+            If a block has the wrong shape or is not finite, or an option is wrong.
+
+        Examples
+        --------
+        >>> lasso = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1], penalty=mf.penalties.Norm())
+        >>> lasso.solve().block_norms.round(4)
+        array([0. , 2.5])
+        """
         read = Options.read(y, **options)
         return cls._of(FiniteSet(FeatureList.read(blocks, len(read.y), read.normalized)), read)
 
     @property
     def y(self) -> Vector:
+        """The targets."""
         return self._options.y
 
     @property
     def loss(self) -> Loss | None:
-        """``A``, or None with a general ``objective``; likewise ``penalty`` and ``mu``."""
+        """``A``, or None with a general ``objective``."""
         return self._options.loss
 
     @property
     def penalty(self) -> Penalty | None:
+        """``B``, or None with a general ``objective``."""
         return self._options.penalty
 
     @property
     def mu(self) -> float | None:
+        """The penalty's factor, or None with a general ``objective``."""
         return self._options.mu
 
     @property
     def p(self) -> float:
+        """The exponent of the mixed norm."""
         return self._options.p
 
     @property
@@ -139,14 +229,17 @@ class Problem:
 
     @property
     def fit_intercept(self) -> bool:
+        """Whether there is an unpenalised constant ``b``."""
         return self._options.fit_intercept
 
     @property
     def sample_weight(self) -> Vector | None:
+        """The factor on each sample's loss, or None."""
         return self._options.sample_weight
 
     @property
     def normalize(self) -> str | None:
+        """``"trace"`` if each Gram matrix is scaled to trace 1, or None."""
         return self._options.normalize
 
     @property
@@ -164,34 +257,129 @@ class Problem:
         formulation: str | None = None,
         *,
         solver: str | None = None,
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         max_iter: int | None = None,
         solver_options: Mapping[str, Any] | None = None,
+        progress: bool = False,
     ) -> Solution:
         """Return a solution with its certificate; with no arguments, by the fastest route.
 
-        ``formulation`` is ``"feature"``, ``"kernel"`` or ``"sdp"``. ``solver`` is ``"newton"`` or
-        a CVXPY solver's name, and is never replaced by another. ``max_iter`` limits the solver's
-        iterations over all working sets and refits. If the relative gap stays above ``tol``, the
-        status is ``"inaccurate"`` and a ``ConvergenceWarning`` says so.
+        Parameters
+        ----------
+        formulation : {None, "feature", "kernel", "sdp"}
+            Solve this formulation, whole, through CVXPY.
+        solver : str, optional
+            ``"newton"`` or a CVXPY solver's name. It is never replaced by another.
+        tol : float, default 1e-6
+            The relative gap to reach.
+        max_iter : int, optional
+            A limit on the solver's iterations, over all working sets and retries.
+        solver_options : dict, optional
+            Passed to the CVXPY solver, by default Clarabel.
+        progress : bool, default False
+            Whether to show the two bounds as they close.
+
+        Returns
+        -------
+        Solution
+            The function and the kernel weights, with ``lower_bound <= optimal value <= objective``.
+
+        Raises
+        ------
+        InputError
+            If an argument is wrong or does not apply, or the problem is unbounded below.
+        InfeasibleError
+            If no function meets the constraints.
+        SolverError
+            If no solver gave any answer.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the gap stays above ``tol``. The status is then ``"inaccurate"``; both bounds still
+            hold.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> solution = problem.solve()
+        >>> round(solution.objective, 5), solution.kernel_weights.round(3)
+        (5.33333, array([0.25, 0.75]))
         """
         instance = self._instance
-        settings = Settings.read(instance, formulation, solver, tol, max_iter, solver_options)
+        settings = Settings.read(
+            instance, formulation, solver, tol, max_iter, solver_options, progress
+        )
         run = Run(instance, settings)
         solution = self._present(instance, run.solve(instance), settings.tol, run.iterations)
         warn_if_inaccurate(solution.relative_gap, settings.tol)
         return solution
 
-    def verify(self, *, solver: str | None = None, tol: float = 1e-6) -> Report[Solution]:
-        """Solve both sides independently through CVXPY, and check that ``E_G = V_Phi``."""
+    def verify(
+        self, *, solver: str | None = None, tol: float = DEFAULT_TOL, progress: bool = False
+    ) -> Report[Solution]:
+        """Solve both sides independently through CVXPY, and check that ``E_G = V_Phi``.
+
+        Parameters
+        ----------
+        solver : str, optional
+            The CVXPY solver for both sides. By default Clarabel, and then SCS.
+        tol : float, default 1e-6
+            The relative gap to reach.
+        progress : bool, default False
+            Whether to show the two bounds as they close.
+
+        Returns
+        -------
+        Report
+            Both values, a lower bound and the checks. It is true only if all the checks hold.
+
+        Raises
+        ------
+        InputError
+            If an argument is wrong or does not apply, or the problem is unbounded below.
+        InfeasibleError
+            If no function meets the constraints.
+        SolverError
+            If no solver gave any answer.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> report = problem.verify()
+        >>> report.status, round(report.E_G, 5), round(report.V_Phi, 5)
+        ('verified', 5.33333, 5.33333)
+        """
         instance = self._instance
-        settings = BothSettings.read(instance, solver, tol)
+        settings = BothSettings.read(instance, solver, tol, progress)
         return verify(instance, settings, partial(self._present, instance), self._description())
 
     def formulate(self, name: str, *, atoms: Any = None) -> Formulation[Solution]:
-        """Return ``"feature"``, ``"kernel"`` or ``"sdp"`` as a CVXPY problem to solve by hand.
+        """Return one side as a CVXPY problem, to print, extend and solve by hand.
 
-        A family is formulated on the parameters ``atoms``; several take a list of them each.
+        Parameters
+        ----------
+        name : {"feature", "kernel", "sdp"}
+            The formulation.
+        atoms : array, optional
+            For a family, the parameters of the kernels meant; several families take a list each.
+
+        Returns
+        -------
+        Formulation
+            With ``cvxpy_problem``, its ``variables``, and ``recover()``.
+
+        Raises
+        ------
+        InputError
+            If the formulation is unknown, or cannot express this problem.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> form = problem.formulate("feature")
+        >>> round(float(form.cvxpy_problem.solve(cp.CLARABEL)), 5), form.recover().status
+        (5.33333, 'optimal')
         """
         instance = self._instance
         return formulate(
@@ -205,11 +393,39 @@ class Problem:
         dual_coef: Any,
         intercept: float = 0.0,
         atoms: Any = None,
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
     ) -> Solution:
-        """Bracket anybody's ``(lambda, c, b)``. The weights are rescaled to unit h-norm, with c.
+        """Bracket anybody's ``(lambda, c, b)``.
 
-        For a family, ``atoms`` are the parameters that the weights refer to.
+        Parameters
+        ----------
+        kernel_weights : array of shape (n,)
+            lambda, nonnegative. It is rescaled to unit h-norm, with c, so the function is
+            unchanged.
+        dual_coef : array of shape (m,)
+            ``c``.
+        intercept : float, default 0
+            ``b``.
+        atoms : array, optional
+            For a family, the parameters of the kernels meant; several families take a list each.
+        tol : float, default 1e-6
+            The relative gap up to which the status is ``"optimal"``.
+
+        Returns
+        -------
+        Solution
+            The objective at that answer, over the best lower bound that can be found.
+
+        Raises
+        ------
+        InputError
+            If a shape is wrong, a weight is negative, or the problem has no intercept for ``b``.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> problem.certify(kernel_weights=[0.25, 0.75], dual_coef=[4 / 3, -4 / 3]).status
+        'optimal'
         """
         instance, keys, tol = self._instance, self._kernel_set.keys_at(atoms), checked_tol(tol)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
@@ -226,13 +442,46 @@ class Problem:
         *,
         n_mus: int = 100,
         solver: str | None = None,
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         progress: bool = False,
     ) -> Path:
         """Solve for each ``mu``, each from the one before, with a certificate at every point.
 
-        By default ``n_mus`` values fall from ``mu_max`` to a thousandth of it. Where there is no
-        ``mu_max`` they cover five decades, from where the fit has barely begun.
+        Parameters
+        ----------
+        mus : array, optional
+            By default they fall from ``mu_max`` to a thousandth of it. Where there is no ``mu_max``
+            they cover five decades, from where the fit has barely begun.
+        n_mus : int, default 100
+            The size of the default grid.
+        solver : str, optional
+            As for :meth:`solve`.
+        tol : float, default 1e-6
+            The relative gap to reach.
+        progress : bool, default False
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        Path
+            A solution for each ``mu``, in the order given.
+
+        Raises
+        ------
+        InputError
+            If ``mu`` plays no part, as with ``NormBall`` or ``objective``, or an argument is wrong.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the gap stays above ``tol``. The status is then ``"inaccurate"``; both bounds still
+            hold.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> [len(solution.support) for solution in problem.path([0.1, 0.3, 1, 3]).solutions]
+        [2, 1, 2, 1]
         """
         instance, objective = self._instance, self._additive("path")
         settings = Settings.read(instance, solver=solver, tol=tol)
@@ -255,7 +504,29 @@ class Problem:
         return path
 
     def replace(self, **changes: Any) -> Self:
-        """Return a problem with other options, ``y`` or ``kernels``, sharing what it can."""
+        """Return a problem with some things changed, sharing what it can with this one.
+
+        Parameters
+        ----------
+        **changes
+            Any keyword argument of :class:`Problem`, or ``y``, or ``kernels``.
+
+        Returns
+        -------
+        Problem
+            A new problem. This one is unchanged.
+
+        Raises
+        ------
+        InputError
+            If a change is wrong, or ``kernels`` is given to a problem built from matrices.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> problem.replace(penalty=mf.penalties.Norm()).mu_max
+        10.0
+        """
         kernels = changes.pop("kernels", None)
         kernel_set, options = self._kernel_set, self._options.changed(changes)
         if kernels is not None:
@@ -267,7 +538,25 @@ class Problem:
         return self._of(kernel_set, options)
 
     def fix_kernel(self, kernel_weights: Any, *, atoms: Any = None) -> Self:
-        """Return the problem with the one kernel ``K = sum_r weights_r G_r``. Its value is E(K)."""
+        """Return the problem with the one kernel ``K = sum_r weights_r G_r``.
+
+        Parameters
+        ----------
+        kernel_weights : array of shape (n,)
+            Nonnegative weights, used as given.
+        atoms : array, optional
+            For a family, the parameters of the kernels meant; several families take a list each.
+
+        Returns
+        -------
+        Problem
+            Its value is the paper's ``E(K)``.
+
+        Raises
+        ------
+        InputError
+            If the weights have the wrong shape, or are negative or all zero.
+        """
         keys = self._kernel_set.keys_at(atoms)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
         combined = CombinedList.read(self._kernel_set.as_list(keys), weights)

@@ -1,7 +1,9 @@
 """What the working set asks of a solver."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
+from mklfeat._solvers.progress import Watch
 
 
 @dataclass
@@ -17,10 +20,26 @@ class Budget:
 
     limit: int | None = None
     used: int = 0
+    watch: Watch = field(default_factory=Watch)
+    #: Whether the solver has every kernel, so that its lower bounds hold for the whole problem.
+    has_all_kernels: bool = False
 
     @property
     def exhausted(self) -> bool:
         return self.limit is not None and self.used >= self.limit
+
+    def report(self, upper: float, lower: float) -> None:
+        """Take note of a step's bounds on the working set."""
+        self.watch.step(upper, lower if self.has_all_kernels else -math.inf)
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Spend iterations on an auxiliary problem, whose bounds are not this problem's."""
+        watch, self.watch = self.watch, Watch()
+        try:
+            yield
+        finally:
+            self.watch = watch
 
 
 @dataclass(frozen=True, eq=False)

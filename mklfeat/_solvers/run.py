@@ -1,6 +1,7 @@
 """Trying the solvers of a route in turn, and the cases in which the norm alone decides."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
+from mklfeat._solvers.progress import Watch
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
 from mklfeat._solvers.working_set import WorkingSet
@@ -47,10 +49,12 @@ class Run:
 
     def solve(self, instance: Instance) -> Certificate:
         """Return the best answer and the best bound that the route reaches."""
-        budget = Budget(self._settings.max_iter)
-        certificate = self._solve(instance, budget)
+        budget = Budget(self._settings.max_iter, watch=Watch(self._settings.progress_label))
+        with closing(budget.watch):
+            certificate = self._solve(instance, budget)
+            history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
-        return certificate
+        return replace(certificate, history=history)
 
     def _solve(self, instance: Instance, budget: Budget) -> Certificate:
         if instance.objective.only_constrains:
@@ -109,7 +113,8 @@ class Run:
     def _least_norm(self, instance: Instance, total_loss: TotalLoss, budget: Budget) -> Certificate:
         """Minimise the norm under the constraints of ``total_loss``."""
         inner = replace(instance, objective=AdditiveObjective(total_loss, Norm(), 1.0))
-        return Run(inner, self._settings)._solve(inner, budget)
+        with budget.unwatched():
+            return Run(inner, self._settings)._solve(inner, budget)
 
     def _any_feasible(self, instance: Instance, budget: Budget) -> Certificate:
         """With constraints for both loss and penalty, the function of least norm decides."""

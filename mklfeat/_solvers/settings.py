@@ -25,6 +25,8 @@ class Settings:
     tol: float = DEFAULT_TOL
     max_iter: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether to show the bounds as they close.
+    progress: bool = False
 
     @classmethod
     def read(
@@ -35,6 +37,7 @@ class Settings:
         tol: Any = DEFAULT_TOL,
         max_iter: Any = None,
         options: Any = None,
+        progress: Any = False,
     ) -> "Settings":
         """Check a user's arguments against the problem, before any work."""
         if formulation is not None:
@@ -47,7 +50,15 @@ class Settings:
         elif solver is not None or options:
             solver = checked_solver("CLARABEL" if solver is None else solver)
         limit = None if max_iter is None else validation.count("max_iter", max_iter)
-        return cls(formulation, solver, checked_tol(tol), limit, dict(options or {}))
+        shown = validation.flag("progress", progress)
+        return cls(formulation, solver, checked_tol(tol), limit, dict(options or {}), shown)
+
+    @property
+    def progress_label(self) -> str | None:
+        """What the progress line is called, if there is one."""
+        if not self.progress:
+            return None
+        return f"{self.formulation} side" if self.formulation else "solve"
 
     def solvers(self, instance: Instance) -> list[Solver]:
         """Return the solvers to try, in order. A named solver is never replaced by another."""

@@ -63,6 +63,7 @@ class WorkingSet:
 
             # 1. Solve on the working set.
             subproblem = instance.subproblem(keys)
+            self._budget.has_all_kernels = instance.kernel_set.is_whole(keys)
             try:
                 proposal = self._solver.solve(subproblem, keys, accuracy, self._budget)
             except (InfeasibleError, SolverError):
@@ -149,6 +150,7 @@ class WorkingSet:
         )
         if scan.complete:
             self._best = self._best.with_dual(found)
+        self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
         self._unchecked = None if scan.complete else survey.dual
         return max(self._best.dual.value, found.value)
 

@@ -7,6 +7,7 @@ from typing import Any
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.history import History
 from mklfeat._duality.instance import Instance
 
 _MOST_ROWS = 12
@@ -27,31 +28,54 @@ def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SolutionBase(Displayed):
-    """What every solution has: ``lower_bound <= optimal value <= objective``."""
+    """What every solution has: ``lower_bound <= optimal value <= objective``.
 
-    #: The objective, recomputed at this answer.
+    Attributes
+    ----------
+    objective : float
+        The objective, recomputed at this answer: an upper bound on the optimal value.
+    lower_bound : float
+        The dual value of ``dual_point``: a lower bound on the optimal value.
+    relative_gap, tol : float
+        The distance between the bounds, relative to the objective's size; and the aim for it.
+    caveat : str or None
+        Why the lower bound is not a proof, or None if it is one.
+    infeasibility : float
+        The largest relative violation of a constraint.
+    dual_point : ndarray of shape (m,)
+        The dual-feasible vector ``a`` behind the lower bound.
+    dual_coef : ndarray of shape (m,)
+        The vector ``c`` of Theorem 2.1.
+    intercept : float
+        ``b``, or 0 without ``fit_intercept``.
+    fitted_values : ndarray of shape (m,)
+        ``u``, the function at the samples.
+    norm, p : float
+        ``s = ||w||_p``, and its exponent.
+    solver : str
+        What found the answer.
+    iterations : int
+        Its iterations over all working sets.
+    history : History or None
+        ``upper`` and ``lower``, the best bounds after each step. None if nothing was solved.
+    """
+
     objective: float
-    #: The dual value of ``dual_point``.
     lower_bound: float
-    #: The gap over ``max(|objective|, 1e-6 |objective at w = 0|)``.
     relative_gap: float
     tol: float
-    #: Why the lower bound is not a proof, or None if it is one.
     caveat: str | None
-    #: The largest relative violation of a constraint.
     infeasibility: float
-    #: The dual-feasible vector ``a`` behind the lower bound.
     dual_point: Vector
-    #: The vector ``c`` of Theorem 2.1.
     dual_coef: Vector
     intercept: float
     fitted_values: Vector
-    #: The norm ``||w||_p``.
     norm: float
     p: float
-    #: The solver that found the answer, and its iterations over all working sets.
     solver: str
     iterations: int
+    history: History | None = None
+    _notes: tuple[str, ...] = ()
 
     @property
     def gap(self) -> float:
@@ -68,6 +92,11 @@ class SolutionBase(Displayed):
         """Whether NumPy alone gave the lower bound, with no search and no solver's value."""
         return self.caveat is None
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know besides the numbers: conventions, assumptions and caveats."""
+        return tuple(self._details()[1])
+
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(status={self.status!r}, objective={self.objective:.9g}, "
@@ -76,7 +105,7 @@ class SolutionBase(Displayed):
 
     def _details(self) -> tuple[list[Table], list[str]]:
         """Return tables and notes on the answer itself."""
-        return [], [self.caveat] if self.caveat else []
+        return [], [*self._notes, *([self.caveat] if self.caveat else [])]
 
     def _layout(self) -> tuple[str, list[Table], list[str]]:
         rows = [
@@ -93,7 +122,13 @@ class SolutionBase(Displayed):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the attributes as strict JSON data, with None for an infinite number."""
+        """Return the attributes as strict JSON data.
+
+        Returns
+        -------
+        dict
+            Numbers, strings and lists, with None for an infinite number.
+        """
         numbers = (
             "objective",
             "lower_bound",
@@ -107,6 +142,7 @@ class SolutionBase(Displayed):
             "status": self.status,
             "certified": self.certified,
             "solver": self.solver,
+            "notes": list(self.notes),
             **{name: json_number(getattr(self, name)) for name in numbers},
             "dual_coef": self.dual_coef.tolist(),
             "dual_point": self.dual_point.tolist(),
@@ -134,4 +170,6 @@ def base_fields(
         "p": instance.norm.p,
         "solver": certificate.solver,
         "iterations": iterations,
+        "history": certificate.history,
+        "_notes": instance.notes,
     }

@@ -13,7 +13,15 @@ from mklfeat._problems.results.solution import Solution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Displayed):
-    """One certified solution for each ``mu``."""
+    """One certified solution for each ``mu``, as ``Problem.path`` returns them.
+
+    Attributes
+    ----------
+    mus : ndarray
+        The values of ``mu``, in the order given.
+    solutions : tuple of Solution
+        The solution at each.
+    """
 
     mus: Vector
     solutions: tuple[Solution, ...]

@@ -15,21 +15,38 @@ Side = TypeVar("Side", bound=SolutionBase)
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Report(Displayed, Generic[Side]):
-    """Both sides' values, the bound beneath them, and the checks. True only if verified."""
+    """Both sides' values, the bound beneath them, and the checks. True only if verified.
 
-    #: ``E(K)`` at the kernel side's own weights, from Gram matrices alone.
+    ``verify`` returns one. It prints as a table.
+
+    Attributes
+    ----------
+    E_G : float
+        ``E(K)`` at the kernel side's own weights, from Gram matrices alone.
+    V_Phi : float
+        The feature objective at the feature side's own ``w``.
+    lower_bound : float
+        The better of the two sides' lower bounds.
+    relative_gap : float
+        The width of the bracket that holds all three, relative to the objective.
+    feature, kernel : Solution or FunctionalSolution
+        Each side's answer.
+    checks : tuple of Check
+        The claims that were tested.
+    status : str
+        ``"verified"``; ``"inconclusive"`` if a solver fell short; ``"failed"`` on a contradiction.
+    description : str
+        The problem, in a line.
+    """
+
     E_G: float
-    #: The feature objective at the feature side's own ``w``.
     V_Phi: float
     lower_bound: float
-    #: The width of the bracket that holds all three, relative to the objective.
     relative_gap: float
     feature: Side
     kernel: Side
     checks: tuple[Check, ...]
-    #: ``"verified"``; ``"inconclusive"`` if a solver fell short; ``"failed"`` on a contradiction.
     status: str
-    #: The problem, in a line.
     description: str
     _remarks: tuple[str, ...] = ()
 
@@ -41,7 +58,7 @@ class Report(Displayed, Generic[Side]):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know besides: conventions, checks left out, and caveats."""
-        return (*self.kernel._details()[1], *self._remarks)
+        return (*self.kernel.notes, *self._remarks)
 
     def __bool__(self) -> bool:
         return self.status == "verified"
@@ -67,7 +84,13 @@ class Report(Displayed, Generic[Side]):
         return f"{self.status.capitalize()}: {self.description}", tables, list(self.notes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the attributes as strict JSON data, with None for an infinite number."""
+        """Return the attributes as strict JSON data.
+
+        Returns
+        -------
+        dict
+            Numbers, strings and lists, with None for an infinite number. ``format`` is its version.
+        """
         checks = [
             {
                 "name": c.name,

@@ -20,21 +20,61 @@ from mklfeat.kernels import Kernel
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(SolutionBase):
-    """The function ``f = sum_j c_j K(x_j, .) + b`` with ``K = sum_r lambda_r G_r``, certified."""
+    """The function ``f = sum_j c_j K(x_j, .) + b`` with ``K = sum_r lambda_r G_r``, certified.
 
-    #: lambda, of unit h-norm, with exact zeros at ``p = 1``.
+    ``Problem.solve`` returns one. It prints as a table.
+
+    Attributes
+    ----------
+    kernel_weights : ndarray of shape (n,)
+        lambda, of unit h-norm, with exact zeros at ``p = 1``.
+    block_norms : ndarray of shape (n,)
+        Each ``||w_r||``.
+    feature_coef : list of ndarray, or None
+        Each ``w_r``, or None without explicit features.
+    kernels : tuple of Kernel, or None
+        The kernels that the weights refer to, or None if they came as matrices.
+    kernel_names : tuple of str
+        Their names.
+    kernel_scales : ndarray of shape (n,)
+        The factor that ``normalize`` put on each Gram matrix.
+    atoms : ndarray, tuple or None
+        For one family, the parameters of ``kernels``. For a list with families in it, a tuple of
+        them, with None for each fixed kernel. Without families, None.
+    objective : float
+        The objective, recomputed at this answer: an upper bound on the optimal value.
+    lower_bound : float
+        The dual value of ``dual_point``: a lower bound on the optimal value.
+    relative_gap, tol : float
+        The distance between the bounds, relative to the objective's size; and the aim for it.
+    caveat : str or None
+        Why the lower bound is not a proof, or None if it is one.
+    infeasibility : float
+        The largest relative violation of a constraint.
+    dual_point : ndarray of shape (m,)
+        The dual-feasible vector ``a`` behind the lower bound.
+    dual_coef : ndarray of shape (m,)
+        The vector ``c`` of Theorem 2.1.
+    intercept : float
+        ``b``, or 0 without ``fit_intercept``.
+    fitted_values : ndarray of shape (m,)
+        ``u``, the function at the samples.
+    norm, p : float
+        ``s = ||w||_p``, and its exponent.
+    solver : str
+        What found the answer.
+    iterations : int
+        Its iterations over all working sets.
+    history : History or None
+        ``upper`` and ``lower``, the best bounds after each step. None if nothing was solved.
+    """
+
     kernel_weights: Vector
-    #: Each ``||w_r||``.
     block_norms: Vector
-    #: Each ``w_r``, or None without explicit features.
     feature_coef: list[Vector] | None
-    #: The kernels that the weights refer to, or None if they came as matrices.
     kernels: tuple[Kernel, ...] | None
     kernel_names: tuple[str, ...]
-    #: The factor that ``normalize`` put on each Gram matrix.
     kernel_scales: Vector
-    #: For one family, the parameters of ``kernels``. For a list with families in it, a tuple of
-    #: them, with None for each fixed kernel. Without families, None.
     atoms: Any = None
     _predictor: Predictor = field(repr=False)
     _profile: Callable[[Any, int], Vector] | None = field(default=None, repr=False)
@@ -45,23 +85,72 @@ class Solution(SolutionBase):
         return np.flatnonzero(self.kernel_weights)
 
     def components(self, new: Any) -> Matrix:
-        """Return each active kernel's function ``f_r`` at new points, one column per ``support``.
+        """Return each active kernel's function ``f_r`` at new points.
 
-        The columns and ``intercept`` add up to :meth:`predict`.
+        Parameters
+        ----------
+        new : array, DataFrame, list or dict
+            New points, in the form that the problem was built from: k rows of ``X``, or n
+            test-by-train matrices, or n blocks of features.
+
+        Returns
+        -------
+        ndarray of shape (k, len(support))
+            The columns and ``intercept`` add up to :meth:`predict`.
+
+        Raises
+        ------
+        InputError
+            If ``new`` does not have the form of the training data.
         """
         return self._predictor(new)
 
     def predict(self, new: Any) -> Vector:
-        """Return ``f`` at new points, given in the form that the problem was built from.
+        """Return ``f`` at new points.
 
-        That is rows of ``X``, or n test-by-train matrices, or n blocks of features.
+        Parameters
+        ----------
+        new : array, DataFrame, list or dict
+            New points, in the form that the problem was built from: k rows of ``X``, or n
+            test-by-train matrices, or n blocks of features.
+
+        Returns
+        -------
+        ndarray of shape (k,)
+            On the scale of the fitted values: a score for a classifier, a log rate for ``Poisson``.
+
+        Raises
+        ------
+        InputError
+            If ``new`` does not have the form of the training data.
+
+        Examples
+        --------
+        >>> solution = mf.Problem.from_features([[1.0, 2.0]], [2.0, 4.0], mu=5).solve()
+        >>> solution.predict([[3.0, -1.0]]).round(4)
+        array([ 3., -1.])
         """
         return np.asarray(self.components(new).sum(axis=1) + self.intercept)
 
     def gamma_norm(self, theta: Any, *, family: int = 0) -> Vector:
         """Return ``||Gamma(theta)|| = sqrt(c' G(theta) c)``, which peaks at the atoms.
 
-        With several families, ``family`` counts them from 0 in the order given.
+        Parameters
+        ----------
+        theta : float or array
+            Parameters within the family's bounds; with d of them, the last axis has length d.
+        family : int, default 0
+            Which of several families, counted in the order given.
+
+        Returns
+        -------
+        ndarray
+            One value for each parameter.
+
+        Raises
+        ------
+        InputError
+            If the problem has no such family, or ``theta`` is outside its bounds.
         """
         if self._profile is None:
             raise InputError("gamma_norm needs a problem with a kernels.Family; this one has none.")
@@ -83,6 +172,14 @@ class Solution(SolutionBase):
         return tables, notes + super()._details()[1]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as strict JSON data.
+
+        Returns
+        -------
+        dict
+            Numbers, strings and lists, with None for an infinite number. ``Problem.certify`` takes
+            its ``kernel_weights``, ``dual_coef``, ``intercept`` and ``atoms`` back.
+        """
         atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
         return super().to_dict() | {
             "kernel_names": list(self.kernel_names),

@@ -21,7 +21,9 @@ class BothSettings:
     kernel: Settings
 
     @classmethod
-    def read(cls, instance: Instance, solver: Any, tol: Any) -> "BothSettings":
+    def read(
+        cls, instance: Instance, solver: Any, tol: Any, progress: Any = False
+    ) -> "BothSettings":
         """Check the arguments of ``verify``."""
         if isinstance(solver, str) and solver.lower() == "newton":
             raise InputError(
@@ -29,7 +31,11 @@ class BothSettings:
                 "one. Name a CVXPY solver such as 'CLARABEL' or 'SCS', or use "
                 "solve(solver='newton')."
             )
-        return cls(*(Settings.read(instance, side, solver, tol) for side in ("feature", "kernel")))
+        feature, kernel = (
+            Settings.read(instance, side, solver, tol, progress=progress)
+            for side in ("feature", "kernel")
+        )
+        return cls(feature, kernel)
 
 
 def verify(
