@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -21,17 +22,52 @@ __all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxp
 #: A penalty does not see the data, so its chords reach past any norm that they could call for.
 _LARGE = 1e12
 
+#: Two norms that are both as good as 0, yet so far apart that a power's slopes differ between them.
+_NEARER_ZERO, _NEAR_ZERO = 1e-100, 1e-50
+
+#: Slopes at those two norms count as one and the same above this ratio.
+_SAME_SLOPE = 0.99
+
+
+class _Slopes(NamedTuple):
+    """A penalty's slope at zero, and its steepest, past which the conjugate is infinite."""
+
+    first: float
+    steepest: float
+
 
 class Penalty(ABC):
     """A convex, nondecreasing function of the norm. Write your own with :func:`from_cvxpy`."""
 
     @abstractmethod
     def value(self, norm: float) -> float:
-        """Return ``B(norm^2)``."""
+        """Return the penalty, without the factor ``mu``.
+
+        Parameters
+        ----------
+        norm : float
+            The norm ``s >= 0``, not its square.
+
+        Returns
+        -------
+        float
+            ``B(norm^2)``, infinite outside the penalty's domain.
+        """
 
     @abstractmethod
     def conjugate(self, slope: float) -> float:
-        """Return the supremum over ``s >= 0`` of ``slope * s - B(s^2)``."""
+        """Return the conjugate of the penalty, without the factor ``mu``.
+
+        Parameters
+        ----------
+        slope : float
+            Where to evaluate it. In the dual problem this is a dual norm, divided by ``mu``.
+
+        Returns
+        -------
+        float
+            The supremum over ``s >= 0`` of ``slope * s - B(s^2)``, which may be infinite.
+        """
 
     @abstractmethod
     def _term(self, norm: cp.Expression, mu: float) -> Term:
@@ -46,8 +82,8 @@ class Penalty(ABC):
         """Return a penalty of ``s / unit``, and the factor that makes it equal to this one."""
 
     @abstractmethod
-    def _slopes(self) -> tuple[float, float]:
-        """Return the slope at zero, and the steepest, past which the conjugate is infinite."""
+    def _slopes(self) -> _Slopes:
+        """Return the range of its slopes."""
 
     @property
     def _power(self) -> float | None:
@@ -62,7 +98,24 @@ class Penalty(ABC):
 
 @dataclass(frozen=True)
 class NormPower(Penalty):
-    """The penalty ``s^exponent``, for ``exponent >= 1``."""
+    """The penalty ``s^exponent``.
+
+    Parameters
+    ----------
+    exponent : float
+        At least 1. It is used exactly, not rounded to a fraction.
+
+    Raises
+    ------
+    InputError
+        If ``exponent`` is not a finite number of at least 1.
+
+    Examples
+    --------
+    >>> cube = mf.penalties.NormPower(3)
+    >>> cube.value(2.0), cube.conjugate(3.0)
+    (8.0, 2.0)
+    """
 
     exponent: float
 
@@ -92,8 +145,8 @@ class NormPower(Penalty):
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
         return self, self.value(unit)
 
-    def _slopes(self) -> tuple[float, float]:
-        return (1.0, 1.0) if self.exponent == 1 else (0.0, math.inf)
+    def _slopes(self) -> _Slopes:
+        return _Slopes(1.0, 1.0) if self.exponent == 1 else _Slopes(0.0, math.inf)
 
     @property
     def _power(self) -> float:
@@ -116,7 +169,24 @@ class Norm(NormPower):
 
 @dataclass(frozen=True)
 class NormBall(Penalty):
-    """The constraint ``s <= radius``, to 1e-7 of the radius. ``mu`` plays no part."""
+    """The constraint ``s <= radius``, to 1e-7 of the radius. ``mu`` plays no part.
+
+    Parameters
+    ----------
+    radius : float
+        The largest norm allowed.
+
+    Raises
+    ------
+    InputError
+        If ``radius`` is not a finite number above 0.
+
+    Examples
+    --------
+    >>> ball = mf.penalties.NormBall(2)
+    >>> ball.value(1.5), ball.value(2.5)
+    (0.0, inf)
+    """
 
     radius: float
 
@@ -138,8 +208,8 @@ class NormBall(Penalty):
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
         return NormBall(self.radius / unit), 1.0
 
-    def _slopes(self) -> tuple[float, float]:
-        return 0.0, math.inf
+    def _slopes(self) -> _Slopes:
+        return _Slopes(0.0, math.inf)
 
     @property
     def _radius(self) -> float:
@@ -181,27 +251,49 @@ class _FromCvxpy(Portable, Penalty):
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
         return _FromCvxpy(self.function, self.unit * unit), 1.0
 
-    def _slopes(self) -> tuple[float, float]:
-        # Chords this near zero would be all rounding, so ask CVXPY for derivatives.
+    def _slopes(self) -> _Slopes:
+        # The two agree if the penalty starts with a slope, and shrink if it starts flat.
+        nearer, near = self._derivative(_NEARER_ZERO), self._derivative(_NEAR_ZERO)
+        _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE)
+        return _Slopes(nearer if nearer > _SAME_SLOPE * near else 0.0, float(steepest[0]))
+
+    def _derivative(self, at: float) -> float:
+        """Ask CVXPY for the derivative, as chords near zero would be all rounding."""
         norm = cp.Variable(nonneg=True)
-        cost, slopes = cp.sum(self._traced(norm).cost), []
-        for at in (1e-100, 1e-50):
-            norm.value = at
-            with np.errstate(all="ignore"):
-                slope = cost.grad.get(norm, 0.0)
-            slopes.append(float(np.sum(slope)))
-        # They agree if the penalty starts with a slope, and shrink if it starts flat.
-        first = slopes[0] if slopes[0] > 0.99 * slopes[1] else 0.0
-        return first, float(scalar.slope_range(self._curve(), np.zeros(1), _LARGE)[1][0])
+        cost = cp.sum(self._traced(norm).cost)
+        norm.save_value(np.asarray(at))  # the norm atoms differentiate arrays only
+        with np.errstate(all="ignore"):
+            return float(np.sum(cost.grad.get(norm, 0.0)))
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
 
 
 def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
-    """Make a penalty of ``fn(s)``, a convex, nondecreasing CVXPY function of the norm ``s >= 0``.
+    """Make a penalty of a convex, nondecreasing CVXPY function of the norm.
 
-    ``fn`` receives the norm, not its square. It may return ``(expression, [constraints on s])``.
+    Parameters
+    ----------
+    fn : callable
+        ``fn(s)`` receives the norm ``s >= 0``, not its square, and returns a scalar expression
+        or a pair ``(expression, [constraints on s])``.
+
+    Returns
+    -------
+    Penalty
+        Its conjugate is derived for you.
+
+    Raises
+    ------
+    InputError
+        If ``fn`` is not convex by CVXPY's rules, decreases, is infinite at 0, is not a scalar,
+        or has variables of its own.
+
+    Examples
+    --------
+    >>> elastic = mf.penalties.from_cvxpy(lambda s: s + cp.square(s))
+    >>> elastic.value(2.0), round(elastic.conjugate(3.0), 9)
+    (6.0, 1.0)
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the norm; got {fn!r}.")

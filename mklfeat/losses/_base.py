@@ -23,65 +23,200 @@ class Loss(ABC):
     Every method works per sample, on vectors of shape (m,); the problem does the summing.
     The optional methods replace numerical defaults by formulas, and
     :meth:`conjugate_derivatives` opens the Newton solver. ``mklfeat.check_loss`` tests them.
+
+    Attributes
+    ----------
+    separable : bool, default True
+        False if the loss couples the samples; :meth:`expression` then returns a scalar.
+    strictly_convex : bool, default False
+        True if the fitted values are unique, so that ``verify`` may compare them.
+
+    Examples
+    --------
+    >>> class Quartic(mf.losses.Loss):
+    ...     def expression(self, y, u):
+    ...         return cp.power(y - u, 4)
+    >>> Quartic().value(np.array([1.0, 3.0]), np.ones(2))
+    array([ 0., 16.])
     """
 
-    #: False if the loss couples the samples; :meth:`expression` then returns a scalar.
     separable: bool = True
-    #: True if the fitted values are unique, so that ``verify`` may compare them.
     strictly_convex: bool = False
 
     @abstractmethod
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
-        """Return ``A(y, u)`` in CVXPY, or a pair of it and a list of constraints.
+        """Return ``A(y, u)`` in CVXPY. This is the definition of the loss.
 
-        Variables created here are latent: the loss is the minimum over them.
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        u : cvxpy.Expression of shape (m,)
+            The fitted values.
+
+        Returns
+        -------
+        cvxpy.Expression, or a pair of it and a list of constraints
+            Of shape (m,), or a scalar if the loss is not ``separable``. Variables created
+            here are latent: the loss is the minimum over them.
         """
 
     def value(self, y: Vector, u: Vector) -> Vector:
-        """Return ``A(y, u)`` in NumPy, infinite outside its domain."""
+        """Return ``A(y, u)`` in NumPy. The default evaluates :meth:`expression`.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        u : ndarray of shape (m,)
+            The fitted values.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Each sample's loss, infinite outside the domain. A coupled loss gives one number.
+        """
         return definition(self, y)(u)
 
     def derivative(self, y: Vector, u: Vector) -> Vector | None:
-        """Return the derivative in ``u`` (at a kink, any subgradient), or None to use chords."""
+        """Return the derivative of ``A(y, u)`` in ``u``.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        u : ndarray of shape (m,)
+            The fitted values.
+
+        Returns
+        -------
+        ndarray of shape (m,), or None
+            At a kink, any subgradient. With None, the default, chords are used instead.
+        """
         return None
 
     def conjugate(self, y: Vector, v: Vector) -> Vector:
         """Return ``A*(y, v) = sup_u (v u - A(y, u))``.
 
-        A formula need only hold within :meth:`conjugate_domain`, ends included. The default is
-        an upper bound from chords of the loss, tight to rounding.
+        The default is an upper bound from chords of the loss, tight to rounding.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        v : ndarray of shape (m,)
+            The slopes.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            A formula need only hold within :meth:`conjugate_domain`, ends included.
+
+        Raises
+        ------
+        InputError
+            If the default is used for a loss that couples the samples.
         """
         curve, centre = _chords(self, y)
         return scalar.conjugate(curve, v, centre, magnitude(y))
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
-        """Return the least and greatest ``v`` where ``A*`` is finite: the range of A's slopes."""
+        """Return the interval where ``A*`` is finite: the range of A's slopes.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+
+        Returns
+        -------
+        low, high : float or ndarray of shape (m,)
+            The least and the greatest ``v``. Either may be infinite.
+
+        Raises
+        ------
+        InputError
+            If the default is used for a loss that couples the samples.
+        """
         return scalar.slope_range(*_chords(self, y), magnitude(y))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
-        """Return ``A*(y, v)`` in CVXPY, or None to have it derived from :meth:`expression`.
+        """Return ``A*(y, v)`` in CVXPY.
 
-        The bounds of :meth:`conjugate_domain` are imposed for you.
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        v : cvxpy.Expression of shape (m,)
+            The slopes. The bounds of :meth:`conjugate_domain` are imposed for you.
+
+        Returns
+        -------
+        cvxpy.Expression, a pair of it and a list of constraints, or None
+            With None, the default, it is derived from :meth:`expression`.
         """
         return None
 
     def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector] | None:
-        """Return the first two derivatives of ``A*`` in ``v``, or None if they are not known.
+        """Return the first two derivatives of ``A*`` in ``v``, for the Newton solver.
 
-        ``v`` is strictly inside the domain. Leave out the term of :meth:`conjugate_kink`.
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+        v : ndarray of shape (m,)
+            Slopes strictly inside :meth:`conjugate_domain`.
+
+        Returns
+        -------
+        pair of ndarrays of shape (m,), or None
+            Without the term of :meth:`conjugate_kink`. None, the default, if they are not known.
         """
         return None
 
     def conjugate_kink(self, y: Vector) -> Vector | float:
-        """Return ``epsilon``, where ``A*`` is a smooth function plus ``epsilon |v|``."""
+        """Return ``epsilon``, where ``A*`` is a smooth function plus ``epsilon |v|``.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+
+        Returns
+        -------
+        float or ndarray of shape (m,)
+            By default 0.
+        """
         return 0.0
 
     def rescaled(self, unit: float) -> "Loss":
-        """Return this loss for targets divided by ``unit``: divide any threshold that it has."""
+        """Return this loss for targets in another unit.
+
+        Parameters
+        ----------
+        unit : float
+            What the targets are divided by.
+
+        Returns
+        -------
+        Loss
+            With any threshold that it has divided by ``unit``. By default, the loss itself.
+        """
         return self
 
     def check_targets(self, y: Vector) -> None:  # noqa: B027
-        """Raise ``InputError`` if the loss is not defined for these targets."""
+        """Refuse targets for which the loss is not defined. The default accepts all.
+
+        Parameters
+        ----------
+        y : ndarray of shape (m,)
+            The targets.
+
+        Raises
+        ------
+        InputError
+            If the loss is not defined for ``y``.
+        """
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -108,7 +243,8 @@ def definition(loss: Loss, y: Vector) -> Evaluator:
 def centre_of(loss: Loss, y: Vector, curve: scalar.Function) -> Vector:
     """Return fitted values at which ``curve``, the loss, is finite, if there are any."""
     centre = np.zeros(len(y))
-    for trial in (y, np.full(len(y), 0.5), None):
+    probabilities = np.full(len(y), 0.5)  # inside the domain of any loss on (0, 1)
+    for trial in (y, probabilities, None):
         outside = ~np.isfinite(curve(centre))
         if not outside.any():
             break
@@ -149,9 +285,31 @@ class _FromCvxpy(Portable, Loss):
 def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = True) -> Loss:
     """Make a loss of a CVXPY function; its conjugate and its certificate are derived for you.
 
-    ``fn(y, u)`` takes a float array and a CVXPY expression, both of shape (m,). It returns an
-    expression of shape (m,), or a scalar if ``separable=False``. To add constraints or latent
-    variables, return ``(expression, [constraints])``.
+    Parameters
+    ----------
+    fn : callable
+        ``fn(y, u)`` takes a float array and a CVXPY expression, both of shape (m,), and returns
+        a convex expression of shape (m,). To add constraints or latent variables, it returns
+        ``(expression, [constraints])``.
+    separable : bool, default True
+        False if the loss couples the samples. ``fn`` then returns a scalar.
+
+    Returns
+    -------
+    Loss
+        Its convexity is checked when a problem is built with it, or by ``check_loss``.
+
+    Raises
+    ------
+    InputError
+        If ``fn`` is not callable, or ``separable`` is not True or False.
+
+    Examples
+    --------
+    >>> linex = mf.losses.from_cvxpy(lambda y, u: cp.exp(u - y) - (u - y) - 1)
+    >>> x = np.linspace(0, 1, 8)
+    >>> mf.Problem(x, np.sin(3 * x), [mf.kernels.Gaussian(0.5)], loss=linex).solve().status
+    'optimal'
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of (y, u); got {fn!r}.")

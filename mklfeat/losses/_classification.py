@@ -12,6 +12,9 @@ from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
 
+#: Enough labels in a message to recognise them by; real targets have m different ones.
+_LABELS_SHOWN = 5
+
 
 class _MarginLoss(Loss):
     """A loss that falls as the margin grows, no faster than ``_steepest``."""
@@ -24,7 +27,8 @@ class _MarginLoss(Loss):
     def check_targets(self, y: Vector) -> None:
         if (np.abs(y) != 1).any():
             labels = np.unique(y)
-            shown = ", ".join(f"{label:g}" for label in labels[:5]) + ", ..." * (len(labels) > 5)
+            shown = ", ".join(f"{label:g}" for label in labels[:_LABELS_SHOWN])
+            shown += ", ..." * (len(labels) > _LABELS_SHOWN)
             raise InputError(
                 f"{self!r} needs labels y of -1 and +1; got {shown}. Map them with "
                 "np.where(y == positive_label, 1, -1), which for 0 and 1 is 2 * y - 1, or use "
@@ -34,7 +38,15 @@ class _MarginLoss(Loss):
 
 @dataclass(frozen=True)
 class Hinge(_MarginLoss, LinearConjugate):
-    """The loss ``max(1 - y u, 0)``. With ``SquaredNorm``, an SVM's ``C`` is ``1 / (2 mu)``."""
+    """The loss ``max(1 - y u, 0)``, for labels ``y`` of -1 and +1.
+
+    With ``SquaredNorm``, an SVM's ``C`` is ``1 / (2 mu)``.
+
+    Examples
+    --------
+    >>> mf.losses.Hinge().value(np.array([1.0, -1.0]), np.array([2.0, 0.5]))
+    array([0. , 1.5])
+    """
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.pos(1 - cp.multiply(y, u))
@@ -48,7 +60,7 @@ class Hinge(_MarginLoss, LinearConjugate):
 
 @dataclass(frozen=True)
 class SquaredHinge(_MarginLoss, QuadraticConjugate):
-    """The loss ``max(1 - y u, 0)^2``."""
+    """The loss ``max(1 - y u, 0)^2``, for labels ``y`` of -1 and +1."""
 
     _steepest = np.inf
 
@@ -61,7 +73,15 @@ class SquaredHinge(_MarginLoss, QuadraticConjugate):
 
 @dataclass(frozen=True)
 class Logistic(_MarginLoss):
-    """The loss ``log(1 + exp(-y u))``; ``u`` is the log odds of the label +1."""
+    """The loss ``log(1 + exp(-y u))``, for labels ``y`` of -1 and +1.
+
+    ``u`` is the log odds of the label +1.
+
+    Examples
+    --------
+    >>> mf.losses.Logistic().value(np.array([1.0, -1.0]), np.ones(2)).round(3)
+    array([0.313, 1.313])
+    """
 
     strictly_convex = True
 

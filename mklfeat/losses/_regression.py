@@ -47,6 +47,11 @@ class SquaredError(QuadraticConjugate):
     """The loss ``(y - u)^2``, with no factor 1/2.
 
     With one kernel and ``SquaredNorm``, ``mu`` is kernel ridge's ``alpha``.
+
+    Examples
+    --------
+    >>> mf.losses.SquaredError().value(np.array([1.0, 3.0]), np.zeros(2))
+    array([1., 9.])
     """
 
     strictly_convex = True
@@ -63,7 +68,23 @@ class SquaredError(QuadraticConjugate):
 
 @dataclass(frozen=True)
 class Huber(QuadraticConjugate):
-    """The loss ``r^2`` while ``|r| <= delta``, and ``2 delta |r| - delta^2`` beyond."""
+    """The loss ``r^2`` while ``|r| <= delta``, and ``2 delta |r| - delta^2`` beyond.
+
+    Parameters
+    ----------
+    delta : float, default 1
+        The size of the residual ``r = y - u`` past which the loss grows linearly.
+
+    Raises
+    ------
+    InputError
+        If ``delta`` is not a finite number above 0.
+
+    Examples
+    --------
+    >>> mf.losses.Huber(delta=1).value(np.array([0.5, 3.0]), np.zeros(2))
+    array([0.25, 5.  ])
+    """
 
     delta: float = 1.0
 
@@ -104,7 +125,23 @@ class AbsoluteError(LinearConjugate):
 
 @dataclass(frozen=True)
 class EpsilonInsensitive(LinearConjugate):
-    """The loss ``max(|y - u| - epsilon, 0)`` of support vector regression."""
+    """The loss ``max(|y - u| - epsilon, 0)`` of support vector regression.
+
+    Parameters
+    ----------
+    epsilon : float, default 0.1
+        The largest residual that costs nothing.
+
+    Raises
+    ------
+    InputError
+        If ``epsilon`` is not a finite number of at least 0.
+
+    Examples
+    --------
+    >>> mf.losses.EpsilonInsensitive(1).value(np.array([0.5, 3.0]), np.zeros(2))
+    array([0., 2.])
+    """
 
     epsilon: float = 0.1
 
@@ -138,7 +175,23 @@ class EpsilonInsensitive(LinearConjugate):
 
 @dataclass(frozen=True)
 class Pinball(LinearConjugate):
-    """The loss ``max(quantile r, (quantile - 1) r)`` of quantile regression."""
+    """The loss ``max(quantile r, (quantile - 1) r)`` of quantile regression, with ``r = y - u``.
+
+    Parameters
+    ----------
+    quantile : float, default 0.5
+        The fraction of the targets that should lie below the fit.
+
+    Raises
+    ------
+    InputError
+        If ``quantile`` is not strictly between 0 and 1.
+
+    Examples
+    --------
+    >>> mf.losses.Pinball(0.75).value(np.array([1.0, -1.0]), np.zeros(2))
+    array([0.75, 0.25])
+    """
 
     quantile: float = 0.5
 
