@@ -16,8 +16,15 @@ from mklfeat._base.linalg import Matrix, Vector, p_norm
 
 #: How far a merger may move the fitted values, relative to their size.
 _BOLDNESS = 10.0 ** np.arange(-10, -1)
-_NUDGE = 1e-8
 _TIGHTENING = 6  # of a ring of trial points, each round
+_LEAST_RING = 1e-8  # a peak is flat to second order, so a tighter ring shows only rounding
+_SPECK = 1e-6  # a shorter pull comes from stray weight, and leaves an atom on the boundary
+_TWIN_DISTANCE = 0.05  # of an atom's image; however light, an atom further off is no twin
+
+_MOST_SLIDES = 10  # Gauss-Newton steps, which converge quadratically or not at all
+_NUDGE = 1e-8  # the root of machine precision, which suits a forward difference
+_SLOPE_NOISE = 1e-7  # such a difference is no more accurate, so smaller singular values are noise
+_EXACT_FIT = 1e-14  # a relative miss this small is rounding
 
 
 class Atom(NamedTuple):
@@ -64,7 +71,7 @@ def stencils(atoms: Sequence[Atom], weights: Vector, peaks: Sequence[Atom]) -> l
         mean = np.average(points, axis=0, weights=shares)
         spread = np.average(np.linalg.norm(points - mean, axis=1), weights=shares)
         radius = max(spread, np.linalg.norm(mean - peak.point)) / _TIGHTENING
-        if radius > 1e-8:
+        if radius > _LEAST_RING:
             steps = radius * np.eye(len(mean))
             ring += at(peak.member, np.vstack([mean + steps, mean - steps]))
     return ring
@@ -92,16 +99,19 @@ def _merged(image: Image, mixture: Mixture, allowed: float) -> Mixture:
             if not (np.isfinite(distances[index].min()) and all(a in mixture for a in pair)):
                 continue
             light, heavy = sorted(pair, key=lambda atom: (mixture[atom], atom))
-            total = mixture[light] + mixture[heavy]
-            shift = np.subtract(light.point, heavy.point) * mixture[light] / total
-            # A stray speck of weight is not to pull an atom off the boundary.
-            shift[np.isin(heavy.point, (0, 1)) & (np.abs(shift) < 1e-6)] = 0
-            mean = _shifted(heavy, shift)
+            total, mean = mixture[light] + mixture[heavy], _weighted_mean(mixture, light, heavy)
             change = total * image(mean) - sum(mixture[atom] * image(atom) for atom in pair)
             if p_norm(change, 2) <= allowed:
                 del mixture[light], mixture[heavy]
                 mixture[mean] = mixture.get(mean, 0.0) + total
     return mixture
+
+
+def _weighted_mean(mixture: Mixture, light: Atom, heavy: Atom) -> Atom:
+    total = mixture[light] + mixture[heavy]
+    shift = np.subtract(light.point, heavy.point) * mixture[light] / total
+    shift[np.isin(heavy.point, (0, 1)) & (np.abs(shift) < _SPECK)] = 0
+    return _shifted(heavy, shift)
 
 
 def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
@@ -110,7 +120,7 @@ def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
     rows = np.array([image(atom) for atom in atoms])
     kept: Mixture = {}
     for atom, row, differences in zip(atoms, rows, cdist(rows, rows), strict=True):
-        alike = differences <= min(allowed / mixture[atom], 0.05 * p_norm(row, 2))
+        alike = differences <= min(allowed / mixture[atom], _TWIN_DISTANCE * p_norm(row, 2))
         twin = next((atoms[i] for i in np.flatnonzero(alike).tolist() if atoms[i] in kept), atom)
         kept[twin] = kept.get(twin, 0.0) + mixture[atom]
     return kept
@@ -119,34 +129,51 @@ def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
 def slid(image: Image, mixture: Mixture, target: Vector) -> Mixture:
     """Move atoms and weights, by Gauss-Newton steps, to give the fitted values ``target`` again."""
     best, least = mixture, np.inf
-    for _ in range(10):
-        atoms, weights = list(mixture), np.array(list(mixture.values()))
-        rows = np.array([image(atom) for atom in atoms])
-        residual = target - weights @ rows
+    for _ in range(_MOST_SLIDES):
+        images = np.array([image(atom) for atom in mixture])
+        residual = target - np.array(list(mixture.values())) @ images
         miss = p_norm(residual, 2)
-        stalled = miss > least / 2 or miss <= 1e-14 * p_norm(target, 2)
+        stalled = miss > least / 2 or miss <= _EXACT_FIT * p_norm(target, 2)
         if miss < least:
             best, least = mixture, miss
-        if stalled:
-            break
-        # An atom on the boundary stays there.
-        moves = [
-            (index, np.eye(len(atom.point))[axis] * (1 if x < 0.5 else -1))
-            for index, atom in enumerate(atoms)
-            for axis, x in enumerate(atom.point)
-            if 0 < x < 1
-        ]
-        slopes = [(image(_shifted(atoms[i], _NUDGE * way)) - rows[i]) / _NUDGE for i, way in moves]
-        # The unknowns are each weight's change, and each weight times its atom's shift.
-        step = lstsq(np.vstack([rows, *slopes]).T, residual, 1e-7)[0]
-        weights = weights + step[: len(atoms)]
-        for (index, way), moment in zip(moves, step[len(atoms) :], strict=True):
-            if weights[index] > 0:
-                atoms[index] = _shifted(atoms[index], way * moment / weights[index])
-        mixture = {a: weight for a, weight in zip(atoms, weights, strict=True) if weight > 0}
-        if not mixture:
+        if stalled or not (mixture := _gauss_newton_step(image, mixture, images, residual)):
             break
     return best
+
+
+class _Move(NamedTuple):
+    """A unit vector along which the atom in this place of a mixture may slide."""
+
+    place: int
+    direction: Vector
+
+
+def _free_moves(atoms: Sequence[Atom]) -> list[_Move]:
+    """Return a move towards the centre along each axis. An atom on the boundary stays there."""
+    return [
+        _Move(place, np.eye(len(atom.point))[axis] * (1 if x < 1 / 2 else -1))
+        for place, atom in enumerate(atoms)
+        for axis, x in enumerate(atom.point)
+        if 0 < x < 1
+    ]
+
+
+def _gauss_newton_step(image: Image, mixture: Mixture, images: Matrix, residual: Vector) -> Mixture:
+    """Remove ``residual`` to first order. Atoms whose weight runs out are dropped."""
+    atoms = list(mixture)
+    moves = _free_moves(atoms)
+    slopes = [
+        (image(_shifted(atoms[place], _NUDGE * direction)) - images[place]) / _NUDGE
+        for place, direction in moves
+    ]
+    # The unknowns are each weight's change, and each weight times its atom's shift.
+    step = lstsq(np.vstack([images, *slopes]).T, residual, _SLOPE_NOISE)[0]
+    changes, moments = np.split(step, [len(atoms)])
+    weights = np.array(list(mixture.values())) + changes
+    for (place, direction), moment in zip(moves, moments, strict=True):
+        if weights[place] > 0:
+            atoms[place] = _shifted(atoms[place], direction * moment / weights[place])
+    return {atom: weight for atom, weight in zip(atoms, weights, strict=True) if weight > 0}
 
 
 def _shifted(atom: Atom, shift: Vector) -> Atom:

@@ -7,16 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from mklfeat._base.box import Box, grid
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._kernel_sets.base import EXACT_SLACK, KernelSet, Keys, Scan
 from mklfeat._kernel_sets.continuum import atoms, search
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.search import Profile
 from mklfeat._norms.base import BlockNorm
 
+_LOOSEST_CLIMB = 1e-4  # peaks become atoms, so even a rough scan places them this well
+_FIRST_GRID = 8  # cells of the first working set, shared among the boxes
+_MOST_FIRST_GRID = 32  # with many boxes or dimensions, a grid costs more than it saves
+_SPARE_VIOLATORS = 20  # a round may double the working set, and add this many more
+
 
 class Continuum(KernelSet):
-    """Its keys are :class:`Atom`. Member r is a box, or a fixed kernel if ``boxes[r]`` is None."""
+    """Its keys are atoms. Member r is a box, or a fixed kernel if ``boxes[r]`` is None."""
 
     is_continuous = True
 
@@ -41,6 +46,10 @@ class Continuum(KernelSet):
     def _fixed(self) -> list[Atom]:
         return [Atom(member, ()) for member, box in enumerate(self.boxes) if box is None]
 
+    @property
+    def _n_boxes(self) -> int:
+        return len(self.boxes) - len(self._fixed())
+
     def _grid(self, size: int) -> list[Atom]:
         return [
             atom
@@ -61,11 +70,13 @@ class Continuum(KernelSet):
         keys = self._fixed()
         squares = [float(dual @ self.image(dual, key)) for key in keys]
         profiles = {r: self.profile(r, dual) for r, box in enumerate(self.boxes) if box is not None}
-        found = {}
-        for member, profile in profiles.items():
-            hints = np.array([key.point for key in near if key.member == member])
-            hints = hints.reshape(-1, profile.samples.ndim)
-            found[member] = search.find_peaks(profile, hints, min(slack, 1e-4), 2 * len(dual) + 2)
+        most_peaks = 2 * len(dual) + 2  # twice the m + 1 atoms that an answer can need
+        found = {
+            member: search.find_peaks(
+                profile, _points_of(near, member, profile), min(slack, _LOOSEST_CLIMB), most_peaks
+            )
+            for member, profile in profiles.items()
+        }
 
         # A proof is dear, and is not worth having while the search still finds violators.
         provable = [member for member, profile in profiles.items() if profile.curvature]
@@ -83,16 +94,21 @@ class Continuum(KernelSet):
         return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete)
 
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
-        coarse = self._grid(max(8 // (len(self.boxes) - len(self._fixed())), 2))
-        # With many boxes or dimensions, even the coarsest grid costs more than it saves.
-        return sorted({*(coarse if len(coarse) <= 32 else []), *scan.keys[:size]})
+        coarse = self._grid(max(_FIRST_GRID // self._n_boxes, 2))
+        return sorted({*(coarse if len(coarse) <= _MOST_FIRST_GRID else []), *scan.keys[:size]})
 
     def next_keys(self, kept: Keys, weights: Vector, scan: Scan, level: float) -> Keys:
-        violators = scan.keys[: min(int(np.sum(scan.gamma_norms > level)), len(kept) + 20)]
+        count = min(int(np.sum(scan.gamma_norms > level)), len(kept) + _SPARE_VIOLATORS)
+        violators = scan.keys[:count]
         return sorted({*kept, *violators, *atoms.stencils(kept, weights, scan.keys)})
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
-        boxes = len(self.boxes) - len(self._fixed())
-        size = 2 ** math.ceil(math.log2(2 * len(keys) / boxes))
+        size = 2 ** math.ceil(math.log2(2 * len(keys) / self._n_boxes))
         wider = sorted({*keys, *self._fixed(), *scan.keys, *self._grid(min(size, self.widest))})
         return wider if len(wider) > len(keys) else None
+
+
+def _points_of(keys: Keys, member: int, profile: Profile) -> Matrix:
+    """Return the points of one member's atoms, of shape (k, d)."""
+    points = np.array([key.point for key in keys if key.member == member])
+    return points.reshape(-1, profile.samples.ndim)

@@ -12,8 +12,10 @@ from scipy.linalg import interpolative
 
 from mklfeat._base.linalg import Matrix, Vector, dot
 
-_PRECISION = 1e-12
-_MOST_HELD_BYTES = 2**28
+_PRECISION = 1e-12  # of the combinations: far below any tol, and above the sketches' rounding
+_MOST_HELD_BYTES = 2**28  # beyond this, the chosen matrices are computed again at each scan
+_SKETCH_ENTRIES = 512  # about as many as a grid has points, so that none need be lost
+_LEAST_PROBES = 3  # one could, by bad luck, nearly miss a narrow peak's matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,8 @@ class Skeleton:
         """Visit ``mesh``, and keep at most this ``share`` of the memory for held matrices."""
         points = mesh.reshape(-1, mesh.shape[-1])
         # Linear relations among the G are, almost surely, just those among the G Z for a random Z.
-        probes = np.random.default_rng(0).standard_normal((m, min(m, max(3, 512 // m))))
+        n_probes = min(m, max(_LEAST_PROBES, _SKETCH_ENTRIES // m))
+        probes = np.random.default_rng(0).standard_normal((m, n_probes))
         sketches = np.array([dot(gram(point), probes).ravel() for point in points])
         sizes = np.linalg.norm(sketches, axis=1)
         if not sizes.any():

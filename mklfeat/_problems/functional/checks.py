@@ -13,34 +13,23 @@ from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
 from mklfeat._norms.lp import LpNorm
-from mklfeat._problems.functional.lp import Estimate
+from mklfeat._problems.functional.lp import Side
 from mklfeat._problems.functional.representer import signed_power
 from mklfeat._problems.verification.comparison import Comparison, compare
 from mklfeat._problems.verification.structure import vector_tolerance
 from mklfeat._solvers.run import Run, is_slack
 from mklfeat._solvers.settings import Settings
 
+_RIDGE_MARGIN = 10  # the comparison is held to tol, so its own solve must be closer
 
-def compare_on_rule(
-    certificates: list[Certificate], estimates: list[Estimate], tol: float
-) -> Comparison:
+
+def compare_on_rule(feature: Side, kernel: Side, tol: float) -> Comparison:
     """Return a report's values, checks and status, for the feature side and the kernel side."""
-    instance, (feature, kernel) = estimates[0].instance, certificates
+    instance, estimates = feature.estimate.instance, (feature.estimate, kernel.estimate)
+    finite = compare(instance, feature.found, kernel.found, tol)
+    checks = _form_checks(instance, feature.found, kernel.estimate.certificate, finite.V_Phi, tol)
+
     lower = max(estimate.widened.dual.value for estimate in estimates)
-    finite = compare(instance, feature, kernel, tol)
-
-    def from_primal(value: float) -> float:
-        return instance.objective.relative_gap(finite.V_Phi, value)
-
-    formed = estimates[1].certificate.primal
-    checks = [Check("(5.1) attains the primal value", from_primal(formed.value), tol)]
-    if feature.primal.block_norms.any() and formed.coef.any() and not is_slack(instance, formed):
-        distance = _distance(instance, feature, estimates[1].certificate)
-        checks.append(Check("the primal omega is that of (5.1)", distance, vector_tolerance(tol)))
-    if instance.norm.p == 2:
-        checks.append(
-            Check("the kernel (4.4) gives this value", from_primal(_ridge(instance, tol)), tol)
-        )
     error = max(estimate.error for estimate in estimates)
     bracket = max(
         instance.objective.relative_gap(value, lower) for value in (finite.E_G, finite.V_Phi)
@@ -55,6 +44,21 @@ def compare_on_rule(
     # The finite problem's claims hold and imply these, so only accuracy can be wanting.
     remark = "The quadrature or the form (5.1) fell short of tol."
     return replace(whole, status="inconclusive", remarks=(*finite.remarks, remark))
+
+
+def _form_checks(
+    instance: Instance, feature: Certificate, formed: Certificate, value: float, tol: float
+) -> list[Check]:
+    """Compare the primal answer and its ``value`` with (5.1), ``formed`` from the dual."""
+    gap, answer = instance.objective.relative_gap, formed.primal
+    checks = [Check("(5.1) attains the primal value", gap(value, answer.value), tol)]
+    if feature.primal.block_norms.any() and answer.coef.any() and not is_slack(instance, answer):
+        distance = _distance(instance, feature, formed)
+        checks.append(Check("the primal omega is that of (5.1)", distance, vector_tolerance(tol)))
+    if instance.norm.p == 2:
+        ridge_gap = gap(value, _ridge(instance, tol))
+        checks.append(Check("the kernel (4.4) gives this value", ridge_gap, tol))
+    return checks
 
 
 def _distance(instance: Instance, feature: Certificate, formed: Certificate) -> float:
@@ -79,4 +83,4 @@ def _ridge(instance: Instance, tol: float) -> float:
     rows = instance.kernel_set.kernel_list.matrices.factored().rows
     kernel_list = GramList.read([dot(rows.T, rows)], rows.shape[1], normalize=False)
     single = Instance(FiniteSet(kernel_list), instance.objective, LpNorm(1.0))
-    return Run(single, Settings(tol=tol / 10)).solve(single).primal.value
+    return Run(single, Settings(tol=tol / _RIDGE_MARGIN)).solve(single).primal.value

@@ -12,7 +12,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Matrix, Vector, dot
 from mklfeat._base.portable import Portable
 
-_BATCH_ENTRIES = 2**20
+_BATCH_ENTRIES = 2**20  # values of phi held at once
 
 
 def _require_function(name: str, value: Any, result: str) -> None:

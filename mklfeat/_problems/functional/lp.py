@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,13 +29,24 @@ from mklfeat._problems.functional.representer import represented, signed_power
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 
-_MOST_SOLVES = 12
+_MOST_SOLVES = 12  # each on a finer rule; two or three are usual
+_MOST_NODES, _MOST_VALUES = 2**17, 2**23  # of a rule, and of phi on it, which a solve holds
 _MOST_CONIC_NODES = 2**14  # each is a cone, and this many take CVXPY a minute
+_MOST_GROWTH = 16  # of a rule between two solves, as the answer that guides it will change
+_FIRST_ERROR = 1e-3  # of each phi_j's integral: enough for a first answer to show what matters
+
+_ERROR_SHARE = 6  # a rule may err by tol over this, as each of the two bounds is moved by it
+_AIM_ON_INTERVAL, _AIM_ON_BOX = 100, 10  # tol over this; on an interval, accuracy costs few nodes
+#: A rule that is far off gave a rough answer, not worth following closely. So a refinement aims
+#: no lower than a hundredth of the error squared, where errors count as ``_ROUGH_ERROR`` at most.
+_ROUGH_ERROR, _OVERSHOOT = 1e-3, 100
+_LEAST_GOAL = 1e-15  # a relative error below this is rounding
+_SLOPE_STEP = 1e-6  # of the fitted values: above their rounding, and below a loss's features
 
 
 def most_nodes(count: int) -> int:
     """Return the size at which a rule for ``count`` functionals is refined no further."""
-    return min(2**17, 2**23 // count)
+    return min(_MOST_NODES, _MOST_VALUES // count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +77,13 @@ class Estimate:
         )
 
 
+class Side(NamedTuple):
+    """One solve on the final rule: its certificate as found, and in the form (5.1)."""
+
+    found: Certificate
+    estimate: Estimate
+
+
 @dataclass(frozen=True, eq=False)
 class LpInstance:
     """The problem (4.2) over ``L^p(nu)``; ``coarse`` is a first rule for ``nu``."""
@@ -88,8 +107,10 @@ class LpInstance:
         totals, count = self.coarse.integrate(sizes), self.functionals.count
         totals[totals == 0] = magnitude(totals)
         return self.coarse.refined(
-            lambda theta: self.functionals(theta) / totals, 1e-3 * count, most_nodes(count) // 16
-        )[0]
+            lambda theta: self.functionals(theta) / totals,
+            goal=_FIRST_ERROR * count,
+            most=most_nodes(count) // _MOST_GROWTH,
+        ).rule
 
     @property
     def first_instance(self) -> Instance:
@@ -104,8 +125,8 @@ class LpInstance:
         kernel_list = FeatureList(blocks, np.ones(len(rows)), ("node",) * len(rows))
         return Instance(FiniteSet(kernel_list), self.objective, LpNorm(self.p))
 
-    def solve(self, all_settings: Sequence[Settings]) -> tuple[list[Certificate], list[Estimate]]:
-        """Solve each side on one common rule; return the certificates as found, and as (5.1)."""
+    def solve(self, all_settings: Sequence[Settings]) -> list[Side]:
+        """Solve with each of the settings, on one common rule."""
         used = [0] * len(all_settings)
 
         def certificates_on(instance: Instance) -> list[Certificate] | None:
@@ -122,50 +143,58 @@ class LpInstance:
         most = most_nodes(self.functionals.count)
         if all_settings[0].solvers(self.first_instance)[0].is_conic:
             most = min(most, _MOST_CONIC_NODES)
-        certificates, estimates = self._settled(certificates_on, all_settings[0].tol, most)
-        return certificates, [
-            replace(e, iterations=n) for e, n in zip(estimates, used, strict=True)
+        sides = self._settled(certificates_on, all_settings[0].tol, most)
+        return [
+            Side(side.found, replace(side.estimate, iterations=iterations))
+            for side, iterations in zip(sides, used, strict=True)
         ]
 
     def judge(self, certificate: Certificate, tol: float) -> Estimate:
         """Bracket a certificate from some other nodes, keeping its fitted values and dual point."""
 
         def carried(instance: Instance) -> list[Certificate]:
-            return [
-                replace(
-                    certificate,
-                    dual=instance_bound(instance, certificate.dual.point, certificate.primal),
-                )
-            ]
+            dual = instance_bound(instance, certificate.dual.point, certificate.primal)
+            return [replace(certificate, dual=dual)]
 
-        return self._settled(carried, tol, most_nodes(self.functionals.count))[1][0]
+        (side,) = self._settled(carried, tol, most_nodes(self.functionals.count))
+        return side.estimate
 
     def _settled(
         self, certificates_on: Callable[[Instance], list[Certificate] | None], tol: float, most: int
-    ) -> tuple[list[Certificate], list[Estimate]]:
-        # On an interval, accuracy to spare costs few nodes.
-        rule, aim = self.first_rule, tol / (100 if self.coarse.box.dimension == 1 else 10)
-        result: tuple[list[Certificate], list[Estimate]] = [], []
+    ) -> list[Side]:
+        """Solve and refine in turn, until one rule is fine enough for every side's answer."""
+        rule = self.first_rule
+        sides: list[Side] = []
         for _ in range(_MOST_SOLVES):
             instance = self.on(*rule.nodes)
             if (certificates := certificates_on(instance)) is None:
                 break
-            keys, finer, estimates = range(rule.size), rule, []
-            for certificate in certificates:
-                answer = represented(instance.subproblem(keys), certificate.primal)
-                formed = replace(certificate, keys=keys, primal=answer)
-                integrand = self._sensitivities(instance, formed)
-                error = float(rule.errors(integrand).sum())
-                estimates.append(Estimate(rule, instance, formed, error, 0))
-                if error > tol / 6:
-                    # A rule that is far off gave a rough answer, not worth following closely.
-                    goal = max(aim, error * min(error, 1e-3) / 100, 1e-15)
-                    finer = finer.refined(integrand, goal, min(most, 16 * rule.size))[0]
-            result = certificates, estimates
+            sides = [Side(found, self._estimate(rule, instance, found)) for found in certificates]
+            finer, room = rule, min(most, _MOST_GROWTH * rule.size)
+            for side in sides:
+                finer = self._refined_for(side.estimate, finer, tol, room)
             if finer is rule:
                 break
             rule = finer
-        return result
+        return sides
+
+    def _estimate(self, rule: Rule, instance: Instance, found: Certificate) -> Estimate:
+        """Put a certificate in the form (5.1), and estimate the rule's effect on it."""
+        keys = range(rule.size)
+        answer = represented(instance.subproblem(keys), found.primal)
+        formed = replace(found, keys=keys, primal=answer)
+        error = float(rule.errors(self._sensitivities(instance, formed)).sum())
+        return Estimate(rule, instance, formed, error, iterations=0)
+
+    def _refined_for(self, estimate: Estimate, rule: Rule, tol: float, most: int) -> Rule:
+        """Return ``rule``, made finer if the estimate's error would use up too much of ``tol``."""
+        error = estimate.error
+        if not error > tol / _ERROR_SHARE:
+            return rule
+        aim = tol / (_AIM_ON_INTERVAL if rule.box.dimension == 1 else _AIM_ON_BOX)
+        goal = max(aim, error * min(error, _ROUGH_ERROR) / _OVERSHOOT, _LEAST_GOAL)
+        integrand = self._sensitivities(estimate.instance, estimate.certificate)
+        return rule.refined(integrand, goal, most).rule
 
     def _sensitivities(self, instance: Instance, certificate: Certificate) -> Integrand:
         """Return what the two bounds integrate, each scaled by its effect on the relative gap.
@@ -195,7 +224,7 @@ class LpInstance:
 
     def _slopes(self, fitted: Vector) -> Vector:
         """Return the steeper of the loss's two slopes at each fitted value; 0 where unknown."""
-        total_loss, step = self.objective.total_loss, 1e-6 * magnitude(fitted)
+        total_loss, step = self.objective.total_loss, _SLOPE_STEP * magnitude(fitted)
         if not total_loss.provable:
             return np.zeros(len(fitted))
         with np.errstate(invalid="ignore"):

@@ -13,8 +13,8 @@ from mklfeat._kernel_sets.continuum.search import Curvature, Profile
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._problems.functional.functionals import Functionals
 
-_BUDGET = 2_000_000
-_MOST_ANCHORS = 512
+_BUDGET = 2_000_000  # evaluations of Gamma in one proof
+_MOST_ANCHORS = 512  # grid points that stay in every working set
 
 
 @dataclass(frozen=True, eq=False)

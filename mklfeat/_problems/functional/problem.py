@@ -35,7 +35,10 @@ from mklfeat._solvers.settings import Settings
 from mklfeat.losses import Loss
 from mklfeat.penalties import NormPower, Penalty
 
-_MOST_RESOLUTION = 2**22
+_MOST_RESOLUTION = 2**22  # points of a search, which every scan visits
+_SUPPORT_NODES = 1024  # where a density is seen to be positive at p = 1
+#: The nodes that measure the region nearest to each of some points: at least, and for each point.
+_LEAST_REGION_NODES, _NODES_PER_REGION = 2**16, 64
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -47,16 +50,54 @@ class FunctionalProblem:
 
     Parameters
     ----------
-    phi : maps k points, of shape (k,) or (k, d), to the (k, m) array of ``phi_j``
-    y : array, shape (m,)
-    bounds : a pair ``(low, high)``, or a list of d pairs
-    p : the exponent of the norm, ``1 <= p < inf``
-    loss, mu, fit_intercept, sample_weight : as in :class:`Problem`
-    penalty : a function of the norm. By default ``penalties.NormPower(p)``.
-    density : maps k points to the density of ``nu``. By default 1.
-    curvature : at ``p = 1``, a bound on the second derivatives of the ``phi_j`` along every axis,
-        one for all or one each. It makes the lower bound a proof rather than a search.
-    resolution : about how many points the search or the quadrature starts from
+    phi : callable
+        Maps k points, of shape (k,) or (k, d), to the (k, m) array of ``phi_j``.
+    y : array_like of shape (m,)
+        The targets.
+    bounds : pair or list of pairs, default (0, 1)
+        The box: ``(low, high)``, or a list of d such pairs, at most 6.
+    p : float, default 1
+        The exponent of the norm, ``1 <= p < inf``.
+    loss : Loss, optional
+        ``A``, summed over the functionals. By default ``losses.SquaredError()``.
+    penalty : Penalty, optional
+        A function of the norm. By default ``penalties.NormPower(p)``.
+    mu : float, default 1
+        The penalty's factor, above zero.
+    density : callable, optional
+        Maps k points to the density of ``nu``. By default 1.
+    fit_intercept : bool, default False
+        Whether to add an unpenalised constant to every ``u_j``.
+    sample_weight : array_like of shape (m,), optional
+        A nonnegative factor on each functional's loss.
+    curvature : float or array_like of shape (m,), optional
+        At ``p = 1``, a bound on the second derivatives of the ``phi_j`` along every axis. It
+        makes the lower bound a proof rather than a search.
+    resolution : int, optional
+        About how many points the search or the quadrature starts from.
+
+    Attributes
+    ----------
+    phi, y, bounds, p, loss, penalty, mu
+        As given, with the defaults filled in. They are read-only.
+
+    Raises
+    ------
+    InputError
+        If an argument is malformed, ``phi`` or ``density`` gives a wrong shape or a value that
+        is not finite, or ``curvature`` comes with ``p > 1``.
+
+    Examples
+    --------
+    One spike comes back from five Fourier coefficients, off any grid:
+
+    >>> def fourier(theta):
+    ...     angles = 2 * np.pi * np.outer(theta, [1, 2])
+    ...     return np.column_stack([theta**0, np.cos(angles), np.sin(angles)])
+    >>> y = 2 * fourier(np.array([0.3217]))[0]
+    >>> solution = mf.FunctionalProblem(fourier, y, loss=mf.losses.Interpolation()).solve()
+    >>> solution.atoms.round(4), solution.amplitudes.round(4)
+    (array([0.3217]), array([2.]))
     """
 
     _functionals: Functionals
@@ -103,19 +144,19 @@ class FunctionalProblem:
             instance = LpInstance(
                 functionals, Rule.uniform(box, nu, size), options.additive, options.p
             )
-            instance.on(
-                *instance.first_rule.nodes
-            )  # so that a faulty phi or density is refused at once
+            instance.on(*instance.first_rule.nodes)  # refuses a faulty phi or density at once
         object.__setattr__(self, "_functionals", functionals)
         object.__setattr__(self, "_options", options)
         object.__setattr__(self, "_instance", instance)
 
     @property
     def phi(self) -> Callable[[Matrix], Any]:
+        """The functions ``phi_j``, as given."""
         return self._functionals.phi
 
     @property
     def y(self) -> Vector:
+        """The m targets."""
         return self._options.y
 
     @property
@@ -125,18 +166,22 @@ class FunctionalProblem:
 
     @property
     def p(self) -> float:
+        """The exponent of the norm."""
         return self._options.p
 
     @property
     def loss(self) -> Loss | None:
+        """The loss ``A``."""
         return self._options.loss
 
     @property
     def penalty(self) -> Penalty | None:
+        """The penalty, a function of the norm."""
         return self._options.penalty
 
     @property
     def mu(self) -> float | None:
+        """The penalty's factor."""
         return self._options.mu
 
     def solve(
@@ -148,16 +193,48 @@ class FunctionalProblem:
         max_iter: int | None = None,
         solver_options: Mapping[str, Any] | None = None,
     ) -> FunctionalSolution:
-        """Return a solution with its bounds. The arguments are those of :meth:`Problem.solve`."""
+        """Return a solution with its bounds; with no arguments, by the fastest route.
+
+        Parameters
+        ----------
+        formulation : {"feature", "kernel", "sdp"}, optional
+            The CVXPY problem to solve on each set of atoms or nodes.
+        solver : str, optional
+            ``"newton"`` or a CVXPY solver's name. It is never replaced by another.
+        tol : float, default 1e-6
+            The relative gap to reach, quadrature error included.
+        max_iter : int, optional
+            A limit on the solver's iterations, over all working sets and rules.
+        solver_options : mapping, optional
+            Passed to the CVXPY solver.
+
+        Returns
+        -------
+        FunctionalSolution
+            A measure at ``p = 1``, and a function above.
+
+        Raises
+        ------
+        InputError
+            If the formulation or the solver is unknown, or cannot take this problem.
+        InfeasibleError
+            If no answer meets the constraints.
+        SolverError
+            If no solver gives any answer.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the gap or the quadrature's error stays above ``tol``.
+        """
         instance = self._instance
         settings = Settings.read(self._finite(), formulation, solver, tol, max_iter, solver_options)
         if isinstance(instance, Instance):
             run = Run(instance, settings)
             solution = measure_of(instance, run.solve(instance), settings.tol, run.iterations)
         else:
-            solution = function_of(
-                self._functionals, instance.solve([settings])[1][0], settings.tol
-            )
+            (side,) = instance.solve([settings])
+            solution = function_of(self._functionals, side.estimate, settings.tol)
         if solution.quadrature_error > settings.tol:
             warn_if_rough(solution.quadrature_error, settings.tol)
         else:
@@ -168,21 +245,56 @@ class FunctionalProblem:
         """Solve the primal and the dual independently through CVXPY, and compare them.
 
         For ``p > 1`` both are also compared with the function of (5.1).
+
+        Parameters
+        ----------
+        solver : str, optional
+            A CVXPY solver's name, for both sides.
+        tol : float, default 1e-6
+            How closely, relative to their size, the values must agree.
+
+        Returns
+        -------
+        Report
+            Both solutions and each check. It is true if the claim is verified.
+
+        Raises
+        ------
+        InputError
+            If the solver is unknown, or is not one of CVXPY's.
+        InfeasibleError
+            If no answer meets the constraints.
         """
         instance, description = self._instance, self._description()
         settings = BothSettings.read(self._finite(), solver, tol)
         if isinstance(instance, Instance):
             return verify(instance, settings, partial(measure_of, instance), description)
-        certificates, estimates = instance.solve([settings.feature, settings.kernel])
-        feature, kernel = (function_of(self._functionals, side, tol) for side in estimates)
-        comparison = checks.compare_on_rule(certificates, estimates, tol)
+        primal, dual = instance.solve([settings.feature, settings.kernel])
+        feature, kernel = (function_of(self._functionals, s.estimate, tol) for s in (primal, dual))
+        comparison = checks.compare_on_rule(primal, dual, tol)
         return comparison.report(feature, kernel, description)
 
     def formulate(self, name: str, *, atoms: Any = None) -> Formulation[FunctionalSolution]:
-        """Return ``"feature"``, ``"kernel"`` or ``"sdp"`` on the points ``atoms``, in CVXPY.
+        """Return one formulation on finitely many points, as a CVXPY problem to solve by hand.
 
-        For ``p > 1`` they are quadrature nodes, each weighted by the measure of the part of the
-        box that is nearest to it; without them, the problem's own first rule is used.
+        Parameters
+        ----------
+        name : {"feature", "kernel", "sdp"}
+            The formulation.
+        atoms : array_like of shape (k,) or (k, d), optional
+            At ``p = 1``, where the measure may sit; they are required. For ``p > 1`` they are
+            quadrature nodes, each weighted by the measure of the part of the box that is nearest
+            to it; without them, the problem's own first rule is used.
+
+        Returns
+        -------
+        Formulation
+            The CVXPY problem and its variables. Its ``recover()`` gives a ``FunctionalSolution``.
+
+        Raises
+        ------
+        InputError
+            If the name is unknown, or the atoms are missing, repeated or outside the box.
         """
         instance, box = self._instance, self._functionals.box
         if isinstance(instance, Instance):
@@ -215,11 +327,16 @@ class FunctionalProblem:
         return f"{count} on {box}, {self._options.description()}"
 
 
-def _resolution(given: Any, box: Box, m: int, p: float) -> int:
-    if given is None and p == 1:
+def _default_resolution(box: Box, m: int, p: float) -> int:
+    """Return enough points for the dimension, and for ``Gamma``, which can swing m times."""
+    if p == 1:  # 4,096 to 65,536: a search only evaluates them
         return max(4 ** min(5 + box.dimension, 8), 16 * m)
+    return max(2 ** min(7 + 2 * box.dimension, 12), 4 * m)  # 512 to 4,096: each is a variable
+
+
+def _resolution(given: Any, box: Box, m: int, p: float) -> int:
     if given is None:
-        return max(2 ** min(7 + 2 * box.dimension, 12), 4 * m)
+        return _default_resolution(box, m, p)
     most = _MOST_RESOLUTION if p == 1 else most_nodes(m)
     if validation.count("resolution", given, least=2) > most:
         raise InputError(f"resolution must be at most {most:,} here; got {given:,}.")
@@ -238,7 +355,7 @@ def _curvature(given: Any, m: int) -> Vector | None:
 
 def _require_full_support(box: Box, density: Density | None) -> None:
     """At ``p = 1`` the measure absorbs the density, which then only says where atoms may sit."""
-    theta, weights = Rule.uniform(box, density, 1024).nodes
+    theta, weights = Rule.uniform(box, density, _SUPPORT_NODES).nodes
     if not weights.all():
         raise InputError(
             f"density is zero at theta = {theta[weights.argmin()]}. At p = 1 it plays no part but "
@@ -262,7 +379,8 @@ def _nearest_measures(rule: Rule, points: Matrix) -> Vector:
         line = np.sort(points[:, 0])
         rule = rule.cut_at((line[1:] + line[:-1]) / 2)
     else:
-        rule = Rule.uniform(box, rule.density, max(2**16, 64 * len(points)))
+        size = max(_LEAST_REGION_NODES, _NODES_PER_REGION * len(points))
+        rule = Rule.uniform(box, rule.density, size)
     theta, weights = rule.nodes
     nearest = KDTree(points).query(box.points("theta", theta))[1]
     return np.bincount(nearest, weights, minlength=len(points)).astype(float)

@@ -8,37 +8,71 @@ the cell's faces, a jump cannot hide between two cells.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import roots_jacobi
 
 from mklfeat._base.box import Box, mesh
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._problems.functional.functionals import Density
 
 #: Maps k parameters to the values of n functions, of shape (k, n).
 Integrand: TypeAlias = Callable[[Matrix], Matrix]
-#: Nodes in the unit interval, and their weights.
-_Line: TypeAlias = tuple[Vector, Vector]
 
-_BATCH_NODES = 2**13
-_MOST_PASSES = 200
+_BATCH_NODES = 2**13  # evaluated at once
+_MOST_PASSES = 200  # of refinement; each brings the cell beside a pole only twice as near
+_BULK = 0.8  # each pass halves the worst cells, which hold this share of the error
+_LEAST_WIDTH = 2**-46  # of a cell's position: floating point cannot halve a narrower one
+_INCURABLE_ROOM = 1 / 4  # of the goal, which the other cells aim at if such cells use it all up
+#: Nodes stay this far inside a cell, or this share of a narrow one, so that a jump on its face,
+#: or a pole on the box's, is no error.
+_MARGIN, _MARGIN_SHARE = 1e-13, 1e-3
+_NEAR_ZERO = 1e-100  # stands in for a face at 0, where a pole would overflow at the next float
 #: Nodes keep this many floats from the box's faces. The check keeps further off, so that it
 #: disagrees if a pole has mass where floating point cannot go.
 _CLEARANCE, _CHECK_CLEARANCE = 4, 256
 
 
+class _Line(NamedTuple):
+    """A rule on the unit interval."""
+
+    nodes: Vector
+    weights: Vector
+
+
+class Nodes(NamedTuple):
+    """The parameters ``theta_i`` and the weights ``nu_i`` of a rule."""
+
+    theta: Matrix
+    weights: Vector
+
+
+class Refinement(NamedTuple):
+    """A rule, and its estimated error on the functions that it was refined for."""
+
+    rule: "Rule"
+    error: float
+
+
+def _order(dimension: int) -> int:
+    """Return the number of Gauss nodes along a cell's side; fewer in more dimensions."""
+    return {1: 6, 2: 4, 3: 4}.get(dimension, 2)
+
+
 @cache
-def _lines(dimension: int) -> tuple[_Line, _Line]:
-    """Return the Gauss and Lobatto rules; fewer nodes a side in more dimensions."""
-    order = {1: 6, 2: 4, 3: 4}.get(dimension, 2)
+def _gauss_line(order: int) -> _Line:
     nodes, weights = legendre.leggauss(order)
+    return _Line((nodes + 1) / 2, weights / 2)
+
+
+@cache
+def _lobatto_line(order: int) -> _Line:
+    """Return the Lobatto rule of the same degree as ``order`` Gauss nodes."""
     polynomial = legendre.Legendre.basis(order)
-    closed = np.concatenate([[-1], roots_jacobi(order - 1, 1, 1)[0], [1]])  # where P' = 0
-    lobatto = (closed + 1) / 2, 1 / (order * (order + 1) * polynomial(closed) ** 2)
-    return ((nodes + 1) / 2, weights / 2), lobatto
+    nodes = np.concatenate([[-1], roots_jacobi(order - 1, 1, 1)[0], [1]])  # where P' = 0
+    return _Line((nodes + 1) / 2, 1 / (order * (order + 1) * polynomial(nodes) ** 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +87,7 @@ class Rule:
     @classmethod
     def uniform(cls, box: Box, density: Density | None, size: int) -> "Rule":
         """Return a rule of about ``size`` nodes."""
-        order = len(_lines(box.dimension)[0][0])
+        order = _order(box.dimension)
         cells = 2 ** max(round(np.log2(size) / box.dimension - np.log2(order)), 0)
         origins = mesh([np.arange(cells) / cells] * box.dimension).reshape(-1, box.dimension)
         return cls(box, density, origins, np.full_like(origins, 1 / cells))
@@ -67,41 +101,43 @@ class Rule:
     @property
     def size(self) -> int:
         """The number of nodes."""
-        return int(len(self.origins) * len(self._gauss[0][0]) ** self.box.dimension)
+        return int(len(self.origins) * _order(self.box.dimension) ** self.box.dimension)
 
     @property
     def _gauss(self) -> list[_Line]:
-        return [_lines(self.box.dimension)[0]] * self.box.dimension
+        return [_gauss_line(_order(self.box.dimension))] * self.box.dimension
 
     @cached_property
-    def nodes(self) -> tuple[Matrix, Vector]:
-        """The parameters ``theta_i`` and the weights ``nu_i``, cell by cell."""
+    def nodes(self) -> Nodes:
+        """The Gauss nodes, cell by cell."""
         return self._placed(self._gauss)
 
-    def _placed(self, lines: Sequence[_Line], clearance: int = _CLEARANCE) -> tuple[Matrix, Vector]:
-        dimension = self.box.dimension
-        offsets = mesh([nodes for nodes, _ in lines]).reshape(-1, dimension)
-        shares = reduce(np.multiply.outer, [weights for _, weights in lines]).ravel()
-        widths = self.widths[:, None]
-        # Stay just inside each cell: a jump on its face, or a pole on the box's, is no error.
-        margin = np.minimum(1e-13, 1e-3 * widths)
-        points = self.origins[:, None] + np.clip(offsets * widths, margin, widths - margin)
-        points = points.reshape(-1, dimension)
-        weights = np.outer(self.widths.prod(axis=1), shares).ravel()
-
-        ends = np.array(self.box.sides).T
-        gaps = clearance * np.spacing(np.maximum(np.abs(ends), 1e-100))
-        inside = ends + [[1], [-1]] * np.minimum(gaps, self.box.lengths / 4)
+    def _placed(self, lines: Sequence[_Line], clearance: int = _CLEARANCE) -> Nodes:
+        """Return the nodes of the product of ``lines`` in every cell, mapped to the box."""
+        points, weights = self._in_unit_cube(lines)
+        low, high = ends = np.array(self.box.sides).T
+        lengths = self.box.lengths
+        gaps = clearance * np.spacing(np.maximum(np.abs(ends), _NEAR_ZERO))
+        inside = ends + [[1], [-1]] * np.minimum(gaps, lengths / 4)
         if self.density is None:
-            theta = np.clip(ends[0] + points * self.box.lengths, *inside)
-            return theta[:, 0] if self.box.scalar else theta, weights * self.box.lengths.prod()
+            theta = np.clip(low + points * lengths, *inside)
+            return Nodes(theta[:, 0] if self.box.scalar else theta, weights * lengths.prod())
         # Densities often have a root or a pole at an end, which this substitution smooths.
-        theta = np.clip(ends[0] + np.sin(np.pi / 2 * points) ** 2 * self.box.lengths, *inside)
-        weights *= (np.pi * np.sqrt((theta - ends[0]) * (ends[1] - theta))).prod(axis=1)
+        theta = np.clip(low + np.sin(np.pi / 2 * points) ** 2 * lengths, *inside)
+        weights *= (np.pi * np.sqrt((theta - low) * (high - theta))).prod(axis=1)
         theta = theta[:, 0] if self.box.scalar else theta
-        return theta, weights * self.density(theta)
+        return Nodes(theta, weights * self.density(theta))
 
-    def _cells(self, chosen: slice) -> "Rule":
+    def _in_unit_cube(self, lines: Sequence[_Line]) -> Nodes:
+        dimension, widths = self.box.dimension, self.widths[:, None]
+        offsets = mesh([line.nodes for line in lines]).reshape(-1, dimension)
+        shares = reduce(np.multiply.outer, [line.weights for line in lines]).ravel()
+        margin = np.minimum(_MARGIN, _MARGIN_SHARE * widths)
+        points = self.origins[:, None] + np.clip(offsets * widths, margin, widths - margin)
+        weights = np.outer(self.widths.prod(axis=1), shares).ravel()
+        return Nodes(points.reshape(-1, dimension), weights)
+
+    def _cells(self, chosen: slice | Indices) -> "Rule":
         return replace(self, origins=self.origins[chosen], widths=self.widths[chosen])
 
     def _sums(
@@ -124,41 +160,40 @@ class Rule:
     def errors(self, integrand: Integrand) -> Matrix:
         """Estimate each cell's error along each axis, summed over the functions."""
         sums, gauss = self._sums(integrand, self._gauss), self._gauss
-        lobatto = _lines(self.box.dimension)[1]
+        lobatto = _lobatto_line(_order(self.box.dimension))
         others = (
             self._sums(integrand, [*gauss[:axis], lobatto, *gauss[axis + 1 :]], _CHECK_CLEARANCE)
             for axis in range(self.box.dimension)
         )
         return np.column_stack([np.abs(other - sums).sum(axis=1) for other in others])
 
-    def refined(self, integrand: Integrand, goal: float, most: int) -> tuple["Rule", float]:
+    def refined(self, integrand: Integrand, goal: float, most: int) -> Refinement:
         """Halve the worst cells until the error is ``goal`` or there are ``most`` nodes.
 
-        Return the rule, which is this one if nothing was halved, and its estimated error.
+        The rule returned is this one if nothing was halved.
         """
         rule, errors = self, self.errors(integrand)
         for _ in range(_MOST_PASSES):
-            # A cell that floating point cannot halve keeps its error, and is left alone.
-            curable = np.where(rule.widths > 2**-46 * rule.origins, errors, 0)
+            curable = np.where(rule.widths > _LEAST_WIDTH * rule.origins, errors, 0)
             totals = curable.sum(axis=1)
+            curable_goal = max(goal - errors.sum() + totals.sum(), goal * _INCURABLE_ROOM)
             room = (most - rule.size) * len(totals) // rule.size
-            if totals.sum() <= max(goal - errors.sum() + totals.sum(), goal / 4) or room <= 0:
+            if totals.sum() <= curable_goal or room <= 0:
                 break
             order = np.argsort(-totals, kind="stable")
-            count = np.searchsorted(np.cumsum(totals[order]), 0.8 * totals.sum()) + 1
+            count = np.searchsorted(np.cumsum(totals[order]), _BULK * totals.sum()) + 1
             worst, rest = np.split(order, [min(count, room)])
-            step = (
-                np.eye(self.box.dimension)[curable[worst].argmax(axis=1)] * rule.widths[worst] / 2
-            )
-            halves = replace(
-                rule,
-                origins=np.vstack([rule.origins[worst], rule.origins[worst] + step]),
-                widths=np.tile(rule.widths[worst] - step, (2, 1)),
-            )
+            halves = rule._cells(worst)._halved(axes=curable[worst].argmax(axis=1))
             errors = np.vstack([errors[rest], halves.errors(integrand)])
-            rule = replace(
-                rule,
-                origins=np.vstack([rule.origins[rest], halves.origins]),
-                widths=np.vstack([rule.widths[rest], halves.widths]),
-            )
-        return rule, float(errors.sum())
+            rule = rule._cells(rest)._joined(halves)
+        return Refinement(rule, float(errors.sum()))
+
+    def _halved(self, axes: Indices) -> "Rule":
+        """Cut each cell in two, across its own entry of ``axes``."""
+        step = np.eye(self.box.dimension)[axes] * self.widths / 2
+        origins = np.vstack([self.origins, self.origins + step])
+        return replace(self, origins=origins, widths=np.tile(self.widths - step, (2, 1)))
+
+    def _joined(self, other: "Rule") -> "Rule":
+        origins = np.vstack([self.origins, other.origins])
+        return replace(self, origins=origins, widths=np.vstack([self.widths, other.widths]))

@@ -14,12 +14,18 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
 from mklfeat._norms.lp import LpNorm
 
-_MOST_STEPS = 40
+_MOST_STEPS = 40  # far from q = 2, many damped steps precede the quadratic ones
+_LARGEST_POWER = 1e100  # a product of three such numbers is still finite
+_EXACT_FIT = 1e-14  # a relative miss this small is rounding
+_CLOSE_FIT = 1e-10  # below this, a step that fails to halve the miss has met rounding
+_LEAST_GAMMA = 1e-16  # of the largest; for q < 2 the Hessian is infinite at a zero of Gamma
+_DEPENDENT = 1e-11  # smaller singular values of R come from dependent phi_j
+_LENGTH_PRECISION = 1e-3  # the next Newton step mends what a line search leaves
 
 
 def signed_power(values: Vector, exponent: float) -> Vector:
-    """Return ``sign(values) |values|^exponent``, stopping at 1e100 rather than overflowing."""
-    largest = 1e100 ** (1 / max(exponent, 1))
+    """Return ``sign(values) |values|^exponent``, capped so that it cannot overflow."""
+    largest = _LARGEST_POWER ** (1 / max(exponent, 1))
     return np.asarray(np.sign(values) * np.minimum(np.abs(values), largest) ** exponent)
 
 
@@ -50,23 +56,30 @@ def _interpolating(rows: Matrix, target: Vector, coef: Vector, q: float) -> Vect
         gamma = dot(rows, coef)
         residual = target - dot(rows.T, signed_power(gamma, q - 1))
         miss = p_norm(residual, 2) / p_norm(target, 2) if target.any() else 0.0
-        stalled = least < 1e-10 and miss > least / 2
+        stalled = least < _CLOSE_FIT and miss > least / 2
         if miss < least:
             best, least = coef, miss
-        if miss < 1e-14 or stalled:
+        if miss < _EXACT_FIT or stalled:
             break
-        sizes = np.maximum(np.abs(gamma), 1e-16 * np.abs(gamma).max())
-        # The Hessian is R'R. Working with R keeps nearly dependent phi_j within reach.
-        root = np.linalg.qr(rows * np.sqrt((q - 1) * sizes ** (q - 2))[:, None], mode="r")
-        units = np.linalg.norm(root, axis=0)
-        units[units == 0] = 1
-        step = lstsq(root / units, lstsq((root / units).T, residual / units, 1e-11)[0], 1e-11)[0]
-        step /= units
+        step = _newton_step(rows, gamma, residual, q)
         length = _step_length(gamma, dot(rows, step), inner(target, step), q)
         if length == 0:
             break
         coef = coef + length * step
     return best
+
+
+def _newton_step(rows: Matrix, gamma: Vector, residual: Vector, q: float) -> Vector:
+    """Solve ``R'R step = residual``, where ``R'R`` is the dual's Hessian.
+
+    Working with R keeps nearly dependent ``phi_j`` within reach.
+    """
+    sizes = np.maximum(np.abs(gamma), _LEAST_GAMMA * np.abs(gamma).max())
+    root = np.linalg.qr(rows * np.sqrt((q - 1) * sizes ** (q - 2))[:, None], mode="r")
+    units = np.linalg.norm(root, axis=0)
+    units[units == 0] = 1
+    halfway = lstsq((root / units).T, residual / units, _DEPENDENT)[0]
+    return np.asarray(lstsq(root / units, halfway, _DEPENDENT)[0] / units)
 
 
 def _step_length(gamma: Vector, change: Vector, gain: float, q: float) -> float:
@@ -77,4 +90,6 @@ def _step_length(gamma: Vector, change: Vector, gain: float, q: float) -> float:
 
     if slope(0) >= 0:
         return 0.0
-    return 1.0 if slope(1) <= 0 else float(brentq(slope, 0, 1, rtol=1e-3, disp=False))
+    if slope(1) <= 0:
+        return 1.0
+    return float(brentq(slope, 0, 1, rtol=_LENGTH_PRECISION, disp=False))

@@ -20,6 +20,9 @@ from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.functional.representer import signed_power
 from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
 
+_PREDICTION_MARGIN = 10  # an error estimate can be low, so integrals aim this far under tol
+_PREDICTION_ROOM = 4  # times a solve's nodes, as an integral is far cheaper than a solve
+
 _ESTIMATED = (
     "The integrals come from a quadrature. Both bounds allow for its estimated error, "
     "but an estimate is no proof."
@@ -28,13 +31,36 @@ _ESTIMATED = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FunctionalSolution(SolutionBase):
-    """At ``p = 1`` the measure ``sum_i amplitudes_i delta(atoms_i)``; above, ``omega`` of (5.1)."""
+    """At ``p = 1`` the measure ``sum_i amplitudes_i delta(atoms_i)``; above, ``omega`` of (5.1).
 
-    #: Where the measure sits, in rising order, of shape (k,) or (k, d). None for ``p > 1``.
+    ``FunctionalProblem.solve`` returns it. Its bounds, status, ``dual_coef``, ``fitted_values``
+    and ``intercept`` are as in ``Solution``.
+
+    Attributes
+    ----------
+    atoms : ndarray of shape (k,) or (k, d), or None
+        Where the measure sits, in rising order. None for ``p > 1``.
+    amplitudes : ndarray of shape (k,), or None
+        Each atom's signed mass, ``lambda_i Gamma(theta_i)``. None for ``p > 1``.
+    quadrature_error : float
+        The estimated error that quadrature leaves in each bound, relative to the objective.
+        It is 0 at ``p = 1``.
+
+    Examples
+    --------
+    The function of least ``L^2`` norm with the moments 1 and 1/2 is the constant 1:
+
+    >>> moments = lambda theta: np.column_stack([theta**0, theta])
+    >>> exactly = mf.losses.Interpolation()
+    >>> solution = mf.FunctionalProblem(moments, [1, 1 / 2], p=2, loss=exactly).solve()
+    >>> solution.omega([0.1, 0.9]).round(4)
+    array([1., 1.])
+    >>> solution.predict(lambda theta: theta**2).round(4)
+    array([0.3333])
+    """
+
     atoms: Matrix | None = None
-    #: Each atom's signed mass, ``lambda_i Gamma(theta_i)``. None for ``p > 1``.
     amplitudes: Vector | None = None
-    #: The estimated error that quadrature leaves in each bound, relative to the objective.
     quadrature_error: float = 0.0
     _functionals: Functionals = field(repr=False)
     _rule: Rule | None = field(default=None, repr=False)
@@ -44,12 +70,44 @@ class FunctionalSolution(SolutionBase):
         return self._functionals.box
 
     def gamma(self, theta: Any) -> Vector:
-        """Return ``Gamma = sum_j c_j phi_j``. At ``p = 1`` its size peaks at the atoms."""
+        """Return ``Gamma = sum_j c_j phi_j``. At ``p = 1`` its size peaks at the atoms.
+
+        Parameters
+        ----------
+        theta : array_like
+            Points of the box. With d parameters, the last axis has length d.
+
+        Returns
+        -------
+        ndarray
+            One value for each point.
+
+        Raises
+        ------
+        InputError
+            If a point lies outside the box.
+        """
         parameters, shape = self._box.checked("theta", theta)
         return self._functionals.gamma(parameters, self.dual_coef).reshape(shape)
 
     def omega(self, theta: Any) -> Vector:
-        """Return the minimiser ``sign(Gamma) |Gamma|^(q-1)`` of (5.1), for ``p > 1``."""
+        """Return the minimiser ``sign(Gamma) |Gamma|^(q-1)`` of (5.1), for ``p > 1``.
+
+        Parameters
+        ----------
+        theta : array_like
+            Points of the box. With d parameters, the last axis has length d.
+
+        Returns
+        -------
+        ndarray
+            One value for each point.
+
+        Raises
+        ------
+        InputError
+            If ``p = 1``, where the minimiser is a measure, or a point lies outside the box.
+        """
         if self.p == 1:
             raise InputError(
                 "omega needs p > 1. At p = 1 the minimiser is a measure, not a function: "
@@ -61,6 +119,26 @@ class FunctionalSolution(SolutionBase):
         """Apply the answer to new functions, given as ``phi`` was, and add the intercept.
 
         With ``phi_new(theta) = Phi(theta, x)`` for some points ``x``, this is ``f(x)`` of (4.3).
+
+        Parameters
+        ----------
+        phi_new : callable
+            Maps k points to an array of shape (k, n), or (k,) for one function.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The integral of each function against the answer, plus the intercept.
+
+        Raises
+        ------
+        InputError
+            If ``phi_new`` gives another shape, or values that are not finite.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the quadrature's estimated error stays above ``tol``.
         """
         new = Functionals.read(phi_new, self._functionals.box, None, "phi_new")
         if self._rule is not None:
@@ -75,8 +153,8 @@ class FunctionalSolution(SolutionBase):
             return new(theta) * self.omega(theta)[:, None]
 
         size = magnitude(rule.integrate(lambda theta: np.abs(integrand(theta))))
-        most = rule.size + 4 * most_nodes(new.count)
-        rule, error = rule.refined(integrand, size * self.tol / 10, most)
+        most = rule.size + _PREDICTION_ROOM * most_nodes(new.count)
+        rule, error = rule.refined(integrand, size * self.tol / _PREDICTION_MARGIN, most)
         warn_if_rough(error / size, self.tol, stacklevel=4)
         return rule.integrate(integrand)
 
@@ -99,6 +177,14 @@ class FunctionalSolution(SolutionBase):
         return [leading_rows(["atom", "amplitude"], rows)], notes
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the attributes as strict JSON data.
+
+        Returns
+        -------
+        dict
+            The bounds, the dual vectors, ``atoms``, ``amplitudes`` and ``quadrature_error``.
+            None stands for an infinite number.
+        """
         return super().to_dict() | {
             "atoms": None if self.atoms is None else self.atoms.tolist(),
             "amplitudes": None if self.amplitudes is None else self.amplitudes.tolist(),
