@@ -5,7 +5,7 @@ pass over the data finds them, and after that no Newton step touches the data ag
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -16,12 +16,26 @@ from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._solvers.newton.projected import ProjectedNewton, quadratic_terms
+from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares
 from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
+from mklfeat._solvers.newton.ridge import RidgeSolution
 from mklfeat._solvers.protocol import Budget, Proposal
 from mklfeat.losses import SquaredError
 
 _CHUNK = 2048  # rows centred and weighted at a time, so that no copy of the data is made
+_TALL = 10  # rows per feature from which one pass costs less than the steps that it shortens
+_SPARE_ACCURACY = 10  # the few rows are solved this much better, since the way back loses some
+_REFINEMENTS = 2  # the normal equations lose half the digits, and a second solve restores them
+
+
+@dataclass(frozen=True, eq=False)
+class _FewRows:
+    """The compressed problem on the kernels ``keys``, and its solver."""
+
+    keys: list[Hashable]
+    features: Features
+    total_loss: TotalLoss
+    solver: ProjectedNewton
 
 
 class CompressedNewton:
@@ -33,14 +47,14 @@ class CompressedNewton:
 
     def __init__(self) -> None:
         self._direct: ProjectedNewton | None = None
-        self._small: tuple[list[Hashable], Features, TotalLoss, ProjectedNewton] | None = None
+        self._few: _FewRows | None = None
 
     def obstacle(self, instance: Instance) -> str | None:
         if reason := newton_obstacle(instance):
             return reason
         parts = parts_of(instance)
         if parts.norm.is_sparse and parts.power.exponent in (1, 2):
-            return None if quadratic_terms(parts.total_loss) else "it needs a square loss"
+            return None if as_squares(parts.total_loss) else "it needs a square loss"
         return "it needs p = 1, and SquaredNorm or Norm as the penalty"
 
     def solve(
@@ -49,59 +63,56 @@ class CompressedNewton:
         matrices, objective = subproblem.matrices, as_additive(subproblem.objective)
         assert objective
         if self._direct is None:
-            quadratic = quadratic_terms(objective.total_loss)
-            assert quadratic
-            self._target, self._diagonal = quadratic
-            self._direct = ProjectedNewton(*quadratic)
+            squares = as_squares(objective.total_loss)
+            assert squares
+            self._squares, self._direct = squares, ProjectedNewton(squares)
         if not (
             isinstance(matrices, Features)
-            and matrices.n_samples > max(10 * len(matrices.rows), _CHUNK)
+            and matrices.n_samples > max(_TALL * len(matrices.rows), _CHUNK)
         ):
             return self._direct.solve(subproblem, keys, accuracy, budget)
-        weights = 1 / (2 * self._diagonal)  # L(u) is a constant plus sum weights (target - u)^2
-        if self._small is None or self._small[0] != list(keys):
-            root = _compressed(
-                matrices.rows, self._target, weights, centred=objective.fit_intercept
-            )
-            total_loss = TotalLoss(
-                SquaredError(), root[-1], np.ones(root.shape[1]), fit_intercept=False
-            )
-            solver = ProjectedNewton(
-                total_loss.y,
-                np.full(len(total_loss.y), 0.5),
-                self._small[3] if self._small else None,
-            )
-            self._small = list(keys), Features(root[:-1], matrices.sizes), total_loss, solver
-        _, features, total_loss, solver = self._small
+        if self._few is None or self._few.keys != list(keys):
+            self._few = self._few_rows(matrices, keys, centred=objective.fit_intercept)
+        few = self._few
 
-        reduced = Subproblem(features, replace(objective, total_loss=total_loss), subproblem.norm)
-        small = solver.solve(reduced, keys, accuracy / 10, budget)
+        objective = replace(objective, total_loss=few.total_loss)
+        reduced = Subproblem(few.features, objective, subproblem.norm)
+        small = few.solver.solve(reduced, keys, accuracy / _SPARE_ACCURACY, budget)
         # c is a multiple of the dual point, the same in both problems.
         multiple = float(np.linalg.norm(small.primal.coef) / (np.linalg.norm(small.dual) or 1.0))
-        dual, intercept = self._ridge_dual(
-            subproblem, features, total_loss.y, multiple * small.primal.weights
-        )
+        dual, intercept = self._ridge_dual(subproblem, few, multiple * small.primal.weights)
         answer = evaluate(subproblem, small.primal.weights, multiple * dual, intercept)
         return Proposal(answer, dual, small.gap)
 
-    def _ridge_dual(
-        self, subproblem: Subproblem, features: Features, y: Vector, eta: Vector
-    ) -> tuple[Vector, float]:
+    def _few_rows(self, features: Features, keys: Sequence[Hashable], *, centred: bool) -> _FewRows:
+        """Compress the rows, with a solver that starts from the weights of the one before."""
+        # L(u) is a constant plus sum weights (target - u)^2.
+        weights = 1 / (2 * self._squares.diagonal)
+        root = _compressed(features.rows, self._squares.target, weights, centred=centred)
+        rows, target, ones = root[:-1], root[-1], np.ones(root.shape[1])
+        return _FewRows(
+            list(keys),
+            Features(rows, features.sizes),
+            TotalLoss(SquaredError(), target, ones, fit_intercept=False),
+            ProjectedNewton(Squares(target, ones / 2), self._few.solver if self._few else None),
+        )
+
+    def _ridge_dual(self, subproblem: Subproblem, few: _FewRows, eta: Vector) -> RidgeSolution:
         """Return ``a`` and ``b`` at these weights: solved on the few rows, refined on the many."""
         assert isinstance(subproblem.matrices, Features)
-        roots, weights = features.spread(np.sqrt(eta)), 1 / self._diagonal
-        rows = features.rows * roots[:, None]
+        roots, weights = few.features.spread(np.sqrt(eta)), 1 / self._squares.diagonal
+        rows = few.features.rows * roots[:, None]
         factor = cho_factor(add_to_diagonal(2 * lower_gram(rows), 1.0), lower=True)
-        coef, gradient = np.zeros(len(rows)), 2 * dot(rows, y)
-        for _ in range(2):
+        coef, gradient = np.zeros(len(rows)), 2 * dot(rows, few.total_loss.y)
+        for _ in range(_REFINEMENTS):
             coef += cho_solve(factor, gradient)
-            residual = self._target - dot(subproblem.matrices.rows.T, roots * coef)
+            residual = self._squares.target - dot(subproblem.matrices.rows.T, roots * coef)
             intercept = (
                 float(np.average(residual, weights=weights)) * subproblem.objective.fit_intercept
             )
             dual = weights * (residual - intercept)
             gradient = roots * dot(subproblem.matrices.rows, dual) - coef
-        return dual, intercept
+        return RidgeSolution(dual, intercept)
 
 
 def _compressed(rows: Matrix, target: Vector, weights: Vector, *, centred: bool) -> Matrix:

@@ -5,7 +5,7 @@ factorisation of ``f'' + barrier + K_eta``, which is m x m however many kernels 
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,13 +14,44 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
-from mklfeat._solvers.newton.central_path import CentralPath, Iterate, NewtonSystem
+from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.requirements import newton_obstacle
+from mklfeat._solvers.newton.system import NewtonSystem
 from mklfeat._solvers.protocol import Budget, Proposal, carried
 
 _MOST_STEPS = 200
-_LEEWAY = 0.2  # how far one step may stray from the equation in logarithms
 _PATIENCE = 20  # steps without progress before giving up
+_PROGRESS = 0.9  # the gap and the barrier together must fall to this fraction to count as progress
+_REFRESH = 5  # steps between fresh products G_r a; in between, their updates gather rounding
+_NEAR_MISS = 3  # a gap within this factor of another is worth no restart, and no unclean answer
+_STEERING = 1e-5  # an answer rougher than this only steers the working set, and need not be clean
+_CLEANABLE = 1e-7  # from this gap on, idle kernels can be told from small ones
+
+_TO_THE_WALL = 0.99  # the fraction of the way to the nearest wall that one step may go
+_LEEWAY = 0.2  # how far one step may stray from the equation in logarithms
+_BACKTRACK = 0.7  # gentle, since a trial costs no product with a matrix
+_SHORTEST_STEP = 1e-8  # a shorter one changes less than the error of the step itself
+_LEAST_CENTRING = 1e-3  # a barrier that fell faster would leave the iterate jammed at a wall
+#: The barrier stays above these shares of the imbalance and of the gap. Both were tuned.
+_IMBALANCE_LAG, _GAP_LAG = 0.1, 0.03
+_MOST_MISFIT = 3  # in barriers; an old iterate that is further off the new path would jam
+
+
+@dataclass(frozen=True, eq=False)
+class _Bound:
+    """A bound on the optimum, and the iterate that gave it."""
+
+    value: float
+    point: Iterate
+
+
+@dataclass(frozen=True, eq=False)
+class _Visit:
+    """An iterate on the kernels ``keys``, with its ``a' G_r a``."""
+
+    keys: Sequence[Hashable]
+    point: Iterate
+    squares: Vector
 
 
 @dataclass
@@ -28,14 +59,14 @@ class _Record:
     """The best of each bound so far. They need not come from the same iterate."""
 
     subproblem: Subproblem
-    upper: tuple[float, Iterate] | None = None
-    clean: tuple[float, Iterate] | None = None
-    lower: tuple[float, Iterate] | None = None
+    upper: _Bound | None = None
+    clean: _Bound | None = None
+    lower: _Bound | None = None
 
     def gap(self, upper: float) -> float:
         assert self.lower
         objective = self.subproblem.objective
-        return objective.relative_gap(min(upper, objective.baseline.value), self.lower[0])
+        return objective.relative_gap(min(upper, objective.baseline.value), self.lower.value)
 
     def add(self, point: Iterate, images: Matrix, squares: Vector, accuracy: float) -> float:
         """Take in an iterate, and return the absolute gap between its own two bounds."""
@@ -45,38 +76,43 @@ class _Record:
         lower = -math.inf
         if dual is not None:
             lower = objective.lower_bound(dual, norm.dual_value(gammas), dual, 0.0).value
-        if self.lower is None or lower > self.lower[0]:
-            self.lower = lower, point
+        if self.lower is None or lower > self.lower.value:
+            self.lower = _Bound(lower, point)
 
         def value_with(eta: Vector) -> float:
             size = norm.bounding_norm(eta / norm.weights_length(eta), eta * gammas)
             return objective.value(dot(images.T, eta) + point.intercept, size)
 
         upper = value_with(point.eta)
-        if self.upper is None or upper < self.upper[0]:
-            self.upper = upper, point
-        for caution in CAUTIONS if self.gap(upper) <= max(accuracy, 1e-7) else ():
+        if self.upper is None or upper < self.upper.value:
+            self.upper = _Bound(upper, point)
+        for caution in CAUTIONS if self.gap(upper) <= max(accuracy, _CLEANABLE) else ():
             eta = length * norm.settled_weights(point.eta / length, gammas, caution)
             settled = value_with(eta)
-            if self.clean is None or settled < self.clean[0]:
-                self.clean = settled, replace(point, eta=eta)
+            if self.clean is None or settled < self.clean.value:
+                self.clean = _Bound(settled, replace(point, eta=eta))
             if self.gap(settled) <= accuracy:
                 break
         return min(upper, objective.baseline.value) - lower
 
     def is_done(self, accuracy: float) -> bool:
         """A final answer must be clean; one that only steers the working set need not be."""
-        best = self.upper if accuracy > 1e-5 else self.clean
-        return best is not None and self.gap(best[0]) <= accuracy
+        best = self.upper if accuracy > _STEERING else self.clean
+        return best is not None and self.gap(best.value) <= accuracy
+
+    def is_near(self, accuracy: float) -> bool:
+        assert self.upper
+        return self.gap(self.upper.value) <= _NEAR_MISS * accuracy
 
     def proposal(self, accuracy: float) -> Proposal:
         assert self.upper
         assert self.lower
-        value, point = self.upper
-        if self.clean and self.gap(self.clean[0]) <= max(accuracy, 3 * self.gap(value)):
-            value, point = self.clean
-        answer = evaluate(self.subproblem, point.eta, point.dual, point.intercept)
-        return Proposal(answer, self.lower[1].dual, self.gap(value))
+        best = self.upper
+        allowed = max(accuracy, _NEAR_MISS * self.gap(best.value))
+        if self.clean and self.gap(self.clean.value) <= allowed:
+            best = self.clean
+        answer = evaluate(self.subproblem, best.point.eta, best.point.dual, best.point.intercept)
+        return Proposal(answer, self.lower.point.dual, self.gap(best.value))
 
 
 class InteriorPoint:
@@ -87,7 +123,7 @@ class InteriorPoint:
     is_conic = False
 
     def __init__(self) -> None:
-        self._trail: list[tuple[Sequence[Hashable], Iterate, Vector]] = []
+        self._trail: list[_Visit] = []
 
     def obstacle(self, instance: Instance) -> str | None:
         return newton_obstacle(instance)
@@ -97,22 +133,24 @@ class InteriorPoint:
     ) -> Proposal:
         path, record = CentralPath(subproblem), _Record(subproblem)
         with np.errstate(all="ignore"):
-            warm = self._warm_start(path, keys)
-            for feasible in (None, True, False) if warm else (True, False):
-                start = (
-                    warm if warm and feasible is None else path.cold_start(feasible=bool(feasible))
-                )
+            for start in self._starts(path, keys):
                 self._follow(path, start, keys, record, accuracy, budget)
-                assert record.upper
-                if record.gap(record.upper[0]) <= 3 * accuracy or budget.exhausted:
+                if record.is_near(accuracy) or budget.exhausted:
                     break
                 self._trail.clear()
             return record.proposal(accuracy)
 
+    def _starts(self, path: CentralPath, keys: Sequence[Hashable]) -> Iterator[Iterate]:
+        """Yield starting points, the most promising first."""
+        if warm := self._warm_start(path, keys):
+            yield warm
+        yield path.cold_start(feasible=True)
+        yield path.cold_start(feasible=False)
+
     def _warm_start(self, path: CentralPath, keys: Sequence[Hashable]) -> Iterate | None:
         """Return the latest iterate whose barrier outweighs what has changed since."""
         while self._trail:
-            if start := _adapted(path, keys, *self._trail.pop()):
+            if start := _adapted(path, keys, self._trail.pop()):
                 return start
         return None
 
@@ -127,15 +165,15 @@ class InteriorPoint:
     ) -> None:
         smallest, waited = math.inf, 0
         for count in range(_MOST_STEPS):
-            if count % 5 == 0:  # in between they are updated, which lets rounding build up
+            if count % _REFRESH == 0:
                 images = path.subproblem.matrices.images(point.dual)
             squares = np.maximum(dot(images, point.dual), 0)
             gap = record.add(point, images, squares, accuracy)
-            self._trail.append((keys, point, squares))
+            self._trail.append(_Visit(keys, point, squares))
             progress = abs(gap) + point.products.sum()
-            smallest, waited = (
-                (progress, 0) if progress < 0.9 * smallest else (smallest, waited + 1)
-            )
+            waited += 1
+            if progress < _PROGRESS * smallest:
+                smallest, waited = progress, 0
             if record.is_done(accuracy) or waited > _PATIENCE or budget.exhausted:
                 return
             budget.used += 1
@@ -151,53 +189,56 @@ def _advance(
     """Take one predictor-corrector step."""
     system = NewtonSystem(path, point, images, squares + point.sigma)
     products = point.products
+
+    # 1. Predict: aim at a barrier of 0, and see how far that gets.
     predictor = system.step(-products)
     reach = min(point.reach(predictor), 1.0)
-    # The equations are not linear, so the barrier must not fall faster than their residuals.
-    off_path = float(np.abs(system.imbalance).max())
-    lag = 0.1 * inner(system.energy, np.abs(system.imbalance)) + 0.03 * gap
-    centring = max(
-        (point.moved(predictor, reach).products.sum() / products.sum()) ** 3,
-        lag / products.sum(),
-        (2 * off_path) ** 2,
-        1e-3,
-    )
-    step = system.step(min(centring, 1.0) * products.mean() - products - reach * predictor.products)
 
-    length = min(0.99 * point.reach(step), 1.0)
+    # 2. Correct: aim at a barrier within reach, and allow for the predictor's second-order terms.
+    centring = _centring(system, point, point.moved(predictor, reach), gap)
+    step = system.step(centring * products.mean() - products - reach * predictor.products)
+
+    # 3. Move, as far as the walls and the equation in logarithms allow.
     moves = path.subproblem.matrices.images(step.dual)
     linear, quadratic = 2 * dot(images, step.dual) + step.sigma, dot(moves, step.dual)
-    while length > 1e-8:
+    off_path = float(np.abs(system.imbalance).max())
+    length = min(_TO_THE_WALL * point.reach(step), 1.0)
+    while length > _SHORTEST_STEP:
         level = squares + point.sigma + length * (linear + length * quadratic)
         after = np.abs(path.imbalance(point.eta + length * step.eta, level)).max()
         if after <= (1 - length) * off_path + _LEEWAY:
             moves *= length
             return point.moved(step, length), np.add(moves, images, out=moves)
-        length *= 0.7
+        length *= _BACKTRACK
     raise FloatingPointError("Newton's step leads nowhere.")
 
 
-def _adapted(
-    path: CentralPath,
-    keys: Sequence[Hashable],
-    old_keys: Sequence[Hashable],
-    point: Iterate,
-    old_squares: Vector,
-) -> Iterate | None:
+def _centring(system: NewtonSystem, point: Iterate, predicted: Iterate, gap: float) -> float:
+    """Return the fraction of the barrier that the corrector keeps."""
+    barrier, imbalance = point.products.sum(), np.abs(system.imbalance)
+    mehrotra = (predicted.products.sum() / barrier) ** 3
+    # The equations are not linear, so the barrier must not fall faster than their residuals.
+    lag = _IMBALANCE_LAG * inner(system.energy, imbalance) + _GAP_LAG * gap
+    second_order = (2 * float(imbalance.max())) ** 2
+    return float(min(max(mehrotra, lag / barrier, second_order, _LEAST_CENTRING), 1.0))
+
+
+def _adapted(path: CentralPath, keys: Sequence[Hashable], visit: _Visit) -> Iterate | None:
     """Carry an iterate over to these kernels and this mu, unless it would jam at a wall."""
+    point = visit.point
     eta, sigma, squares = (
-        carried(values, old_keys, keys, math.nan)
-        for values in (point.eta, point.sigma, old_squares)
+        carried(values, visit.keys, keys, math.nan)
+        for values in (point.eta, point.sigma, visit.squares)
     )
     new = np.isnan(eta)
     if new.all():
         return None
     if new.any():  # only at p = 1, where every T is the same
-        level = float(np.median(old_squares + point.sigma))
-        squares[new] = (
-            path.subproblem.matrices.take(np.flatnonzero(new)).gamma_norms(point.dual) ** 2
-        )
+        level = float(np.median(visit.squares + point.sigma))
+        newcomers = path.subproblem.matrices.take(np.flatnonzero(new))
+        squares[new] = newcomers.gamma_norms(point.dual) ** 2
         sigma[new] = np.maximum(np.abs(level - squares[new]), np.median(point.sigma))
         eta[new] = np.minimum(2 * point.products.mean() / sigma[new], point.eta.max())
     misfit = np.abs(path.imbalance(eta, squares + sigma)).max() * inner(eta, squares + sigma)
-    return replace(point, eta=eta, sigma=sigma) if misfit <= 3 * point.products.sum() else None
+    fits = misfit <= _MOST_MISFIT * point.products.sum()
+    return replace(point, eta=eta, sigma=sigma) if fits else None

@@ -28,21 +28,41 @@ from mklfeat._solvers.protocol import Budget, Proposal, carried
 
 _MOST_STEPS = 60
 _SMALL_STEP = 0.05  # a step that changes a by less than this fraction reuses the factorisation
+_FAST = 4  # a step that cuts the gap by less than this factor calls for a fresh factorisation
+_SAME_SUM = 1e-12  # weights whose sum is this close to the one required differ by rounding
+_IDLE_FALL = 0.6  # an idle kernel is aimed down by at least this share of its gradient; tuned
+_SUFFICIENT = 1e-4  # Armijo's customary share of the decrease that the slope promises
+_BACKTRACK, _SHORTEST_STEP = 3, 1e-4  # brisk, since each trial costs a factorisation
+#: Slopes of every size and of both signs. A conjugate that curves alike at all is quadratic.
+_PROBES = (1e-3, -1, 1e3, -1e9, 1e9)
+_LEAST_WEIGHT = 1e-150  # of the largest; it stands for a weight of 0, and is safe to invert
 
 
-def quadratic_terms(fit: TotalLoss) -> tuple[Vector, Vector] | None:
-    """Return ``(target, d)`` if ``L*(-a)`` is ``-target'a + a' diag(d) a / 2`` plus a constant."""
-    if np.isfinite(fit.slope_domain).any() or np.any(fit.loss.conjugate_kink(fit.y)):
+@dataclass(frozen=True, eq=False)
+class Squares:
+    """A square loss, by its conjugate: ``L*(-a) = -target'a + a' diag(diagonal) a / 2 + const``."""
+
+    target: Vector
+    diagonal: Vector
+
+
+def as_squares(total_loss: TotalLoss) -> Squares | None:
+    """Return the loss as a weighted sum of squares, if it is one."""
+    y, weights = total_loss.y, total_loss.weights
+    if np.isfinite(total_loss.slope_domain).any() or np.any(total_loss.loss.conjugate_kink(y)):
         return None
-    ones = np.ones(len(fit.y))
     with np.errstate(all="ignore"):
-        probes = [fit.conjugate_derivatives(v * ones) for v in (0, 1e-3, -1, 1e3, -1e9, 1e9)]
-    first = probes[0]
-    if first is None or not all(p is not None and (p[1] == first[1]).all() for p in probes):
+        at_zero, *others = (
+            total_loss.conjugate_derivatives(np.full(len(y), float(v))) for v in (0, *_PROBES)
+        )
+    if at_zero is None:
         return None
-    if not (first[1] > 0).all():
+    target, curvature = at_zero
+    if not all(other is not None and (other[1] == curvature).all() for other in others):
         return None
-    return first[0], first[1] / np.maximum(fit.weights, 1e-150 * fit.weights.max())
+    if not (curvature > 0).all():
+        return None
+    return Squares(target, curvature / np.maximum(weights, _LEAST_WEIGHT * weights.max()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +80,9 @@ class _Fit:
 class ProjectedNewton:
     """Remembers its last ridge regression, which stays valid when kernels join or mu changes."""
 
-    def __init__(
-        self, target: Vector, diagonal: Vector, like: "ProjectedNewton | None" = None
-    ) -> None:
+    def __init__(self, squares: Squares, like: "ProjectedNewton | None" = None) -> None:
         """``like`` is a solver of the same problem in other rows, whose weights to start from."""
-        self._target, self._diagonal = target, diagonal
+        self._target, self._diagonal = squares.target, squares.diagonal
         self._last: _Fit | None = None
         self._inherited: _Fit | None = like._last if like else None
 
@@ -79,7 +97,7 @@ class ProjectedNewton:
         last, known = self._last, self._last or self._inherited
         eta = carried(known.eta, known.keys, keys, 0.0) if known else np.zeros(len(keys))
         intact = last is not None and np.count_nonzero(eta) == np.count_nonzero(last.eta)
-        if total is not None and not np.isclose(eta.sum(), total, rtol=1e-12, atol=0):
+        if total is not None and not np.isclose(eta.sum(), total, rtol=_SAME_SUM, atol=0):
             eta = eta if eta.any() else np.ones(len(keys))
             eta, intact = eta * (total / eta.sum()), False
         return (
@@ -98,7 +116,7 @@ class ProjectedNewton:
         for _ in range(_MOST_STEPS):
             images = subproblem.matrices.images(fit.dual)
             gap = _gap(subproblem, fit.eta, fit.dual, fit.intercept, images)
-            slow = gap > least / 4
+            slow = gap > least / _FAST
             if gap < least:
                 best, least = fit, gap
             if gap <= accuracy or budget.exhausted:
@@ -119,36 +137,68 @@ class ProjectedNewton:
     ) -> _Fit | None:
         """Return the next fit, or None if rounding allows no further descent."""
         power = parts_of(subproblem).power
-        mu, exponent = power.mu, power.exponent
+        keeps_sum = power.exponent == 2
+
+        # 1. The gradient and the Hessian of J, with a'G_r a to first order at the exact a.
         residual = self._target - self._diagonal * fit.dual - dot(images.T, fit.eta) - fit.intercept
-        dual = fit.dual + 2 * fit.ridge.solve(residual)[0] if fit.stale else fit.dual
-        squares = np.maximum(dot(images, dual), 0)  # a' G_r a, to first order at the exact a
+        dual = fit.dual + 2 * fit.ridge.solve(residual).dual if fit.stale else fit.dual
+        squares = np.maximum(dot(images, dual), 0)
         if not squares.any():
             return None
-        hessian = fit.ridge.curvature(images)
-        level = mu**2 if exponent == 1 else inner(fit.eta, squares) / fit.eta.sum() or squares.max()
-        gradient = (level - squares) / 2
-        # 1/||Gamma_r|| is nearly linear in eta, so first aim that at its level, as trust-region
-        # solvers do, but let idle kernels fall faster. Near the solution the two aims agree.
-        secular = squares * (1 - np.sqrt(squares / level))
-        for aim in (np.where(gradient < 0, secular, np.maximum(secular, 0.6 * gradient)), gradient):
-            proposal = minimise_quadratic(hessian, aim, fit.eta, same_sum=exponent == 2)
-            step = proposal - fit.eta
-            change, shift = fit.ridge.solve(residual - dot(images.T, step))
-            if may_update and np.abs(change).max() <= _SMALL_STEP * np.abs(fit.dual).max():
-                return _Fit(
-                    fit.keys, proposal, fit.ridge, fit.dual + change, fit.intercept + shift, True
-                )
+        level = _mean_square(fit.eta, squares) if keeps_sum else power.mu**2
+        gradient, hessian = (level - squares) / 2, fit.ridge.curvature(images)
+
+        for aim in (_secular_aim(gradient, squares, level), gradient):
+            # 2. The minimiser of the quadratic model.
+            eta = minimise_quadratic(hessian, aim, fit.eta, same_sum=keeps_sum)
+            step = eta - fit.eta
+
+            # 3. A small step needs no new factorisation, and a line search needs an exact start.
+            change = fit.ridge.solve(residual - dot(images.T, step))
+            if may_update and np.abs(change.dual).max() <= _SMALL_STEP * np.abs(fit.dual).max():
+                dual, intercept = fit.dual + change.dual, fit.intercept + change.intercept
+                return _Fit(fit.keys, eta, fit.ridge, dual, intercept, stale=True)
             if fit.stale:
-                return self._fit(subproblem, fit.keys, proposal if may_update else fit.eta)
-            slope, length = inner(gradient, step), 1.0
-            while slope < 0 and length > 1e-4:
-                trial = self._fit(subproblem, fit.keys, fit.eta + length * step)
-                # J's change, as a product: the difference of two values would drown in rounding.
-                if inner(step, level - dot(images, trial.dual)) / 2 <= 1e-4 * slope:
-                    return trial
-                length /= 3
+                return self._fit(subproblem, fit.keys, eta if may_update else fit.eta)
+
+            # 4. Backtrack until J falls.
+            if trial := self._descend(subproblem, fit, step, images, level, inner(gradient, step)):
+                return trial
         return None
+
+    def _descend(
+        self,
+        subproblem: Subproblem,
+        fit: _Fit,
+        step: Vector,
+        images: Matrix,
+        level: float,
+        slope: float,
+    ) -> _Fit | None:
+        """Return the first fit along ``step`` that meets Armijo's condition."""
+        length = 1.0
+        while slope < 0 and length > _SHORTEST_STEP:
+            trial = self._fit(subproblem, fit.keys, fit.eta + length * step)
+            # J's change, as a product: the difference of two values would drown in rounding.
+            if inner(step, level - dot(images, trial.dual)) / 2 <= _SUFFICIENT * slope:
+                return trial
+            length /= _BACKTRACK
+        return None
+
+
+def _mean_square(eta: Vector, squares: Vector) -> float:
+    """Return the level that ``a' G_r a`` must reach when the sum of the weights is fixed."""
+    return float(inner(eta, squares) / eta.sum() or squares.max())
+
+
+def _secular_aim(gradient: Vector, squares: Vector, level: float) -> Vector:
+    """Return the gradient that aims ``1 / ||Gamma_r||``, nearly linear in eta, at its level.
+
+    Trust-region solvers do the same. Idle kernels may fall faster. Near the solution this agrees
+    with the true gradient.
+    """
+    secular = squares * (1 - np.sqrt(squares / level))
+    return np.asarray(np.where(gradient < 0, secular, np.maximum(secular, _IDLE_FALL * gradient)))
 
 
 def _gap(
@@ -159,8 +209,7 @@ def _gap(
     upper = objective.value(
         dot(images.T, eta) + intercept, np.sqrt(eta.sum() * inner(eta, squares))
     )
-    inside = np.clip(
-        dual, *parts_of(subproblem).total_loss.dual_box
-    )  # zero where a sample has no weight
+    low, high = parts_of(subproblem).total_loss.dual_box
+    inside = np.clip(dual, low, high)  # zero where a sample has no weight
     lower = objective.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0).value
     return objective.relative_gap(upper, lower)

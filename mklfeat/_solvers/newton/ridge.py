@@ -1,10 +1,22 @@
 """The one linear system of a Newton step: ``H = diag(d) + sum_r eta_r G_r``."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+
+_FEW_FEATURES = 0.6  # below this many per sample, the factor in feature space is the cheaper one
+_SHIFT_GROWTH = 30  # after a failed factorisation; a few tries then span every size of rounding
+
+
+class RidgeSolution(NamedTuple):
+    """The ``x`` and the ``b`` of ``H x + b = r``: a dual point and an intercept, or their steps."""
+
+    dual: Vector
+    intercept: float
 
 
 class Ridge:
@@ -23,20 +35,27 @@ class Ridge:
         shift = EPSILON * float(eta @ matrices.traces) / m
         factor = None
         while factor is None:
-            shifted = np.maximum(diagonal, shift)
             if not np.isfinite(shift):
                 raise FloatingPointError("Newton's matrix is not finite.")
-            if isinstance(matrices, Features) and matrices.sizes[eta > 0].sum() < 0.6 * m:
-                self._roots = 1 / np.sqrt(shifted)
-                self._rows = matrices.weighted_rows(eta)
-                self._rows *= self._roots
-                inner = lower_gram(self._rows) if eta.any() else np.zeros((0, 0))
-                factor = cholesky(add_to_diagonal(inner, 1.0)) if eta.any() else inner
+            shifted = np.maximum(diagonal, shift)
+            if isinstance(matrices, Features) and matrices.sizes[eta > 0].sum() < _FEW_FEATURES * m:
+                factor = self._factor_by_features(matrices, eta, shifted)
             else:
                 factor = cholesky(add_to_diagonal(matrices.combine(eta), shifted))
-            shift = 30 * shift or np.inf
+            shift = _SHIFT_GROWTH * shift or np.inf
         self._factor = factor
         self._ones = self._inverse(np.ones((m, 1)))[:, 0] if centred else None
+
+    def _factor_by_features(
+        self, features: Features, eta: Vector, diagonal: Vector
+    ) -> Matrix | None:
+        """Factor ``I + R R'``, where ``H = D^(1/2) (I + R'R) D^(1/2)``, and keep ``R``."""
+        self._roots = 1 / np.sqrt(diagonal)
+        self._rows = features.weighted_rows(eta)
+        self._rows *= self._roots
+        if not eta.any():
+            return np.zeros((0, 0))
+        return cholesky(add_to_diagonal(lower_gram(self._rows), 1.0))
 
     def _inverse(self, columns: Matrix) -> Matrix:
         if self._rows is None:
@@ -47,13 +66,13 @@ class Ridge:
             scaled -= dot(self._rows.T, small)
         return np.asarray(scaled * self._roots[:, None])
 
-    def solve(self, right: Vector) -> tuple[Vector, float]:
+    def solve(self, right: Vector) -> RidgeSolution:
         """Return ``x`` and ``b``."""
         x = self._inverse(right[:, None])[:, 0]
         if self._ones is None:
-            return x, 0.0
+            return RidgeSolution(x, 0.0)
         b = float(x.sum() / self._ones.sum())
-        return x - b * self._ones, b
+        return RidgeSolution(x - b * self._ones, b)
 
     def curvature(self, vectors: Matrix) -> Matrix:
         """Return the symmetric matrix of ``u_r' x_s``, where ``x_s`` solves for the row ``u_s``."""

@@ -1,0 +1,154 @@
+"""Newton's step for the equations of the central path.
+
+The unknowns are eliminated in turn. Forces and slacks go first, which leaves a ridge system in
+``a`` and ``b``. Then ``a`` and ``b`` go, which leaves one equation per kernel in the growth of
+``eta``. The kernels are coupled through ``log(eta'T)`` alone, which is one more unknown.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, inner
+from mklfeat._solvers.newton.central_path import CentralPath, Iterate
+from mklfeat._solvers.newton.ridge import Ridge
+
+#: The springs of a piece without walls and of a fixed one: 0 and infinity, but safe to invert.
+_SLACK_SPRING, _RIGID_SPRING = 1e-150, 1e150
+_LEAST_DIAGONAL = 1e-11  # of K's mean diagonal; it damps the step a little, and keeps it accurate
+_MOST_IMBALANCE = 2  # far from the path, a logarithm's tangent asks for too much at once
+_FEW_KERNELS = 300  # a system of this size costs nothing, however few the samples are
+
+
+@dataclass(frozen=True, eq=False)
+class _Response:
+    """The changes in ``a``, ``b`` and ``eta'T`` that go with a growth of ``eta``."""
+
+    dual: Vector
+    intercept: float
+    energy: float
+
+
+class NewtonSystem:
+    """Newton's system at one point, factored once for any number of steps.
+
+    ``images`` are the rows ``G_r a``, and ``level`` is ``T``.
+    """
+
+    def __init__(self, path: CentralPath, point: Iterate, images: Matrix, level: Vector) -> None:
+        self._path, self._point = path, point
+        self._rows = images * point.eta[:, None]
+        self.energy = point.eta * level
+        self.imbalance = path.imbalance(point.eta, level)
+        loss = path.loss_terms(point.dual)
+        self._residual = self._residual_of_fit(loss.gradient)
+        self._eliminate_walls(loss.curvature)
+        self._eliminate_samples()
+
+    def _residual_of_fit(self, gradient: Vector) -> Matrix:
+        """Return ``f'(a) + K_eta a + b - forces``, for each piece that can move."""
+        box, point = self._path.box, self._point
+        residual = gradient + self._rows.sum(axis=0) + point.intercept + box.slope
+        return np.where(box.fixed, 0.0, residual - box.gather(box.sign * point.force))
+
+    def _eliminate_walls(self, curvature: Vector) -> None:
+        """Factor ``H = f'' + barrier + K_eta``, the system that is left in ``a`` and ``b``."""
+        path, point, box = self._path, self._point, self._path.box
+        matrices = path.subproblem.matrices
+        # The barrier makes each piece a spring, and the pieces of one sample act in series.
+        springs = np.maximum(box.gather(point.force / point.slack), _SLACK_SPRING)
+        self._springs = np.where(box.fixed, _RIGID_SPRING, springs)
+        series = 1 / (1 / self._springs).sum(axis=0)
+        self._shares = series / self._springs
+        floor = _LEAST_DIAGONAL * inner(point.eta, matrices.traces) / matrices.n_samples
+        diagonal = np.maximum(curvature + series, floor)
+        self._ridge = Ridge(matrices, point.eta, diagonal, centred=path.total_loss.fit_intercept)
+
+    def _eliminate_samples(self) -> None:
+        """Factor the system in the growth of ``eta``, and solve it for a unit of ``log(eta'T)``."""
+        path, point = self._path, self._point
+        own = path.beta * self.energy + path.alpha * point.eta * point.sigma
+        self._solve_weights = _weight_system(self._ridge, self._rows, own, 2 * path.alpha)
+        self._unit_growth = self._solve_weights(-path.gamma * self.energy)
+        self._unit_response = self._response(self._unit_growth, np.zeros(len(point.dual)))
+        self._pivot = self.energy.sum() - self._unit_response.energy
+
+    def _response(self, growth: Vector, right: Vector) -> _Response:
+        """Return what follows when each eta grows by these fractions."""
+        change = self._ridge.solve(right - dot(self._rows.T, growth))
+        own = inner(self.energy - self._point.eta * self._point.sigma, growth)
+        through_dual = 2 * float(dot(self._rows, change.dual).sum())
+        return _Response(change.dual, change.intercept, own + through_dual)
+
+    def step(self, wanted: Vector) -> Iterate:
+        """Return the step that removes the residuals and changes the products by ``wanted``."""
+        point, box = self._point, self._path.box
+        at_walls, at_kernels = wanted[: len(point.slack)], 2 * wanted[len(point.slack) :]
+
+        # 1. The right side of the ridge system.
+        pushes = box.gather(box.sign * at_walls / point.slack) - self._residual
+        right = (self._shares * pushes).sum(axis=0)
+
+        # 2. The step with log(eta'T) held fixed.
+        growth = self._growth(right, at_kernels)
+        response = self._response(growth, right)
+
+        # 3. The change in log(eta'T) that agrees with its own effects.
+        common = (response.energy + at_kernels.sum()) / self._pivot
+        growth = growth + common * self._unit_growth
+        pieces = self._split(response.dual + common * self._unit_response.dual, pushes)
+
+        # 4. The unknowns that were eliminated first.
+        slack = box.along_walls(pieces)
+        return Iterate(
+            pieces=pieces,
+            intercept=response.intercept + common * self._unit_response.intercept,
+            slack=slack,
+            force=(at_walls - point.force * slack) / point.slack,
+            eta=point.eta * growth,
+            sigma=at_kernels / point.eta - point.sigma * growth,
+        )
+
+    def _growth(self, right: Vector, at_kernels: Vector) -> Vector:
+        """Return the fractions by which the etas grow, if ``log(eta'T)`` is held fixed."""
+        damping = max(1.0, np.abs(self.imbalance).max() / _MOST_IMBALANCE)
+        imbalance = self.energy * self.imbalance / damping
+        drift = 2 * dot(self._rows, self._ridge.solve(right).dual) + at_kernels
+        return self._solve_weights(self._path.alpha * drift + imbalance)
+
+    def _split(self, change: Vector, pushes: Matrix) -> Matrix:
+        """Share a change in ``a`` among its pieces, as springs in series do."""
+        pieces = self._shares * change
+        if len(pieces) > 1:
+            on_positive, on_negative = pushes
+            transfer = (on_positive - on_negative) / self._springs.sum(axis=0)
+            pieces += np.array([transfer, -transfer])
+        pieces[self._path.box.fixed] = 0
+        return np.asarray(pieces)
+
+
+def _weight_system(
+    ridge: Ridge, rows: Matrix, diagonal: Vector, factor: float
+) -> Callable[[Vector], Vector]:
+    """Return a solver for ``diag(diagonal) + factor U H^-1 U'``, working on its shorter side."""
+    n, m = rows.shape
+    if factor == 0:
+        return lambda right: right / diagonal
+    if n <= max(m, _FEW_KERNELS):
+        products = factor * ridge.curvature(rows)
+        roots = 1 / np.sqrt(np.abs(diagonal) + np.abs(products.diagonal()))
+        solve = _factored(add_to_diagonal(products, diagonal) * roots * roots[:, None])
+        return lambda right: roots * solve(roots * right)
+    inverse = ridge.curvature(np.eye(m))
+    scaled = rows * (factor / diagonal)[:, None]
+    solve = _factored(add_to_diagonal(dot(inverse, dot(rows.T, scaled)), 1.0))
+    return lambda right: (
+        right / diagonal - dot(scaled, solve(dot(inverse, dot(rows.T, right / diagonal))))
+    )
+
+
+def _factored(matrix: Matrix) -> Callable[[Vector], Vector]:
+    factors, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
+    return lambda right: np.asarray(lapack.dgetrs(factors, pivots, right)[0])
