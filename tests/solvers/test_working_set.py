@@ -140,7 +140,7 @@ def test_compressing_tall_data_keeps_the_answer(monkeypatch, penalty, intercept)
     with monkeypatch.context() as patch:
         patch.delattr(interior.InteriorPoint, "solve")
         found = problem.path([600, 300], solver="newton", tol=1e-8).solutions[1]
-    monkeypatch.setattr(compressed, "quadratic_terms", lambda fit: None)
+    monkeypatch.setattr(compressed, "as_squares", lambda total_loss: None)
     assert found.objective == pytest.approx(
         problem.solve(solver="newton", tol=1e-8).objective, rel=1e-8
     )

@@ -77,7 +77,8 @@ class CompressedNewton:
 
         objective = replace(objective, total_loss=few.total_loss)
         reduced = Subproblem(few.features, objective, subproblem.norm)
-        small = few.solver.solve(reduced, keys, accuracy / _SPARE_ACCURACY, budget)
+        with budget.unwatched():  # its bounds leave out the constant
+            small = few.solver.solve(reduced, keys, accuracy / _SPARE_ACCURACY, budget)
         # c is a multiple of the dual point, the same in both problems.
         multiple = float(np.linalg.norm(small.primal.coef) / (np.linalg.norm(small.dual) or 1.0))
         dual, intercept = self._ridge_dual(subproblem, few, multiple * small.primal.weights)

@@ -95,6 +95,11 @@ class _Record:
                 break
         return min(upper, objective.baseline.value) - lower
 
+    def report(self, budget: Budget) -> None:
+        assert self.upper
+        assert self.lower
+        budget.report(self.upper.value, self.lower.value)
+
     def is_done(self, accuracy: float) -> bool:
         """A final answer must be clean; one that only steers the working set need not be."""
         best = self.upper if accuracy > _STEERING else self.clean
@@ -169,6 +174,7 @@ class InteriorPoint:
                 images = path.subproblem.matrices.images(point.dual)
             squares = np.maximum(dot(images, point.dual), 0)
             gap = record.add(point, images, squares, accuracy)
+            record.report(budget)
             self._trail.append(_Visit(keys, point, squares))
             progress = abs(gap) + point.products.sum()
             waited += 1

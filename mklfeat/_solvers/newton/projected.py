@@ -115,7 +115,9 @@ class ProjectedNewton:
         least = math.inf
         for _ in range(_MOST_STEPS):
             images = subproblem.matrices.images(fit.dual)
-            gap = _gap(subproblem, fit.eta, fit.dual, fit.intercept, images)
+            upper, lower = _bounds(subproblem, fit, images)
+            budget.report(upper, lower)
+            gap = subproblem.objective.relative_gap(upper, lower)
             slow = gap > least / _FAST
             if gap < least:
                 best, least = fit, gap
@@ -201,15 +203,12 @@ def _secular_aim(gradient: Vector, squares: Vector, level: float) -> Vector:
     return np.asarray(np.where(gradient < 0, secular, np.maximum(secular, _IDLE_FALL * gradient)))
 
 
-def _gap(
-    subproblem: Subproblem, eta: Vector, dual: Vector, intercept: float, images: Matrix
-) -> float:
-    objective = subproblem.objective
+def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, float]:
+    """Return the upper and the lower bound of a fit, on the working set."""
+    objective, eta, dual = subproblem.objective, fit.eta, fit.dual
     squares = np.maximum(dot(images, dual), 0)
-    upper = objective.value(
-        dot(images.T, eta) + intercept, np.sqrt(eta.sum() * inner(eta, squares))
-    )
+    norm = np.sqrt(eta.sum() * inner(eta, squares))
+    upper = objective.value(dot(images.T, eta) + fit.intercept, norm)
     low, high = parts_of(subproblem).total_loss.dual_box
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
-    lower = objective.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0).value
-    return objective.relative_gap(upper, lower)
+    return upper, objective.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0).value
