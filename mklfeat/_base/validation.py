@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 from scipy import sparse
 
+from mklfeat._base import frames
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, frozen
 
@@ -52,11 +53,14 @@ def real_array(name: str, value: Any) -> Matrix:
     if sparse.issparse(value):
         require_memory(8 * math.prod(value.shape), f"{name}, made dense,", "Use fewer columns.")
         value = value.toarray()
+    frame = frames.read(name, value)
     try:
-        array = np.ma.asarray(value)
+        array = np.asarray(frames.unmasked(np.ma.asarray(frame.array() if frame else value)))
         if np.iscomplexobj(array):
             raise TypeError("it holds complex numbers")
-        return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
+        if array.dtype.kind in "MmO":  # dates and durations, or objects that may be
+            array = frames.column(array)
+        return array.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
 
@@ -136,7 +140,13 @@ def listed(name: str, items: Any, each: str) -> tuple[Sequence[Any], tuple[str, 
     return items, labels
 
 
-def block(name: str, value: Any) -> Matrix:
-    """Return a block of features; a vector is one feature."""
+def block(name: str, value: Any, columns: frames.Names | None = None) -> Matrix:
+    """Return a block of features; a vector is one feature.
+
+    If ``columns`` are given and the block has names too, it is matched to them by name.
+    """
+    if columns is not None and (frame := frames.read(name, value)) and frame.names is not None:
+        order = frames.order_by_name(f"The rows of {name}", frame.names, columns)
+        value = np.column_stack([frame.columns[at] for at in order])
     array = real_array(name, value)
     return array[:, None] if array.ndim == 1 else array

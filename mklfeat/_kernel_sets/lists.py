@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base import validation
+from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen
 from mklfeat._kernel_sets.grams import admit, allocate
@@ -123,6 +123,8 @@ class FeatureList(KernelList):
     """Blocks of explicit features; new points come as the same blocks."""
 
     matrices: Features
+    #: The column names of each block that has some, by which new blocks are matched.
+    columns: dict[int, frames.Names] | None = None
 
     @classmethod
     def read(cls, blocks: Any, n_samples: int, normalize: bool) -> "FeatureList":
@@ -136,19 +138,30 @@ class FeatureList(KernelList):
                     f"blocks[{r}] must have shape ({n_samples}, k) with k >= 1, as y has shape "
                     f"({n_samples},); got shape {np.shape(given[r])}."
                 )
-        names = labels or tuple(str(getattr(b, "name", f"block {r}")) for r, b in enumerate(given))
-        return cls(*_feature_blocks(arrays, normalize), names)
+        found = (frames.column_names(f"blocks[{r}]", block) for r, block in enumerate(given))
+        columns = {r: named for r, named in enumerate(found) if named is not None}
+        names = labels or tuple(_block_name(r, block) for r, block in enumerate(given))
+        return cls(*_feature_blocks(arrays, normalize), names, columns)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         w = self.matrices.spread(weights * np.sqrt(self.scales)) * dot(self.matrices.rows, coef)
         starts = self.matrices.starts
         active = {int(r): w[starts[r] : starts[r + 1]] for r in np.flatnonzero(weights)}
-        return FeaturePredictor(self.names, active)
+        columns = (
+            {r: self.columns[r] for r in active if r in self.columns} if self.columns else None
+        )
+        return FeaturePredictor(self.names, active, columns)
 
     def renormalized(self, normalize: bool) -> KernelList:
         rows = self.matrices.rows / self.matrices.spread(np.sqrt(self.scales))[:, None]
         blocks = [block.T for block in self.matrices.split(rows)]
-        return FeatureList(*_feature_blocks(blocks, normalize), self.names)
+        return FeatureList(*_feature_blocks(blocks, normalize), self.names, self.columns)
+
+
+def _block_name(r: int, block: Any) -> str:
+    """Return a series' own name. In a data frame, ``name`` would be one of the columns."""
+    name = None if frames.is_table(f"blocks[{r}]", block) else getattr(block, "name", None)
+    return f"block {r}" if name in (None, "") else str(name)
 
 
 @dataclass(frozen=True, eq=False)

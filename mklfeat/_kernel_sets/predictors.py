@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
+from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Matrix, Vector, dot
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
@@ -60,10 +61,16 @@ class GramPredictor:
 class FeaturePredictor:
     names: tuple[str, ...]
     coefs: dict[int, Vector]
+    #: The column names of each active block that had some.
+    columns: dict[int, Names] | None = None
 
     def __call__(self, new: Any) -> Matrix:
         blocks = _matching("new", new, self.names, "with a row per new point")
-        arrays = {f"new[{r}]": validation.block(f"new[{r}]", blocks[r]) for r in self.coefs}
+        columns = self.columns or {}
+        arrays = {
+            f"new[{r}]": validation.block(f"new[{r}]", blocks[r], columns.get(r))
+            for r in self.coefs
+        }
         return _stacked_products(arrays, list(self.coefs.values()))
 
 

@@ -1,6 +1,6 @@
 """From the ``kernels`` argument of ``Problem`` to a set of kernels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mklfeat._base.errors import InputError
@@ -14,12 +14,14 @@ from mklfeat.kernels._rows import Rows
 
 
 def kernel_set_on(rows: Rows, kernels: Any, n_samples: int, normalize: bool) -> GivenSet:
-    """Evaluate a list of kernels, families or both on the rows."""
+    """Evaluate kernels, families or both on the rows. A dict names them."""
     if len(rows) != n_samples:
         raise InputError(
             f"X and y must have a row for each sample: X has {len(rows)} rows, so y must have "
             f"shape ({len(rows)},); got shape ({n_samples},)."
         )
+    if isinstance(kernels, Mapping):
+        kernels = [_named(name, kernel) for name, kernel in kernels.items()]
     listed = [kernels] if isinstance(kernels, Family) or callable(kernels) else kernels
     if not isinstance(listed, Iterable) or isinstance(listed, str) or not (listed := list(listed)):
         raise InputError(
@@ -32,3 +34,12 @@ def kernel_set_on(rows: Rows, kernels: Any, n_samples: int, normalize: bool) -> 
     if len(fixed) == len(members):
         return FiniteSet(EvaluatedList.read(rows, fixed, normalize))
     return FamilySet(rows, members, normalize)
+
+
+def _named(name: Any, given: Any) -> Kernel | Family:
+    """Return a copy of a kernel or a family, under another name."""
+    member = given if isinstance(given, Family) else as_kernel(given, f"kernels[{name!r}]")
+    # Not dataclasses.replace, as GaussianFamily's constructor does not take its fields.
+    renamed = object.__new__(type(member))
+    vars(renamed).update(vars(member), name=str(name))
+    return renamed

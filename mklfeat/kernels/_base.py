@@ -176,7 +176,7 @@ class _Function(Portable, Kernel):
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         left, right = (
-            np.column_stack([rows.values(at) for at in rows.positions(None)])
+            np.column_stack([rows.entries(at) for at in rows.positions(None)])
             for rows in (pairs.left, pairs.right)
         )
         name = f"The value of kernel {self!r}"

@@ -1,9 +1,8 @@
-"""The inputs that kernels read: an array or a DataFrame, with numbers and categories."""
+"""The inputs that kernels read: an array or a data frame, with numbers and categories."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mklfeat._base import validation
+from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, dot, frozen
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
@@ -22,7 +21,7 @@ Measure: TypeAlias = Callable[["Pairs", Positions], Matrix]
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A private copy of ``X``, column by column: floats, or objects for categories."""
+    """A private copy of ``X``, column by column: floats, or objects for whatever else."""
 
     columns: tuple[NDArray[Any], ...]
     names: tuple[Hashable, ...] | None
@@ -31,28 +30,16 @@ class Rows:
 
     @classmethod
     def read(cls, X: Any) -> "Rows":
-        """Copy an array or a DataFrame. A vector is one column."""
+        """Copy an array or a data frame. A vector is one column."""
         if isinstance(X, Rows):
             return X
-        if hasattr(X, "to_frame"):
-            X = X.to_frame()
-        if hasattr(X, "columns"):
-            names = tuple(X.columns)
-            if len(set(names)) < len(names):
-                raise InputError(f"X has repeated column names: {list(names)}. Rename them.")
-            series, shape = [X[name] for name in names], X.shape
-        else:
-            if sparse.issparse(X) or np.ma.isMaskedArray(X):
-                X = validation.real_array("X", X)
-            array = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
-            names, shape = None, array.shape
-            series = list(np.atleast_2d(array.T))
-        if len(shape) not in (1, 2) or 0 in shape:
-            raise InputError(
-                f"X must have shape (m, d), with a row per sample; got shape {shape}. "
-                "For Gram matrices, use Problem.from_grams."
-            )
-        return cls(tuple(frozen(_column(values)) for values in series), names)
+        frame = frames.read("X", X)
+        if frame is None:
+            array = validation.real_array("X", X) if sparse.issparse(X) else frames.as_array(X)
+            _require_table(array.shape)
+            frame = frames.Frame(tuple(map(frames.column, np.atleast_2d(array.T))), None)
+        _require_table((max(map(len, frame.columns), default=0), len(frame.columns)))
+        return cls(tuple(map(frozen, frame.columns)), frame.names)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -64,11 +51,7 @@ class Rows:
     def like(self, training: "Rows") -> "Rows":
         """Return these rows with the columns of ``training``, by name if both have names."""
         if self.names is not None and training.names is not None:
-            if missing := [name for name in training.names if name not in self.names]:
-                raise InputError(
-                    f"The new rows lack the columns {missing}; got {list(self.names)}."
-                )
-            order = [self.names.index(name) for name in training.names]
+            order = frames.order_by_name("The new rows", self.names, training.names)
             return Rows(tuple(self.columns[at] for at in order), training.names)
         if len(self.columns) != len(training.columns):
             raise InputError(
@@ -108,17 +91,11 @@ class Rows:
         value, label = self.columns[position].item(row), self.label(position)
         return f"X holds {value!r} in row {self.first_row + row}, column {label!r}"
 
-    def values(self, position: int) -> NDArray[Any]:
-        """Return one column, which must have no missing values."""
+    def entries(self, position: int) -> NDArray[Any]:
+        """Return one column, which may hold any objects, but no missing values."""
         column = self.columns[position]
         if column.dtype == object:
-            for row, value in enumerate(column):
-                if not isinstance(value, Hashable) or isinstance(value, complex):
-                    raise InputError(
-                        f"{self._entry(row, position)}; every entry must be one real number or "
-                        "one category, and every row must have as many as the others."
-                    )
-            missing = np.array([_is_missing(value) for value in column])
+            missing = np.array([frames.is_missing(value) for value in column])
         else:
             missing = ~np.isfinite(column)
         if missing.any():
@@ -128,36 +105,39 @@ class Rows:
             )
         return column
 
+    def values(self, position: int) -> NDArray[Any]:
+        """Return one column of numbers or categories, with no missing values."""
+        column = self.entries(position)
+        for row, value in enumerate(column if self.is_categorical(position) else ()):
+            if not isinstance(value, Hashable) or isinstance(value, complex):
+                raise InputError(
+                    f"{self._entry(row, position)}; every entry must be one real number or "
+                    "one category, and every row must have as many as the others."
+                )
+        return column
+
     def numbers(self, positions: Positions) -> Matrix:
         """Return columns as a float matrix."""
-        for position in positions:
-            for row, value in enumerate(
-                self.values(position) if self.is_categorical(position) else ()
-            ):
-                if not isinstance(value, Real):
-                    raise InputError(
-                        f"{self._entry(row, position)}, where a kernel needs a real number. Use "
-                        "kernels.Categorical for that column, and columns= to keep it from the "
-                        "other kernels."
-                    )
-        return np.column_stack([self.values(position) for position in positions]).astype(float)
+        return np.column_stack([self._numbers(position) for position in positions])
+
+    def _numbers(self, position: int) -> Vector:
+        column = self.values(position)
+        for row, value in enumerate(column if self.is_categorical(position) else ()):
+            if not frames.is_number(frames.as_number(value)):
+                raise InputError(
+                    f"{self._entry(row, position)}, where a kernel needs a real number. Use "
+                    "kernels.Categorical for that column, and columns= to keep it from the "
+                    "other kernels."
+                )
+        return frames.column(column)
 
 
-def _is_missing(value: Any) -> bool:
-    # NaN and NaT differ from themselves, and pandas' NA compares to neither True nor False.
-    same = value == value
-    return value is None or not (isinstance(same, bool | np.bool_) and same)
-
-
-def _column(values: Any) -> NDArray[Any]:
-    """Return floats, with dates as days since 1970 and durations as days; or else objects."""
-    if (kind := getattr(values.dtype, "kind", None)) in ("M", "m"):
-        times = np.asarray(values, dtype=f"{kind}8[us]")
-        return np.asarray((times - np.zeros_like(times)) / np.timedelta64(1, "D"))
-    array = np.asarray(values)
-    declared = str(values.dtype).lower().startswith("categor")
-    numeric = array.dtype.kind in "biuf" or all(isinstance(x, Real | Decimal) for x in array)
-    return array.astype(float if numeric and not declared else object)
+def _require_table(shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 2) or 0 in shape:
+        raise InputError(
+            f"X must have shape (m, d), with a row per sample; got shape {shape}. "
+            "For Gram matrices, use Problem.from_grams."
+        )
 
 
 def checked_columns(columns: Any) -> tuple[int | str, ...] | None:

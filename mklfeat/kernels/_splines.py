@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base import validation
+from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix
 from mklfeat.kernels._base import Kernel
@@ -96,14 +96,18 @@ class Categorical(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         product = np.ones((len(pairs.left), len(pairs.right)))
         for position in pairs.right.positions(self.columns):
-            left, right = pairs.left.values(position), pairs.right.values(position)
+            # A date is the same level whether it came as a category or as a number of days.
+            left, right = (
+                [frames.as_number(level) for level in rows.values(position).tolist()]
+                for rows in (pairs.left, pairs.right)
+            )
             codes = {level: code for code, level in enumerate(right)}
             # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
             kinds = {isinstance(level, str) for level in codes}
-            if strays := [x for x in left.tolist() if isinstance(x, str) not in kinds]:
+            if strays := [x for x in left if isinstance(x, str) not in kinds]:
                 raise InputError(
                     f"The new rows hold {strays[0]!r} in column {pairs.right.label(position)!r}, "
-                    f"whose categories are like {right.item(0)!r}. Text never equals a number: "
+                    f"whose categories are like {right[0]!r}. Text never equals a number: "
                     "give the column the same type as in training."
                 )
             product *= np.equal.outer([codes.get(x, -1) for x in left], [codes[z] for z in right])

@@ -1,0 +1,165 @@
+"""Users' tables and arrays, as NumPy columns. Data frames are read here alone, through narwhals.
+
+A column is floats or objects. Dates, times, periods and durations are floats, in days, and a masked
+entry is a missing one.
+"""
+
+import datetime
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.exceptions import DuplicateError
+from numpy.typing import NDArray
+
+from mklfeat._base.errors import InputError
+
+Names: TypeAlias = tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A copy of a data frame, or of a series, which is one column."""
+
+    columns: tuple[NDArray[Any], ...]
+    #: None for a series without a name.
+    names: Names | None
+    is_series: bool = False
+
+    def array(self) -> NDArray[Any]:
+        """Return a matrix; for a series, a vector."""
+        if self.is_series:
+            return self.columns[0]
+        return np.column_stack(self.columns) if self.columns else np.empty((0, 0))
+
+
+def _opened(name: str, value: Any) -> Any:
+    """Return narwhals' view of a frame or a series, and anything else as it is."""
+    if nw.dependencies.is_pandas_like_index(value):
+        value = value.to_frame() if value.nlevels > 1 else value.to_series()
+    elif (pandas := nw.dependencies.get_pandas()) and isinstance(value, pandas.Categorical):
+        value = pandas.Series(value)
+    try:
+        return nw.from_native(value, allow_series=True, pass_through=True)
+    except DuplicateError as error:
+        detail = " ".join(str(error).split())
+        raise InputError(f"{name} has repeated column names. {detail}. Rename them.") from None
+
+
+def is_table(name: str, value: Any) -> bool:
+    """Tell whether this is a data frame, and not a series or an array."""
+    return isinstance(_opened(name, value), nw.DataFrame)
+
+
+def column_names(name: str, value: Any) -> Names | None:
+    """Return the names of a data frame's columns, or the one name of a series, if any."""
+    opened = _opened(name, value)
+    if isinstance(opened, nw.DataFrame):
+        return tuple(opened.columns)
+    is_named = isinstance(opened, nw.Series) and opened.name not in (None, "")
+    return (opened.name,) if is_named else None
+
+
+def read(name: str, value: Any) -> Frame | None:
+    """Copy a frame or a series of pandas, polars or Arrow. For anything else, return None."""
+    opened = _opened(name, value)
+    if isinstance(opened, nw.LazyFrame):
+        raise InputError(f"{name} is a lazy frame. Collect or compute it first.")
+    if isinstance(opened, nw.DataFrame):
+        return Frame(tuple(map(_from_series, opened.iter_columns())), tuple(opened.columns))
+    if isinstance(opened, nw.Series):
+        return Frame((_from_series(opened),), column_names(name, value), is_series=True)
+    return None
+
+
+def order_by_name(what: str, found: Sequence[Hashable], wanted: Sequence[Hashable]) -> list[int]:
+    """Return the position in ``found`` of each wanted column. ``what`` is a plural noun."""
+    places = {name: at for at, name in enumerate(found)}
+    if missing := [name for name in wanted if name not in places]:
+        raise InputError(f"{what} lack the columns {missing}; got {list(found)}.")
+    return [places[name] for name in wanted]
+
+
+def _from_series(series: Any) -> NDArray[Any]:
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean:
+        return column(series.to_numpy())
+    entries = np.fromiter(series.to_list(), dtype=object, count=len(series))
+    return entries if dtype in (nw.Categorical, nw.Enum) else column(entries)
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Return an array with NaN for masked entries. In a list, text does not spread to numbers."""
+    array = np.ma.asarray(value, dtype=None if isinstance(value, np.ndarray) else object)
+    return np.asarray(unmasked(array))
+
+
+def unmasked(value: Any) -> Any:
+    """Return a masked array with NaN for its masked entries, and anything else as it is."""
+    if not np.ma.is_masked(value):
+        return value
+    kind = value.dtype.kind
+    if kind in "Mm":
+        return value.filled(value.dtype.type("NaT"))
+    return value.astype(float if kind in "biuf" else object).filled(math.nan)
+
+
+def column(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy as floats if every entry is a number or is missing, and else as objects."""
+    if array.dtype.kind in "Mm":
+        return _days(array)
+    if array.dtype.kind in "biuf":
+        return array.astype(float)
+    numbers = []
+    for entry in map(as_number, array.flat):
+        if is_number(entry):
+            numbers.append(float(entry))
+        elif is_missing(entry):
+            numbers.append(math.nan)
+        else:
+            return array.astype(object)
+    return np.reshape(numbers, array.shape)
+
+
+def is_number(entry: Any) -> bool:
+    return isinstance(entry, float | int | Real | Decimal | np.bool_)
+
+
+def is_missing(entry: Any) -> bool:
+    """Tell whether an entry is None, masked, NaN, NaT or pandas' NA."""
+    if entry is None or entry is np.ma.masked:
+        return True
+    if not isinstance(entry, Hashable):  # a container, which may compare entry by entry
+        return False
+    # NaN and NaT differ from themselves, and NA compares to NA.
+    same = entry == entry
+    return not same if isinstance(same, bool | np.bool_) else same is entry
+
+
+def as_number(entry: Any) -> Any:
+    """Return a date, time, period or duration in days, and any other entry as it is."""
+    if isinstance(entry, str | float | int):
+        return entry
+    entry = getattr(entry, "start_time", entry) if hasattr(entry, "freqstr") else entry  # a period
+    if isinstance(entry, datetime.time):
+        entry = datetime.datetime.combine(datetime.date(1970, 1, 1), entry)
+    if isinstance(entry, datetime.date | datetime.timedelta) and is_missing(entry):
+        return math.nan
+    if isinstance(entry, datetime.datetime) and entry.tzinfo is not None:
+        entry = entry.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(entry, datetime.date | np.datetime64):
+        return float(_days(np.array(entry, dtype="M8[us]")))
+    if isinstance(entry, datetime.timedelta | np.timedelta64):
+        return float(_days(np.array(entry, dtype="m8[us]")))
+    return entry
+
+
+def _days(times: NDArray[Any]) -> NDArray[Any]:
+    """Return durations in days, and dates in days since 1970, to the microsecond."""
+    times = times.astype(f"{times.dtype.kind}8[us]")
+    return np.asarray((times - np.zeros_like(times)) / np.timedelta64(1, "D"))
