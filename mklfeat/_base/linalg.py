@@ -41,6 +41,11 @@ def dot(left: Matrix, right: Matrix) -> Matrix:
     return np.asarray(blas.dgemm(1.0, first, second, trans_a=first_flipped, trans_b=second_flipped))
 
 
+def along_rows(factors: Vector, like: Matrix) -> Matrix:
+    """Shape one factor per row so that it multiplies a vector, or a matrix, such as ``like``."""
+    return factors if like.ndim == 1 else factors[:, None]
+
+
 def inner(left: Vector, right: Vector) -> float:
     """Return the inner product of two vectors."""
     return float(blas.ddot(left, right)) if left.size else 0.0

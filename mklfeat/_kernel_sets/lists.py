@@ -1,7 +1,7 @@
 """Where a finite list of kernels comes from, and so how it is evaluated at new points."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, dot, frozen
+from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, frozen
+from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.predictors import (
@@ -47,12 +48,20 @@ class KernelList(ABC):
     def renormalized(self, normalize: bool) -> "KernelList":
         """Return the same kernels, with or without trace normalisation."""
 
+    @abstractmethod
+    def split(self, split: Split, normalize: bool) -> tuple["KernelList", HeldOut]:
+        """Return the kernels as if only the training rows had been given, and the other rows."""
+
     def feature_coef(self, weights: Vector, coef: Vector) -> list[Vector] | None:
         """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
         if not isinstance(self.matrices, Features):
             return None
-        w = self.matrices.spread(weights) * dot(self.matrices.rows, coef) + 0.0  # no -0.0
+        w = _feature_coef(self.matrices, weights, coef) + 0.0  # no -0.0
         return self.matrices.split(frozen(w))
+
+
+def _feature_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
+    return along_rows(features.spread(weights), coef) * dot(features.rows, coef)
 
 
 def unit_trace_scales(traces: Vector) -> Vector:
@@ -66,6 +75,27 @@ def _gram_blocks(stack: Matrix, normalize: bool) -> tuple[Grams, Vector]:
         scales = unit_trace_scales(np.einsum("rii->r", stack))
         stack *= scales[:, None, None]
     return Grams.of(stack), scales
+
+
+def _fold_blocks(
+    parts: Iterable[tuple[Matrix, Matrix]], n_kernels: int, split: Split, normalize: bool
+) -> tuple[Grams, Vector, HeldOutGrams]:
+    """Stack each kernel's train-by-train and test-by-train matrices, and scale them alike."""
+    stack = allocate(n_kernels, len(split.train))
+    cross = np.empty((n_kernels, len(split.test), len(split.train)))
+    for r, part in enumerate(parts):
+        stack[r], cross[r] = part
+    grams, scales = _gram_blocks(stack, normalize)
+    cross *= scales[:, None, None]
+    return grams, scales, HeldOutGrams(cross)
+
+
+def _cut(kernel_list: KernelList, r: int, split: Split) -> tuple[Matrix, Matrix]:
+    """Return the two parts of one Gram matrix, with its normalisation undone."""
+    assert isinstance(kernel_list.matrices, Grams)
+    own, cross = split.cut(kernel_list.matrices.grams[r].matrix)
+    scale = kernel_list.scales[r]
+    return np.divide(own, scale, out=own), np.divide(cross, scale, out=cross)
 
 
 def _feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:
@@ -117,6 +147,11 @@ class GramList(KernelList):
             np.divide(gram.matrix, scale, out=room)
         return GramList(*_gram_blocks(stack, normalize), self.names)
 
+    def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
+        parts = (_cut(self, r, split) for r in range(len(self.names)))
+        grams, scales, held_out = _fold_blocks(parts, len(self.names), split, normalize)
+        return GramList(grams, scales, self.names), held_out
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureList(KernelList):
@@ -144,7 +179,7 @@ class FeatureList(KernelList):
         return cls(*_feature_blocks(arrays, normalize), names, columns)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        w = self.matrices.spread(weights * np.sqrt(self.scales)) * dot(self.matrices.rows, coef)
+        w = _feature_coef(self.matrices, weights * np.sqrt(self.scales), coef)
         starts = self.matrices.starts
         active = {int(r): w[starts[r] : starts[r + 1]] for r in np.flatnonzero(weights)}
         columns = (
@@ -153,9 +188,19 @@ class FeatureList(KernelList):
         return FeaturePredictor(self.names, active, columns)
 
     def renormalized(self, normalize: bool) -> KernelList:
-        rows = self.matrices.rows / self.matrices.spread(np.sqrt(self.scales))[:, None]
-        blocks = [block.T for block in self.matrices.split(rows)]
-        return FeatureList(*_feature_blocks(blocks, normalize), self.names, self.columns)
+        return self._on(slice(None), normalize)
+
+    def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
+        return self._on(split.train, normalize), HeldOutInputs(self._given_blocks(split.test))
+
+    def _on(self, samples: Indices | slice, normalize: bool) -> "FeatureList":
+        built = _feature_blocks(self._given_blocks(samples), normalize)
+        return FeatureList(*built, self.names, self.columns)
+
+    def _given_blocks(self, samples: Indices | slice) -> list[Matrix]:
+        """Return some rows of each block, with the normalisation undone."""
+        rows = self.matrices.rows[:, samples] / self.matrices.spread(np.sqrt(self.scales))[:, None]
+        return [block.T for block in self.matrices.split(rows)]
 
 
 def _block_name(r: int, block: Any) -> str:
@@ -202,6 +247,24 @@ class EvaluatedList(KernelList):
     def renormalized(self, normalize: bool) -> KernelList:
         return EvaluatedList.read(self.rows, self.given, normalize)
 
+    def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
+        train, test = self.rows.take(split.train), self.rows.take(split.test)
+        if not isinstance(self.matrices, Grams):  # features are cheap to make again
+            return EvaluatedList.read(train, self.given, normalize), HeldOutInputs(test)
+        fitted = tuple(kernel._fitted(train) for kernel in self.given)
+        own, cross = Pairs(train, train), Pairs(test, train)
+
+        def parts(r: int) -> tuple[Matrix, Matrix]:
+            if not self.given[r]._learns_from_rows:
+                return _cut(self, r, split)
+            gram = np.array(fitted[r]._evaluate(own))
+            admit(f"The Gram matrix of {self.names[r]}", gram, trusted=fitted[r]._trusted)
+            return gram, fitted[r]._evaluate(cross)
+
+        n = len(fitted)
+        grams, scales, held_out = _fold_blocks(map(parts, range(n)), n, split, normalize)
+        return EvaluatedList(grams, scales, self.names, train, self.given, fitted), held_out
+
 
 def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | None:
     blocks = []
@@ -244,3 +307,8 @@ class CombinedList(KernelList):
 
     def renormalized(self, normalize: bool) -> KernelList:
         return CombinedList.read(self.parent, self.mixture, normalize)
+
+    def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
+        parent, held_out = self.parent.split(split, bool((self.parent.scales != 1).any()))
+        combined = CombinedList.read(parent, self.mixture, normalize)
+        return combined, held_out.combined(self.mixture * combined.scales)

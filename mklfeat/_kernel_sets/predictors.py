@@ -9,11 +9,12 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
-from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat._base.linalg import Matrix, Vector, along_rows, dot
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
 #: Maps new inputs to one column per active kernel. It holds no training Gram matrix.
+#: With T outputs, ``coef`` has T columns, and the result has a last axis of length T.
 Predictor: TypeAlias = Callable[[Any], Matrix]
 
 _CHUNK = 2**21  # kernel values computed at once when predicting
@@ -41,7 +42,7 @@ def _stacked_products(arrays: dict[str, Matrix], coefs: Sequence[Vector]) -> Mat
                 f"got shape {array.shape}."
             )
         validation.require_finite(name, array)
-    return np.column_stack([dot(a, coef) for a, coef in zip(arrays.values(), coefs, strict=True)])
+    return np.stack([dot(a, c) for a, c in zip(arrays.values(), coefs, strict=True)], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ class KernelPredictor:
 
     def __call__(self, new: Any) -> Matrix:
         rows = Rows.read(new).like(self.training)
-        components = np.empty((len(rows), len(self.kernels)))
+        components = np.empty((len(rows), len(self.kernels), *self.coef.shape[1:]))
         implicit = []
         for index, kernel in enumerate(self.kernels):
             old, fresh = kernel._features(self.training), kernel._features(rows)
@@ -100,7 +101,7 @@ class KernelPredictor:
                 values = self.kernels[index]._evaluate(pairs)
                 components[start : start + step, index] = dot(values, self.coef)
         validation.require_finite("The table of kernel values at the new rows", components)
-        return components * self.weights
+        return components * along_rows(self.weights, self.coef)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,6 +63,10 @@ def _squared_distances(pairs: Pairs, positions: Positions) -> Matrix:
 class _StandardisedGaussian(Gaussian):
     """A Gaussian on standardised numbers and one-hot categories, neither of which is stored."""
 
+    @property
+    def _learns_from_rows(self) -> bool:
+        return True
+
     def _squared_distances(self, pairs: Pairs) -> Matrix:
         return pairs.shared(_squared_distances, pairs.right.positions(self.columns))
 
@@ -70,6 +74,10 @@ class _StandardisedGaussian(Gaussian):
 @dataclass(frozen=True, repr=False)
 class _StandardisedLinear(Kernel):
     """The inner product of those same inputs, over the number of columns."""
+
+    @property
+    def _learns_from_rows(self) -> bool:
+        return True
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         return _mean_product(pairs, pairs.right.positions(self.columns))

@@ -99,6 +99,11 @@ class Kernel(ABC):
         """Return the kernel with whatever it learns from the training rows filled in."""
         return self
 
+    @property
+    def _learns_from_rows(self) -> bool:
+        """Whether its values depend on the training rows, so that a fold must evaluate it anew."""
+        return False
+
     def _features(self, rows: Rows) -> Matrix | None:
         """Return explicit features, if the kernel has them."""
         return None
@@ -128,6 +133,10 @@ class _Combination(Kernel):
 
     def _fitted(self, training: Rows) -> Kernel:
         return replace(self, parts=tuple(part._fitted(training) for part in self.parts))
+
+    @property
+    def _learns_from_rows(self) -> bool:
+        return any(part._learns_from_rows for part in self.parts)
 
     @property
     def _trusted(self) -> bool:

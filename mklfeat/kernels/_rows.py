@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, dot, frozen
+from mklfeat._base.linalg import Indices, Matrix, Vector, dot, frozen
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
@@ -47,6 +47,10 @@ class Rows:
     def __getitem__(self, rows: slice) -> "Rows":
         columns = tuple(column[rows] for column in self.columns)
         return Rows(columns, self.names, self.first_row + (rows.start or 0))
+
+    def take(self, rows: Indices) -> "Rows":
+        """Return a copy of some rows."""
+        return Rows(tuple(frozen(column[rows]) for column in self.columns), self.names)
 
     def like(self, training: "Rows") -> "Rows":
         """Return these rows with the columns of ``training``, by name if both have names."""

@@ -50,6 +50,10 @@ class Sobolev(Kernel):
         if self.bounds is not None:
             object.__setattr__(self, "bounds", validation.box("bounds", self.bounds))
 
+    @property
+    def _learns_from_rows(self) -> bool:
+        return self.bounds is None
+
     def _fitted(self, training: Rows) -> Kernel:
         positions = training.positions(self.columns)
         if self.bounds is None:
@@ -119,6 +123,10 @@ class Effect(Kernel):
     """One column's main effect, which sums to zero over the column's range or its categories."""
 
     categorical: bool | None = None
+
+    @property
+    def _learns_from_rows(self) -> bool:
+        return True
 
     def _fitted(self, training: Rows) -> Kernel:
         (position,) = training.positions(self.columns)
