@@ -1,32 +1,92 @@
 """The feature side: ``V_Phi = min q(sum_r F_r w_r + b, ||w||_p)``, equations (3.2) and (3.7)."""
 
 import cvxpy as cp
+import numpy as np
 
+from mklfeat._base.linalg import Vector, dot
+from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
+from mklfeat._formulations.expansion import Expansion, Step, StepProgram
+from mklfeat._norms.base import BlockNorm
+from mklfeat._objective.base import Objective
+
+
+class _FeatureSide:
+    """Minimises ``q(function + b, s)`` plus the term ``own``, where ``s`` bounds the blocks."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        block_norm: BlockNorm,
+        function: cp.Expression,
+        block_norms: cp.Variable,
+        own: Term,
+    ) -> None:
+        norm = cp.Variable(nonneg=True, name="s")
+        fitted = cp.Variable(len(objective.y), name="u")
+        self._intercept = shared.intercept_of(objective)
+        self._prediction = fitted == sum(self._intercept.values(), function)
+        mixed_norm = [*own.constraints, *block_norm.expression(block_norms, norm)]
+        cost, constraints = objective.term(fitted, norm)
+        self.problem = cp.Problem(
+            cp.Minimize(cost if own.cost.is_constant() else cost + own.cost),
+            [self._prediction, *mixed_norm, *constraints],
+        )
+        self.variables = {
+            "block_norms": block_norms,
+            "norm": norm,
+            "fitted": fitted,
+            **self._intercept,
+        }
+
+    @property
+    def intercept(self) -> float:
+        return float(sum(variable.value for variable in self._intercept.values()))
+
+    @property
+    def dual(self) -> Vector:
+        """The dual point ``a`` is the multiplier of the equation for the fitted values."""
+        return np.asarray(self._prediction.dual_value)
 
 
 def formulate(subproblem: Subproblem) -> shared.Program:
+    """Return the whole feature side, with a variable for every feature."""
     features = shared.features_of(subproblem)
     w = cp.Variable(len(features.rows), name="w")
     block_norms = cp.Variable(len(features), name="block_norms")
-    norm = cp.Variable(nonneg=True, name="s")
-    fitted = cp.Variable(features.n_samples, name="u")
-    intercept = shared.intercept_of(subproblem)
-
-    prediction = fitted == sum(intercept.values(), features.rows.T @ w)
-    mixed_norm = [
-        *(cp.SOC(block_norms[group], blocks) for group, blocks in shared.by_size(features, w)),
-        *subproblem.norm.expression(block_norms, norm),
-    ]
-    cost, constraints = subproblem.objective.term(fitted, norm)
-    problem = cp.Problem(cp.Minimize(cost), [prediction, *mixed_norm, *constraints])
+    cones = [cp.SOC(block_norms[group], blocks) for group, blocks in shared.by_size(features, w)]
+    side = _FeatureSide(
+        subproblem.objective,
+        subproblem.norm,
+        features.rows.T @ w,
+        block_norms,
+        Term(cp.Constant(0.0), cones),
+    )
 
     def read() -> shared.RawSolution:
-        b = float(sum(variable.value for variable in intercept.values()))
         return shared.point_from_blocks(
-            features, w.value, subproblem.norm, b, prediction.dual_value
+            features, w.value, subproblem.norm, side.intercept, side.dual
         )
 
-    variables = {"w": w, "block_norms": block_norms, "norm": norm, "fitted": fitted, **intercept}
-    return shared.Program(problem, variables, read)
+    return shared.Program(side.problem, {"w": w, **side.variables}, read)
+
+
+def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> StepProgram:
+    """Return Newton's step: minimise ``q(u, t) + ||z||^2 / 2`` over ``u = D t + F z + b``."""
+    directions, turning = expansion.directions, expansion.turning
+    lengths = cp.Variable(directions.shape[1], nonneg=True, name="t")
+    turns = cp.Variable(turning.shape[1], name="z")
+    side = _FeatureSide(
+        objective,
+        block_norm,
+        directions @ lengths + turning @ turns,
+        lengths,
+        Term(cp.sum_squares(turns) / 2, []),
+    )
+
+    def read() -> Step:
+        fitted = dot(directions, lengths.value) + dot(turning, turns.value) + side.intercept
+        return Step(lengths.value, fitted, side.intercept, side.dual)
+
+    return StepProgram(side.problem, read)

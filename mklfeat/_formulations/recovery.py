@@ -1,11 +1,13 @@
 """The way back from a solved formulation to ``(lambda, c, b)``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import svd
+from scipy.linalg import eigh, svd
 
-from mklfeat._base.linalg import EPSILON, Vector, dot, p_norm
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
@@ -15,19 +17,74 @@ from mklfeat._formulations.shared import RawSolution
 _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
 
 
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The eigenvalues of ``K`` that are not rounding, largest first, and their vectors as rows."""
+
+    values: Vector
+    basis: Matrix
+
+
+#: Finds the spectrum of ``K`` at some weights; with an intercept, of the centred ``K``.
+SpectrumOf: TypeAlias = Callable[[Subproblem, Vector], Spectrum]
+
+
+def _spectrum_of_factors(subproblem: Subproblem, weights: Vector) -> Spectrum:
+    """The factors resolve eigenvalues down to the square of the rounding in ``K``."""
+    rows = subproblem.matrices.factored().weighted_rows(weights)
+    if subproblem.objective.fit_intercept:
+        rows -= rows.mean(axis=1, keepdims=True)
+    _, roots, basis = svd(rows, full_matrices=False, check_finite=False, lapack_driver="gesvd")
+    kept = roots > max(rows.shape) * EPSILON * roots[0]
+    return Spectrum(roots[kept] ** 2, basis[kept])
+
+
+def _spectrum_of_sum(subproblem: Subproblem, weights: Vector) -> Spectrum:
+    columns = pivoted_factor(subproblem.matrices.combine(weights).T)
+    if subproblem.objective.fit_intercept:
+        columns -= columns.mean(axis=0)
+    values, vectors = eigh(lower_gram(columns), driver="evd", check_finite=False)
+    kept = np.flatnonzero(values > EPSILON * values[-1])[::-1]
+    return Spectrum(values[kept], vectors.T[kept])
+
+
 def clean_answer(subproblem: Subproblem, point: RawSolution, accuracy: float) -> PrimalPoint:
     """Return the sparsest answer near a point that loses no accuracy; exactly 0 if that is best."""
+    answers = list(_answers_near(subproblem, point, _spectrum_of_factors))
+    return _or_zero(subproblem, point, first_good(subproblem, answers, accuracy))
+
+
+def first_answer_below(
+    subproblem: Subproblem, point: RawSolution, enough: float, accuracy: float
+) -> PrimalPoint:
+    """Like :func:`clean_answer`, but factor no kernel, and stop at a value that is low enough."""
+    answers = []
+    for answer in _answers_near(subproblem, point, _spectrum_of_sum):
+        if answer.value <= enough:
+            return _or_zero(subproblem, point, answer)
+        answers.append(answer)
+    return _or_zero(subproblem, point, first_good(subproblem, answers, accuracy))
+
+
+def _answers_near(
+    subproblem: Subproblem, point: RawSolution, spectrum_of: SpectrumOf
+) -> Iterator[PrimalPoint]:
+    """Yield answers for a point's weights, those with the barrier's traces removed first."""
     gamma_norms = subproblem.matrices.gamma_norms(point.dual)
     options = [
         subproblem.norm.settled_weights(point.weights, gamma_norms, caution) for caution in CAUTIONS
     ]
     distinct = {weights.tobytes(): weights for weights in [*options, point.weights]}
-    answers = [
-        answer for weights in distinct.values() for answer in _matching(subproblem, point, weights)
-    ]
-    chosen = first_good(subproblem, answers, accuracy)
-    zero = zero_answer(subproblem.objective, subproblem.norm.weights_from_dual(gamma_norms))
-    return zero if zero.value <= chosen.value and np.isfinite(zero.value) else chosen
+    for weights in distinct.values():
+        yield from _matching(subproblem, point, weights, spectrum_of)
+
+
+def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) -> PrimalPoint:
+    at_zero = subproblem.objective.baseline.value
+    if not (at_zero <= chosen.value and np.isfinite(at_zero)):
+        return chosen
+    gamma_norms = subproblem.matrices.gamma_norms(point.dual)
+    return zero_answer(subproblem.objective, subproblem.norm.weights_from_dual(gamma_norms))
 
 
 def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
@@ -39,10 +96,12 @@ def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
         excess = max(norm / point.norm - 1, 0) if point.norm else norm
         return p_norm(answer.fitted - point.fitted, 2) / size + excess
 
-    return min(_matching(subproblem, point, point.weights), key=distance)
+    return min(_matching(subproblem, point, point.weights, _spectrum_of_factors), key=distance)
 
 
-def _matching(subproblem: Subproblem, point: RawSolution, weights: Vector) -> Iterator[PrimalPoint]:
+def _matching(
+    subproblem: Subproblem, point: RawSolution, weights: Vector, spectrum_of: SpectrumOf
+) -> Iterator[PrimalPoint]:
     """Yield answers with these weights whose ``K c + b`` is ever closer to the fitted values.
 
     A conic solver's ``c`` reproduces its fitted values only to the square root of its
@@ -55,12 +114,8 @@ def _matching(subproblem: Subproblem, point: RawSolution, weights: Vector) -> It
     fitted = point.fitted
     yield evaluate(subproblem, weights, guess, point.intercept)
     centred = subproblem.objective.fit_intercept
-    rows = subproblem.matrices.factored().weighted_rows(weights)
-    if centred:
-        rows -= rows.mean(axis=1, keepdims=True)
-    _, roots, basis = svd(rows, full_matrices=False, check_finite=False, lapack_driver="gesvd")
-    kept = roots > max(rows.shape) * EPSILON * roots[0]
-    values, basis = roots[kept] ** 2, basis[kept]
+    spectrum = spectrum_of(subproblem, weights)
+    values, basis = spectrum.values, spectrum.basis
 
     def answer(coef: Vector) -> PrimalPoint:
         function = subproblem.matrices.apply(weights, coef)[0]
@@ -71,7 +126,9 @@ def _matching(subproblem: Subproblem, point: RawSolution, weights: Vector) -> It
     def corrected(coef: Vector, damping: float) -> Vector:
         residual = fitted - subproblem.matrices.apply(weights, coef)[0]
         residual -= residual.mean() if centred else 0.0
-        return coef + dot(basis.T, dot(basis, residual) / (values + damping * roots[0] ** 2))
+        return coef + dot(
+            basis.T, dot(basis, residual) / (values + damping * values.max(initial=0.0))
+        )
 
     for damping in _DAMPINGS:
         yield answer(corrected(corrected(guess, damping), damping))

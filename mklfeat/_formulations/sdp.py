@@ -53,7 +53,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     corner = cp.Variable(nonneg=True, name="t")
     function = cp.Variable(m, name="f")
     fitted = cp.Variable(m, name="u")
-    intercept = shared.intercept_of(subproblem)
+    intercept = shared.intercept_of(objective)
 
     kernel = cp.reshape(grams @ weights, (m, m), order="C")
     column = cp.reshape(function, (m, 1), order="C")

@@ -11,6 +11,7 @@ from mklfeat._base.linalg import Indices, Vector
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._norms.base import BlockNorm
+from mklfeat._objective.base import Objective
 
 BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
 
@@ -68,6 +69,6 @@ def point_from_blocks(
     )
 
 
-def intercept_of(subproblem: Subproblem) -> dict[str, cp.Variable]:
+def intercept_of(objective: Objective) -> dict[str, cp.Variable]:
     """Return the variable ``b`` under its name, or nothing if the problem has no intercept."""
-    return {"intercept": cp.Variable(name="b")} if subproblem.objective.fit_intercept else {}
+    return {"intercept": cp.Variable(name="b")} if objective.fit_intercept else {}

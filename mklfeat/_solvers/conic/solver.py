@@ -11,35 +11,19 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._base.linalg import p_norm
-from mklfeat._convex import terms
 from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
-from mklfeat._solvers.conic.units import Units, natural_units, standardised, value_at
+from mklfeat._solvers.conic.calls import options_for, run_solver
+from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised, value_at
 from mklfeat._solvers.protocol import Budget, Proposal
-
-_ITERATION_LIMITS = {"CLARABEL": "max_iter", "SCS": "max_iters", "ECOS": "max_iters"}
-
-
-def checked_solver(name: object) -> str:
-    """Return the name of an installed CVXPY solver."""
-    if isinstance(name, str) and name.upper() in ("CLARABEL", "SCS"):  # our own dependencies
-        return name.upper()
-    installed = cp.installed_solvers()
-    if not isinstance(name, str) or name.upper() not in installed:
-        raise InputError(
-            f"solver {name!r} is not installed. Use 'newton' or one of CVXPY's installed solvers: "
-            f"{', '.join(installed)}."
-        )
-    return name.upper()
 
 
 def _clarabel(tolerance: float, **more: Any) -> dict[str, Any]:
-    gaps = {"tol_gap_abs": tolerance, "tol_gap_rel": tolerance, "tol_feas": max(tolerance, 1e-13)}
-    return {**terms.CLARABEL_STEPS, **gaps, **more}
+    return options_for("CLARABEL", tolerance) | more
 
 
 @dataclass(frozen=True)
@@ -56,8 +40,8 @@ _ATTEMPTS = (
     _Attempt("CLARABEL", _clarabel(1e-12), refit=True),
     _Attempt("CLARABEL", _clarabel(1e-16, static_regularization_constant=1e-12)),
     _Attempt("CLARABEL", _clarabel(1e-12, use_quad_obj=False, max_step_fraction=0.6), refit=True),
-    _Attempt("SCS", {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 20_000}),
-    _Attempt("SCS", {"eps_abs": 1e-11, "eps_rel": 1e-11, "max_iters": 20_000}, refit=True),
+    _Attempt("SCS", options_for("SCS", 1e-9)),
+    _Attempt("SCS", options_for("SCS", 1e-11), refit=True),
 )
 
 
@@ -121,21 +105,13 @@ class ConicSolver:
     ) -> RawSolution:
         program = BUILDERS[self._formulation](units.convert(subproblem))
         options = {**attempt.options, **self._options}
-        if budget.limit is not None:
-            if attempt.solver not in _ITERATION_LIMITS:
-                raise InputError(f"max_iter is unknown to {attempt.solver}; use solver_options.")
-            options[_ITERATION_LIMITS[attempt.solver]] = budget.limit - budget.used
         try:
-            with terms.quiet_solver():
-                program.problem.solve(attempt.solver, **options)
+            status = run_solver(program.problem, attempt.solver, options, budget)
         except SolverError as error:
             raise SolverError(
                 f"{attempt.solver} gave no answer to the {self._formulation!r} formulation: "
                 f"{error} Try another solver or formulation, or leave both out."
             ) from None
-        budget.used += program.problem.solver_stats.num_iters or 1
-
-        status = program.problem.status
         if status not in cp.settings.SOLUTION_PRESENT:
             if budget.exhausted:  # an early stop's verdict is a guess
                 raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
@@ -168,5 +144,4 @@ def _refitted(subproblem: Subproblem, units: Units, best: PrimalPoint | None) ->
         norm = p_norm(lstsq(columns, objective.y - units.targets.shift)[0], 2) or units.norm
         value = value_at(objective, norm)
         return Units(units.targets, norm, value if 0 < value < math.inf else units.value)
-    value = subproblem.objective.gap_unit(best.value) / subproblem.matrices.n_samples
-    return Units(units.targets, subproblem.norm.value(best.block_norms) or units.norm, value)
+    return fitted_units(units, subproblem, subproblem.norm.value(best.block_norms), best.value)

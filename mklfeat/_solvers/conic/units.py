@@ -1,11 +1,14 @@
 """Changes of units that bring a problem near 1, where a conic solver's tolerances apply."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mklfeat._base.linalg import magnitude
 from mklfeat._duality.instance import Subproblem
+from mklfeat._formulations.expansion import Expansion, Step
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._objective.additive import as_additive
@@ -75,13 +78,16 @@ class Units:
     norm: float
     value: float
 
+    @cached_property
+    def objective(self) -> Objective:
+        """The objective in these units."""
+        return self.targets.objective.rescaled(self.norm, self.value)
+
     def convert(self, subproblem: Subproblem) -> Subproblem:
         """Return the subproblem in these units."""
         features = subproblem.matrices.factored()
         scaled = Features(features.rows * (self.norm / self.targets.unit), features.sizes)
-        return Subproblem(
-            scaled, self.targets.objective.rescaled(self.norm, self.value), subproblem.norm
-        )
+        return Subproblem(scaled, self.objective, subproblem.norm)
 
     def restore(self, point: RawSolution) -> RawSolution:
         """Return a point of the converted subproblem in the user's units."""
@@ -92,6 +98,23 @@ class Units:
             point.fitted * unit + shift,
             point.intercept * unit + shift,
             point.dual * (self.value / unit),
+        )
+
+    def convert_expansion(self, expansion: Expansion) -> Expansion:
+        """Return an expansion in these units, in which ``||z||^2`` is a value too."""
+        unit = self.targets.unit
+        return Expansion(
+            expansion.directions * (self.norm / unit), expansion.turning * (self.value**0.5 / unit)
+        )
+
+    def restore_step(self, step: Step) -> Step:
+        """Return a step of the converted expansion in the user's units."""
+        shift, unit = self.targets.shift, self.targets.unit
+        return Step(
+            step.lengths * self.norm,
+            step.fitted * unit + shift,
+            step.intercept * unit + shift,
+            step.dual * (self.value / unit),
         )
 
 
@@ -112,3 +135,11 @@ def natural_units(subproblem: Subproblem, targets: Targets) -> Units:
     if not 0 < value < np.inf:
         value = value_at(objective, norm)
     return Units(targets, float(norm), value if 0 < value < np.inf else 1.0)
+
+
+def fitted_units(units: Units, subproblem: Subproblem, norm: float, value: float) -> Units:
+    """Return units in which an answer's norm, and its objective per sample, are near 1."""
+    if not math.isfinite(value):
+        return units
+    per_sample = subproblem.objective.gap_unit(value) / subproblem.matrices.n_samples
+    return Units(units.targets, norm or units.norm, per_sample)

@@ -1,0 +1,57 @@
+"""The block norms to second order, which shrinks either side to a problem of size m + n.
+
+Near a dual point ``a``, block r keeps the one direction ``Gamma_r / g_r``, ``g_r = ||Gamma_r||``,
+and a length ``t_r`` along it. Turning away from it by ``v_r`` adds ``||v_r||^2 / (2 t_r)`` to
+``||w_r||``, at the price ``g_r``. With ``eta_r = t_r / g_r``, all that turning is one ridge term:
+
+    u = D t + F z + b    at the cost    ||z||^2 / 2,
+    D_r = G_r a / g_r,                  F F' = sum_r eta_r (G_r - D_r D_r').
+
+Minimising over ``(t, z)`` is Newton's step. It reads the Gram matrices, and factors none of them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
+from mklfeat._kernel_sets.matrices import KernelMatrices
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """``directions`` is ``D``, of shape (m, n), and ``turning`` is ``F``."""
+
+    directions: Matrix
+    turning: Matrix
+
+    @classmethod
+    def around(cls, matrices: KernelMatrices, dual: Vector, eta: Vector) -> "Expansion":
+        """Expand around the dual point ``a``. A block with ``Gamma_r = 0`` has no direction."""
+        images = matrices.images(dual)
+        gamma_norms = np.sqrt(np.maximum(dot(images, dual), 0))
+        # Below this, a' G_r a is rounding, and dividing by it would stretch the kernel.
+        noise = np.sqrt(len(dual) * EPSILON * matrices.traces) * p_norm(dual, 2)
+        directions = images.T / np.where(gamma_norms > noise, gamma_norms, np.inf)
+        curvature = matrices.combine(eta) - lower_gram(directions * np.sqrt(eta))
+        return cls(directions, pivoted_factor(curvature.T))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A solved step: the lengths ``t``, the fitted values, ``b``, and the next dual point."""
+
+    lengths: Vector
+    fitted: Vector
+    intercept: float
+    dual: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class StepProgram:
+    """A step as a CVXPY problem, and the way back from its solution."""
+
+    problem: cp.Problem
+    read: Callable[[], Step]
