@@ -8,7 +8,8 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._duality.instance import Instance
 from mklfeat._formulations import require_applicable
-from mklfeat._solvers.conic.solver import ConicSolver, checked_solver
+from mklfeat._solvers.conic.calls import checked_solver
+from mklfeat._solvers.conic.solver import ConicSolver
 from mklfeat._solvers.newton.choice import newton_solvers
 from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.protocol import Solver
