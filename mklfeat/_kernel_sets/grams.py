@@ -10,14 +10,15 @@ from mklfeat._base.linalg import (
     Matrix,
     add_to_diagonal,
     cholesky,
-    dot,
     pivoted_factor,
-    square_root,
 )
+from mklfeat._kernel_sets.mending import Mending, mend
 
 #: Asymmetry and negative eigenvalues up to this fraction of the Frobenius norm are rounding.
 #: Single precision stays within it.
 ROUNDING = 1e-6
+_SAMPLE_STEP = 6  # every sixth row shows whether a matrix is of low rank, at a 200th of the cost
+_LEAST_SAMPLE = 16  # with fewer rows in the sample, Cholesky itself costs next to nothing
 
 
 def allocate(n_kernels: int, n_samples: int) -> Matrix:
@@ -31,10 +32,11 @@ def allocate(n_kernels: int, n_samples: int) -> Matrix:
     return np.empty((n_kernels, n_samples, n_samples))
 
 
-def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
-    """Refuse a matrix that is no Gram matrix, and remove its rounding errors in place.
+def admit(name: str, gram: Matrix, *, trusted: bool = False) -> Mending | None:
+    """Refuse a matrix that is no Gram matrix; mend one in place if its errors are rounding.
 
-    A ``trusted`` one is positive semidefinite by construction, so it can only have overflowed.
+    Errors that double precision would make need no mending. A ``trusted`` matrix is positive
+    semidefinite by construction, so it can only have overflowed.
     """
     size = float(np.sqrt(blas.ddot(gram.ravel(), gram.ravel())))
     if not np.isfinite(size):
@@ -42,22 +44,36 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
         raise InputError(f"{name} has entries as large as {np.abs(gram).max():g}; rescale it.")
     noise = len(gram) * EPSILON * size
     if trusted or size == 0 or _is_low_rank_product(gram, noise):
-        return
+        return None
 
-    if not issymmetric(gram):
-        skew = np.abs(gram - gram.T)
-        i, j = np.unravel_index(skew.argmax(), skew.shape)
-        if skew[i, j] > ROUNDING * size:
-            raise InputError(
-                f"{name} is not symmetric: entry [{i}, {j}] is {gram[i, j]:.9g} and entry "
-                f"[{j}, {i}] is {gram[j, i]:.9g}. A Gram matrix pairs the training rows with "
-                "themselves."
-            )
-        np.multiply(np.add(gram, gram.T, out=skew), 0.5, out=gram)
+    asymmetry = _checked_asymmetry(name, gram, size)
+    symmetric = asymmetry <= noise
+    if asymmetry > 0 and symmetric:
+        gram[...] = (gram + gram.T) / 2
+    least = _checked_least_eigenvalue(name, gram if symmetric else (gram + gram.T) / 2, size, noise)
+    return None if symmetric and least == 0 else mend(name, gram, least, symmetric=symmetric)
 
+
+def _checked_asymmetry(name: str, gram: Matrix, size: float) -> float:
+    """Return the largest difference between an entry and its mirror image."""
+    if issymmetric(gram):
+        return 0.0
+    skew = np.abs(gram - gram.T)
+    i, j = np.unravel_index(skew.argmax(), skew.shape)
+    if skew[i, j] > ROUNDING * size:
+        raise InputError(
+            f"{name} is not symmetric: entry [{i}, {j}] is {gram[i, j]:.9g} and entry "
+            f"[{j}, {i}] is {gram[j, i]:.9g}. A Gram matrix pairs the training rows with "
+            "themselves."
+        )
+    return float(skew[i, j])
+
+
+def _checked_least_eigenvalue(name: str, gram: Matrix, size: float, noise: float) -> float:
+    """Return the least eigenvalue of a symmetric matrix, or 0 if it is above ``-noise``."""
     # Cholesky succeeds if no eigenvalue is below minus the shift, at a tenth of eigh's cost.
     if cholesky(add_to_diagonal(gram.copy().T, noise)) is not None:
-        return
+        return 0.0
     least = float(eigvalsh(gram, subset_by_index=(0, 0))[0])
     if least < -ROUNDING * size:
         raise InputError(
@@ -65,9 +81,7 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> None:
             f"rounding can explain (down to {-ROUNDING * size:.2g}). Check its sign and that it is "
             "a kernel, not a distance, or clip its negative eigenvalues yourself."
         )
-    # Rounding moved the zero eigenvalues both ways, so the small positive ones are noise too.
-    factor = square_root(gram, noise=-2 * least)
-    gram[...] = dot(factor, factor.T)
+    return min(least, 0.0)
 
 
 def _is_low_rank_product(gram: Matrix, noise: float) -> bool:
@@ -75,8 +89,8 @@ def _is_low_rank_product(gram: Matrix, noise: float) -> bool:
 
     Most kernels on a few columns are. A sample of the rows shows whether it is worth trying.
     """
-    sample = gram[::6, ::6]
-    if len(sample) < 16 or lapack.dpstrf(sample, lower=True)[2] == len(sample):
+    sample = gram[::_SAMPLE_STEP, ::_SAMPLE_STEP]
+    if len(sample) < _LEAST_SAMPLE or lapack.dpstrf(sample, lower=True)[2] == len(sample):
         return False
     factor = pivoted_factor(gram).T
     residual = blas.dgemm(-1.0, factor, factor, beta=1.0, c=gram.T, trans_a=True).ravel(order="F")

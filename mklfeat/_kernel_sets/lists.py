@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, froze
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
+from mklfeat._kernel_sets.mending import Mending, notes_on
 from mklfeat._kernel_sets.predictors import (
     FeaturePredictor,
     GramPredictor,
@@ -31,6 +32,12 @@ class KernelList(ABC):
     matrices: KernelMatrices
     scales: Vector
     names: tuple[str, ...]
+    #: What was done to the matrices that needed mending, by position.
+    mendings: dict[int, Mending] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return notes_on(self.mendings.values())
 
     @property
     def kernels(self) -> tuple[Kernel, ...] | None:
@@ -122,7 +129,7 @@ class GramList(KernelList):
     def read(cls, grams: Any, n_samples: int, normalize: bool) -> "GramList":
         shape = (n_samples, n_samples)
         matrices, labels = validation.listed("grams", grams, f"of shape {shape}")
-        stack = None
+        stack, mendings = None, {}
         for r, given in enumerate(matrices):
             matrix = validation.real_array(f"grams[{r}]", given)
             if matrix.shape != shape:
@@ -132,20 +139,22 @@ class GramList(KernelList):
                 )
             stack = allocate(len(matrices), n_samples) if stack is None else stack
             stack[r] = matrix
-            admit(f"grams[{r}]", stack[r])
+            if mending := admit(f"grams[{r}]", stack[r]):
+                mendings[r] = mending
         assert stack is not None
         names = labels or tuple(f"kernel {r}" for r in range(len(stack)))
-        return cls(*_gram_blocks(stack, normalize), names)
+        return cls(*_gram_blocks(stack, normalize), names, mendings=mendings)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        return GramPredictor(self.names, weights * self.scales, coef)
+        own = {r: mending.own_coef(coef) for r, mending in self.mendings.items() if weights[r]}
+        return GramPredictor(self.names, weights * self.scales, coef, own)
 
     def renormalized(self, normalize: bool) -> KernelList:
         assert isinstance(self.matrices, Grams)
         stack = allocate(len(self.matrices), self.matrices.n_samples)
         for gram, scale, room in zip(self.matrices.grams, self.scales, stack, strict=True):
             np.divide(gram.matrix, scale, out=room)
-        return GramList(*_gram_blocks(stack, normalize), self.names)
+        return GramList(*_gram_blocks(stack, normalize), self.names, mendings=self.mendings)
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
         parts = (_cut(self, r, split) for r in range(len(self.names)))
@@ -223,13 +232,11 @@ class EvaluatedList(KernelList):
     ) -> "EvaluatedList":
         fitted = tuple(kernel._fitted(rows) for kernel in kernels)
         names = tuple(kernel._label(rows) for kernel in fitted)
-        explicit = None if as_grams else _explicit_features(rows, fitted)
-        blocks, scales = (
-            _feature_blocks(explicit, normalize)
-            if explicit
-            else _gram_blocks(_evaluated(rows, fitted, names), normalize)
-        )
-        return cls(blocks, scales, names, rows, tuple(kernels), fitted)
+        if not as_grams and (explicit := _explicit_features(rows, fitted)):
+            return cls(*_feature_blocks(explicit, normalize), names, rows, tuple(kernels), fitted)
+        stack, mendings = _evaluated(rows, fitted, names)
+        grams, scales = _gram_blocks(stack, normalize)
+        return cls(grams, scales, names, rows, tuple(kernels), fitted, mendings=mendings)
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -242,7 +249,12 @@ class EvaluatedList(KernelList):
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         support = np.flatnonzero(weights)
         kernels = tuple(self.fitted[r] for r in support)
-        return KernelPredictor(self.rows, kernels, (weights * self.scales)[support], coef)
+        own = {
+            place: self.mendings[r].own_coef(coef)
+            for place, r in enumerate(support.tolist())
+            if r in self.mendings
+        }
+        return KernelPredictor(self.rows, kernels, (weights * self.scales)[support], coef, own)
 
     def renormalized(self, normalize: bool) -> KernelList:
         return EvaluatedList.read(self.rows, self.given, normalize)
@@ -275,15 +287,18 @@ def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | 
     return blocks
 
 
-def _evaluated(rows: Rows, kernels: Sequence[Kernel], names: Sequence[str]) -> Matrix:
-    stack = allocate(len(kernels), len(rows))
+def _evaluated(
+    rows: Rows, kernels: Sequence[Kernel], names: Sequence[str]
+) -> tuple[Matrix, dict[int, Mending]]:
+    stack, mendings = allocate(len(kernels), len(rows)), {}
     pairs = Pairs(rows, rows)
     # Visit kernels on the same columns together, so that they share their distances.
     for r in sorted(range(len(kernels)), key=lambda r: rows.positions(kernels[r].columns)):
         stack[r] = kernels[r]._evaluate(pairs)
         name = f"The Gram matrix of kernels[{r}] ({names[r]})"
-        admit(name, stack[r], trusted=kernels[r]._trusted)
-    return stack
+        if mending := admit(name, stack[r], trusted=kernels[r]._trusted):
+            mendings[r] = mending
+    return stack, mendings
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,6 +316,10 @@ class CombinedList(KernelList):
         else:
             built = _gram_blocks(parent.matrices.combine(mixture).T[None], normalize)
         return cls(built[0], built[1], ("fixed combination",), parent, mixture)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.parent.notes
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))

@@ -50,12 +50,15 @@ class GramPredictor:
     names: tuple[str, ...]
     weights: Vector
     coef: Vector
+    #: For each active kernel that was mended, what takes the place of ``coef``.
+    own_coefs: dict[int, Vector] | None = None
 
     def __call__(self, new: Any) -> Matrix:
         matrices = _matching("new", new, self.names, f"of shape (k, {len(self.coef)})")
         support = np.flatnonzero(self.weights).tolist()
         arrays = {f"new[{r}]": validation.real_array(f"new[{r}]", matrices[r]) for r in support}
-        return _stacked_products(arrays, [self.weights[r] * self.coef for r in support])
+        own = self.own_coefs or {}
+        return _stacked_products(arrays, [self.weights[r] * own.get(r, self.coef) for r in support])
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +86,11 @@ class KernelPredictor:
     kernels: tuple[Kernel, ...]
     weights: Vector
     coef: Vector
+    #: For each of ``kernels`` that was mended, what takes the place of ``coef``.
+    own_coefs: dict[int, Vector] | None = None
 
     def __call__(self, new: Any) -> Matrix:
+        own = self.own_coefs or {}
         rows = Rows.read(new).like(self.training)
         components = np.empty((len(rows), len(self.kernels), *self.coef.shape[1:]))
         implicit = []
@@ -99,7 +105,7 @@ class KernelPredictor:
             pairs = Pairs(rows[start : start + step], self.training)
             for index in implicit:
                 values = self.kernels[index]._evaluate(pairs)
-                components[start : start + step, index] = dot(values, self.coef)
+                components[start : start + step, index] = dot(values, own.get(index, self.coef))
         validation.require_finite("The table of kernel values at the new rows", components)
         return components * along_rows(self.weights, self.coef)
 

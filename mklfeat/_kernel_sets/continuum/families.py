@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,13 +20,26 @@ from mklfeat._kernel_sets.continuum.skeleton import Skeleton
 from mklfeat._kernel_sets.grams import admit
 from mklfeat._kernel_sets.lists import EvaluatedList
 from mklfeat._kernel_sets.matrices import Gram, Grams
+from mklfeat._kernel_sets.mending import Mending, notes_on
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
 #: The most Gram matrices that one proof over a user's family may evaluate.
 _PROOF_BUDGET = 100_000
+#: About how many m x m matrices a solve holds: for its working set, and for each member.
+_WORKING_MATRICES, _MATRICES_PER_MEMBER = 30, 4
+#: A widened working set takes as many grid points as fit in these entries, within these limits.
+_WIDEST_ENTRIES, _WIDEST_LIMITS = 2**25, (16, 256)
 
 Point: TypeAlias = Sequence[float] | Vector
+
+
+class _Evaluated(NamedTuple):
+    """A checked Gram matrix, the factor that normalisation put on it, and any mending."""
+
+    gram: Gram
+    scale: float
+    mending: Mending | None
 
 
 class _Evaluator:
@@ -37,28 +50,31 @@ class _Evaluator:
     ) -> None:
         self.family, self.box, self._rows, self._normalize = family, family._box, rows, normalize
         self.pairs = pairs or Pairs(rows, rows)
+        #: Of the matrices evaluated so far, the one that mending moved most.
+        self.most_mended: Mending | None = None
 
     def parameter(self, point: Point) -> Any:
         theta = self.box.parameters(np.array([point]))[0]
         return float(theta) if self.box.scalar else theta
 
     def gram(self, point: Point) -> Matrix:
-        return self.scaled_gram(point)[0]
+        return self.evaluated(point).gram.matrix
 
-    def scaled_gram(self, point: Point) -> tuple[Matrix, float]:
-        """Return a checked Gram matrix, and the factor that normalisation put on it."""
+    def evaluated(self, point: Point) -> _Evaluated:
         theta = self.parameter(point)
         kernel = self.family._kernel(theta)._fitted(self._rows)
         # Another kernel may hand back an array that it, or the user, still holds.
         fresh = isinstance(self.family, GaussianFamily)
         gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
-        admit(
-            f"The Gram matrix of {self.family!r} at theta = {theta}", gram, trusted=kernel._trusted
-        )
-        if not (self._normalize and gram.trace() > 0):
-            return gram, 1.0
-        scale = 1 / float(gram.trace())
-        return np.multiply(gram, scale, out=gram), scale
+        name = f"The Gram matrix of {self.family!r} at theta = {theta}"
+        mending = admit(name, gram, trusted=kernel._trusted)
+        if mending and (self.most_mended is None or mending.change > self.most_mended.change):
+            self.most_mended = mending
+        scale = 1.0
+        if self._normalize and gram.trace() > 0:
+            scale = 1 / float(gram.trace())
+            gram *= scale
+        return _Evaluated(Gram(frozen(gram)), scale, mending)
 
     def squares(self, points: Matrix, vector: Vector) -> Vector:
         return np.array([inner(vector, dot(self.gram(point), vector)) for point in points])
@@ -70,50 +86,49 @@ class FamilySet(Continuum, GivenSet):
     def __init__(self, rows: Rows, members: Sequence[Kernel | Family], normalize: bool) -> None:
         self._rows, self._members, self._normalize = rows, tuple(members), normalize
         m = len(rows)
-        validation.require_memory(
-            8 * (30 + 4 * len(members)) * m**2, f"A family on {m:,} samples", "Use fewer rows."
-        )
-        shared: dict[Any, Pairs] = {}
-        self._families = {
-            r: _Evaluator(
-                member,
-                rows,
-                normalize,
-                shared.setdefault(getattr(member, "columns", r), Pairs(rows, rows)),
+        held = _WORKING_MATRICES + _MATRICES_PER_MEMBER * len(members)
+        validation.require_memory(8 * held * m**2, f"A family on {m:,} samples", "Use fewer rows.")
+        self._families = self._evaluators()
+        self._permanent = self._fixed_kernels()
+        self._held: dict[Atom, _Evaluated] = {}
+        self._gaussians = {
+            r: GaussianProfiles(
+                evaluator.pairs.squared_distances(rows.positions(evaluator.family.columns)),
+                evaluator.box,
             )
-            for r, member in enumerate(members)
-            if isinstance(member, Family)
+            for r, evaluator in self._families.items()
+            if isinstance(evaluator.family, GaussianFamily)
         }
-        self._held: dict[Atom, tuple[Gram, float]] = {}
-        self._permanent: dict[Atom, tuple[Gram, float]] = {}
-        if fixed := [member for member in members if isinstance(member, Kernel)]:
-            kernel_list = EvaluatedList.read(rows, fixed, normalize, as_grams=True)
-            assert isinstance(kernel_list.matrices, Grams)
-            self._permanent = dict(
-                zip(
-                    self._fixed(),
-                    zip(kernel_list.matrices.grams, kernel_list.scales, strict=True),
-                    strict=True,
-                )
-            )
-
-        self._gaussians = {}
-        for r, evaluator in self._families.items():
-            if isinstance(evaluator.family, GaussianFamily):
-                distances = evaluator.pairs.squared_distances(
-                    rows.positions(evaluator.family.columns)
-                )
-                self._gaussians[r] = GaussianProfiles(distances, evaluator.box)
         # This visits each user's grid, so a faulty family is refused at once.
         self._skeletons = {
             r: Skeleton.of(
                 evaluator.gram,
                 grid(evaluator.box.dimension, evaluator.family.resolution),
                 m,
-                1 / len(self._families),
+                share=1 / len(self._families),
             )
             for r, evaluator in self._families.items()
             if r not in self._gaussians
+        }
+
+    def _evaluators(self) -> dict[int, _Evaluator]:
+        """Return one for each family. Those on the same columns share their distances."""
+        rows, evaluators = self._rows, {}
+        shared: dict[Any, Pairs] = {}
+        for r, member in enumerate(self._members):
+            if isinstance(member, Family):
+                pairs = shared.setdefault(getattr(member, "columns", r), Pairs(rows, rows))
+                evaluators[r] = _Evaluator(member, rows, self._normalize, pairs)
+        return evaluators
+
+    def _fixed_kernels(self) -> dict[Atom, _Evaluated]:
+        if not (kernels := [member for member in self._members if isinstance(member, Kernel)]):
+            return {}
+        listed = EvaluatedList.read(self._rows, kernels, self._normalize, as_grams=True)
+        assert isinstance(listed.matrices, Grams)
+        return {
+            key: _Evaluated(listed.matrices.grams[r], listed.scales[r], listed.mendings.get(r))
+            for r, key in enumerate(self._fixed())
         }
 
     @property
@@ -133,7 +148,7 @@ class FamilySet(Continuum, GivenSet):
 
     @property
     def widest(self) -> int:
-        return int(np.clip(2**25 // len(self.rows) ** 2, 16, 256))
+        return int(np.clip(_WIDEST_ENTRIES // len(self.rows) ** 2, *_WIDEST_LIMITS))
 
     @property
     def description(self) -> str:
@@ -158,25 +173,30 @@ class FamilySet(Continuum, GivenSet):
             "A curvature bound (Family's curvature=, without normalize) makes it a proof."
         )
 
-    def _grams_of(self, keys: Keys) -> list[tuple[Gram, float]]:
+    @property
+    def notes(self) -> tuple[str, ...]:
+        fixed = [held.mending for held in self._permanent.values()]
+        families = [evaluator.most_mended for evaluator in self._families.values()]
+        return notes_on([mending for mending in [*fixed, *families] if mending])
+
+    def _grams_of(self, keys: Keys) -> list[_Evaluated]:
         known = self._permanent | self._held
         fresh = [key for key in keys if key not in known]
         validation.require_memory(
             8 * len(fresh) * len(self.rows) ** 2, f"{len(fresh)} atoms", "Use fewer."
         )
         for key in fresh:
-            gram, scale = self._families[key.member].scaled_gram(key.point)
-            known[key] = Gram(frozen(gram)), scale
+            known[key] = self._families[key.member].evaluated(key.point)
         if fresh:
             self._held = {key: known[key] for key in keys}
         return [known[key] for key in keys]
 
     def matrices(self, keys: Keys) -> Grams:
-        return Grams(tuple(gram for gram, _ in self._grams_of(keys)))
+        return Grams(tuple(held.gram for held in self._grams_of(keys)))
 
     def image(self, vector: Vector, key: Atom) -> Vector:
         known = self._permanent.get(key) or self._held.get(key)
-        return dot(known[0].matrix if known else self._families[key.member].gram(key.point), vector)
+        return dot((known or self._families[key.member].evaluated(key.point)).gram.matrix, vector)
 
     def profile(self, member: int, dual: Vector) -> Profile:
         if member in self._gaussians:
@@ -243,10 +263,18 @@ class FamilySet(Continuum, GivenSet):
                 name = f"{member.name or name} at {', '.join(f'{x:.6g}' for x in np.ravel(theta))}"
             kernels.append(kernel)
             names.append(name)
-        scales = np.array([scale for _, scale in self._grams_of(keys)])
+        evaluated = self._grams_of(keys)
+        scales = np.array([held.scale for held in evaluated])
+        mendings = {r: held.mending for r, held in enumerate(evaluated) if held.mending}
         fitted = tuple(kernel._fitted(self.rows) for kernel in kernels)
         return EvaluatedList(
-            self.matrices(keys), scales, tuple(names), self.rows, tuple(kernels), fitted
+            self.matrices(keys),
+            scales,
+            tuple(names),
+            self.rows,
+            tuple(kernels),
+            fitted,
+            mendings=mendings,
         )
 
     def profile_of(self, keys: Keys, coef: Vector) -> "GammaNorm":
