@@ -95,8 +95,8 @@ def _from_series(series: Any) -> NDArray[Any]:
 
 def as_array(value: Any) -> NDArray[Any]:
     """Return an array with NaN for masked entries. In a list, text does not spread to numbers."""
-    array = np.ma.asarray(value, dtype=None if isinstance(value, np.ndarray) else object)
-    return np.asarray(unmasked(array))
+    dtype = None if isinstance(value, np.ndarray) else object
+    return np.asarray(unmasked(np.ma.asarray(value, dtype=dtype)))
 
 
 def unmasked(value: Any) -> Any:

@@ -1,8 +1,9 @@
 """What both estimators do: read ``X``, build one ``Problem``, and solve it for each target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mklfeat import losses, penalties
+from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import Portable
@@ -45,15 +47,15 @@ def _named(argument: str, value: Any, known: Mapping[str, Any]) -> Any:
     return known[value]
 
 
-def _holds_text(X: Any) -> bool:
-    if isinstance(X, list | tuple):
-        X = np.asarray(X, dtype=object)
-    return (
-        isinstance(X, np.ndarray)
-        and X.ndim == 2
-        and X.dtype.kind in "OSTU"
-        and any(isinstance(entry, str | bytes) for entry in X.flat)
-    )
+def _holds_non_numbers(array: NDArray[Any]) -> bool:
+    """Tell text, dates and other objects from numbers, which one stray container does not undo."""
+    if array.dtype.kind != "O":
+        return array.dtype.kind in "MmSTU"
+    for column in np.atleast_2d(array.T):
+        others = [entry for entry in column if not isinstance(entry, Number)]
+        if len(others) == len(column) or any(isinstance(entry, Hashable) for entry in others):
+            return True
+    return False
 
 
 class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
@@ -108,7 +110,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         """
         before = dict(vars(self))
         try:
-            self._solve(X, *self._targets(validate_data(self, y=y), sample_weight))
+            self._solve(X, *self._targets(self._checked(y), sample_weight))
         except BaseException:  # half a new model beside half an old one would mislead
             self.__dict__ = before
             raise
@@ -145,6 +147,11 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
                 ) from None
         return self
 
+    def _checked(self, y: Any) -> NDArray[Any]:
+        if np.ma.is_masked(y):  # scikit-learn would drop the mask, and fit what lies under it
+            validation.require_finite("y", np.where(np.ma.getmask(y), np.nan, 0.0))
+        return np.asarray(validate_data(self, y=y))
+
     @abstractmethod
     def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
         """Return the targets of each problem to solve, and the weights that they share."""
@@ -163,15 +170,22 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         return _named("loss", self._default_loss if self.loss is None else self.loss, _LOSSES)
 
     def _rows(self, X: Any, *, reset: bool) -> Rows:
-        # scikit-learn would force categories into numbers, and drop the names that kernels use.
-        as_given = hasattr(X, "columns") or _holds_text(X)
-        return Rows.read(
-            validate_data(self, X, reset=reset, skip_check_array=as_given, accept_sparse="csr")
-        )
+        """Read ``X``. scikit-learn checks its width and names, and converts only plain numbers."""
+        if frames.is_table("X", X):
+            rows = Rows.read(X)
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return rows
+        series = frames.read("X", X)
+        array = series.array() if series else frames.as_array(X)
+        if array.ndim in (1, 2) and array.size and _holds_non_numbers(array):
+            validate_data(self, array.reshape(len(array), -1), reset=reset, skip_check_array=True)
+            return Rows.read(X)
+        numbers = array if array.ndim else X  # a sparse matrix, or what is no array at all
+        return Rows.read(validate_data(self, numbers, reset=reset, accept_sparse="csr"))
 
     def _grams(self, X: Any, n_training: int, *, reset: bool) -> Matrix:
         """Return a view of a precomputed stack with the kernels first, as ``Problem`` has them."""
-        stack = check_array(X, allow_nd=True, input_name="X", estimator=self)
+        stack = check_array(frames.unmasked(X), allow_nd=True, input_name="X", estimator=self)
         if stack.ndim == 2:  # one kernel, as SVC takes it and in the words that SVC refuses it
             validate_data(self, stack, reset=reset, skip_check_array=True)
         shape = np.atleast_3d(stack).shape
@@ -222,6 +236,8 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         several = len(solutions) > 1
         self.kernel_names_ = table.kernel_names
         self.kernel_weights_ = table.kernel_weights if several else table.kernel_weights[0]
+        spreads = table.component_spreads
+        self.component_spreads_ = spreads if several else spreads[0]
         self.mu_ = table.mus if several else mus[0]
         self.solution_: Any = table.solutions if several else solutions[0]
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -15,13 +13,19 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat.estimators._base import MKLEstimator
-from mklfeat.losses import Logistic, Loss
+from mklfeat.estimators._class_weights import class_factors
+from mklfeat.losses import Loss
+from mklfeat.losses._base import has_link, linked
 from mklfeat.penalties import Penalty
 
 
-def _has_logistic_loss(classifier: "MKLClassifier") -> bool:
-    if not (classifier.loss == "logistic" or isinstance(classifier.loss, Logistic)):
-        raise AttributeError("Only loss='logistic' gives probabilities; use decision_function.")
+def _gives_probabilities(classifier: "MKLClassifier") -> bool:
+    loss = classifier.loss
+    if not (loss == "logistic" or (isinstance(loss, Loss) and has_link(loss))):
+        raise AttributeError(
+            "Only loss='logistic', or a loss with an inverse_link, gives probabilities; use "
+            "decision_function."
+        )
     return True
 
 
@@ -32,7 +36,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    kernels : list of kernels, "precomputed" or None, default None
+    kernels : list or dict of kernels, "precomputed" or None, default None
         Kernels, functions ``k(X, Z)`` and families, as for ``Problem``. With ``"precomputed"``,
         ``X`` has shape (m, m, n). None is a small bank that standardises its inputs.
     loss : Loss or str, optional
@@ -51,7 +55,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         The relative gap to reach.
     class_weight : dict or "balanced", optional
         A factor on the losses of each label's samples. ``"balanced"`` gives every class the same
-        total weight.
+        total of sample weights.
 
     Attributes
     ----------
@@ -59,6 +63,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         The labels, sorted. Of two, the second is +1.
     kernel_weights_ : ndarray of shape (n,)
         The learned weights, lambda; for more than two classes, a row for each.
+    component_spreads_ : ndarray, shaped like ``kernel_weights_``
+        The standard deviation of each kernel's component over the training rows.
     kernel_names_ : tuple of str
         The n kernels' names.
     mu_ : float
@@ -114,9 +120,10 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
             given = validation.weights("sample_weight", given, len(codes), "sample")
         if self.class_weight is None:
             return given  # type: ignore[no-any-return]
-        factors = compute_class_weight(self.class_weight, classes=classes, y=classes[codes])
-        factors = validation.weights("class_weight", factors, len(classes), "class")
-        return np.asarray(factors[codes] * (1.0 if given is None else given))
+        counts = np.ones(len(codes)) if given is None else given
+        totals = np.bincount(codes, counts).astype(float)
+        factors = class_factors(self.class_weight, classes, totals)
+        return np.asarray(factors[codes] * counts)
 
     def decision_function(self, X: Any) -> Matrix:
         """Return ``f`` at new points: positive for ``classes_[1]``, or a column for each class.
@@ -163,11 +170,12 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         best = self._class_scores(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
-    @available_if(_has_logistic_loss)  # type: ignore[untyped-decorator]
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Matrix:
-        """Return each class's ``1 / (1 + exp(-f))``, scaled so that every row sums to 1.
+        """Return each class's probability. Those of several classes are scaled to sum to 1.
 
-        This method exists for the logistic loss only.
+        This method exists for the logistic loss, and for any whose ``inverse_link`` gives the
+        probability of the label +1.
 
         Parameters
         ----------
@@ -184,4 +192,14 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        return np.asarray(softmax(log_expit(self._class_scores(X)), axis=1))
+        loss = self._chosen_loss()
+        chances = linked(loss, self._scores(X))
+        if not (chances.min() >= 0 and chances.max() <= 1):
+            raise InputError(
+                f"The inverse_link of {loss!r} must give probabilities; got values from "
+                f"{chances.min():g} to {chances.max():g}."
+            )
+        if chances.ndim == 1:
+            return np.column_stack([1 - chances, chances])
+        chances = np.maximum(chances, np.finfo(float).tiny)  # far away, all may underflow
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))

@@ -100,21 +100,29 @@ def _warn_if_not_categories(rows: Rows, position: int) -> None:
     )
 
 
+def _varies(rows: Rows, position: int) -> bool:
+    values = rows.values(position)
+    if rows.is_categorical(position):
+        return len(set(values)) > 1
+    return bool((values / magnitude(values)).std() > _CONSTANT)
+
+
 def default_bank(rows: Rows) -> list[Kernel]:
     """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
 
-    The kernels standardise for themselves, so that a solution takes raw inputs.
+    The kernels standardise for themselves, so that a solution takes raw inputs. Constant columns
+    are left out, and do not count towards the length scales.
     """
-    n_columns = len(rows.columns)
-    for position in filter(rows.is_categorical, range(n_columns)):
+    everything = range(len(rows.columns))
+    for position in filter(rows.is_categorical, everything):
         _warn_if_not_categories(rows, position)
-    bank: list[Kernel] = [_StandardisedLinear(name="linear")]
-    bank += [
-        _StandardisedGaussian(width * math.sqrt(n_columns), name=f"Gaussian, width {width:g}")
-        for width in (_WIDTHS if n_columns <= _FEW_COLUMNS else _WIDTHS[1:])
-    ]
-    n_groups = min(n_columns, _MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
-    for group in np.array_split(range(n_columns), n_groups) if n_groups > 1 else ():
+    used = [at for at in everything if _varies(rows, at)] or list(everything)
+    bank: list[Kernel] = [_StandardisedLinear(columns=used, name="linear")]
+    for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
+        scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"
+        bank.append(_StandardisedGaussian(scale, columns=used, name=name))
+    n_groups = min(len(used), _MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
+    for group in np.array_split(used, n_groups) if n_groups > 1 else ():
         name = " to ".join(rows.label(at) for at in sorted({group[0], group[-1]}))
         bank.append(_StandardisedGaussian(math.sqrt(len(group)), columns=group.tolist(), name=name))
     return bank

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
 from mklfeat._base.linalg import Vector
 from mklfeat.estimators._base import MKLEstimator
-from mklfeat.losses import Poisson
+from mklfeat.losses import Logistic
+from mklfeat.losses._base import linked
 
 
 class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
@@ -16,7 +16,7 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    kernels : list of kernels, "precomputed" or None, default None
+    kernels : list or dict of kernels, "precomputed" or None, default None
         Kernels, functions ``k(X, Z)`` and families, as for ``Problem``. With ``"precomputed"``,
         ``X`` has shape (m, m, n). None is a small bank that standardises its inputs.
     loss : Loss or str, optional
@@ -38,6 +38,8 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
     ----------
     kernel_weights_ : ndarray of shape (n,)
         The learned weights, lambda.
+    component_spreads_ : ndarray of shape (n,)
+        The standard deviation of each kernel's component over the training rows.
     kernel_names_ : tuple of str
         The n kernels' names.
     mu_ : float
@@ -59,7 +61,7 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         return [y], sample_weight
 
     def predict(self, X: Any) -> Vector:
-        """Return ``f`` at new points; for the Poisson loss, the expected count ``exp(f)``.
+        """Return the loss's inverse link of ``f``: mostly ``f``, and ``exp(f)`` for Poisson.
 
         Parameters
         ----------
@@ -76,5 +78,6 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        scores = self._scores(X)
-        return np.exp(scores) if isinstance(self._chosen_loss(), Poisson) else scores
+        scores, loss = self._scores(X), self._chosen_loss()
+        # Logistic's link gives a probability, which is not on the scale of the targets -1 and +1.
+        return scores if isinstance(loss, Logistic) else linked(loss, scores)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
@@ -204,6 +204,25 @@ class Loss(ABC):
         """
         return self
 
+    def inverse_link(self, u: Vector) -> Vector:
+        """Return the prediction that a fitted value stands for.
+
+        ``MKLRegressor.predict`` returns it. For ``MKLClassifier.predict_proba`` it is the
+        probability of the label +1. It plays no part in solving.
+
+        Parameters
+        ----------
+        u : ndarray of shape (k,)
+            Fitted values, such as those of ``Solution.predict``.
+
+        Returns
+        -------
+        ndarray of shape (k,)
+            By default ``u`` itself; for ``Poisson``, ``exp(u)``; for ``Logistic``,
+            ``1 / (1 + exp(-u))``.
+        """
+        return u
+
     def check_targets(self, y: Vector) -> None:  # noqa: B027
         """Refuse targets for which the loss is not defined. The default accepts all.
 
@@ -226,6 +245,23 @@ class Loss(ABC):
 def overrides(loss: Loss, method: str) -> bool:
     """Tell whether a loss has its own version of an optional method."""
     return getattr(getattr(loss, method), "__func__", None) is not getattr(Loss, method)
+
+
+def has_link(loss: Loss) -> bool:
+    """Tell whether a loss states an inverse link, and does not hand its argument back."""
+    u = np.full(1, 0.5)
+    return loss.inverse_link(u) is not u
+
+
+def linked(loss: Loss, scores: Matrix) -> Matrix:
+    """Apply a loss's inverse link to each entry of an array, and check what comes back."""
+    name = f"The inverse_link of {loss!r}"
+    values = validation.real_array(name, loss.inverse_link(scores.ravel()))
+    if values.shape != (scores.size,):
+        raise InputError(
+            f"{name} must return shape ({scores.size},), like its argument; got {values.shape}."
+        )
+    return values.reshape(scores.shape)
 
 
 def traced(loss: Loss, y: Vector) -> tuple[cp.Variable, Term]:
@@ -273,16 +309,26 @@ def _chords(loss: Loss, y: Vector) -> tuple[scalar.Function, Vector]:
 class _FromCvxpy(Portable, Loss):
     function: Callable[[Vector, cp.Expression], Cost]
     separable: bool
+    inverse: Callable[[Vector], Vector] | None = None
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return self.function(y, u)
 
+    def inverse_link(self, u: Vector) -> Vector:
+        return u if self.inverse is None else self.inverse(u)
+
     def __repr__(self) -> str:
         coupled = "" if self.separable else ", separable=False"
-        return f"from_cvxpy({function_name(self.function)}{coupled})"
+        link = "" if self.inverse is None else f", inverse_link={function_name(self.inverse)}"
+        return f"from_cvxpy({function_name(self.function)}{coupled}{link})"
 
 
-def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = True) -> Loss:
+def from_cvxpy(
+    fn: Callable[[Vector, cp.Expression], Cost],
+    separable: bool = True,
+    *,
+    inverse_link: Callable[[Vector], Vector] | None = None,
+) -> Loss:
     """Make a loss of a CVXPY function; its conjugate and its certificate are derived for you.
 
     Parameters
@@ -293,6 +339,9 @@ def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = Tr
         ``(expression, [constraints])``.
     separable : bool, default True
         False if the loss couples the samples. ``fn`` then returns a scalar.
+    inverse_link : callable, optional
+        A NumPy function from fitted values to predictions, such as ``np.exp``; see
+        :meth:`Loss.inverse_link`.
 
     Returns
     -------
@@ -302,7 +351,7 @@ def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = Tr
     Raises
     ------
     InputError
-        If ``fn`` is not callable, or ``separable`` is not True or False.
+        If ``fn`` or ``inverse_link`` is not callable, or ``separable`` is not True or False.
 
     Examples
     --------
@@ -313,4 +362,6 @@ def from_cvxpy(fn: Callable[[Vector, cp.Expression], Cost], separable: bool = Tr
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
-    return _FromCvxpy(fn, validation.flag("separable", separable))
+    if not (inverse_link is None or callable(inverse_link)):
+        raise InputError(f"inverse_link must be a function such as np.exp; got {inverse_link!r}.")
+    return _FromCvxpy(fn, validation.flag("separable", separable), inverse_link)

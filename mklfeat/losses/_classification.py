@@ -103,3 +103,6 @@ class Logistic(_MarginLoss):
     def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
         wrong = -y * v  # the probability given to the other label
         return y * (np.log1p(-wrong) - np.log(wrong)), 1 / (wrong * (1 - wrong))
+
+    def inverse_link(self, u: Vector) -> Vector:
+        return np.asarray(expit(u))

@@ -278,3 +278,6 @@ class Poisson(Loss):
                 f"Poisson needs counts y >= 0; y[{y.argmin()}] is {y.min():g}. "
                 "Use SquaredError for targets of either sign."
             )
+
+    def inverse_link(self, u: Vector) -> Vector:
+        return np.exp(u)

@@ -22,7 +22,8 @@ _QUANTITIES = {
 def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axes:
     """Draw the kernel weights (lambda) of the ``top`` active kernels, by falling block norm.
 
-    For ``p < 2`` that is also the order of the weights.
+    For ``p < 2`` that is also the order of the weights. Beside each weight is its component's
+    spread, which says how much the kernel moves the fit.
 
     Parameters
     ----------
@@ -59,8 +60,11 @@ def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axe
         return _canvas.say_zero(ax)
 
     bars = ax.barh(range(len(shown)), solution.kernel_weights[shown], height=0.7)
-    ax.bar_label(bars, fmt="%.3g", padding=3, fontsize="small")
-    ax.margins(x=0.18)
+    texts = [f"{weight:.3g}" for weight in solution.kernel_weights[shown]]
+    if (spreads := solution.component_spreads) is not None:
+        texts = [f"{text} (spread {spreads[r]:.3g})" for text, r in zip(texts, shown, strict=True)]
+    ax.bar_label(bars, texts, padding=3, fontsize="small")
+    ax.margins(x=0.6)
     _canvas.name_rows(ax, _canvas.labels(solution.kernel_names, shown.tolist()))
     total = f" of {len(solution.kernel_names):,}" if solution.atoms is None else ""
     title = f"Active kernels: {len(active):,}{total}"

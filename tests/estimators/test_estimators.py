@@ -67,6 +67,8 @@ def test_explicit_options_give_exactly_the_problems_solution(options):
 def test_one_kernel_is_svc_with_both_kinds_of_weight(class_weight):
     weights = np.linspace(0.5, 2, len(y))
     model = MKLClassifier(Gaussian(2), mu=0.1, class_weight=class_weight, tol=1e-9)
+    if class_weight == "balanced":  # SVC's own counts rows, whatever their weights
+        class_weight = {c: weights.sum() / (2 * weights[c == LABELS].sum()) for c in set(LABELS)}
     peer = SVC(C=5, gamma=1 / 8, class_weight=class_weight, tol=1e-9)
     ours, theirs = (each.fit(X, LABELS, weights) for each in (model, peer))
     assert ours.decision_function(NEW) == pytest.approx(theirs.decision_function(NEW), abs=1e-4)

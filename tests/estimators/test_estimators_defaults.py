@@ -93,7 +93,7 @@ def test_text_constants_and_identifiers_need_no_preparation(container):
     with pytest.warns(UserWarning, match="'row 0', in most rows"):
         model = MKLRegressor().fit(container(frame[:120]), price[:120])
     assert model.score(container(frame[120:]), price[120:]) > 0.97
-    assert set(np.argsort(model.kernel_weights_)[-2:]) == {4, 5}  # the first two columns' own
+    assert set(np.argsort(model.kernel_weights_)[-2:]) == {5, 6}  # the first two columns' own
 
 
 @pytest.mark.parametrize(("inputs", "targets"), [(X, 0 * y + 3), (0 * X + 0.1, y)])
@@ -103,8 +103,8 @@ def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
 
 @pytest.mark.parametrize(("shape", "size"), [((3000, 40), 14), ((20, 5000), 104), ((9000, 5), 4)])
 def test_columns_share_kernels_to_keep_the_bank_small(shape, size):
-    bank = _default_bank.default_bank(Rows.read(np.zeros(shape)))
-    covered = [at for kernel in bank for at in kernel.columns or ()]
+    bank = _default_bank.default_bank(Rows.read(np.indices(shape)[0]))
+    covered = [at for kernel in bank[4:] for at in kernel.columns]
     assert len(bank) == size
     assert covered == (list(range(shape[1])) if size > 4 else [])
 

@@ -63,6 +63,11 @@ class Path(Displayed):
         """Each ``||w_r||``, with a row for each ``mu``. Unlike the weights, they vanish with w."""
         return self._table("block_norms")
 
+    @cached_property
+    def component_spreads(self) -> Matrix:
+        """The standard deviation of each ``f_r`` over the samples, with a row for each ``mu``."""
+        return self._table("component_spreads")
+
     def __repr__(self) -> str:
         worst = max(solution.relative_gap for solution in self.solutions)
         ends = f"from {self.mus[0]:.4g} to {self.mus[-1]:.4g}"

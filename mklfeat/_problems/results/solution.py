@@ -8,13 +8,15 @@ import numpy as np
 
 from mklfeat._base.display import Table
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
+from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.lp import LpNorm
-from mklfeat._problems.results.base import SolutionBase, base_fields, leading_rows
+from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
 from mklfeat.kernels import Kernel
 
 
@@ -30,6 +32,9 @@ class Solution(SolutionBase):
         lambda, of unit h-norm, with exact zeros at ``p = 1``.
     block_norms : ndarray of shape (n,)
         Each ``||w_r||``.
+    component_spreads : ndarray of shape (n,)
+        The standard deviation of each ``f_r`` over the training samples, in the units of the
+        fitted values. Unlike a weight, it says how much a kernel moves the fit, whatever its scale.
     feature_coef : list of ndarray, or None
         Each ``w_r``, or None without explicit features.
     kernels : tuple of Kernel, or None
@@ -76,6 +81,7 @@ class Solution(SolutionBase):
     kernel_names: tuple[str, ...]
     kernel_scales: Vector
     atoms: Any = None
+    component_spreads: Vector | None = None  # only in a pickle of release 0.1.0
     _predictor: Predictor = field(repr=False)
     _profile: Callable[[Any, int], Vector] | None = field(default=None, repr=False)
 
@@ -158,17 +164,21 @@ class Solution(SolutionBase):
 
     def _details(self) -> tuple[list[Table], list[str]]:
         order = self.support[np.argsort(-self.block_norms[self.support], kind="stable")]
-        rows = [
-            [self.kernel_names[r], f"{self.kernel_weights[r]:.4f}", f"{self.block_norms[r]:.4g}"]
-            for r in order
-        ]
+        columns = {
+            "active kernel": [self.kernel_names[r] for r in order],
+            "weight": [f"{weight:.4f}" for weight in self.kernel_weights[order]],
+            "block norm": [f"{norm:.4g}" for norm in self.block_norms[order]],
+        }
+        if self.component_spreads is not None:
+            columns["spread"] = [f"{spread:.4g}" for spread in self.component_spreads[order]]
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
         notes = list(LpNorm(self.p).notes)
         if self.norm == 0:
             rows = []
             notes = [
                 "The solution is w = 0. No kernel is used; the weights show which would be next."
             ]
-        tables = [leading_rows(["active kernel", "weight", "block norm"], rows)] if rows else []
+        tables = [leading_rows(list(columns), rows)] if rows else []
         return tables, notes + super()._details()[1]
 
     def to_dict(self) -> dict[str, Any]:
@@ -181,13 +191,25 @@ class Solution(SolutionBase):
             its ``kernel_weights``, ``dual_coef``, ``intercept`` and ``atoms`` back.
         """
         atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
+        spreads = self.component_spreads
         return super().to_dict() | {
             "kernel_names": list(self.kernel_names),
             "kernel_weights": self.kernel_weights.tolist(),
             "support": self.support.tolist(),
             "block_norms": self.block_norms.tolist(),
+            "component_spreads": None if spreads is None else [json_number(s) for s in spreads],
             "atoms": atoms,
         }
+
+
+def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
+    """Return the standard deviation of each component ``lambda_r G_r c`` over the samples."""
+    spreads, active = np.zeros(len(answer.weights)), np.flatnonzero(answer.block_norms)
+    if active.size:
+        images = matrices.take(active).images(answer.coef)
+        unit = magnitude(images)  # so that no square overflows
+        spreads[active] = answer.weights[active] * unit * (images / unit).std(axis=1)
+    return frozen(spreads)
 
 
 def solution_of(
@@ -201,6 +223,7 @@ def solution_of(
         **base_fields(instance, certificate, tol, iterations),
         kernel_weights=frozen(answer.weights.copy()),
         block_norms=frozen(answer.block_norms.copy()),
+        component_spreads=_spreads(kernel_list.matrices, answer),
         feature_coef=kernel_list.feature_coef(answer.weights, answer.coef),
         kernels=kernel_list.kernels,
         kernel_names=kernel_list.names,
