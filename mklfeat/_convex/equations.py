@@ -1,0 +1,182 @@
+"""Proof that sparse equations ``E'y + c = 0`` have an exact solution next to a computed one.
+
+Let ``S`` be any matrix with ``||I - E'S|| <= alpha < 1``. Then ``E'S`` is invertible, and for a
+residual ``r`` the step ``-S (E'S)^-1 r`` removes it exactly. Only the size of that step is needed.
+How ``S`` was found does not matter to the proof.
+"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import inv, qr, solve_triangular
+
+from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector
+
+#: The largest dense matrix that we factor, for equations that cannot be solved one by one.
+_MOST_DENSE = 20_000_000
+#: A column that keeps less than this share of its length is a combination of the others.
+_DEPENDENT = 1e-11
+#: The largest denominator tried for the coefficients of such a combination.
+_DENOMINATOR = 10_000
+#: ``alpha`` is near rounding unless the equations are too ill-conditioned to be of use.
+_LARGEST_DEFECT = 0.5
+
+
+class NoProofError(Exception):
+    """No true bound can be had. The message completes the sentence "It is no proof, as ..."."""
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """An exact solution lies within ``radius`` of ``centre``, entry by entry."""
+
+    centre: Vector
+    radius: Vector
+
+
+class Equations:
+    """``E'y + c = 0``, one equation for each column of ``E``.
+
+    Rows that come first are moved by preference. ``balance`` holds more columns, with constants
+    of 0. One is left out if the rest imply it to rounding, as when a loss ignores the intercept.
+    """
+
+    def __init__(
+        self, matrix: sparse.csr_array, constants: Vector, balance: sparse.sparray
+    ) -> None:
+        inverse = _peeled(matrix)
+        inverse, combinations = _extended(inverse, matrix)
+        for combination in combinations:
+            _require_exact(matrix, constants, combination)
+
+        kept = inverse.columns
+        matrix = sparse.hstack([matrix[:, kept], balance], format="csr")
+        constants = np.pad(constants[kept], (0, balance.shape[1]))
+        inverse, implied = _extended(_Inverse(inverse.matrix, np.arange(len(kept))), matrix)
+        for combination in implied:
+            _require_to_rounding(matrix, constants, combination)
+
+        self._rows = matrix[:, inverse.columns].T.tocsr()
+        self._constants, self._inverse = constants[inverse.columns], inverse.matrix
+        self._row_sizes, self._inverse_sizes = abs(self._rows), abs(self._inverse)
+        # A sum of n products errs by at most n eps / 2 of its terms; the rest covers our own sums.
+        self._rounding = (np.diff(self._rows.indptr) + 2) * EPSILON
+        ones = np.ones(len(self._constants))
+        self._defects = abs(sparse.eye_array(len(ones)) - self._rows @ self._inverse) @ ones
+        self._defects += self._rounding * (self._row_sizes @ (self._inverse_sizes @ ones))
+        if not self._defects.max(initial=0.0) <= _LARGEST_DEFECT:
+            raise NoProofError("its latent variables are too nearly dependent")
+
+    def solved_near(self, guess: Vector) -> Enclosure:
+        """Move ``guess`` onto the equations, and bound what rounding leaves to be moved."""
+        for _ in range(2):  # the second pass removes the error of the first
+            guess = guess - self._inverse @ (self._rows @ guess + self._constants)
+        residual = np.abs(self._rows @ guess + self._constants)
+        residual += self._rounding * (self._row_sizes @ np.abs(guess) + np.abs(self._constants))
+        # (E'S)^-1 r = r + (I - E'S) (E'S)^-1 r, whose last factor is at most ||r|| / (1 - alpha).
+        step = residual + self._defects * residual.max(initial=0.0) / (1 - _LARGEST_DEFECT)
+        return Enclosure(guess, (1 + len(step) * EPSILON) * (self._inverse_sizes @ step))
+
+
+@dataclass(frozen=True, eq=False)
+class _Inverse:
+    """``S``, with ``E[:, columns]' S`` near the identity."""
+
+    matrix: sparse.csr_array
+    columns: Indices
+
+
+def _peeled(matrix: sparse.csr_array) -> _Inverse:
+    """Solve the equations one by one, while some row is in just one of those that are left.
+
+    That takes all the variables that CVXPY adds for an expression's tree, and most of a user's.
+    """
+    pattern = (matrix != 0).astype(np.intp)
+    is_left = np.ones(matrix.shape[1], dtype=np.intp)
+    rows = columns = np.zeros(0, dtype=np.intp)
+    while len(single := np.flatnonzero(pattern @ is_left == 1)):
+        owners = (pattern @ (is_left * np.arange(len(is_left))))[single]
+        taken, first = np.unique(owners, return_index=True)
+        rows, columns = np.append(rows, single[first]), np.append(columns, taken)
+        is_left[taken] = 0
+
+    # The square part is triangular, D (I - N), and (I - N)^-1 = (I + N)(I + N^2)(I + N^4) ...
+    square = matrix[rows][:, columns].T
+    inverse = sparse.diags_array(1 / square.diagonal(), format="csr")
+    power = -(inverse @ sparse.triu(square, k=1, format="csr"))
+    while power.nnz:
+        inverse, power = inverse + power @ inverse, power @ power
+    return _Inverse(_picks(matrix.shape[0], rows) @ inverse, columns)
+
+
+def _picks(size: int, rows: Indices) -> sparse.csr_array:
+    return sparse.eye_array(size, format="csc")[:, rows].tocsr()
+
+
+def _extended(known: _Inverse, matrix: sparse.csr_array) -> tuple[_Inverse, list[Vector]]:
+    """Take in the other columns by dense elimination.
+
+    Also return, for each column that depends on the rest, weights ``n`` with ``E n`` near 0.
+    """
+    n_rows, n_columns = matrix.shape
+    others = np.delete(np.arange(n_columns), known.columns)
+    if not len(others):
+        return known, []
+    solved, new = matrix[:, known.columns], matrix[:, others]
+    shares = known.matrix.T @ new
+    remainder = new - solved @ shares
+    rows = np.flatnonzero(np.diff(remainder.indptr))
+    if len(rows) * len(others) > _MOST_DENSE:
+        raise NoProofError(
+            f"{len(others)} of its latent variables are entangled, too many to check"
+        )
+
+    lengths = np.sqrt(new.multiply(new).sum(axis=0))
+    lengths[lengths == 0] = 1.0
+    dense = remainder[rows].toarray()
+    triangle, order = _pivoted(dense / lengths)
+    rank = int(np.sum(np.abs(np.diag(triangle)) > _DEPENDENT))
+    free, bound = order[:rank], order[rank:]
+
+    combinations = []
+    mixes = solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
+    for column, mix in zip(bound, mixes.T, strict=True):
+        weights = np.zeros(n_columns)
+        weights[others[column]], weights[others[free]] = 1.0, -mix * lengths[column] / lengths[free]
+        weights[known.columns] = -(shares @ weights[others])
+        combinations.append(weights)
+
+    pivots = _pivoted((dense / lengths)[:, free].T)[1][:rank]
+    picks = _picks(n_rows, rows[pivots])
+    # Moving these rows, and making up for it in the solved equations, changes only the new ones.
+    moves = picks - known.matrix @ (solved.T @ picks)
+    added = moves @ sparse.csr_array(inv(dense[pivots][:, free].T))
+    inverse = sparse.hstack([known.matrix - added @ shares[:, free].T, added], format="csr")
+    return _Inverse(inverse, np.append(known.columns, others[free])), combinations
+
+
+def _pivoted(matrix: Matrix) -> tuple[Matrix, Indices]:
+    triangle, order = qr(matrix, mode="r", pivoting=True)
+    return triangle[: min(matrix.shape)], order
+
+
+def _require_exact(matrix: sparse.csr_array, constants: Vector, weights: Vector) -> None:
+    """Check in rational arithmetic that one equation follows from the others."""
+    totals: dict[int, Fraction] = {}
+    used = np.flatnonzero(np.abs(weights) > _DEPENDENT)
+    part = sparse.vstack([matrix[:, used], constants[None, used]], format="coo")
+    exact = [Fraction(weight).limit_denominator(_DENOMINATOR) for weight in weights[used]]
+    for row, column, entry in zip(*(a.tolist() for a in (*part.coords, part.data)), strict=True):
+        totals[row] = totals.get(row, 0) + Fraction(entry) * exact[column]
+    if any(totals.values()):
+        raise NoProofError("its latent variables are dependent to rounding, but not exactly")
+
+
+def _require_to_rounding(matrix: sparse.csr_array, constants: Vector, weights: Vector) -> None:
+    """Check that one equation follows from the others, but for the rounding of coefficients."""
+    whole = sparse.vstack([matrix, constants[None, :]], format="csr")
+    allowed = (np.diff(whole.indptr) + 8) * EPSILON * abs(whole).sum(axis=1) * np.abs(weights).max()
+    if (np.abs(whole @ weights) > allowed).any():
+        raise NoProofError("it depends on the intercept too faintly to check")

@@ -1,0 +1,305 @@
+"""Proved affine functions below any DCP function, and so upper bounds on its conjugate.
+
+Write ``f`` in conic form. If ``y`` is in the dual cone and ``A'y + c = 0``, then for every ``x``
+
+    f(x) >= c0 - b'y - sum_i y_i^2 / (2 p_i) + v'x,
+
+where ``v`` is the part of ``y`` on the ties. A solver's ``y`` meets neither condition exactly,
+and a residual in ``A'y + c`` cannot be charged, since the latent variables have no bound. So we
+remove it: mix in a little of a point well inside the cone, move onto the equations, and check
+that the exact solution, which :mod:`equations` encloses, is in the cone.
+"""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from mklfeat._base.errors import SolverError
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
+from mklfeat._convex import internals
+from mklfeat._convex.cones import Cones
+from mklfeat._convex.conic_form import ConicForm, solve_raw
+from mklfeat._convex.equations import Enclosure, Equations, NoProofError
+from mklfeat._convex.terms import Term
+
+#: Clarabel's tolerances: for multipliers that set a bound, and for a point inside the cone.
+_TIGHT, _LOOSE = 1e-11, 1e-9
+#: The shares of the inner point that may be mixed in. The least that works is taken.
+_SHARES = (0.0, *np.logspace(-16, 0, 33).tolist())
+#: The boxes in which we look for where a slope touches ``f``, in units of the data's size.
+_REACHES = (8.0, 1e3, 1e6)
+#: A slope within this fraction of the one asked is not worth a wider box.
+_NEAR = 1e-6
+#: A slack of this size, in a direction that costs nothing, shows a constraint that never binds.
+_OPEN = 1e-4
+#: Each reduction can expose another constraint that never binds; an expression has few layers.
+_MOST_REDUCTIONS = 4
+#: CVXPY rounds a few times as it folds an expression's constants into one coefficient.
+_FOLDING = 4 * EPSILON
+#: How much more than a slope to ask for, relative to its largest entry, so as to get no less.
+_SURPLUSES = (1e-10, 1e-8, 1e-6)
+
+
+@dataclass(frozen=True, eq=False)
+class Minorant:
+    """``f(x) >= value + v'(x - centre)`` for all ``x``, for a ``v`` within ``error`` of ``slope``."""
+
+    slope: Vector
+    error: Vector
+    centre: Vector
+    value: float
+    #: Why it is only a solver's estimate, if it is.
+    doubt: str | None = None
+
+    def at(self, point: Vector) -> float:
+        """Return a lower bound on ``f(point)``. At 0 that is at most ``-f*(v)``."""
+        move = point - self.centre
+        terms = self.slope * move
+        charge = self.error @ np.abs(move) + 2 * EPSILON * (np.abs(terms).sum() + abs(self.value))
+        return math.fsum([self.value, -charge, *terms.tolist()])
+
+
+@dataclass(frozen=True)
+class Domination:
+    """``shrink slope'x - f(x) <= conjugate`` for all ``x >= 0``, with ``0 <= shrink <= 1``."""
+
+    shrink: float
+    conjugate: float
+    #: Why it is only a solver's estimate, if it is.
+    doubt: str | None = None
+
+
+class Minorants:
+    """The affine functions below one convex function, which is compiled once.
+
+    Every slope ``v`` is orthogonal to the columns of ``balance``, as a dual point must be to the
+    intercept's column of ones.
+    """
+
+    def __init__(self, form: ConicForm, balance: Matrix | None = None) -> None:
+        self._given = form
+        self._balance = np.zeros((form.size, 0)) if balance is None else balance
+
+    @classmethod
+    def of(cls, term: Term, argument: cp.Expression, balance: Matrix | None = None) -> "Minorants":
+        """Take a scalar ``term`` as a function of the vector ``argument``."""
+        return cls(internals.conic_form(term, argument), balance)
+
+    def near(self, slope: Vector, centre: Vector) -> Minorant | None:
+        """Return the highest minorant with about this slope, or None if the solver finds none.
+
+        ``centre`` is a guess at where it touches. A slope that no minorant has is moved to one
+        nearby.
+        """
+        best, least = None, math.inf
+        for reach in _REACHES:
+            if (multipliers := self._multipliers(slope, centre, reach)) is None:
+                continue
+            distance = float(np.abs(multipliers[: len(slope)] - slope).max(initial=0.0))
+            if distance > least / 2:  # it was not the box that moved the slope
+                break
+            best, least = multipliers, distance
+            if distance <= _NEAR * magnitude(slope):
+                break
+        return None if best is None else self._proved(best, centre)
+
+    def above(self, slope: Vector, centre: Vector, *, increasing: bool = False) -> Domination:
+        """Bound the conjugate of a function of ``x >= 0`` at a nonnegative ``slope``, shrunk.
+
+        Say ``increasing`` if the function is known not to decrease in any entry.
+        """
+        best, asked = Domination(0.0, math.inf), slope > 0
+        for surplus in _SURPLUSES:
+            if (found := self.near(slope + surplus * magnitude(slope), centre)) is None:
+                break
+            lowest = found.slope - found.error - EPSILON * np.abs(found.slope)
+            if increasing:  # setting an entry of x to 0 cannot raise f
+                lowest = np.maximum(lowest, 0.0)
+            if (lowest < 0).any():
+                continue
+            shrink = float(np.min(lowest[asked] / slope[asked] * (1 - 2 * EPSILON), initial=1.0))
+            if shrink > best.shrink or best.conjugate == math.inf:
+                best = Domination(shrink, -found.at(0 * centre), found.doubt)
+            is_short = slope - lowest > _NEAR * magnitude(slope)  # so, outside the domain
+            if shrink >= 1 - 10 * surplus or is_short.any():
+                break
+        return best
+
+    @cached_property
+    def floor(self) -> Minorant | None:
+        """A constant below ``f``, as a minorant of no argument; None if the solver finds none."""
+        return Minorants(self._given.minimised()).near(np.zeros(0), np.zeros(0))
+
+    @cached_property
+    def _prover(self) -> "_Prover | str":
+        """What makes multipliers exact, or else why nothing can."""
+        try:
+            return _Prover.of(self._given, self._balance)
+        except (NoProofError, SolverError) as error:
+            return str(error)
+
+    @property
+    def _form(self) -> ConicForm:
+        return self._given if isinstance(self._prover, str) else self._prover.form
+
+    def _balanced(self, vector: Vector) -> Vector:
+        """Return the part of a vector that is orthogonal to the balance."""
+        return np.asarray(vector - self._balance @ np.linalg.lstsq(self._balance, vector)[0])
+
+    def _multipliers(self, slope: Vector, centre: Vector, reach: float) -> Vector | None:
+        """Minimise ``f(x) - slope'x`` in a box, which moves the slope into the domain of ``f*``."""
+        form = self._form
+        limits = _about(form, centre).slacks
+        n_rows, size = len(limits), form.size
+        unit = _unit(limits, self._balanced(centre))
+
+        # The variables are z, x and a move along the balance, from the centre and over the unit.
+        ties = sparse.eye_array(n_rows, size, format="csr")
+        matrix = sparse.hstack([form.matrix, ties, _padded(self._balance, n_rows)], format="csr")
+        box = sparse.eye_array(size, matrix.shape[1], k=len(form.cost))
+        squared, hard = matrix[form.squares], np.delete(np.arange(n_rows), form.squares)
+        cost = np.concatenate([form.cost, -self._balanced(slope), np.zeros(self._balance.shape[1])])
+        cost -= squared.T @ (form.curvatures * limits[form.squares])
+        height = magnitude(cost)
+        try:
+            found = solve_raw(
+                cost / height,
+                sparse.vstack([matrix[hard], box, -box]),
+                np.append(limits[hard] / unit, np.full(2 * size, reach)),
+                [
+                    replace(form.cones, zero=form.cones.zero - len(form.curvatures)),
+                    Cones(nonneg=2 * size),
+                ],
+                _TIGHT,
+                squared.T @ sparse.diags_array(form.curvatures * (unit / height)) @ squared,
+            )
+        except SolverError:
+            return None
+        if found.is_ray or (isinstance(self._prover, str) and not found.status.endswith("Solved")):
+            return None
+        multipliers = np.empty(n_rows)
+        multipliers[hard] = height * found.multipliers[: len(hard)]
+        multipliers[form.squares] = form.curvatures * (
+            unit * (squared @ found.variables) - limits[form.squares]
+        )
+        return multipliers
+
+    def _proved(self, multipliers: Vector, centre: Vector) -> Minorant:
+        if isinstance(self._prover, str):
+            estimate = _minorant(self._form, Enclosure(multipliers, 0 * multipliers), centre)
+            return replace(estimate, doubt=self._prover)
+        return _minorant(self._form, self._prover.exact_near(multipliers), centre)
+
+
+def _padded(balance: Matrix, n_rows: int) -> sparse.csr_array:
+    """Return columns that act on the ties alone."""
+    return sparse.eye_array(n_rows, len(balance), format="csr") @ sparse.csr_array(balance)
+
+
+def _unit(slacks: Vector, centre: Vector) -> float:
+    """Return the size of the data. A few loose limits, such as ``u <= 1e9``, must not set it."""
+    sizes = np.abs(slacks[slacks != 0])
+    usual = np.quantile(sizes, 0.75) if len(sizes) else 0.0
+    return magnitude(np.append(centre, usual))
+
+
+@dataclass(frozen=True, eq=False)
+class _Origin:
+    """A ``z`` that is tied to the centre, its slacks, and the sizes of their terms."""
+
+    variables: Vector
+    slacks: Vector
+    sizes: Vector
+
+
+def _about(form: ConicForm, centre: Vector) -> _Origin:
+    """Measure from the centre, so that a large offset in the data cancels before all else."""
+    variables = form.tied_to(centre)
+    padded = np.pad(centre, (0, len(form.limits) - form.size))
+    return _Origin(
+        variables,
+        form.limits - form.matrix @ variables - padded,
+        np.abs(form.limits) + abs(form.matrix) @ np.abs(variables) + np.abs(padded),
+    )
+
+
+def _minorant(form: ConicForm, multipliers: Enclosure, centre: Vector) -> Minorant:
+    """Value the Lagrangian at the centre, for the worst multipliers of the enclosure."""
+    origin = _about(form, centre)
+    y, radius = multipliers.centre, multipliers.radius
+    largest = np.abs(y) + radius
+    terms = np.concatenate(
+        [
+            [form.constant],
+            form.cost * origin.variables,
+            -y * origin.slacks,
+            -(largest[form.squares] ** 2) / (2 * form.curvatures),
+        ]
+    )
+    summed = (form.matrix != 0) @ (origin.variables != 0).astype(float)
+    charge = (
+        radius @ np.abs(origin.slacks)
+        + largest @ ((_FOLDING + summed * EPSILON / 2) * origin.sizes)
+        + _FOLDING * np.abs(terms).sum()
+    )
+    value = math.fsum([*terms.tolist(), -charge])
+    return Minorant(y[: form.size], radius[: form.size], centre, value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Prover:
+    """A form whose dual has a point ``inner`` that is provably inside the cone."""
+
+    form: ConicForm
+    equations: Equations
+    inner: Enclosure
+
+    @classmethod
+    def of(cls, form: ConicForm, balance: Matrix) -> "_Prover":
+        """Find that point, dropping the constraints whose multipliers can only be 0.
+
+        With ``b = 0`` every feasible ``y`` is optimal, so an interior point method ends in their
+        midst. Its slacks show any direction that costs nothing and frees a constraint. Dropping
+        such constraints is facial reduction.
+        """
+        height = magnitude(form.cost)
+        for _ in range(_MOST_REDUCTIONS):
+            columns = _padded(balance, len(form.limits))
+            matrix = sparse.hstack([form.matrix, columns])
+            cost = np.pad(form.cost / height, (0, balance.shape[1]))
+            found = solve_raw(cost, matrix, 0 * form.limits, [form.cones], _LOOSE)
+            if found.is_ray:
+                break
+            opened = np.abs(found.slacks) > _OPEN
+            try:
+                equations = Equations(form.matrix, form.cost, columns)
+                inner = equations.solved_near(height * found.multipliers)
+                if form.cones.dual_holds(inner.centre, inner.radius):
+                    return cls(form, equations, inner)
+            except NoProofError:
+                if not opened.any():
+                    raise
+            if not opened.any():
+                break
+            form = form.without(opened)
+        raise NoProofError("no multipliers were found that lie strictly inside its cones")
+
+    def exact_near(self, multipliers: Vector) -> Enclosure:
+        """Enclose multipliers that meet the equations exactly and lie in the cone."""
+        proved = [self.inner]
+
+        def holds(share: float) -> bool:
+            trial = self.equations.solved_near(
+                (1 - share) * multipliers + share * self.inner.centre
+            )
+            if is_inside := self.form.cones.dual_holds(trial.centre, trial.radius):
+                proved.append(trial)
+            return is_inside
+
+        bisect_left(_SHARES, True, key=holds)
+        return proved[-1]
