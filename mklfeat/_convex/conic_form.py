@@ -6,7 +6,7 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
-from mklfeat._base.linalg import Mask, Vector
+from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesky
 from mklfeat._convex.cones import Cones
 from mklfeat._convex.terms import CLARABEL_STEPS, quiet_solver
 
@@ -57,6 +57,29 @@ class ConicForm:
         return np.asarray(
             ties.T @ ((self.limits[: self.size] - point) / np.where(lengths > 0, lengths, 1.0))
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Squares:
+    """``sum_i p_i (row_i z)^2``."""
+
+    rows: sparse.csr_array
+    curvatures: Vector
+
+
+def squares_below(quadratic: sparse.csr_array) -> Squares | None:
+    """Return squares that are at most ``z'Pz`` and equal to rounding; None if P is singular."""
+    used = np.flatnonzero(abs(quadratic).sum(axis=1))
+    picks, part = sparse.eye_array(quadratic.shape[0], format="csr")[used], quadratic[used][:, used]
+    diagonal = part.diagonal()
+    if part.count_nonzero() == np.count_nonzero(diagonal > 0):
+        return Squares(picks, diagonal)
+    # Entry (i, j) of F F' errs by at most (n + 1) eps sqrt(P_ii P_jj), which this shift outweighs.
+    shift = len(used) * (len(used) + 4) * EPSILON * diagonal
+    factor = cholesky(add_to_diagonal((part + part.T).toarray(order="F") / 2, -shift))
+    if factor is None:
+        return None
+    return Squares(sparse.csr_array(np.tril(factor).T) @ picks, np.ones(len(used)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._convex.cones import Cones
-from mklfeat._convex.conic_form import ConicForm
+from mklfeat._convex.conic_form import ConicForm, squares_below
 from mklfeat._convex.terms import Term, quiet_solver
 
 
@@ -23,38 +23,36 @@ def conic_form(term: Term, argument: cp.Expression, *, squares: bool = True) -> 
             "CLARABEL", ignore_dpp=True, solver_opts={"use_quad_obj": squares}
         )
     n_rows, n_columns = data["A"].shape
-    quadratic = sparse.csr_array(data.get("P", (n_columns, n_columns)))
-    curvatures = quadratic.diagonal()
-    if quadratic.count_nonzero() > np.count_nonzero(curvatures > 0):
-        return conic_form(term, argument, squares=False)  # only a diagonal is plainly convex
+    squared = squares_below(sparse.csr_array(data.get("P", (n_columns, n_columns))))
+    if squared is None:
+        return conic_form(term, argument, squares=False)
 
     matrix = sparse.csr_array(data["A"])
     matrix.eliminate_zeros()
     slots = data["param_prob"].var_id_to_col[point.id] + np.arange(point.size)
     ties = matrix[:, slots].tocsc()
-    dims, squared = data["dims"], np.flatnonzero(curvatures)
+    dims, n_squares = data["dims"], len(squared.curvatures)
     power = [*((alpha, 1 - alpha) for alpha in dims.p3d), *dims.pnd]
     cones = Cones(
-        dims.zero + len(squared),
+        dims.zero + n_squares,
         dims.nonneg,
         tuple(dims.soc),
         tuple(dims.psd),
         dims.exp,
         tuple(tuple(map(float, exponents)) for exponents in power),
     )
-    if ties.data.tolist() != [1.0] * point.size or cones.n_rows != n_rows + len(squared):
+    if ties.data.tolist() != [1.0] * point.size or cones.n_rows != n_rows + n_squares:
         raise NotImplementedError(f"CVXPY {cp.__version__} wrote a form that mklfeat cannot read.")
 
     rest = np.delete(np.arange(n_rows), ties.indices)
-    picks = sparse.eye_array(n_columns, format="csr")[squared]
-    stacked = sparse.vstack([matrix[ties.indices], picks, matrix[rest]], format="csr")
+    stacked = sparse.vstack([matrix[ties.indices], squared.rows, matrix[rest]], format="csr")
     latent = np.delete(np.arange(n_columns), slots)
     return ConicForm(
         matrix=stacked[:, latent],
-        limits=np.concatenate([data["b"][ties.indices], np.zeros(len(squared)), data["b"][rest]]),
+        limits=np.concatenate([data["b"][ties.indices], np.zeros(n_squares), data["b"][rest]]),
         cost=data["c"][latent],
         constant=float(inverse[-1]["offset"]),
-        curvatures=curvatures[squared],
+        curvatures=squared.curvatures,
         cones=cones,
         size=point.size,
     )

@@ -47,7 +47,7 @@ _SURPLUSES = (1e-10, 1e-8, 1e-6)
 
 @dataclass(frozen=True, eq=False)
 class Minorant:
-    """``f(x) >= value + v'(x - centre)`` for all ``x``, for a ``v`` within ``error`` of ``slope``."""
+    """``f(x) >= value + v'(x - centre)`` everywhere, for a ``v`` within ``error`` of ``slope``."""
 
     slope: Vector
     error: Vector
