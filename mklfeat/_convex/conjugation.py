@@ -1,6 +1,6 @@
 """The conjugate of any DCP function, as CVXPY constraints or as a solver's value.
 
-This is the only module that reads CVXPY's internal problem data; its tests pin what it
+This module reads CVXPY's internal problem data; its tests pin what it
 assumes. CVXPY writes ``f(x)`` as the conic program ``min c'z + c0`` subject to ``b - Az`` in
 a cone ``K``, where ``z`` holds ``x`` and the auxiliary variables. By conic duality,
 
@@ -17,7 +17,15 @@ from scipy import sparse
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import magnitude
-from mklfeat._convex.terms import CLARABEL_STEPS, Term, quiet_solver
+from mklfeat._convex import solving
+from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term
+
+#: Near rounding first; then, if Clarabel overshoots and fails there, a tolerance that it can reach.
+_TOLERANCES = (1e-12, 1e-9)
+#: The widest gap and dual residual at which a value is used: a hundredth of the default ``tol``.
+_VOUCHED = 1e-8
+#: The primal residual allowed where the value does not rest on it.
+_IDLE_RESIDUAL = 1e-4
 
 
 def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term:
@@ -25,10 +33,8 @@ def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term
     # CVXPY replaces variables that have attributes, so follow a plain copy instead.
     point = cp.Variable(argument.size)
     problem = cp.Problem(cp.Minimize(term.cost), [*term.constraints, point == argument])
-    with quiet_solver():
-        data, _, inverse = problem.get_problem_data(
-            "CLARABEL", ignore_dpp=True, solver_opts={"use_quad_obj": False}
-        )
+    options = {"ignore_dpp": True, "use_quad_obj": False}
+    data, _, inverse = solving.compiled(problem, "CLARABEL", options)
     first_slot = data["param_prob"].var_id_to_col[point.id]
     slots = sparse.eye_array(len(data["c"]), point.size, k=-first_slot, format="csc")
 
@@ -52,28 +58,39 @@ def accurate_minimum(
     cones Clarabel's primal residual can grow again after the value has converged.
     """
     problem = cp.Problem(cp.Minimize(cost), constraints)
-    with quiet_solver():
-        data, chain, inverse = problem.get_problem_data("CLARABEL", ignore_dpp=True, solver_opts={})
-        quadratic = unit * data["P"] if "P" in data else sparse.csc_array((len(data["c"]),) * 2)
-        height = magnitude(np.append(data["c"], quadratic.data))
-        data.update(b=data["b"] / unit, c=data["c"] / height, P=quadratic / height)
-        for tolerance in (1e-12, 1e-9):
-            options = dict(CLARABEL_STEPS)
-            for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
-                options |= {name: tolerance, f"reduced_{name}": 1e-8}
-            options["reduced_tol_feas"] = 1e-4 if from_below else 1e-7
-            raw = chain.solve_via_data(problem, data, solver_opts=options)
-            status = str(raw.status)
-            if status.endswith("Infeasible") or (status.endswith("Solved") and raw.r_dual <= 1e-8):
+    form = solving.compiled(problem, "CLARABEL", {"ignore_dpp": True})
+    with solving.quiet_solver():
+        height = _change_units(form.data, unit)
+    for tolerance in _TOLERANCES:
+        raw = solving.run(problem, form, _clarabel_options(tolerance, from_below))
+        status = str(raw.status)
+        if status.endswith("Infeasible") or (status.endswith("Solved") and raw.r_dual <= _VOUCHED):
+            with solving.quiet_solver():
                 restored = SimpleNamespace(
                     x=unit * np.array(raw.x),
                     z=height * np.array(raw.z),
                     obj_val=unit * height * (raw.obj_val_dual if from_below else raw.obj_val),
                     **{name: getattr(raw, name) for name in ("status", "solve_time", "iterations")},
                 )
-                problem.unpack_results(restored, chain, inverse)
-                return float(problem.solution.opt_val)
+            solving.unpack(problem, form, restored)
+            return float(problem.solution.opt_val)
     raise SolverError(f"Clarabel stopped with the status {status}.")
+
+
+def _change_units(data: dict[str, Any], unit: float) -> float:
+    """Measure the variables in ``unit`` and bring the cost near 1; return the cost's divisor."""
+    quadratic = unit * data["P"] if "P" in data else sparse.csc_array((len(data["c"]),) * 2)
+    height = magnitude(np.append(data["c"], quadratic.data))
+    data.update(b=data["b"] / unit, c=data["c"] / height, P=quadratic / height)
+    return height
+
+
+def _clarabel_options(tolerance: float, from_below: bool) -> dict[str, float]:
+    """Aim at ``tolerance``. The "reduced" tolerances are what Clarabel settles for if it stalls."""
+    options = dict(CLARABEL_STEPS)
+    for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
+        options |= {name: tolerance, f"reduced_{name}": _VOUCHED}
+    return options | {"reduced_tol_feas": _IDLE_RESIDUAL if from_below else FEASIBILITY}
 
 
 def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:

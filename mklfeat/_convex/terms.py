@@ -4,8 +4,7 @@ import copy
 import pickle
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import cvxpy as cp
@@ -13,6 +12,8 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._convex import solving
+from mklfeat._convex.solving import quiet_solver as quiet_solver
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
@@ -22,6 +23,12 @@ FEASIBILITY = 1e-7
 
 #: Clarabel's default steps fail on some exponential and power cones; these do not.
 CLARABEL_STEPS = {"min_switch_step_length": 1e-3, "max_step_fraction": 0.8}
+
+#: SCS converges slowly near the end; past this many iterations it gains little.
+SCS_ITERATIONS = 20_000
+
+#: An auxiliary problem is small, so each solver is asked for about the most that it can give.
+_AUXILIARY_CLARABEL, _AUXILIARY_SCS = 1e-11, 1e-10
 
 Owned = TypeVar("Owned")
 
@@ -156,30 +163,14 @@ def require_convex(what: str, term: Term) -> None:
             raise InputError(f"{what} has a constraint that is not convex: {shown(constraint)}.")
 
 
-@contextmanager
-def quiet_solver() -> Iterator[None]:
-    """Silence CVXPY's opinion of accuracy, and turn any solver failure into a SolverError."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        try:
-            yield
-        except BaseException as error:
-            # A panic in Clarabel's Rust core is not an Exception.
-            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-                raise
-            raise SolverError(" ".join(str(error).split())) from None
-
-
 def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
     """Solve a small auxiliary problem tightly. Its value is a solver's word, not a proof."""
     problem = cp.Problem(cp.Minimize(cost), constraints)
-    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-11)
+    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], _AUXILIARY_CLARABEL)
     try:
-        with quiet_solver():
-            problem.solve("CLARABEL", **CLARABEL_STEPS, **tight)
+        solving.solve(problem, "CLARABEL", **CLARABEL_STEPS, **tight)
     except SolverError:
-        with quiet_solver():
-            problem.solve("SCS", eps=1e-10, max_iters=20_000)
+        solving.solve(problem, "SCS", eps=_AUXILIARY_SCS, max_iters=SCS_ITERATIONS)
     return float(problem.value)
 
 
