@@ -4,9 +4,10 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from mklfeat._convex import solving
 from mklfeat._convex.cones import Cones
 from mklfeat._convex.conic_form import ConicForm, squares_below
-from mklfeat._convex.terms import Term, quiet_solver
+from mklfeat._convex.terms import Term
 
 
 def conic_form(term: Term, argument: cp.Expression, *, squares: bool = True) -> ConicForm:
@@ -18,10 +19,8 @@ def conic_form(term: Term, argument: cp.Expression, *, squares: bool = True) -> 
     # CVXPY replaces variables that have attributes, so follow a plain copy instead.
     point = cp.Variable(argument.size)
     problem = cp.Problem(cp.Minimize(term.cost), [point == argument, *term.constraints])
-    with quiet_solver():
-        data, _, inverse = problem.get_problem_data(
-            "CLARABEL", ignore_dpp=True, solver_opts={"use_quad_obj": squares}
-        )
+    options = {"ignore_dpp": True, "use_quad_obj": squares}
+    data, _, inverse = solving.compiled(problem, "CLARABEL", options)
     n_rows, n_columns = data["A"].shape
     squared = squares_below(sparse.csr_array(data.get("P", (n_columns, n_columns))))
     if squared is None:

@@ -34,7 +34,7 @@ _SHARES = (0.0, *np.logspace(-16, 0, 33).tolist())
 #: The boxes in which we look for where a slope touches ``f``, in units of the data's size.
 _REACHES = (8.0, 1e3, 1e6)
 #: A slope within this fraction of the one asked is not worth a wider box.
-_NEAR = 1e-6
+NEAR = 1e-6
 #: A slack of this size, in a direction that costs nothing, shows a constraint that never binds.
 _OPEN = 1e-4
 #: Each reduction can expose another constraint that never binds; an expression has few layers.
@@ -47,21 +47,16 @@ _SURPLUSES = (1e-10, 1e-8, 1e-6)
 
 @dataclass(frozen=True, eq=False)
 class Minorant:
-    """``f(x) >= value + v'(x - centre)`` everywhere, for a ``v`` within ``error`` of ``slope``."""
+    """``f(x) >= height + v'x`` everywhere, for a ``v`` within ``error`` of ``slope``.
+
+    So ``f*(v) <= -height``.
+    """
 
     slope: Vector
     error: Vector
-    centre: Vector
-    value: float
+    height: float
     #: Why it is only a solver's estimate, if it is.
     doubt: str | None = None
-
-    def at(self, point: Vector) -> float:
-        """Return a lower bound on ``f(point)``. At 0 that is at most ``-f*(v)``."""
-        move = point - self.centre
-        terms = self.slope * move
-        charge = self.error @ np.abs(move) + 2 * EPSILON * (np.abs(terms).sum() + abs(self.value))
-        return math.fsum([self.value, -charge, *terms.tolist()])
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,7 @@ class Minorants:
             if distance > least / 2:  # it was not the box that moved the slope
                 break
             best, least = multipliers, distance
-            if distance <= _NEAR * magnitude(slope):
+            if distance <= NEAR * magnitude(slope):
                 break
         return None if best is None else self._proved(best, centre)
 
@@ -124,8 +119,8 @@ class Minorants:
                 continue
             shrink = float(np.min(lowest[asked] / slope[asked] * (1 - 2 * EPSILON), initial=1.0))
             if shrink > best.shrink or best.conjugate == math.inf:
-                best = Domination(shrink, -found.at(0 * centre), found.doubt)
-            is_short = slope - lowest > _NEAR * magnitude(slope)  # so, outside the domain
+                best = Domination(shrink, -found.height, found.doubt)
+            is_short = slope - lowest > NEAR * magnitude(slope)  # so, outside the domain
             if shrink >= 1 - 10 * surplus or is_short.any():
                 break
         return best
@@ -190,10 +185,19 @@ class Minorants:
         return multipliers
 
     def _proved(self, multipliers: Vector, centre: Vector) -> Minorant:
+        """Make the multipliers exact, and follow their minorant from the centre back to 0."""
         if isinstance(self._prover, str):
-            estimate = _minorant(self._form, Enclosure(multipliers, 0 * multipliers), centre)
-            return replace(estimate, doubt=self._prover)
-        return _minorant(self._form, self._prover.exact_near(multipliers), centre)
+            exact, doubt = Enclosure(multipliers, 0 * multipliers), self._prover
+        else:
+            exact, doubt = self._prover.exact_near(multipliers), None
+        slope, error = exact.centre[: len(centre)], exact.radius[: len(centre)]
+        # The minorant is level along the balance, so a large offset in the centre costs little.
+        shares = np.linalg.lstsq(self._balance, centre)[0]
+        move = centre - self._balance @ shares
+        slip = EPSILON * (len(shares) * np.abs(self._balance) @ np.abs(shares) + 2 * np.abs(move))
+        value = _lagrangian(self._form, exact, centre)
+        charge = error @ np.abs(move) + (np.abs(slope) + error) @ slip + EPSILON * abs(value)
+        return Minorant(slope, error, math.fsum([value, -charge, *(-slope * move).tolist()]), doubt)
 
 
 def _padded(balance: Matrix, n_rows: int) -> sparse.csr_array:
@@ -228,7 +232,7 @@ def _about(form: ConicForm, centre: Vector) -> _Origin:
     )
 
 
-def _minorant(form: ConicForm, multipliers: Enclosure, centre: Vector) -> Minorant:
+def _lagrangian(form: ConicForm, multipliers: Enclosure, centre: Vector) -> float:
     """Value the Lagrangian at the centre, for the worst multipliers of the enclosure."""
     origin = _about(form, centre)
     y, radius = multipliers.centre, multipliers.radius
@@ -247,8 +251,7 @@ def _minorant(form: ConicForm, multipliers: Enclosure, centre: Vector) -> Minora
         + largest @ ((_FOLDING + summed * EPSILON / 2) * origin.sizes)
         + _FOLDING * np.abs(terms).sum()
     )
-    value = math.fsum([*terms.tolist(), -charge])
-    return Minorant(y[: form.size], radius[: form.size], centre, value)
+    return math.fsum([*terms.tolist(), -charge])
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ def test_the_bound_is_true_and_tight_even_from_outside_the_domain(
     found = minorants(function).near(slope * (1 + excess), np.zeros(SIZE))
     assert found.doubt is None
     assert np.abs(found.slope - slope).max() <= 1e-6 + 10 * excess
-    assert -1e-13 <= -found.at(np.zeros(SIZE)) - conjugate(found.slope) <= 1e-6
+    assert -1e-13 <= -found.height - conjugate(found.slope) <= 1e-6
 
 
 def test_a_balanced_slope_sums_to_zero():
@@ -62,7 +62,7 @@ def test_a_balanced_slope_sums_to_zero():
 def test_the_floor_may_be_an_infimum():
     floor = minorants(lambda x: cp.sum(cp.logistic(x)) + 2).floor
     assert floor.doubt is None
-    assert 2 - 1e-8 <= floor.value <= 2
+    assert 2 - 1e-8 <= floor.height <= 2
     assert minorants(cp.sum).floor is None
 
 
