@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from mklfeat._base.linalg import EPSILON, Matrix, dot, magnitude
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude
 from mklfeat.kernels import Categorical, Gaussian, Kernel
 from mklfeat.kernels._rows import Pairs, Positions, Rows
 
@@ -32,11 +32,13 @@ def _standardised(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
     new, old = [np.zeros(len(pairs.left))], [np.zeros(len(pairs.right))]
     for at in positions:
         if not pairs.right.is_categorical(at):
-            left, right = (rows.numbers((at,))[:, 0] for rows in (pairs.left, pairs.right))
-            left, right = left / magnitude(right), right / magnitude(right)  # squares stay finite
-            if (spread := right.std()) > _CONSTANT:  # a constant column says nothing
-                new.append((left - right.mean()) / spread)
-                old.append((right - right.mean()) / spread)
+            sides = pairs.left, pairs.right, pairs.training
+            left, right, training = (rows.numbers((at,))[:, 0] for rows in sides)
+            unit = magnitude(training)  # so that squares stay finite
+            mean, spread = (training / unit).mean(), (training / unit).std()
+            if spread > _CONSTANT:  # a constant column says nothing
+                new.append((left / unit - mean) / spread)
+                old.append((right / unit - mean) / spread)
     return np.column_stack(new), np.column_stack(old)
 
 
@@ -81,6 +83,12 @@ class _StandardisedLinear(Kernel):
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         return _mean_product(pairs, pairs.right.positions(self.columns))
+
+    def _diagonal(self, training: Rows) -> Vector:
+        pairs, positions = Pairs(training, training), training.positions(self.columns)
+        numbers, _ = _standardised(pairs, positions)
+        squares = np.sum(numbers**2, axis=1) + len(_agreements(pairs, positions))
+        return np.asarray(squares / len(positions))
 
 
 def _warn_if_not_categories(rows: Rows, position: int) -> None:

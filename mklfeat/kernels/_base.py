@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
 
@@ -108,6 +108,10 @@ class Kernel(ABC):
         """Return explicit features, if the kernel has them."""
         return None
 
+    def _diagonal(self, training: Rows) -> Vector | None:
+        """Return each ``k(x, x)``. Only a kernel that gives them can be kept as a factor."""
+        return None
+
     @property
     def _trusted(self) -> bool:
         """Whether it is positive semidefinite by construction."""
@@ -142,6 +146,16 @@ class _Combination(Kernel):
     def _trusted(self) -> bool:
         return all(part._trusted for part in self.parts)
 
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        return self._combine(part._evaluate(pairs) for part in self.parts)
+
+    def _diagonal(self, training: Rows) -> Vector | None:
+        known = [values for part in self.parts if (values := part._diagonal(training)) is not None]
+        return self._combine(known) if len(known) == len(self.parts) else None
+
+    @abstractmethod
+    def _combine(self, values: Iterable[Matrix]) -> Matrix: ...
+
     @abstractmethod
     def _join(self, texts: list[str]) -> str: ...
 
@@ -156,8 +170,8 @@ class _Combination(Kernel):
 class _Sum(_Combination):
     factor: float = 1.0
 
-    def _evaluate(self, pairs: Pairs) -> Matrix:
-        return np.asarray(self.factor * sum(part._evaluate(pairs) for part in self.parts))
+    def _combine(self, values: Iterable[Matrix]) -> Matrix:
+        return np.asarray(self.factor * sum(values))
 
     def _features(self, rows: Rows) -> Matrix | None:
         blocks = [block for part in self.parts if (block := part._features(rows)) is not None]
@@ -172,8 +186,8 @@ class _Sum(_Combination):
 
 @dataclass(frozen=True, repr=False)
 class Product(_Combination):
-    def _evaluate(self, pairs: Pairs) -> Matrix:
-        return np.asarray(math.prod(part._evaluate(pairs) for part in self.parts))
+    def _combine(self, values: Iterable[Matrix]) -> Matrix:
+        return np.asarray(math.prod(values))
 
     def _join(self, texts: list[str]) -> str:
         return " * ".join(texts)

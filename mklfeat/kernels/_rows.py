@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -109,8 +110,14 @@ class Rows:
             )
         return column
 
+    @cached_property
+    def _checked(self) -> set[int]:
+        return set()
+
     def values(self, position: int) -> NDArray[Any]:
         """Return one column of numbers or categories, with no missing values."""
+        if position in self._checked:  # a factor asks once for each of its columns
+            return self.columns[position]
         column = self.entries(position)
         for row, value in enumerate(column if self.is_categorical(position) else ()):
             if not isinstance(value, Hashable) or isinstance(value, complex):
@@ -118,6 +125,7 @@ class Rows:
                     f"{self._entry(row, position)}; every entry must be one real number or "
                     "one category, and every row must have as many as the others."
                 )
+        self._checked.add(position)
         return column
 
     def numbers(self, positions: Positions) -> Matrix:
@@ -158,10 +166,11 @@ class Pairs:
     """All pairs of a row of ``left`` and a row of ``right``.
 
     The latest distances and inner products are kept, so kernels on the same columns share them.
+    ``training`` is for kernels that learn from the rows, where ``right`` is only some of them.
     """
 
-    def __init__(self, left: Rows, right: Rows) -> None:
-        self.left, self.right = left, right
+    def __init__(self, left: Rows, right: Rows, training: Rows | None = None) -> None:
+        self.left, self.right, self.training = left, right, training or right
         self._latest: dict[Measure, tuple[Positions, Matrix]] = {}
 
     def squared_distances(self, positions: Positions) -> Matrix:

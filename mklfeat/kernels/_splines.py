@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -66,18 +66,27 @@ class Sobolev(Kernel):
         return self
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
-        positions = pairs.right.positions(self.columns)
-        low, high = np.array(self.bounds).T
-        left, right = (
-            np.clip((rows.numbers(positions) - low) / (high - low), 0, 1).T - 0.5
-            for rows in (pairs.left, pairs.right)
-        )
+        left, right = self._centred(pairs.left), self._centred(pairs.right)
         product = np.ones((len(pairs.left), len(pairs.right)))
         for s, t in zip(left, right, strict=True):
-            gap = (np.abs(s[:, None] - t) - 0.5) ** 2
-            smooth = np.outer(s**2 - 1 / 12, t**2 - 1 / 12) / 4
-            product *= np.outer(s, t) + smooth - (gap * (gap - 0.5) + 7 / 240) / 24
+            product *= _spline(s[:, None], t)
         return product
+
+    def _diagonal(self, training: Rows) -> Vector:
+        return np.asarray(np.prod([_spline(s, s) for s in self._centred(training)], axis=0))
+
+    def _centred(self, rows: Rows) -> Matrix:
+        """Return ``k1`` of each column, as a row: its place in [0, 1], less a half."""
+        low, high = np.array(self.bounds).T
+        numbers = rows.numbers(rows.positions(self.columns))
+        return np.asarray(np.clip((numbers - low) / (high - low), 0, 1).T - 0.5)
+
+
+def _spline(s: Matrix, t: Matrix) -> Matrix:
+    """Return the kernel on one column, given ``k1`` of both arguments."""
+    gap = (np.abs(s - t) - 0.5) ** 2
+    smooth = (s**2 - 1 / 12) * (t**2 - 1 / 12) / 4
+    return np.asarray(s * t + smooth - (gap * (gap - 0.5) + 7 / 240) / 24)
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +114,7 @@ class Categorical(Kernel):
                 [frames.as_number(level) for level in rows.values(position).tolist()]
                 for rows in (pairs.left, pairs.right)
             )
-            codes = {level: code for code, level in enumerate(right)}
+            codes = {level: code for code, level in enumerate(pairs.training.values(position))}
             # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
             kinds = {isinstance(level, str) for level in codes}
             if strays := [x for x in left if isinstance(x, str) not in kinds]:
@@ -116,6 +125,9 @@ class Categorical(Kernel):
                 )
             product *= np.equal.outer([codes.get(x, -1) for x in left], [codes[z] for z in right])
         return product
+
+    def _diagonal(self, training: Rows) -> Vector:
+        return np.ones(len(training))
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,9 +150,14 @@ class Effect(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         (position,) = pairs.right.positions(self.columns)
         same = Categorical(columns=self.columns)._evaluate(pairs)
-        levels = len(set(pairs.right.values(position)))
+        levels = set(pairs.training.values(position))
         # A category never seen in training has no effect.
-        return np.asarray(same - same.any(axis=1, keepdims=True) / levels)
+        seen = np.array([level in levels for level in pairs.left.values(position)])
+        return np.asarray(same - seen[:, None] / len(levels))
+
+    def _diagonal(self, training: Rows) -> Vector:
+        (position,) = training.positions(self.columns)
+        return np.full(len(training), 1 - 1 / len(set(training.values(position))))
 
     def _describe(self, rows: Rows) -> str:
         return rows.label(rows.positions(self.columns)[0])

@@ -8,9 +8,9 @@ from scipy.special import gammaln, kve
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat.kernels._base import Kernel
-from mklfeat.kernels._rows import Pairs, Rows
+from mklfeat.kernels._rows import Columns, Pairs, Rows
 
 #: exp(-230) is 1e-100. Smaller entries make subnormal numbers later, which are very slow.
 SMALLEST_EXPONENT = -230.0
@@ -51,6 +51,9 @@ class Gaussian(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         exponent = self._squared_distances(pairs) * (-0.5 / self.length_scale**2)
         return np.exp(np.maximum(exponent, SMALLEST_EXPONENT, out=exponent), out=exponent)
+
+    def _diagonal(self, training: Rows) -> Vector:
+        return np.ones(len(training))
 
     def _squared_distances(self, pairs: Pairs) -> Matrix:
         return pairs.squared_distances(pairs.right.positions(self.columns))
@@ -102,6 +105,9 @@ class Matern(Kernel):
         # The Bessel function overflows only where the kernel is 1 to rounding.
         return np.where(np.isfinite(values), values, 1.0)
 
+    def _diagonal(self, training: Rows) -> Vector:
+        return np.ones(len(training))
+
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Kernel):
@@ -139,6 +145,10 @@ class Polynomial(Kernel):
             size = np.abs(base) ** self.degree
         return np.copysign(size, base) if self.degree % 2 else size
 
+    def _diagonal(self, training: Rows) -> Vector:
+        with np.errstate(over="ignore"):
+            return (_squared_lengths(training, self.columns) + self.offset) ** self.degree
+
 
 @dataclass(frozen=True, repr=False)
 class Linear(Kernel):
@@ -160,5 +170,13 @@ class Linear(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         return pairs.inner_products(pairs.right.positions(self.columns))
 
+    def _diagonal(self, training: Rows) -> Vector:
+        return _squared_lengths(training, self.columns)
+
     def _features(self, rows: Rows) -> Matrix:
         return rows.numbers(rows.positions(self.columns))
+
+
+def _squared_lengths(rows: Rows, columns: Columns) -> Vector:
+    numbers = rows.numbers(rows.positions(columns))
+    return np.asarray(np.einsum("ij,ij->i", numbers, numbers))
