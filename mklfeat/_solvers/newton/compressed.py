@@ -46,6 +46,7 @@ class CompressedNewton:
     is_conic = False
 
     def __init__(self) -> None:
+        self._total_loss: TotalLoss | None = None
         self._direct: ProjectedNewton | None = None
         self._few: _FewRows | None = None
 
@@ -62,16 +63,18 @@ class CompressedNewton:
     ) -> Proposal:
         matrices, objective = subproblem.matrices, as_additive(subproblem.objective)
         assert objective
-        if self._direct is None:
+        is_new_loss = objective.total_loss is not self._total_loss
+        if is_new_loss or self._direct is None:
             squares = as_squares(objective.total_loss)
             assert squares
-            self._squares, self._direct = squares, ProjectedNewton(squares)
+            self._total_loss, self._squares = objective.total_loss, squares
+            self._direct = ProjectedNewton(squares, self._direct)
         if not (
             isinstance(matrices, Features)
             and matrices.n_samples > max(_TALL * len(matrices.rows), _CHUNK)
         ):
             return self._direct.solve(subproblem, keys, accuracy, budget)
-        if self._few is None or self._few.keys != list(keys):
+        if is_new_loss or self._few is None or self._few.keys != list(keys):
             self._few = self._few_rows(matrices, keys, centred=objective.fit_intercept)
         few = self._few
 

@@ -14,6 +14,7 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
+from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.newton.system import NewtonSystem
@@ -47,11 +48,13 @@ class _Bound:
 
 @dataclass(frozen=True, eq=False)
 class _Visit:
-    """An iterate on the kernels ``keys``, with its ``a' G_r a``."""
+    """An iterate on the kernels ``keys``, with its ``a' G_r a``, its fit and its loss."""
 
     keys: Sequence[Hashable]
     point: Iterate
     squares: Vector
+    fitted: Vector
+    total_loss: TotalLoss
 
 
 @dataclass
@@ -175,7 +178,8 @@ class InteriorPoint:
             squares = np.maximum(dot(images, point.dual), 0)
             gap = record.add(point, images, squares, accuracy)
             record.report(budget)
-            self._trail.append(_Visit(keys, point, squares))
+            fitted = dot(images.T, point.eta) + point.intercept
+            self._trail.append(_Visit(keys, point, squares, fitted, path.total_loss))
             progress = abs(gap) + point.products.sum()
             waited += 1
             if progress < _PROGRESS * smallest:
@@ -230,7 +234,7 @@ def _centring(system: NewtonSystem, point: Iterate, predicted: Iterate, gap: flo
 
 
 def _adapted(path: CentralPath, keys: Sequence[Hashable], visit: _Visit) -> Iterate | None:
-    """Carry an iterate over to these kernels and this mu, unless it would jam at a wall."""
+    """Carry an iterate over to these kernels, mu and loss, unless it would jam at a wall."""
     point = visit.point
     eta, sigma, squares = (
         carried(values, visit.keys, keys, math.nan)
@@ -246,5 +250,8 @@ def _adapted(path: CentralPath, keys: Sequence[Hashable], visit: _Visit) -> Iter
         sigma[new] = np.maximum(np.abs(level - squares[new]), np.median(point.sigma))
         eta[new] = np.minimum(2 * point.products.mean() / sigma[new], point.eta.max())
     misfit = np.abs(path.imbalance(eta, squares + sigma)).max() * inner(eta, squares + sigma)
+    if (total_loss := path.total_loss) is not visit.total_loss:  # add Fenchel and Young's gap
+        misfit += total_loss.value(visit.fitted) + total_loss.conjugate(point.dual)
+        misfit += inner(point.dual, visit.fitted)
     fits = misfit <= _MOST_MISFIT * point.products.sum()
     return replace(point, eta=eta, sigma=sigma) if fits else None

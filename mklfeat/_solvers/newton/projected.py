@@ -81,10 +81,10 @@ class ProjectedNewton:
     """Remembers its last ridge regression, which stays valid when kernels join or mu changes."""
 
     def __init__(self, squares: Squares, like: "ProjectedNewton | None" = None) -> None:
-        """``like`` is a solver of the same problem in other rows, whose weights to start from."""
+        """``like`` is a solver of a similar problem, whose weights to start from."""
         self._target, self._diagonal = squares.target, squares.diagonal
         self._last: _Fit | None = None
-        self._inherited: _Fit | None = like._last if like else None
+        self._inherited: _Fit | None = like._last or like._inherited if like else None
 
     def _fit(self, subproblem: Subproblem, keys: Sequence[Hashable], eta: Vector) -> _Fit:
         ridge = Ridge(
