@@ -1,10 +1,10 @@
 """The inputs that kernels read: an array or a data frame, with numbers and categories."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,17 @@ from mklfeat._base.linalg import Indices, Matrix, Vector, dot, frozen
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
 Measure: TypeAlias = Callable[["Pairs", Positions], Matrix]
+
+
+class Levels(NamedTuple):
+    """A number for each of a column's distinct values, and the column in those numbers."""
+
+    codes: dict[Hashable, int]
+    coded: Indices
+
+    def coded_as(self, training: "Levels") -> Indices:
+        """Return the column in the numbers of ``training``, with -1 for a level that it lacks."""
+        return np.array([training.codes.get(level, -1) for level in self.codes])[self.coded]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +121,8 @@ class Rows:
             )
         return column
 
-    @cached_property
-    def _checked(self) -> set[int]:
-        return set()
-
     def values(self, position: int) -> NDArray[Any]:
         """Return one column of numbers or categories, with no missing values."""
-        if position in self._checked:  # a factor asks once for each of its columns
-            return self.columns[position]
         column = self.entries(position)
         for row, value in enumerate(column if self.is_categorical(position) else ()):
             if not isinstance(value, Hashable) or isinstance(value, complex):
@@ -125,8 +130,24 @@ class Rows:
                     f"{self._entry(row, position)}; every entry must be one real number or "
                     "one category, and every row must have as many as the others."
                 )
-        self._checked.add(position)
         return column
+
+    def levels(self, position: int) -> Levels:
+        """Return one column as categories. They are kept, as a factor asks for each column."""
+        if position not in self._levels:
+            codes: dict[Hashable, int] = {}
+            # A date is the same level whether it came as a category or as a number of days.
+            values = map(frames.as_number, self.values(position).tolist())
+            coded = np.array([codes.setdefault(value, len(codes)) for value in values])
+            self._levels[position] = Levels(codes, frozen(coded))
+        return self._levels[position]
+
+    @cached_property
+    def _levels(self) -> dict[int, Levels]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def numbers(self, positions: Positions) -> Matrix:
         """Return columns as a float matrix."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base import frames, validation
+from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat.kernels._base import Kernel
@@ -109,21 +109,17 @@ class Categorical(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         product = np.ones((len(pairs.left), len(pairs.right)))
         for position in pairs.right.positions(self.columns):
-            # A date is the same level whether it came as a category or as a number of days.
-            left, right = (
-                [frames.as_number(level) for level in rows.values(position).tolist()]
-                for rows in (pairs.left, pairs.right)
-            )
-            codes = {level: code for code, level in enumerate(pairs.training.values(position))}
+            sides = pairs.left, pairs.right, pairs.training
+            left, right, training = (rows.levels(position) for rows in sides)
             # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
-            kinds = {isinstance(level, str) for level in codes}
-            if strays := [x for x in left if isinstance(x, str) not in kinds]:
+            kinds = {isinstance(level, str) for level in training.codes}
+            if strays := [x for x in left.codes if isinstance(x, str) not in kinds]:
                 raise InputError(
                     f"The new rows hold {strays[0]!r} in column {pairs.right.label(position)!r}, "
-                    f"whose categories are like {right[0]!r}. Text never equals a number: "
-                    "give the column the same type as in training."
+                    f"whose categories are like {next(iter(training.codes))!r}. Text never equals "
+                    "a number: give the column the same type as in training."
                 )
-            product *= np.equal.outer([codes.get(x, -1) for x in left], [codes[z] for z in right])
+            product *= np.equal.outer(left.coded_as(training), right.coded_as(training))
         return product
 
     def _diagonal(self, training: Rows) -> Vector:
@@ -150,14 +146,14 @@ class Effect(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         (position,) = pairs.right.positions(self.columns)
         same = Categorical(columns=self.columns)._evaluate(pairs)
-        levels = set(pairs.training.values(position))
+        levels = pairs.training.levels(position)
         # A category never seen in training has no effect.
-        seen = np.array([level in levels for level in pairs.left.values(position)])
-        return np.asarray(same - seen[:, None] / len(levels))
+        seen = pairs.left.levels(position).coded_as(levels) >= 0
+        return np.asarray(same - seen[:, None] / len(levels.codes))
 
     def _diagonal(self, training: Rows) -> Vector:
         (position,) = training.positions(self.columns)
-        return np.full(len(training), 1 - 1 / len(set(training.values(position))))
+        return np.full(len(training), 1 - 1 / len(training.levels(position).codes))
 
     def _describe(self, rows: Rows) -> str:
         return rows.label(rows.positions(self.columns)[0])
