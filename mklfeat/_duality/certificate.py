@@ -23,7 +23,7 @@ class Certificate:
 
     def relative_gap(self, objective: Objective) -> float:
         """Return the relative distance between the two bounds."""
-        return objective.relative_gap(self.primal.value, self.dual.value)
+        return self.primal.gap_to(self.dual.value)
 
     def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":
         """Return it with another answer, which may be a cleaner one rather than a lower one."""

@@ -13,9 +13,9 @@ CAUTIONS = (1.0, 1e3)
 
 def first_good(subproblem: Subproblem, answers: list[PrimalPoint], accuracy: float) -> PrimalPoint:
     """Return the first answer, in order of preference, that is nearly as good as the best."""
-    least = min(answer.value for answer in answers)
-    allowed = least + accuracy * subproblem.objective.gap_unit(least) / 4
-    return next(answer for answer in answers if answer.value <= allowed)
+    best = min(answers, key=lambda answer: answer.value)
+    good = (answer for answer in answers if answer.gap_to(best.value) <= accuracy / 4)
+    return next(good, best)
 
 
 def fewest_atoms(subproblem: Subproblem, answer: PrimalPoint, accuracy: float) -> PrimalPoint:

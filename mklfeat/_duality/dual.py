@@ -1,14 +1,17 @@
 """Lower bounds: any vector ``a``, repaired into a dual point and valued from the data."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
-from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.base import Keys, Scan
+from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.base import Objective
 
 
@@ -28,25 +31,26 @@ def better(older: DualPoint, newer: DualPoint) -> DualPoint:
 def trivial_bound(objective: Objective) -> DualPoint:
     """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
     zeros = np.zeros(len(objective.y))
-    value = -math.inf if objective.caveat else objective.lower_bound(zeros, 0.0, zeros, 0.0).value
+    value = -math.inf if objective.caveat else objective.proven_bound(zeros, 0.0, zeros, 0.0).value
     return DualPoint(value, zeros)
 
 
-def lower_bound(
-    objective: Objective, dual: Vector, dual_norm: float, near: PrimalPoint
-) -> DualPoint:
-    """Return the bound of a repaired point, given a bound on its dual norm over all kernels."""
-    found = objective.lower_bound(dual, dual_norm, near.fitted, float(near.block_norms.sum()))
-    return DualPoint(found.value, found.shrink * dual)
+def hoped_bound(objective: Objective, dual: Vector, dual_norm: float, near: PrimalPoint) -> float:
+    """Return what a repaired point would prove, were this its dual norm and nothing rounded."""
+    return objective.lower_bound(dual, dual_norm, near.fitted, float(near.block_norms.sum())).value
 
 
 def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
     """Repair any vector into a dual point, and return its bound on a working set alone."""
-    repaired = subproblem.objective.repair(dual) if np.isfinite(dual).all() else None
+    objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
+    repaired = objective.repair(dual) if np.isfinite(dual).all() else None
     if repaired is None:
-        return trivial_bound(subproblem.objective)
-    dual_norm = subproblem.norm.dual_value(subproblem.matrices.gamma_norms(repaired))
-    return lower_bound(subproblem.objective, repaired, dual_norm, near)
+        return trivial_bound(objective)
+    computed = matrices.gamma_norms(repaired)
+    ceiling = partial(
+        NearDual(repaired, objective.drift(repaired)).norm_ceiling, matrices, norm, computed
+    )
+    return _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
 
 
 def instance_bound(
@@ -56,5 +60,31 @@ def instance_bound(
     trivial, repaired = trivial_bound(instance.objective), instance.objective.repair(dual)
     if repaired is None:
         return trivial
-    dual_norm = instance.kernel_set.scan(repaired, instance.norm, near=keys).dual_norm
-    return better(trivial, lower_bound(instance.objective, repaired, dual_norm, near))
+    scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
+    return better(trivial, scanned_bound(instance, repaired, scan, near, keys))
+
+
+def scanned_bound(
+    instance: Instance, dual: Vector, scan: Scan, near: PrimalPoint, keys: Keys
+) -> DualPoint:
+    """Return the bound of a repaired point over the whole set, given its complete scan."""
+    near_dual = NearDual(dual, instance.objective.drift(dual))
+    ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
+    return _proven(instance, dual, scan.dual_norm, ceiling, near)
+
+
+def _proven(
+    problem: Instance | Subproblem,
+    dual: Vector,
+    computed: float,
+    ceiling: Callable[..., float],
+    near: PrimalPoint,
+) -> DualPoint:
+    """Value a point at a ``ceiling`` on its dual norm, a sharp one if the plain one is too dear."""
+    dual_norm, norm = ceiling(sharp=False), float(near.block_norms.sum())
+    # The slope of phi* at the optimal d is the optimal norm, which the answer is near.
+    charge = (dual_norm - computed) * (norm or near.unit / (dual_norm or 1.0))
+    if not charge <= problem.negligible * near.unit < math.inf:
+        dual_norm = ceiling(sharp=True)
+    found = problem.objective.proven_bound(dual, dual_norm, near.fitted, norm)
+    return DualPoint(found.value, found.shrink * dual)

@@ -15,6 +15,8 @@ class Subproblem:
     matrices: KernelMatrices
     objective: Objective
     norm: BlockNorm
+    #: A charge for rounding below this share of a bound is not worth the work of reducing it.
+    negligible: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,8 @@ class Instance:
     kernel_set: KernelSet
     objective: Objective
     norm: BlockNorm
+    #: A charge for rounding below this share of a bound is not worth the work of reducing it.
+    negligible: float = 0.0
 
     @property
     def caveat(self) -> str | None:
@@ -37,4 +41,6 @@ class Instance:
 
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""
-        return Subproblem(self.kernel_set.matrices(keys), self.objective, self.norm)
+        return Subproblem(
+            self.kernel_set.matrices(keys), self.objective, self.norm, self.negligible
+        )

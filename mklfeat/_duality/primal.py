@@ -1,15 +1,20 @@
 """Upper bounds: the objective at a point ``(lambda, c, b)``, recomputed from the data."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from mklfeat._base.linalg import Vector
+from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.base import Keys
-from mklfeat._objective.base import Objective
+from mklfeat._objective.base import Objective, PrimalValue, relative_gap
+
+#: A norm of the kernel weights and the block norms.
+Measure: TypeAlias = Callable[[Vector, Vector], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,40 +30,74 @@ class PrimalPoint:
     fitted: Vector
     block_norms: Vector
     value: float
+    #: The size of its loss and its penalty, which gaps are measured against.
+    unit: float
+    #: Whether the optimum is 0 as far as can be told, so that ``unit`` is the data's instead.
+    is_exact_fit: bool = False
+
+    def gap_to(self, lower: float) -> float:
+        """Return the relative gap to a lower bound."""
+        return relative_gap(self.value, lower, self.unit)
 
 
 def evaluate(
-    subproblem: Subproblem, weights: Vector, coef: Vector, intercept: float, *, shrink: bool = True
+    subproblem: Subproblem,
+    weights: Vector,
+    coef: Vector,
+    intercept: float,
+    *,
+    shrink: bool = True,
+    measure: Measure | None = None,
 ) -> PrimalPoint:
-    """Scale ``lambda`` into its set, keeping ``K c``, and compute the objective there.
+    """Scale ``lambda`` into its set, keeping ``K c``, and bound the objective there.
 
-    With ``shrink``, an answer that rounding left outside a norm ball is pulled into it.
+    With ``shrink``, an answer that rounding left outside a norm ball is pulled into it. A
+    ``measure`` takes the place of the norm's ``bounding_norm``.
     """
-    objective = subproblem.objective
+    objective, matrices = subproblem.objective, subproblem.matrices
+    measure = measure or subproblem.norm.bounding_norm
     length = subproblem.norm.weights_length(weights)
     weights, coef = weights / length, coef * length
-    function, block_norms = subproblem.matrices.apply(weights, coef)
-    norm = subproblem.norm.bounding_norm(weights, block_norms)
-    if shrink and norm > objective.radius:
-        factor, norm = objective.radius / norm, objective.radius
-        coef, function, block_norms = factor * coef, factor * function, factor * block_norms
-    fitted = function + intercept
-    finite = np.isfinite(fitted).all() and math.isfinite(norm)
-    value = objective.value(fitted, norm) if finite else math.inf
-    return PrimalPoint(weights, coef, float(intercept), fitted, block_norms, value)
+    # The norm is a sum over the blocks, and so is the length of the weights.
+    stretch = 1 + FORMULA + 2 * sum_error(np.count_nonzero(weights))
+    for apply in (matrices.apply, matrices.sharp_apply):
+        applied = apply(weights, coef)
+        if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:
+            coef = coef * (objective.radius / norm)
+            applied = apply(weights, coef)
+        norm, ceiling = measure(weights, applied.block_norms), measure(weights, applied.ceilings)
+        if not (np.isfinite(applied.function.largest).all() and math.isfinite(ceiling)):
+            value = PrimalValue(math.inf, math.inf, math.inf)
+            break
+        value = objective.proven_value(applied.function, intercept, stretch * ceiling)
+        # A penalty grows about as the square of the norm.
+        charge = value.above - value.computed + 2 * (ceiling / (norm or 1.0) - 1) * value.size
+        if charge <= subproblem.negligible * value.size < math.inf:
+            break
+    fitted = applied.function.values + intercept
+    point = PrimalPoint(
+        weights, coef, float(intercept), fitted, applied.block_norms, value.above, value.size
+    )
+    return _with_unit(objective, point, norm)
 
 
 def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
     """Return the answer ``w = 0``, with the best intercept and the given weights."""
     intercept, zeros = objective.baseline.intercept, np.zeros(len(objective.y))
-    return PrimalPoint(
-        weights,
-        zeros,
-        intercept,
-        zeros + intercept,
-        np.zeros(len(weights)),
-        objective.baseline.value,
+    block_norms, value = np.zeros(len(weights)), objective.value_at_zero
+    point = PrimalPoint(
+        weights, zeros, intercept, zeros + intercept, block_norms, value.above, value.size
     )
+    return _with_unit(objective, point, 0.0)
+
+
+def _with_unit(objective: Objective, point: PrimalPoint, norm: float) -> PrimalPoint:
+    """Give a point whose own size is 0, or nearly so, another unit for its gaps."""
+    if not math.isfinite(point.value):
+        return replace(point, unit=math.inf)
+    if exact := objective.exact_fit_size(point.fitted, norm, point.value):
+        return replace(point, unit=exact, is_exact_fit=True)
+    return replace(point, unit=max(point.unit, abs(point.value)) or 1.0)
 
 
 def restricted(keys: Keys, answer: PrimalPoint, onto: Sequence[Hashable]) -> PrimalPoint:

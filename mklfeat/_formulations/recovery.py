@@ -1,7 +1,7 @@
 """The way back from a solved formulation to ``(lambda, c, b)``."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -51,7 +51,13 @@ def _spectrum_of_sum(subproblem: Subproblem, weights: Vector) -> Spectrum:
 def clean_answer(subproblem: Subproblem, point: RawSolution, accuracy: float) -> PrimalPoint:
     """Return the sparsest answer near a point that loses no accuracy; exactly 0 if that is best."""
     answers = list(_answers_near(subproblem, point, _spectrum_of_factors))
-    return _or_zero(subproblem, point, first_good(subproblem, answers, accuracy))
+    chosen, objective = first_good(subproblem, answers, accuracy), subproblem.objective
+    if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, point.norm, chosen.value):
+        # A solver finds the bottom of a smooth loss only to the root of its tolerance.
+        perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
+        answers += _answers_near(subproblem, perfect, _spectrum_of_factors)
+        chosen = first_good(subproblem, answers, accuracy)
+    return _or_zero(subproblem, point, chosen)
 
 
 def first_answer_below(
@@ -118,13 +124,13 @@ def _matching(
     values, basis = spectrum.values, spectrum.basis
 
     def answer(coef: Vector) -> PrimalPoint:
-        function = subproblem.matrices.apply(weights, coef)[0]
+        function = subproblem.matrices.function(weights, coef)
         return evaluate(
             subproblem, weights, coef, float(np.mean(fitted - function)) if centred else 0.0
         )
 
     def corrected(coef: Vector, damping: float) -> Vector:
-        residual = fitted - subproblem.matrices.apply(weights, coef)[0]
+        residual = fitted - subproblem.matrices.function(weights, coef)
         residual -= residual.mean() if centred else 0.0
         return coef + dot(
             basis.T, dot(basis, residual) / (values + damping * values.max(initial=0.0))

@@ -1,5 +1,6 @@
 """The set of kernels that a working set is drawn from: a list, or a continuum."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._norms.base import BlockNorm
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._family import Family
@@ -30,7 +32,8 @@ SCALE_SLACK = 0.1
 class Scan:
     """``||Gamma||`` over the whole set, and the kernels where it is largest, largest first.
 
-    ``dual_norm`` bounds the dual norm of ``||Gamma||`` only if the scan is ``complete``.
+    ``dual_norm`` bounds the dual norm of ``||Gamma||`` only if the scan is ``complete``, and then
+    only to rounding: see :meth:`KernelSet.ceiling`.
     """
 
     dual_norm: float
@@ -78,6 +81,18 @@ class KernelSet(ABC):
         A search looks closely ``near`` some kernels, may overstate the maximum by the fraction
         ``slack``, and may stop, incomplete, once it has found a norm above ``enough``.
         """
+
+    def ceiling(
+        self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool
+    ) -> float:
+        """Raise a complete scan's dual norm by what rounding can have taken.
+
+        A search visits kernels without number, so this is measured on those ``near`` its peaks.
+        """
+        matrices = self.matrices(near or scan.keys[:1])
+        computed = matrices.gamma_norms(dual.point)
+        ceilings = dual.ceilings(matrices, None if sharp else computed)
+        return math.sqrt(scan.dual_norm**2 + max(float(np.max(ceilings**2 - computed**2)), 0.0))
 
     @abstractmethod
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:

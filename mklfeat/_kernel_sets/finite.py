@@ -10,6 +10,7 @@ from mklfeat._base.linalg import Vector
 from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._norms.base import BlockNorm
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Rows
@@ -55,6 +56,13 @@ class FiniteSet(GivenSet):
         gamma_norms = self.kernel_list.matrices.gamma_norms(dual)
         order = np.argsort(-gamma_norms, kind="stable")
         return Scan(norm.dual_value(gamma_norms), order.tolist(), gamma_norms[order])
+
+    def ceiling(
+        self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool
+    ) -> float:
+        computed = np.empty(len(self))
+        computed[scan.keys] = scan.gamma_norms
+        return dual.norm_ceiling(self.kernel_list.matrices, norm, computed, sharp=sharp)
 
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
         a_few_will_do = norm.is_sparse and len(scan.keys) > _WORTH_SPLITTING * size

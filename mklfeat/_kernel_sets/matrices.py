@@ -18,13 +18,26 @@ from mklfeat._base.linalg import (
     Vector,
     dot,
     frozen,
+    inner,
     lower_gram,
+    p_norm,
     pivoted_factor,
     square_root,
 )
+from mklfeat._base.rounding import Enclosure, sharp_product, sum_error
 
 #: One call beats a loop over small matrices. From this many rows symv wins, as it reads half.
 _SYMV_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """``K c`` and the block norms ``lambda_r ||Gamma_r||``, with what rounding can hide."""
+
+    function: Enclosure
+    block_norms: Vector
+    #: No exact block norm is larger.
+    ceilings: Vector
 
 
 class KernelMatrices(ABC):
@@ -66,8 +79,24 @@ class KernelMatrices(ABC):
         """Return ``||Gamma_r|| = sqrt(vector' G_r vector)`` for each r."""
 
     @abstractmethod
-    def apply(self, weights: Vector, vector: Vector) -> tuple[Vector, Vector]:
-        """Return ``K c`` and the block norms ``lambda_r ||Gamma_r||``, for ``c = vector``."""
+    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
+        """Raise the ``computed`` :meth:`gamma_norms` by the most that rounding can have taken."""
+
+    @abstractmethod
+    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
+        """Return lower ceilings than :meth:`gamma_ceilings`, at the cost of several products."""
+
+    @abstractmethod
+    def apply(self, weights: Vector, vector: Vector) -> Applied:
+        """Return ``K c`` and the block norms, for ``c = vector``."""
+
+    @abstractmethod
+    def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
+        """Return the same as :meth:`apply` with less rounding, at the cost of several products."""
+
+    def function(self, weights: Vector, vector: Vector) -> Vector:
+        """Return ``K c`` alone."""
+        return self.apply(weights, vector).function.values
 
     @abstractmethod
     def combine(self, weights: Vector) -> Matrix:
@@ -91,6 +120,10 @@ class Gram:
     @cached_property
     def trace(self) -> float:
         return float(self.matrix.trace())
+
+    @cached_property
+    def diagonal(self) -> Vector:
+        return np.abs(self.matrix.diagonal())
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,16 +174,59 @@ class Grams(KernelMatrices):
     def gamma_norms(self, vector: Vector) -> Vector:
         return np.sqrt(np.maximum(dot(self.images(vector), vector), 0))
 
-    def apply(self, weights: Vector, vector: Vector) -> tuple[Vector, Vector]:
+    def _doubt(self, vector: Vector) -> Vector:
+        """Return how far the rounding of the entries themselves may have lowered each ``v'G v``.
+
+        It can make a singular matrix indefinite, and a huge ``v`` would gain from that.
+        """
+        diagonals = np.array([gram.diagonal for gram in self.grams])
+        return np.asarray(EPSILON * np.sqrt(len(vector)) * dot(diagonals, vector**2))
+
+    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
+        # As |G_ij| <= sqrt(G_ii G_jj), the terms of v'G v add up to at most trace(G) v'v in size.
+        # They pass through two sums, and a third share covers the doubt.
+        sizes = self.traces * inner(vector, vector)
+        return np.sqrt(computed**2 + 3 * sum_error(len(vector)) * sizes)
+
+    def _sharp_images(self, vector: Vector) -> tuple[Enclosure, Enclosure]:
+        """Return each ``G_r vector`` as a row, and each ``vector' G_r vector``."""
+        exact = Enclosure.exact(vector)
+        products = [sharp_product(gram.matrix, exact) for gram in self.grams]
+        images = np.array([product.values for product in products])
+        errors = np.array([product.errors for product in products])
+        squares = sharp_product(images, exact)
+        inherited = dot(errors, np.abs(vector))
+        return Enclosure(images, errors), Enclosure(squares.values, squares.errors + inherited)
+
+    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
+        _, squares = self._sharp_images(vector)
+        return np.sqrt(np.maximum(squares.values, 0) + squares.errors + self._doubt(vector))
+
+    def apply(self, weights: Vector, vector: Vector) -> Applied:
         support = np.flatnonzero(weights)
-        images = self.take(support).images(vector)
-        # For a huge c near the null space, c'Gc is all rounding, and could even be negative.
-        # These norms go into upper bounds, so they are charged for it.
-        diagonals = np.array([self.grams[index].matrix.diagonal() for index in support])
-        rounding = EPSILON * np.sqrt(len(vector)) * dot(diagonals, vector**2)
-        norms = np.zeros(len(self))
-        norms[support] = weights[support] * np.sqrt(np.maximum(dot(images, vector), 0) + rounding)
-        return dot(images.T, weights[support]), norms
+        active, shares = self.take(support), weights[support]
+        images = active.images(vector)
+        squares = np.maximum(dot(images, vector), 0)
+        # K is a Gram matrix too, so the terms of (K c)_i add up to sqrt(K_ii trace(K) c'c) at most.
+        diagonal = dot(np.array([gram.diagonal for gram in active.grams]).T, shares)
+        sizes = np.sqrt(diagonal) * np.sqrt(diagonal.sum() * inner(vector, vector))
+        function = Enclosure(dot(images.T, shares), sum_error(len(vector) + len(shares)) * sizes)
+        norms, ceilings = np.zeros((2, len(self)))
+        norms[support] = shares * np.sqrt(squares + active._doubt(vector))
+        ceilings[support] = shares * active.gamma_ceilings(vector, np.sqrt(squares))
+        return Applied(function, norms, ceilings)
+
+    def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
+        support = np.flatnonzero(weights)
+        active, shares = self.take(support), weights[support]
+        images, squares = active._sharp_images(vector)
+        mixed = sharp_product(images.values.T, Enclosure.exact(shares))
+        function = Enclosure(mixed.values, mixed.errors + dot(images.errors.T, shares))
+        doubted = np.maximum(squares.values, 0) + active._doubt(vector)
+        norms, ceilings = np.zeros((2, len(self)))
+        norms[support] = shares * np.sqrt(doubted)
+        ceilings[support] = shares * np.sqrt(doubted + squares.errors)
+        return Applied(function, norms, ceilings)
 
     def combine(self, weights: Vector) -> Matrix:
         if self.stack is not None and np.count_nonzero(weights) > len(self) / 2:
@@ -236,11 +312,45 @@ class Features(KernelMatrices):
         return np.asarray(sparse.csr_array((gamma, np.arange(len(gamma)), self.starts)) @ self.rows)
 
     def gamma_norms(self, vector: Vector) -> Vector:
-        return np.sqrt(self.block_sums(dot(self.rows, vector) ** 2))
+        return self._lengths(dot(self.rows, vector))
 
-    def apply(self, weights: Vector, vector: Vector) -> tuple[Vector, Vector]:
+    def _lengths(self, values: Vector) -> Vector:
+        """Return the length of each block of a vector with one entry per feature."""
+        return np.sqrt(self.block_sums(values**2))
+
+    def _length_ceilings(self, values: Enclosure) -> Vector:
+        return self._lengths(values.largest) * (1 + sum_error(int(self.sizes.max())))
+
+    @cached_property
+    def _sample_lengths(self) -> Vector:
+        """The length of each sample's features, over all the blocks."""
+        return np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows))
+
+    def _gamma_errors(self, vector: Vector) -> Vector:
+        """Bound the length of the error in each ``F_r' vector``, by Cauchy-Schwarz."""
+        return np.asarray(sum_error(len(vector)) * np.sqrt(self.traces * inner(vector, vector)))
+
+    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
+        return computed * (1 + sum_error(int(self.sizes.max()))) + self._gamma_errors(vector)
+
+    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
+        return self._length_ceilings(sharp_product(self.rows, Enclosure.exact(vector)))
+
+    def apply(self, weights: Vector, vector: Vector) -> Applied:
         w = self.spread(weights) * dot(self.rows, vector)
-        return dot(self.rows.T, w), np.sqrt(self.block_sums(w**2))
+        norms, w_errors = self._lengths(w), weights * self._gamma_errors(vector)
+        reach = p_norm(w_errors, 2) + sum_error(np.count_nonzero(w)) * p_norm(norms, 2)
+        function = Enclosure(dot(self.rows.T, w), reach * self._sample_lengths)
+        return Applied(function, norms, self._length_ceilings(Enclosure.exact(w)) + w_errors)
+
+    def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
+        support = np.flatnonzero(weights)
+        active = self.take(support)
+        gamma = sharp_product(active.rows, Enclosure.exact(vector))
+        w = gamma.times(active.spread(weights[support]))
+        norms, ceilings = np.zeros((2, len(self)))
+        norms[support], ceilings[support] = active._lengths(w.values), active._length_ceilings(w)
+        return Applied(sharp_product(active.rows.T, w), norms, ceilings)
 
     def combine(self, weights: Vector) -> Matrix:
         if not weights.any():

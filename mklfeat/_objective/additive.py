@@ -7,9 +7,11 @@ from functools import cached_property
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import Mask, Vector, project
+from mklfeat._base.linalg import Mask, Vector, magnitude, project
+from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._convex.terms import Term
-from mklfeat._objective.base import DualValue, Objective, Power
+from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Objective, Power, PrimalValue
+from mklfeat._objective.charges import conjugate_above, loss_above
 from mklfeat._objective.tilted import least_tilted, reach_around
 from mklfeat._objective.total_loss import Baseline, TotalLoss
 from mklfeat.penalties import Penalty
@@ -33,6 +35,35 @@ class AdditiveObjective(Objective):
 
     def value(self, u: Vector, norm: float) -> float:
         return self.total_loss.value(u) + self.mu * self.penalty.value(norm)
+
+    def proven_value(self, function: Enclosure, intercept: float, norm: float) -> PrimalValue:
+        # A constraint's tolerance is that of the targets as they were given.
+        shift = 0.0 if self.offset and self.total_loss.constrained else self.offset
+        total_loss = self.total_loss.centred if shift else self.total_loss
+        u = function.plus(Enclosure.exact(intercept).plus(Enclosure.exact(-shift)))
+        loss, penalty = total_loss.value(u.values), self.mu * self.penalty.value(norm)
+        above = loss_above(total_loss, u, loss) + penalty + function_error(penalty)
+        return PrimalValue(above, loss + penalty, abs(loss) + abs(penalty))
+
+    @property
+    def offset(self) -> float:
+        return self.total_loss.offset
+
+    @cached_property
+    def centred(self) -> "AdditiveObjective":
+        return replace(self, total_loss=self.total_loss.centred) if self.offset else self
+
+    @property
+    def fitted_size(self) -> float:
+        return magnitude(self.total_loss.centred.sizes[self.counted])
+
+    def perfect_fit(self, u: Vector) -> Vector:
+        if not self.total_loss.provable:
+            return super().perfect_fit(u)
+        return self.total_loss.least_near(u, NEARLY_PERFECT * self.fitted_size)
+
+    def value_noise(self, u: Vector) -> float:
+        return 0.0 if self.total_loss.built_in else super().value_noise(u)
 
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
         return self.total_loss.term(u).plus(self.penalty._term(norm, self.mu))
@@ -119,21 +150,33 @@ class AdditiveObjective(Objective):
 
     def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
         """Return ``-L*(-a) - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
+        shrink, penalty = self._penalty_conjugate(dual_norm)
+        value = self._loss_bound(shrink * dual, u) - penalty
+        return DualValue(-math.inf if math.isnan(value) else value, shrink)
+
+    def proven_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+        shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
+        if self.total_loss.provable:
+            # The feasible point sums to exactly 0, so it does not feel the offset.
+            loss = -conjugate_above(self.total_loss.centred, shrink * dual, self.drift(dual))
+        else:
+            loss = self._loss_bound(shrink * dual, u)
+        value = loss - penalty - function_error(penalty)
+        return DualValue(-math.inf if math.isnan(value) else value, shrink)
+
+    def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
+        """Return the factor ``t <= 1`` that makes ``phi*(t d)`` finite, and that value."""
         self.total_loss.require_unchanged()
         slope = min(dual_norm / self.mu, self._steepest)
         shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
-        value = self._loss_bound(shrink * dual, u) - self.mu * self.penalty.conjugate(slope)
-        return DualValue(-math.inf if math.isnan(value) else value, shrink)
+        return shrink, self.mu * self.penalty.conjugate(slope)
 
     def _loss_bound(self, dual: Vector, u: Vector) -> float:
         """Return ``-L*(-a)``."""
         if not self.total_loss.provable:
             point, reach = cp.Variable(len(u)), reach_around(self, u)
             return least_tilted(self.total_loss.term(point), point, dual, u, reach, self.gap_floor)
-        low, high = self.total_loss.dual_box
-        if (dual < low).any() or (dual > high).any():
-            return -math.inf
-        return -self.total_loss.conjugate(dual)
+        return -self.total_loss.conjugate(dual) if self.total_loss.admits(dual) else -math.inf
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

@@ -8,15 +8,23 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import Mask, Vector
+from mklfeat._base.linalg import Mask, Vector, magnitude
+from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._objective.total_loss import Baseline
 
-GAP_FLOOR = 1e-6  # near a value of 0, a relative gap would measure only rounding
+#: A fit is exact if moving it by this share of the targets' size would at least double its loss.
+EXACT_FIT = 1e-9
+#: An exact fit has lost all but this share of the objective at ``w = 0``, with room to spare.
+_NEARLY_ZERO = 1e-6
+#: A conic solver's fit is this near to a perfect one, if there is one, and its value this near to
+#: 0.
+NEARLY_PERFECT, _SOLVER_NOISE = 1e-4, 1e-12
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,15 @@ class DualValue:
 
     value: float
     shrink: float
+
+
+@dataclass(frozen=True)
+class PrimalValue:
+    """``q`` at an answer: from above, as computed, and the size of the terms that make it up."""
+
+    above: float
+    computed: float
+    size: float
 
 
 class Objective(ABC):
@@ -81,8 +98,37 @@ class Objective(ABC):
     def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
         """Return the dual value of a repaired point ``a`` with the dual norm ``d``.
 
-        ``(u, norm)`` is the best answer so far, for a solver that needs a place to look.
+        ``(u, norm)`` is the best answer so far, for a solver that needs a place to look. The
+        value holds only to rounding, so it may steer a solver, but see :meth:`proven_bound`.
         """
+
+    def proven_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+        """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`.
+
+        By default nothing is charged, which is right only beside a ``caveat``.
+        """
+        return self.lower_bound(dual, dual_norm, u, norm)
+
+    def proven_value(self, function: Enclosure, intercept: float, norm: float) -> PrimalValue:
+        """Return ``q(function + intercept, norm)``, charged for rounding, its own and theirs."""
+        value = self.value(function.values + intercept, norm)
+        return PrimalValue(value + FORMULA * abs(value), value, abs(value))
+
+    @cached_property
+    def value_at_zero(self) -> PrimalValue:
+        """The objective at ``w = 0``, with the best intercept."""
+        nothing = Enclosure.exact(np.zeros(len(self.y)))
+        return self.proven_value(nothing, self.baseline.intercept, 0.0)
+
+    @property
+    def offset(self) -> float:
+        """A constant in the targets that the intercept can take over exactly, or else 0."""
+        return 0.0
+
+    @property
+    def centred(self) -> "Objective":
+        """The same objective, for the fitted values ``u - offset``."""
+        return self
 
     @abstractmethod
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
@@ -128,27 +174,77 @@ class Objective(ABC):
         """Return a nearby point that meets the dual's constraints on ``a`` alone."""
         return dual - dual.mean() if self.fit_intercept else dual
 
+    def drift(self, dual: Vector) -> float:
+        """Return the most that an entry of a repaired point must shrink to be exactly feasible.
+
+        Floats seldom add up to exactly 0. But with ``t = sum(a) / sum(|a|)``, the numbers
+        ``(1 - |t|) (a_j - t |a_j|)`` do. Each has moved towards 0, by at most ``2 |t|`` of itself,
+        so it is still in its interval. A little more covers the rounding of that interval's ends,
+        and of the point's later scalings.
+        """
+        size = float(np.abs(dual).sum())
+        if not (self.fit_intercept and 0 < size < math.inf):
+            return 2 * FORMULA
+        return 2 * FORMULA + 2 * abs(math.fsum(dual.tolist())) / size
+
     def starting_dual(self) -> Vector:
         """Return a guess at the dual point of ``w = 0``: by default, the targets."""
         repaired = self.repair(self.y - self.y.mean() * self.fit_intercept)
         return np.zeros(len(self.y)) if repaired is None else repaired
 
-    def gap_unit(self, value: float) -> float:
-        """Return the size that gaps are relative to.
+    def may_be_zero(self, u: Vector, norm: float, value: float) -> bool:
+        """Tell whether an answer has next to no loss left, and a norm that costs nothing."""
+        nearly_zero = abs(value) <= _NEARLY_ZERO * abs(self.baseline.value) < math.inf
+        return nearly_zero and self.is_flat_at(u, norm)
 
-        It is ``max(|value|, GAP_FLOOR |q at w = 0|)``, or 1 if that is 0. An infinite objective
-        at ``w = 0`` sets no floor.
+    def perfect_fit(self, u: Vector) -> Vector:
+        """Return the fitted values of least loss, where they are very near ``u``."""
+        return np.where(np.abs(u - self.y) <= NEARLY_PERFECT * self.fitted_size, self.y, u)
+
+    def value_noise(self, u: Vector) -> float:
+        """Return the value near ``u`` that cannot be told from 0: by default, a solver's error."""
+        at_zero = abs(self.baseline.value)
+        return _SOLVER_NOISE * at_zero if math.isfinite(at_zero) else 0.0
+
+    def exact_fit_size(self, u: Vector, norm: float, value: float) -> float:
+        """Return the size to measure gaps against if this answer fits exactly, and otherwise 0.
+
+        An optimum of 0 leaves a relative gap nothing to be relative to. An answer is taken for
+        one if its norm costs nothing, and a move of ``EXACT_FIT`` would at least double its value.
         """
-        return max(abs(value), self.gap_floor) or 1.0
+        if norm > 0 and not self.may_be_zero(u, norm, value):
+            return 0.0
+        # The signs alternate, because a loss that couples the samples may ignore a constant.
+        step = EXACT_FIT * self.fitted_size * (-1.0) ** np.arange(len(u))
+        moved = [self.value(u + side, norm) for side in (-step, step)]
+        rise = max((other - value for other in moved if math.isfinite(other)), default=0.0)
+        if not abs(value) <= rise + self.value_noise(u):
+            return 0.0
+        at_zero = abs(self.baseline.value)
+        return max(rise / EXACT_FIT, at_zero if math.isfinite(at_zero) else 0.0)
+
+    @property
+    def fitted_size(self) -> float:
+        """The size of fitted values that match the targets, apart from a constant offset."""
+        return magnitude(self.y[self.counted] - self.offset)
+
+    def gap_unit(self, value: float) -> float:
+        """Return the size that a solver measures gaps against: ``|value|``, or 1 if that is 0."""
+        return abs(value) or 1.0
 
     @property
     def gap_floor(self) -> float:
-        """The least size that gaps are relative to."""
+        """The size below which a solver's value of a conjugate is noise."""
         at_zero = abs(self.baseline.value)
-        return GAP_FLOOR * at_zero if math.isfinite(at_zero) else 0.0
+        return _NEARLY_ZERO * at_zero if math.isfinite(at_zero) else 0.0
 
     def relative_gap(self, upper: float, lower: float) -> float:
-        """Return the relative distance between two bounds. Crossed bounds are no closer for it."""
-        if not (math.isfinite(upper) and math.isfinite(lower)):
-            return math.inf
-        return abs(upper - lower) / self.gap_unit(upper)
+        """Return the gap that steers a solver. ``PrimalPoint.gap_to`` is the one that counts."""
+        return relative_gap(upper, lower, self.gap_unit(upper))
+
+
+def relative_gap(upper: float, lower: float, unit: float) -> float:
+    """Return the distance between two bounds in some unit. Crossed bounds are no closer for it."""
+    if not (math.isfinite(upper) and math.isfinite(lower)):
+        return math.inf
+    return abs(upper - lower) / unit

@@ -1,7 +1,7 @@
 """The total loss ``L(u) = sum_j weight_j A(y_j, u_j)`` on one set of targets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cvxpy as cp
@@ -15,6 +15,10 @@ from mklfeat._convex.terms import Term
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
 from mklfeat.losses import Loss, _classification, _regression
 from mklfeat.losses._base import definition, overrides, traced
+
+#: Targets are centred if their median is this many times as large as what is left. It would cost
+#: a digit, and so near the median the subtraction is exact.
+_FAR_OFF = 10
 
 
 @dataclass(frozen=True)
@@ -99,10 +103,38 @@ class TotalLoss:
         """A loss knows of no intercept, so it forgives violations in proportion to ``max |y|``."""
         return self.unit < magnitude(self.y) and self.constrained
 
+    @cached_property
+    def offset(self) -> float:
+        """The targets' median, if it is large and the intercept can take it over; or else 0."""
+        if not (self.fit_intercept and self.built_in and self.loss._of_residual):
+            return 0.0
+        y = self.y[self.counted]
+        median = float(np.median(y))
+        return median if abs(median) > _FAR_OFF * np.abs(y - median).max() else 0.0
+
+    @cached_property
+    def centred(self) -> "TotalLoss":
+        """The same loss, of the fitted values ``u - offset``."""
+        if not self.offset:
+            return self
+        return replace(self, y=np.where(self.counted, self.y - self.offset, 0.0))
+
+    @cached_property
+    def sizes(self) -> Vector:
+        """The size of the number that the loss compares each fitted value with."""
+        return self.loss._fitted_sizes(self.y)
+
+    def values(self, u: Vector) -> Vector:
+        """Return the terms of ``L(u)``, for a loss that is ``provable``."""
+        return self._weighted(self.loss.value(self.y, u))
+
+    def _weighted(self, values: Vector) -> Vector:
+        return self.weights * np.where(self.counted, values, 0.0)
+
     def _total(self, values: Vector) -> float:
         if not self.loss.separable:
             return float(self.weights[0] * np.sum(values))
-        return float(np.sum(self.weights * np.where(self.counted, values, 0.0)))
+        return float(np.sum(self._weighted(values)))
 
     def value(self, u: Vector) -> float:
         """Return ``L(u)``."""
@@ -122,6 +154,15 @@ class TotalLoss:
         if overrides(self.loss, "value"):
             return lambda u: self.loss.value(self.y, u)
         return definition(self.loss, self.y).exact
+
+    def least_near(self, u: Vector, reach: float) -> Vector:
+        """Return the minimiser of each sample's loss within ``reach`` of ``u``."""
+        curve = self._curve()
+
+        def near(trial: Vector) -> Vector:
+            return np.where(np.abs(trial - u) <= reach, curve(trial), np.inf)
+
+        return scalar.minimise(near, u, reach)[0]
 
     def infeasibility(self, u: Vector) -> float:
         """Return the largest violation of the loss's constraints, in units of ``unit``."""
@@ -166,16 +207,25 @@ class TotalLoss:
         low, high = self.slope_domain
         return np.minimum(np.maximum(dual * self._slope_per_dual, low), high)
 
+    def admits(self, dual: Vector) -> bool:
+        """Tell whether ``a`` is in the dual box."""
+        low, high = self.dual_box
+        return not ((dual < low).any() or (dual > high).any())
+
+    def conjugates(self, dual: Vector) -> Vector:
+        """Return the terms of ``L*(-a)``, for ``a`` in the dual box."""
+        if not dual.any():
+            return self.conjugates_at_zero
+        return self._weighted(self.loss.conjugate(self.y, self.slopes(dual)))
+
     def conjugate(self, dual: Vector) -> float:
         """Return ``L*(-a)`` for ``a`` in the dual box."""
-        if not dual.any():
-            return self._conjugate_at_zero
-        return self._total(self.loss.conjugate(self.y, self.slopes(dual)))
+        return float(np.sum(self.conjugates(dual)))
 
     @cached_property
-    def _conjugate_at_zero(self) -> float:
-        """Minus the least loss. Every solve asks for it several times, and chords are slow."""
-        return self._total(self.loss.conjugate(self.y, self.slopes(np.zeros(len(self.y)))))
+    def conjugates_at_zero(self) -> Vector:
+        """Minus each sample's least loss. Every bound asks for it, and chords are slow."""
+        return self._weighted(self.loss.conjugate(self.y, self.slopes(np.zeros(len(self.y)))))
 
     def conjugate_derivatives(self, slopes: Vector) -> tuple[Vector, Vector] | None:
         """Return the first two derivatives of ``A*`` for each sample, if the loss has them."""
@@ -189,7 +239,7 @@ class TotalLoss:
     def removable(self) -> float:
         """About how much of the loss at ``w = 0`` a fit could remove; a constant term cannot be."""
         at_zero = self.baseline.value
-        least = -self._conjugate_at_zero if self.provable else self.value(self.y)
+        least = -self.conjugate(np.zeros(len(self.y))) if self.provable else self.value(self.y)
         return at_zero - least if -math.inf < least < at_zero else abs(at_zero)
 
     def conjugate_term(self, dual: cp.Expression) -> Term:

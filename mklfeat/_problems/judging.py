@@ -107,7 +107,7 @@ def formulate(
         point = program.read()
         answer = clean_answer(subproblem, point, tol / 10)
         own = subproblem_bound(subproblem, point.dual, answer).value
-        if instance.objective.relative_gap(answer.value, own) > tol:
+        if answer.gap_to(own) > tol:
             # Cleaning seeks this problem's optimum, and could undo a constraint that was added.
             answer = faithful_answer(subproblem, point)
         certificate = Certificate(

@@ -8,13 +8,14 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound, lower_bound
+from mklfeat._duality.dual import better, hoped_bound, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._objective.additive import AdditiveObjective, as_additive
+from mklfeat._objective.base import relative_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
 from mklfeat._solvers.progress import Watch
@@ -31,6 +32,8 @@ _FIRST_KERNELS, _FIRST_SDP_KERNELS = 40, 200
 #: ``w = 0`` is returned unsolved only if its gap is rounding, so that no small kernel is missed.
 #: The first is for the kernels that the opening scan saw, and the second for a complete scan.
 _ZERO_HOPED, _ZERO_PROVED = 1e-14, 1e-12
+#: The share of ``tol`` that a bound may lose to rounding, before sharper products are worth while.
+_ROUNDING_SHARE = 0.05
 #: A norm this close to the edge of a ball, relatively, counts as on it.
 _EDGE = 1e-5
 
@@ -40,7 +43,7 @@ class Run:
 
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self._settings, self._solvers = settings, settings.solvers(instance)
-        self._dual = instance.objective.starting_dual()
+        self._dual = instance.objective.centred.starting_dual()
         self._opening = instance.kernel_set.scan(
             self._dual, instance.norm, slack=RANKING_SLACK, enough=0.0
         )
@@ -50,8 +53,10 @@ class Run:
     def solve(self, instance: Instance) -> Certificate:
         """Return the best answer and the best bound that the route reaches."""
         budget = Budget(self._settings.max_iter, watch=Watch(self._settings.progress_label))
+        instance = replace(instance, negligible=_ROUNDING_SHARE * self._settings.tol)
         with closing(budget.watch):
-            certificate = self._solve(instance, budget)
+            centred = replace(instance, objective=instance.objective.centred)
+            certificate = _with_offset(instance, self._solve(centred, budget))
             history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
         return replace(certificate, history=history)
@@ -103,12 +108,21 @@ class Run:
         objective, norm, opening = instance.objective, instance.norm, self._opening
         keys = opening.keys[:1] if norm.is_sparse else opening.keys
         zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
-        hoped = lower_bound(objective, self._dual, norm.dual_value(opening.gamma_norms), zero)
-        if objective.relative_gap(zero.value, hoped.value) > _ZERO_HOPED:
+
+        def gap(dual_norm: float) -> float:
+            hoped = hoped_bound(objective, self._dual, dual_norm, zero)
+            return relative_gap(objective.baseline.value, hoped, zero.unit)
+
+        if gap(norm.dual_value(opening.gamma_norms)) > _ZERO_HOPED:
             return None
-        found = Certificate(keys, zero, instance_bound(instance, self._dual, zero), "newton")
-        proved = found.relative_gap(objective) <= min(self._settings.tol, _ZERO_PROVED)
-        return found if proved else None
+        if (dual := objective.repair(self._dual)) is None:
+            return None
+        scan = instance.kernel_set.scan(dual, norm)
+        if gap(scan.dual_norm) > _ZERO_PROVED:
+            return None
+        bound = better(trivial_bound(objective), scanned_bound(instance, dual, scan, zero, keys))
+        found = Certificate(keys, zero, bound, "newton")
+        return found if found.relative_gap(objective) <= self._settings.tol else None
 
     def _least_norm(self, instance: Instance, total_loss: TotalLoss, budget: Budget) -> Certificate:
         """Minimise the norm under the constraints of ``total_loss``."""
@@ -142,7 +156,7 @@ class Run:
         objective, answer, tol = instance.objective, best.primal, self._settings.tol
         # Through the factors, the fitted values lie in the kernels' range however large c is.
         features = instance.kernel_set.matrices(best.keys).factored()
-        fitted = features.apply(answer.weights, answer.coef)[0] + answer.intercept
+        fitted = features.function(answer.weights, answer.coef) + answer.intercept
         counted = objective.counted.astype(float)
         same_fit = TotalLoss(Interpolation(), fitted, counted, objective.fit_intercept)
         try:
@@ -162,6 +176,15 @@ class Run:
         twin = replace(least, primal=cleaned, dual=best.dual)
         as_good = twin.relative_gap(objective) <= max(best.relative_gap(objective), tol)
         return twin if as_good else best
+
+
+def _with_offset(instance: Instance, centred: Certificate) -> Certificate:
+    """Add the targets' offset to the intercept. That rounds it, so the answer is valued again."""
+    if not (offset := instance.objective.offset):
+        return centred
+    found, subproblem = centred.primal, instance.subproblem(centred.keys)
+    answer = evaluate(subproblem, found.weights, found.coef, found.intercept + offset)
+    return centred.with_primal(centred.keys, answer)
 
 
 def is_slack(instance: Instance, answer: PrimalPoint) -> bool:

@@ -40,7 +40,7 @@ def simplified(instance: Instance, certificate: Certificate, accuracy: float) ->
         return certificate
     # An answer that missed tol has nothing to spare, but is no better for its clusters.
     accuracy = accuracy or min(certificate.relative_gap(instance.objective) / 10, _MOST_SACRIFICE)
-    allowed = answer.value + accuracy * instance.objective.gap_unit(answer.value) / 2
+    allowed = answer.value + accuracy * answer.unit / 2
     for fewer in _merged(instance.kernel_set, subproblem, certificate):
         if fewer.primal.value <= allowed:
             return fewer
@@ -92,6 +92,6 @@ def _corrections(
     """
     yield coef
     values, vectors = eigh(subproblem.matrices.combine(weights), driver="evd", check_finite=False)
-    residual = dot(vectors.T, target - subproblem.matrices.apply(weights, coef)[0])
+    residual = dot(vectors.T, target - subproblem.matrices.function(weights, coef))
     for damping in _DAMPINGS:
         yield coef + dot(vectors, residual * values / (values**2 + (damping * values[-1]) ** 2))

@@ -11,7 +11,7 @@ import numpy as np
 from mklfeat._base.errors import InfeasibleError, SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound, lower_bound, trivial_bound
+from mklfeat._duality.dual import hoped_bound, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, zero_answer
 from mklfeat._kernel_sets.base import Keys, Scan
@@ -80,7 +80,7 @@ class WorkingSet:
                 break
 
             # 3. Update the certificate.
-            hoped = self._take_dual(survey)
+            hoped = self._take_dual(survey, keys)
 
             # 4. Stop, or add the kernels that violate the dual's constraint.
             violated = self._is_violated(survey)
@@ -141,23 +141,26 @@ class WorkingSet:
         by_position[scan.keys] = scan.gamma_norms
         return Survey(dual, by_position[keys], scan)
 
-    def _take_dual(self, survey: Survey) -> float:
+    def _take_dual(self, survey: Survey, keys: Keys) -> float:
         """Keep a survey's bound if its scan was complete; return the best to be hoped for."""
         assert self._best
         self._last_scan = scan = survey.scan
-        found = lower_bound(
-            self._instance.objective, survey.dual, scan.dual_norm, self._best.primal
-        )
+        instance, answer = self._instance, self._best.primal
         if scan.complete:
-            self._best = self._best.with_dual(found)
+            found = scanned_bound(instance, survey.dual, scan, answer, keys)
+            self._best, hoped = self._best.with_dual(found), found.value
+        else:
+            hoped = hoped_bound(instance.objective, survey.dual, scan.dual_norm, answer)
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
         self._unchecked = None if scan.complete else survey.dual
-        return max(self._best.dual.value, found.value)
+        return max(self._best.dual.value, hoped)
 
     def _gap_to(self, lower: float) -> float:
         assert self._best
-        objective = self._instance.objective
-        return objective.relative_gap(min(self._best.primal.value, objective.baseline.value), lower)
+        objective, answer = self._instance.objective, self._best.primal
+        if objective.baseline.value < answer.value:
+            return objective.relative_gap(objective.baseline.value, lower)
+        return answer.gap_to(lower)
 
     def _is_violated(self, survey: Survey) -> bool:
         """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""

@@ -42,6 +42,8 @@ class Loss(ABC):
 
     separable: bool = True
     strictly_convex: bool = False
+    #: Whether it reads only ``y - u``, so that a constant may be taken from both.
+    _of_residual = False
 
     @abstractmethod
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
@@ -236,6 +238,14 @@ class Loss(ABC):
         InputError
             If the loss is not defined for ``y``.
         """
+
+    def _fitted_sizes(self, y: Vector) -> Vector:
+        """Return the size of the number that each fitted value is compared with."""
+        return np.abs(y)
+
+    def _cancelled(self, y: Vector) -> Vector | float:
+        """Return the size of what :meth:`value` subtracts from a number that it has rounded."""
+        return self._fitted_sizes(y)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

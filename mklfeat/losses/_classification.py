@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
-from scipy.special import entr, expit
+from scipy.special import entr, expit, xlog1py
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
@@ -19,6 +19,7 @@ _LABELS_SHOWN = 5
 class _MarginLoss(Loss):
     """A loss that falls as the margin grows, no faster than ``_steepest``."""
 
+    _of_residual = False
     _steepest = 1.0
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector, Vector]:
@@ -95,7 +96,7 @@ class Logistic(_MarginLoss):
         return np.asarray(-y * expit(-y * u))
 
     def conjugate(self, y: Vector, v: Vector) -> Vector:
-        return np.asarray(-entr(-y * v) - entr(1 + y * v))
+        return np.asarray(xlog1py(1 + y * v, y * v) - entr(-y * v))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost:
         return -cp.entr(-cp.multiply(y, v)) - cp.entr(1 + cp.multiply(y, v))

@@ -16,6 +16,11 @@ from mklfeat.losses._base import Loss
 class LinearConjugate(Loss):
     """A loss with its only kink at ``u = y``: the conjugate is ``v y`` on an interval."""
 
+    _of_residual = True
+
+    def _cancelled(self, y: Vector) -> float:
+        return 0.0  # a difference of two exact numbers is good to its last digit
+
     def conjugate(self, y: Vector, v: Vector) -> Vector:
         return v * y
 
@@ -28,6 +33,11 @@ class LinearConjugate(Loss):
 
 class QuadraticConjugate(Loss):
     """A loss that is ``r^2`` where it curves: the conjugate is ``v y + v^2/4`` on an interval."""
+
+    _of_residual = True
+
+    def _cancelled(self, y: Vector) -> float:
+        return 0.0  # a difference of two exact numbers is good to its last digit
 
     def conjugate(self, y: Vector, v: Vector) -> Vector:
         return v * y + v**2 / 4
@@ -166,6 +176,9 @@ class EpsilonInsensitive(LinearConjugate):
     def conjugate_domain(self, y: Vector) -> tuple[float, float]:
         return -1.0, 1.0
 
+    def _cancelled(self, y: Vector) -> float:
+        return self.epsilon
+
     def conjugate_kink(self, y: Vector) -> float:
         return self.epsilon
 
@@ -271,6 +284,9 @@ class Poisson(Loss):
 
     def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
         return np.log(y + v), 1 / (y + v)
+
+    def _fitted_sizes(self, y: Vector) -> Vector:
+        return 1 + np.abs(np.log(np.where(y > 0, y, 1.0)))
 
     def check_targets(self, y: Vector) -> None:
         if y.min() < 0:

@@ -156,7 +156,7 @@ def test_when_there_is_nothing_to_learn(grams, y, options, value, p):
     assert "w = 0" in str(report)
     for solution in (problem.solve(), report.feature, report.kernel):
         assert (solution.norm, solution.status) == (0, "optimal")
-        assert solution.objective == pytest.approx(value, abs=0)
+        assert value <= solution.objective <= value * (1 + 1e-14)  # rounded up
         assert np.isfinite(solution.kernel_weights).all()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
 from mklfeat._norms.lp import LpNorm
+from mklfeat._objective.base import relative_gap
 from mklfeat._problems.functional.lp import Side
 from mklfeat._problems.functional.representer import signed_power
 from mklfeat._problems.verification.comparison import Comparison, compare
@@ -31,9 +33,8 @@ def compare_on_rule(feature: Side, kernel: Side, tol: float) -> Comparison:
 
     lower = max(estimate.widened.dual.value for estimate in estimates)
     error = max(estimate.error for estimate in estimates)
-    bracket = max(
-        instance.objective.relative_gap(value, lower) for value in (finite.E_G, finite.V_Phi)
-    )
+    unit = feature.found.primal.unit
+    bracket = max(relative_gap(value, lower, unit) for value in (finite.E_G, finite.V_Phi))
     checks.append(Check("the bounds meet, quadrature error included", bracket + error, tol))
 
     whole = replace(
@@ -50,7 +51,7 @@ def _form_checks(
     instance: Instance, feature: Certificate, formed: Certificate, value: float, tol: float
 ) -> list[Check]:
     """Compare the primal answer and its ``value`` with (5.1), ``formed`` from the dual."""
-    gap, answer = instance.objective.relative_gap, formed.primal
+    gap, answer = partial(relative_gap, unit=feature.primal.unit), formed.primal
     checks = [Check("(5.1) attains the primal value", gap(value, answer.value), tol)]
     if feature.primal.block_norms.any() and answer.coef.any() and not is_slack(instance, answer):
         distance = _distance(instance, feature, formed)

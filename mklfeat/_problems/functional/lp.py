@@ -65,7 +65,7 @@ class Estimate:
         answer, bound = self.certificate.primal, self.certificate.dual
         if not math.isfinite(answer.value):
             return self.certificate
-        margin = self.error * self.instance.objective.gap_unit(answer.value)
+        margin = self.error * answer.unit
         # Constraints alone cost exactly 0, and have an absolute gap only while that stays 0.
         up = (
             margin if answer.value or math.isfinite(self.instance.objective.baseline.value) else 0.0
@@ -204,8 +204,7 @@ class LpInstance:
         answer, dual, p, q = certificate.primal, certificate.dual.point, self.p, self.q
         norm = p_norm(answer.block_norms, p)
         function = answer.fitted - answer.intercept
-        value = answer.value if math.isfinite(answer.value) else certificate.dual.value
-        unit = self.objective.gap_unit(value)
+        unit = answer.unit if math.isfinite(answer.value) else abs(certificate.dual.value) or 1.0
         # A constraint has no slope, so every fitted value also counts in its own right.
         slopes = np.maximum(self._slopes(answer.fitted), np.abs(dual)) / unit
         slopes = np.maximum(slopes, 1 / (len(dual) * magnitude(answer.fitted)))

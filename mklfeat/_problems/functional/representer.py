@@ -45,7 +45,7 @@ def represented(subproblem: Subproblem, answer: PrimalPoint) -> PrimalPoint:
     gamma_norms = subproblem.matrices.gamma_norms(coef)
     weights = lp_norm.weights_from_dual(gamma_norms)
     coef = coef * norm * p_norm(gamma_norms, lp_norm.q) ** (lp_norm.q - 2)
-    offset = answer.fitted - subproblem.matrices.apply(weights, coef)[0]
+    offset = answer.fitted - subproblem.matrices.function(weights, coef)
     return evaluate(subproblem, weights, coef, float(offset.mean()) if centred else 0.0)
 
 

@@ -9,9 +9,9 @@ from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
 from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import evaluate
+from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
 from mklfeat._norms.base import kernel_norm
-from mklfeat._objective.base import Objective
+from mklfeat._objective.base import Objective, relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
 
@@ -99,25 +99,29 @@ def compare(
     )
 
 
+def _again(instance: Instance, side: Certificate, measure: Measure | None = None) -> PrimalPoint:
+    found, subproblem = side.primal, instance.subproblem(side.keys)
+    return evaluate(
+        subproblem, found.weights, found.coef, found.intercept, shrink=False, measure=measure
+    )
+
+
 def _recomputed(instance: Instance, side: Certificate) -> Certificate:
     """Take nothing from a side but its ``(lambda, c, b)`` and its bound."""
-    found, subproblem = side.primal, instance.subproblem(side.keys)
-    again = evaluate(subproblem, found.weights, found.coef, found.intercept, shrink=False)
-    return side.with_primal(side.keys, again)
+    return side.with_primal(side.keys, _again(instance, side))
 
 
 def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> Values:
-    objective, w, c = instance.objective, feature.primal, kernel.primal
-    v_phi = objective.value(w.fitted, instance.norm.value(w.block_norms))
-    e_g = objective.value(c.fitted, kernel_norm(c.weights, c.block_norms))
+    v_phi = _again(instance, feature, lambda _, block_norms: instance.norm.value(block_norms))
+    e_g = _again(instance, kernel, kernel_norm)
     lower = max(feature.dual.value, kernel.dual.value) + 0.0  # no -0.0
     return Values(
-        E_G=e_g,
-        V_Phi=v_phi,
+        E_G=e_g.value,
+        V_Phi=v_phi.value,
         lower=lower,
-        difference=objective.relative_gap(e_g, v_phi),
-        bracket=max(objective.relative_gap(value, lower) for value in (e_g, v_phi)),
-        unit=objective.gap_unit(min(e_g, v_phi)),
+        difference=relative_gap(e_g.value, v_phi.value, max(e_g.unit, v_phi.unit)),
+        bracket=max(e_g.gap_to(lower), v_phi.gap_to(lower)),
+        unit=min(e_g, v_phi, key=lambda point: point.value).unit,
     )
 
 

@@ -93,7 +93,7 @@ class ConicSolver:
             bound = better(bound, found)
             # The trivial bound says nothing about which kernels to add, so keep a real point.
             dual = point.dual if dual is None or bound is found else dual
-            gap = objective.relative_gap(best.value, bound.value)
+            gap = best.gap_to(bound.value)
             if gap <= max(accuracy, self._tol / 2):
                 break
         if best is None or dual is None:
@@ -144,4 +144,4 @@ def _refitted(subproblem: Subproblem, units: Units, best: PrimalPoint | None) ->
         norm = p_norm(lstsq(columns, objective.y - units.targets.shift)[0], 2) or units.norm
         value = value_at(objective, norm)
         return Units(units.targets, norm, value if 0 < value < math.inf else units.value)
-    return fitted_units(units, subproblem, subproblem.norm.value(best.block_norms), best.value)
+    return fitted_units(units, subproblem, subproblem.norm.value(best.block_norms), best.unit)

@@ -99,7 +99,7 @@ class NewtonSteps:
         assert dual is not None
         enough = best.value + accuracy * objective.gap_unit(best.value) / 4
         answer = first_answer_below(subproblem, best.point, enough, accuracy)
-        return Proposal(answer, dual, objective.relative_gap(answer.value, bound.value))
+        return Proposal(answer, dual, answer.gap_to(bound.value))
 
     def _iterates(
         self,

@@ -1,0 +1,101 @@
+"""Numbers with a bound on their rounding error, so that a certificate can be charged for it.
+
+One operation errs by at most ``EPSILON / 2`` of its result. So a sum of n products, added in any
+order, errs by at most ``n EPSILON / 2`` of the sum of their sizes. That bound is free, and
+usually small enough. Where terms cancel it is not, and :func:`sharp_product` takes over.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot
+
+#: The relative error of a short formula: eight operations, or four calls such as ``exp``.
+FORMULA = 4 * EPSILON
+
+_MANTISSA = 53
+_CHUNK = 2**16  # entries split at a time, so that their copies stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """Each exact number lies within ``errors`` of its entry of ``values``."""
+
+    values: Vector
+    errors: Vector
+
+    @classmethod
+    def exact(cls, values: Vector | float) -> "Enclosure":
+        return cls(np.atleast_1d(values), np.zeros(np.size(values)))
+
+    @property
+    def largest(self) -> Vector:
+        """The greatest that each absolute value can be."""
+        return np.abs(self.values) + self.errors
+
+    def times(self, factors: Vector) -> "Enclosure":
+        """Multiply by nonnegative numbers."""
+        values = factors * self.values
+        return Enclosure(values, factors * self.errors + EPSILON * np.abs(values))
+
+    def plus(self, other: "Enclosure") -> "Enclosure":
+        """Add. A sum errs by no more than either of its terms, so adding 0 is free."""
+        values = self.values + other.values
+        smaller = np.minimum(np.abs(self.values), np.abs(other.values))
+        own = np.minimum(EPSILON * np.abs(values), smaller)
+        return Enclosure(values, self.errors + other.errors + own)
+
+
+def sum_error(n_terms: int) -> float:
+    """Return the error of a sum of products, relative to the sum of their sizes."""
+    return (n_terms + 2) * EPSILON / 2
+
+
+def sum_above(terms: Vector) -> float:
+    """Return a number not below the exact sum, where each term comes from a short formula."""
+    size = float(np.abs(terms).sum())
+    if not math.isfinite(size):
+        return math.inf
+    return math.fsum(terms.tolist()) + FORMULA * size
+
+
+def function_error(value: float) -> float:
+    """Return the error of a power or an exponential, which magnifies that of its exponent."""
+    size = abs(value)
+    return size * (FORMULA + EPSILON * abs(math.log(size))) if 0 < size < math.inf else 0.0
+
+
+def sharp_product(matrix: Matrix, vector: Enclosure) -> Enclosure:
+    """Return ``matrix @ vector`` with about six more digits than a plain product has.
+
+    This is Ozaki's splitting. Both factors are cut into a head, so short that the heads' products
+    and their sums are exact, and a tail, so small that its rounding hardly matters.
+    """
+    x, n = vector.values, len(vector.values)
+    bits = (_MANTISSA - n.bit_length()) // 2
+    x_head = _head(x, bits)
+    x_tail = x - x_head
+    on_heads = sum_error(n) * np.abs(x_tail) + vector.errors
+    on_tails = sum_error(n) * np.abs(x) + vector.errors
+
+    values, errors = np.empty((2, len(matrix)))
+    step = max(_CHUNK // max(n, 1), 1)
+    for start in range(0, len(matrix), step):
+        part = slice(start, start + step)
+        head = _head(matrix[part], bits)
+        tail = matrix[part] - head
+        values[part] = dot(head, x_head) + (dot(head, x_tail) + dot(tail, x))
+        errors[part] = dot(np.abs(head, out=head), on_heads) + dot(np.abs(tail, out=tail), on_tails)
+    return Enclosure(values, errors + EPSILON * np.abs(values))
+
+
+def _head(rows: Matrix, bits: int) -> Matrix:
+    """Round each row to whole multiples of ``2^-bits`` times a power of two above its entries."""
+    _, exponents = np.frexp(np.abs(rows).max(axis=-1, keepdims=True, initial=0.0))
+    # Adding this pushes the lower bits out of the mantissa, and taking it away again is exact.
+    lever = np.ldexp(0.75, exponents + _MANTISSA - bits)
+    head = rows + lever
+    head -= lever
+    return np.asarray(head)
