@@ -59,7 +59,7 @@ def evaluate(
     length = subproblem.norm.weights_length(weights)
     weights, coef = weights / length, coef * length
     # The norm is a sum over the blocks, and so is the length of the weights.
-    stretch = 1 + FORMULA + 2 * sum_error(np.count_nonzero(weights))
+    stretch = 1 + FORMULA + 2 * sum_error(int(np.count_nonzero(weights)))
     for apply in (matrices.apply, matrices.sharp_apply):
         applied = apply(weights, coef)
         if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:

@@ -319,7 +319,7 @@ class Features(KernelMatrices):
         return np.sqrt(self.block_sums(values**2))
 
     def _length_ceilings(self, values: Enclosure) -> Vector:
-        return self._lengths(values.largest) * (1 + sum_error(int(self.sizes.max())))
+        return np.asarray(self._lengths(values.largest) * (1 + sum_error(int(self.sizes.max()))))
 
     @cached_property
     def _sample_lengths(self) -> Vector:
@@ -339,7 +339,7 @@ class Features(KernelMatrices):
     def apply(self, weights: Vector, vector: Vector) -> Applied:
         w = self.spread(weights) * dot(self.rows, vector)
         norms, w_errors = self._lengths(w), weights * self._gamma_errors(vector)
-        reach = p_norm(w_errors, 2) + sum_error(np.count_nonzero(w)) * p_norm(norms, 2)
+        reach = p_norm(w_errors, 2) + sum_error(int(np.count_nonzero(w))) * p_norm(norms, 2)
         function = Enclosure(dot(self.rows.T, w), reach * self._sample_lengths)
         return Applied(function, norms, self._length_ceilings(Enclosure.exact(w)) + w_errors)
 

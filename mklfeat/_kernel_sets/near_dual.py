@@ -12,7 +12,7 @@ from mklfeat._norms.base import BlockNorm
 
 @dataclass(frozen=True, eq=False)
 class NearDual:
-    """A ``point`` that is exactly feasible once each entry has shrunk by at most ``drift`` of it."""
+    """A ``point`` that is exactly feasible once each entry shrinks by at most ``drift`` of it."""
 
     point: Vector
     drift: float
