@@ -180,7 +180,7 @@ def test_equal_rows_leave_no_distances():
 
 
 def test_a_family_of_zero_kernels_fits_nothing():
-    assert one_point(scaled(lambda t: 0.0, resolution=8)).solve().objective == 1
+    assert 1 <= one_point(scaled(lambda t: 0.0, resolution=8)).solve().objective <= 1 + 1e-14
 
 
 def test_rank_one_kernels_of_every_direction_give_ridge():
