@@ -2,130 +2,145 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
-from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
 from mklfeat._cli import numerals
+from mklfeat._cli.table import Column
 
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|#)|.*[a-z]I[dD]")
+#: Names for row numbers, without case or punctuation: "row.names", "Row #", "Sr. No.", "idx".
+_ROW_NAME = re.compile(
+    r"row(n|names?|labels?|no|nr|num|number|id|idx|index)?|index|idx|nr|(s[rl]?)?no"
+)
+#: These may name a measurement too, so the column must also count the rows.
+_COUNTER_NAME = re.compile(
+    r"(rows|line|obs|observation|record|case|sample|serial|seq)?(no|nr|num|number|idx|index)?"
+)
+_WHOLE = re.compile(r"(\d{1,18})(?:[.,]0*)?")
 _TOTAL = re.compile(r"(grand |sub[ -]?)?totals?:?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(sum|mean|average|median|std):?", re.IGNORECASE)
-#: "$12", "(3.5)", "5 kg" and "2024-01-31" are quantities, if not in a form that can be read.
-_QUANTITY = re.compile(r"\W*\d")
+#: A total may differ from the sum of the rows by this share, as all were rounded for print.
+_PRINTED_ROUNDING = 1e-3
+#: With no more terms than this, a row may equal the sum of the others by chance.
+_FEW_TERMS = 4
 
 
-def cell_error(cells: pd.Series, line: int, complaint: str) -> InputError:
-    return InputError(f"Line {line}, column {cells.name!r}: {cells[line]!r} {complaint}")
-
-
-def is_numeric(cells: pd.Series) -> bool:
+def is_numeric(column: Column) -> bool:
     """Whether a column is meant as numbers, even if some or all of them cannot be read."""
-    if any(map(numerals.is_number, cells)):
+    counts = Counter(cell for cell in column.cells if not numerals.is_missing(cell))
+    if any(map(numerals.is_number, counts)):
         return True
-    present = [cell for cell in cells if not numerals.is_missing(cell)]
-    return 2 * sum(bool(_QUANTITY.match(cell)) for cell in present) > len(present)
+    return 2 * sum(n for cell, n in counts.items() if numerals.is_quantity(cell)) > counts.total()
 
 
-def is_identifier(cells: pd.Series) -> bool:
+def counts_rows(column: Column) -> bool:
+    """Whether a column holds three or more consecutive whole numbers, each once, in any order."""
+    values = set()
+    for cell in column.cells:
+        if not (whole := _WHOLE.fullmatch(cell)):
+            return False
+        values.add(int(whole[1]))
+    return max(values) - min(values) + 1 == len(values) == len(column.cells) > 2
+
+
+def is_identifier(column: Column) -> bool:
     """Whether every row has a value of its own: text, or a whole number under a name like id."""
-    if not cells.is_unique:
+    if len(set(column.cells)) < len(column.cells):
         return False
-    if is_numeric(cells):
-        return bool(_ID_NAME.fullmatch(cells.name)) and all(map(str.isdecimal, cells))
-    return True
+    if not is_numeric(column):
+        return True
+    word = re.sub(r"[\W_]", "", column.name.casefold())
+    if _ID_NAME.fullmatch(column.name) or _ROW_NAME.fullmatch(word):
+        return all(cell.isdecimal() or _WHOLE.fullmatch(cell) for cell in column.cells)
+    return bool(_COUNTER_NAME.fullmatch(word)) and counts_rows(column)
 
 
-def decimal_mark(table: pd.DataFrame, delimiter: str) -> str:
+def decimal_mark(numeric: Sequence[Column], delimiter: str) -> str:
     """Return the mark under which more cells are numbers. It must settle every 1.234 and 1,234."""
-    point, comma = (table.apply(numerals.parse, mark=mark) for mark in ".,")
-    lead = int(point.count().sum() - comma.count().sum())
-    if lead:
-        return "." if lead > 0 else ","
-    for name, cells in table.items():
-        unsure = (point[name] - comma[name]).abs() > 0
-        if delimiter == ",":  # where commas part the cells, 1.234 has its usual meaning
-            unsure &= cells.str.contains(",")
-        if unsure.any():
-            line = unsure.idxmax()
-            raise cell_error(
-                cells,
-                line,
-                f"may be {point[name][line]:g} or {comma[name][line]:g}. Use --decimal point for "
-                "the first, or --decimal comma for the second.",
-            )
+    unread = {
+        mark: sum(int(np.isnan(column.numbers(mark)).sum()) for column in numeric) for mark in ".,"
+    }
+    if unread["."] != unread[","]:
+        return min(unread, key=unread.__getitem__)
+    for column in numeric:
+        point, comma = column.numbers("."), column.numbers(",")
+        for row in np.flatnonzero((point < comma) | (point > comma)).tolist():
+            # Where commas part the cells, 1.234 has its usual meaning.
+            if delimiter != "," or "," in column.cells[row]:
+                raise column.error(
+                    row,
+                    f"may be {point[row]:g} or {comma[row]:g}. Use --decimal point for the first, "
+                    "or --decimal comma for the second.",
+                )
     return "."
 
 
-def numbers(cells: pd.Series, mark: str) -> pd.Series:
+def numbers(column: Column, mark: str) -> Vector:
     """Return a column as floats, or name its first cell that is not one."""
-    values = numerals.parse(cells, mark)
+    values = column.numbers(mark)
     unread = ~np.isfinite(values)
     if unread.any():
-        raise cell_error(
-            cells,
-            unread.idxmax(),
+        raise column.error(
+            int(unread.argmax()),
             f"is not a finite number with a decimal {numerals.MARKS[mark]}. Mend the cell, delete "
             "the line if it is not data, or name the column in --categorical or --drop.",
         )
     return values
 
 
-def require_one_spelling(cells: pd.Series) -> None:
+def require_one_spelling(column: Column) -> None:
     """Refuse labels such as yes, Yes and "yes.": they may be one category, or not (AA and Aa)."""
     seen: dict[str, str] = {}
-    for label in cells.value_counts().index:
+    for label, _ in Counter(column.cells).most_common():
         visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label)))
         usual = seen.setdefault(visible.casefold().rstrip("."), label)
         if usual != label:
-            raise cell_error(
-                cells,
-                (cells == label).idxmax(),
+            raise column.error(
+                column.cells.index(label),
                 f"is nearly {usual!r}. Spell them alike, or name the column in --categorical to "
                 "keep them apart.",
             )
 
 
-def require_no_caption(numeric: pd.DataFrame) -> None:
+def require_no_caption(numeric: Sequence[Column]) -> None:
     """Refuse a first row without a number, where the columns are numeric."""
-    line = numeric.index[0]
-    row = numeric.loc[line]
-    words = [cell for cell in row if not numerals.is_missing(cell)]
-    if len(row) > 1 and words and not any(map(_QUANTITY.match, words)):
-        raise cell_error(
-            numeric[(row == words[0]).idxmax()],
-            line,
+    filled = [column for column in numeric if not numerals.is_missing(column.cells[0])]
+    has_digits = any(numerals.opens_with_digit(column.cells[0]) for column in filled)
+    if len(numeric) > 1 and filled and not has_digits:
+        raise filled[0].error(
+            0,
             "is in a row without numbers. If it holds units or more column names, delete the line.",
         )
 
 
-def require_no_summary(table: pd.DataFrame, mark: str, declared: list[str]) -> None:
-    """Refuse a row that is called a total, or that adds up the others.
+def require_no_total_label(column: Column) -> None:
+    """Refuse a row that this column calls a total."""
+    for label, count in Counter(column.cells).items():
+        # "Average" may well be a rating, unless it stands alone.
+        if _TOTAL.fullmatch(label) or (count == 1 and _STATISTIC.fullmatch(label)):
+            raise column.error(
+                column.cells.index(label),
+                "looks like the label of a row of totals. Delete the line or, if it is a "
+                f"category, pass --categorical {column.name!r}.",
+            )
 
-    In the ``declared`` columns, such words are categories.
-    """
-    for name, cells in table.drop(columns=declared).items():
-        for label, count in cells.value_counts(sort=False).items():
-            # "Average" may well be a rating, unless it stands alone.
-            if _TOTAL.fullmatch(label) or (count == 1 and _STATISTIC.fullmatch(label)):
-                raise cell_error(
-                    cells,
-                    (cells == label).idxmax(),
-                    "looks like the label of a row of totals. Delete the line or, if it is a "
-                    f"category, pass --categorical {name!r}.",
-                )
-    values = table.apply(numerals.parse, mark=mark)
-    values = values.loc[:, values.count() > len(values) / 2].fillna(0)
-    # With few terms, or in a single column, a row may equal the sum by chance.
-    telling = (values != 0) & ((values != 0).sum() > 4)
-    adds_up = telling & ((values.sum() - 2 * values).abs() <= 1e-3 * values.abs())
-    matches = adds_up.sum(axis="columns")
-    summed = (matches > 1) & (2 * matches >= telling.sum(axis="columns"))
-    if summed.any():
-        line = summed.idxmax()
-        raise cell_error(
-            table[adds_up.loc[line].idxmax()],
-            line,
-            "looks like part of a row of totals. Delete the line.",
-        )
+
+def require_no_sum(table: Sequence[Column], mark: str) -> None:
+    """Refuse a row that adds up the others, in two columns or more and in half of its own."""
+    numeric = [column for column in table if np.isfinite(column.numbers(mark)).mean() > 0.5]
+    if not numeric:
+        return
+    values = np.column_stack([column.numbers(mark) for column in numeric])
+    values[~np.isfinite(values)] = 0
+    telling = (values != 0) & (np.count_nonzero(values, axis=0) > _FEW_TERMS)
+    with np.errstate(over="ignore", invalid="ignore"):
+        excess = np.abs(values.sum(axis=0) - 2 * values)
+    adds_up = telling & (excess <= _PRINTED_ROUNDING * np.abs(values))
+    matches = adds_up.sum(axis=1)
+    for row in np.flatnonzero((matches > 1) & (2 * matches >= telling.sum(axis=1))).tolist():
+        column = numeric[adds_up[row].argmax()]
+        raise column.error(row, "looks like part of a row of totals. Delete the line.")

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import combinations
 
-import pandas as pd
-
 from mklfeat import kernels
 from mklfeat._base.errors import InputError
 from mklfeat._cli import specs
 from mklfeat._cli.preprocessing import Inputs
 from mklfeat.kernels import Family, Kernel
+from mklfeat.kernels._rows import Rows
 
 NAMES = (
     "linear, additive[:SCALE...], gaussian[:SCALE...], polynomial[:DEGREE...], anova[:ORDER], "
@@ -38,7 +37,7 @@ class KernelSet:
     descriptions: list[str]
     normalize: str | None = field(default=None, kw_only=True)
     #: What the members read, if it is not ``Inputs.X``.
-    X: pd.DataFrame | None = field(default=None, kw_only=True)
+    X: Rows | None = field(default=None, kw_only=True)
 
     def minutes(self, rows: int, p: float) -> float:
         """Estimate verify's time, in which a conic solver factorises a dense rows x rank matrix."""
@@ -51,8 +50,10 @@ class KernelSet:
         return solving + used * rows**3 / _GRAM_WORK_PER_MINUTE
 
 
-def _distinct(inputs: Inputs, columns: list[int] | slice = slice(None)) -> int:
-    return len(inputs.X.iloc[:, columns].drop_duplicates())
+def _distinct(inputs: Inputs, columns: list[int] | None = None) -> int:
+    """Return how many rows differ in these columns; by default, in any."""
+    chosen = (inputs.X.columns[at].tolist() for at in inputs.X.positions(columns))
+    return len(set(zip(*chosen, strict=True)))
 
 
 def _whole(number: float) -> int:
@@ -97,7 +98,7 @@ def _gaussian(inputs: Inputs, *scales: float) -> KernelSet:
 def _polynomial(inputs: Inputs, *degrees: float) -> KernelSet:
     degrees = degrees or (2,)
     members: list[Kernel | Family] = [kernels.Polynomial(_whole(k)) for k in degrees]
-    rows, width = inputs.X.shape
+    rows, width = len(inputs.X), len(inputs.X.columns)
     return KernelSet(
         members,
         [min(rows, math.comb(width + int(k), width)) for k in degrees],
@@ -119,7 +120,7 @@ def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
 
 
 def _bank(inputs: Inputs) -> KernelSet:
-    width = inputs.X.shape[1]
+    width = len(inputs.X.columns)
     singles = [min(_distinct(inputs, [at]), _CURVE_RANK) for at in range(width)]
     return KernelSet(
         list(kernels.standard_bank(width)),

@@ -2,18 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._cli import columns, numerals
-from mklfeat._cli.table import Sheet, lines, listing, tidy
+from mklfeat._cli.splitting import tidy
+from mklfeat._cli.table import Column, Sheet, doubting, lines, listing
+from mklfeat.kernels._rows import Rows
 from mklfeat.losses import Hinge, Loss, SquaredError
 
 #: More levels than this are free text, unless the user says that they are categories.
 _MOST_LEVELS = 50
+#: Up to this many levels are categories, however few the rows.
+_FEW_LEVELS = 5
+
+#: A column once it is read: floats, or text for a category.
+Values: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -21,9 +29,9 @@ class Inputs:
     """A table's inputs, in the two forms that kernels read."""
 
     #: A column for each input: floats, or text for a category.
-    table: pd.DataFrame
+    table: Rows
     #: Numbers alone: a category has an indicator column for each level.
-    X: pd.DataFrame
+    X: Rows
     #: For each input, its positions in ``X``.
     blocks: dict[str, list[int]]
 
@@ -53,37 +61,36 @@ def prepare(
     sample: int | None = None,
 ) -> Prepared:
     """Return the problem's data. Without a ``loss``, choose one that suits the target."""
-    if target is None:
-        known = listing(list(sheet.cells.columns), 30)
-        raise InputError(f"Name the column to predict with --target. The columns are {known}.")
-    target, steps = sheet.column("--target", target), list(sheet.steps)
-    declared = sheet.columns("--categorical", list(categorical))
-    names = _input_names(sheet, target, list(only), list(drop), declared, steps)
-    cells = sheet.cells[[*names, target]]
-    numeric = [name for name in cells if name not in declared and columns.is_numeric(cells[name])]
+    steps = [sheet.doubt, *sheet.steps] if sheet.doubt else list(sheet.steps)
+    with doubting(sheet.doubt):
+        target = _target_name(sheet, target)
+        declared = sheet.columns("--categorical", list(categorical))
+        names = _input_names(sheet, target, list(only), list(drop), declared, steps)
+        used = [sheet.cells[name] for name in [*names, target]]
+        numeric = {c.name: c for c in used if c.name not in declared and columns.is_numeric(c)}
 
-    mark = decimal or columns.decimal_mark(cells[numeric], sheet.delimiter)
-    if any("," in cell for name in numeric for cell in cells[name]):
-        steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
-    columns.require_no_caption(cells[numeric])
-    columns.require_no_summary(sheet.cells, mark, declared)
-    cells = _complete(cells, declared, skip_missing, steps)
-    table = cells.copy()
-    for name in cells:
-        if name in numeric:
-            table[name] = columns.numbers(cells[name], mark)
-        elif name not in declared:
-            columns.require_one_spelling(cells[name])
-            _require_few_levels(cells[name])
-
-    if sample is not None and sample < len(table):
-        steps.append(f"sampled {sample:,} of {len(table):,} rows")
-        table = table.sample(sample, random_state=0).sort_index()
-    if len(table) < 2:
-        raise InputError(f"At least 2 complete rows are needed; got {len(table)}.")
-    inputs = _encoded(table[names], standardize, steps)
-    y, loss = _targets(table[target], cells[target], loss, positive, steps)
+        mark = decimal or columns.decimal_mark(list(numeric.values()), sheet.delimiter)
+        if any("," in cell for column in numeric.values() for cell in column.cells):
+            steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
+        _require_only_data(sheet, list(numeric.values()), declared, mark)
+        used = _complete(used, declared, skip_missing, steps)
+        rows = _sampled(len(used[0].cells), sample, steps)
+        table = {
+            c.name: (columns.numbers(c, mark) if c.name in numeric else _texts(c, declared))[rows]
+            for c in used
+        }
+        if len(rows) < 2:
+            raise InputError(f"At least 2 complete rows are needed; got {len(rows)}.")
+        inputs = _encoded({name: table[name] for name in names}, standardize, steps)
+        y, loss = _targets(table[target], used[-1].take(rows), loss, positive, steps)
     return Prepared(inputs, target, y, loss, mark, tuple(steps))
+
+
+def _target_name(sheet: Sheet, wanted: str | None) -> str:
+    if wanted is None:
+        known = listing(list(sheet.cells), 30)
+        raise InputError(f"Name the column to predict with --target. The columns are {known}.")
+    return sheet.column("--target", wanted)
 
 
 def _input_names(
@@ -101,16 +108,20 @@ def _input_names(
     if dropped:
         steps.append(f"dropped {listing(dropped)}, as asked")
     names = []
-    for name in chosen or sheet.cells.columns:
-        cells, asked = sheet.cells[name], name in chosen or name in declared
+    for name in chosen or sheet.cells:
+        column = sheet.cells[name]
         if name == target or name in dropped:
             continue
-        if not asked and all(map(numerals.is_missing, cells)):
+        if name in chosen or name in declared:
+            names.append(name)
+        elif all(map(numerals.is_missing, column.cells)):
             steps.append(f"dropped {name!r}, which has no values")
-        elif not asked and columns.is_identifier(cells):
+        elif columns.is_identifier(column):
             steps.append(f"dropped {name!r}, which names each row")
         else:
             names.append(name)
+            if columns.counts_rows(column):
+                steps.append(f"kept {name!r} as an input, though it numbers the rows; see --drop")
     if not names:
         raise InputError(
             f"No input is left beside the target {target!r}: "
@@ -119,58 +130,92 @@ def _input_names(
     return names
 
 
+def _require_only_data(sheet: Sheet, numeric: list[Column], declared: list[str], mark: str) -> None:
+    """Refuse a row of units or of totals. In a declared category, "Total" is a label."""
+    columns.require_no_caption(numeric)
+    for name, column in sheet.cells.items():
+        if name not in declared:
+            columns.require_no_total_label(column)
+    columns.require_no_sum(list(sheet.cells.values()), mark)
+
+
 def _complete(
-    cells: pd.DataFrame, declared: list[str], skip: bool, steps: list[str]
-) -> pd.DataFrame:
+    used: list[Column], declared: list[str], skip: bool, steps: list[str]
+) -> list[Column]:
     """Return the rows that have every value. In a declared category, NA is a label."""
-    missing = cells.map(numerals.is_missing)
-    for name in cells.columns.intersection(declared):
-        missing[name] = cells[name] == ""
-    incomplete = list(cells.index[missing.any(axis="columns")])
+    missing = np.array(
+        [
+            [not cell if c.name in declared else numerals.is_missing(cell) for cell in c.cells]
+            for c in used
+        ]
+    ).T
+    incomplete = np.flatnonzero(missing.any(axis=1)).tolist()
     if incomplete and not skip:
-        raise columns.cell_error(
-            cells[missing.loc[incomplete[0]].idxmax()],
+        raise used[missing[incomplete[0]].argmax()].error(
             incomplete[0],
             "is a missing value. Fill it in, leave out the column with --drop, or leave out the "
-            f"incomplete rows ({len(incomplete):,} of {len(cells):,}) with --skip-missing.",
+            f"incomplete rows ({len(incomplete):,} of {len(missing):,}) with --skip-missing.",
         )
     if incomplete:
-        steps.append(f"skipped {lines(incomplete)}, for missing values")
-    return cells.drop(incomplete)
+        skipped = [used[0].lines[row] for row in incomplete]
+        steps.append(f"skipped {lines(skipped)}, for missing values")
+    complete = np.flatnonzero(~missing.any(axis=1)).tolist()
+    return [column.take(complete) for column in used]
 
 
-def _require_few_levels(cells: pd.Series) -> None:
-    levels = cells.nunique()
-    if levels > min(_MOST_LEVELS, max(len(cells) / 2, 5)):
-        raise InputError(
-            f"Column {cells.name!r} has {levels:,} different texts in {len(cells):,} rows, such as "
-            f"{cells.iloc[0]!r} on line {cells.index[0]}. Leave it out with --drop, or name it in "
-            "--categorical if they are categories."
-        )
+def _sampled(n_rows: int, sample: int | None, steps: list[str]) -> list[int]:
+    """Return the rows to use. NumPy keeps this generator's stream the same in every release."""
+    if sample is None or sample >= n_rows:
+        return list(range(n_rows))
+    steps.append(f"sampled {sample:,} of {n_rows:,} rows")
+    return sorted(np.random.RandomState(0).permutation(n_rows)[:sample].tolist())
 
 
-def _encoded(table: pd.DataFrame, standardize: bool, steps: list[str]) -> Inputs:
-    constant = [name for name in table if table[name].nunique() == 1]
-    if len(constant) == table.shape[1]:
+def _texts(column: Column, declared: list[str]) -> Values:
+    """Return a column of categories. Unless it was declared one, it must look like one."""
+    if column.name not in declared:
+        columns.require_one_spelling(column)
+        levels, n_rows = len(set(column.cells)), len(column.cells)
+        if levels > min(_MOST_LEVELS, max(n_rows / 2, _FEW_LEVELS)):
+            raise InputError(
+                f"Column {column.name!r} has {levels:,} different texts in {n_rows:,} rows, such "
+                f"as {column.cells[0]!r} on line {column.lines[0]}. Leave it out with --drop, or "
+                "name it in --categorical if they are categories."
+            )
+    return np.array(column.cells, dtype=object)
+
+
+def _standardised(values: Vector) -> Vector:
+    scaled = values / magnitude(values)  # so that no square overflows
+    return np.asarray((scaled - scaled.mean()) / scaled.std(ddof=1))
+
+
+def _encoded(table: dict[str, Values], standardize: bool, steps: list[str]) -> Inputs:
+    constant = [name for name, values in table.items() if (values == values[0]).all()]
+    if len(constant) == len(table):
         raise InputError(f"Every input is the same in all rows: {listing(constant)}.")
     if constant:
         steps.append(f"dropped {listing(constant)}, the same in all rows")
-    table = table.drop(columns=constant)
-    numeric = list(table.select_dtypes(float))
+    table = {name: values for name, values in table.items() if name not in constant}
+    numeric = {name: values for name, values in table.items() if values.dtype == float}
     if standardize and numeric:
-        scaled = table[numeric] / table[numeric].abs().max()  # so that no square overflows
-        table[numeric] = (scaled - scaled.mean()) / scaled.std()
+        table |= {name: _standardised(values) for name, values in numeric.items()}
         steps.append("standardised each numeric input to mean 0 and standard deviation 1")
 
-    parts, blocks, width = [], {}, 0
+    names: list[str] = []
+    encoded: list[Vector] = []
+    blocks = {}
     for name, values in table.items():
-        if name in numeric:
-            parts.append(values.to_frame())
-        else:
-            steps.append(f"read {name!r} as categories: {listing(sorted(set(values)))}")
-            parts.append(pd.get_dummies(values, prefix=name, prefix_sep="=", dtype=float))
-        blocks[name] = list(range(width, width := width + parts[-1].shape[1]))
-    return Inputs(table, pd.concat(parts, axis="columns"), blocks)
+        parts = {name: values}
+        if name not in numeric:
+            levels = sorted(set(values))
+            steps.append(f"read {name!r} as categories: {listing(levels)}")
+            parts = {f"{name}={level}": (values == level).astype(float) for level in levels}
+        blocks[name] = list(range(len(names), len(names) + len(parts)))
+        names += parts
+        encoded += map(frozen, parts.values())
+    as_read = Rows(tuple(map(frozen, table.values())), tuple(table))
+    return Inputs(as_read, Rows(tuple(encoded), tuple(names)), blocks)
 
 
 def _accepts(loss: Loss, y: Sequence[float] | Vector) -> bool:
@@ -182,35 +227,34 @@ def _accepts(loss: Loss, y: Sequence[float] | Vector) -> bool:
 
 
 def _targets(
-    values: pd.Series, cells: pd.Series, loss: Loss | None, positive: str | None, steps: list[str]
+    values: Values, column: Column, loss: Loss | None, positive: str | None, steps: list[str]
 ) -> tuple[Vector, Loss]:
     """Return the targets, as -1 and +1 if they are labels, and the loss."""
-    cells, name = cells[values.index], values.name
-    labels = list(cells[values.drop_duplicates().sort_values().index])
+    _, first_rows, counts = np.unique(values, return_index=True, return_counts=True)
+    labels, name = [column.cells[row] for row in first_rows], column.name
     if values.dtype == float and positive is None:
-        loss, y = loss or SquaredError(), values.to_numpy()
-        if _accepts(loss, y):
-            if len(labels) == 2 and set(y) != {-1, 1}:
+        loss = loss or SquaredError()
+        if _accepts(loss, values):
+            if len(labels) == 2 and set(values) != {-1, 1}:
                 steps.append(f"kept the targets {listing(labels)} as numbers; see --positive")
-            return y, loss
+            return values, loss
         if not _accepts(loss, [-1, 1]):  # so it is no loss for labels, and some value is at fault
-            for line, value in values.items():
+            for row, value in enumerate(values):
                 if not _accepts(loss, [value]):
-                    raise columns.cell_error(cells, line, f"is not a target that {loss!r} takes.")
-            return y, loss
+                    raise column.error(row, f"is not a target that {loss!r} takes.")
+            return values, loss
 
     if len(labels) < 2 or (positive is None and len(labels) > 2):
-        rarest = values.value_counts().index[-1]
         raise InputError(
             f"The target {name!r} must have two labels; it has {listing(labels)}, the rarest "
-            f"first on line {(values == rarest).idxmax()}."
+            f"first on line {column.lines[first_rows[counts.argmin()]]}."
             + " Use --positive LABEL to set one against the rest."
             * (len(labels) > 2)
         )
     label = labels[-1] if positive is None else _label(tidy(positive), labels, name)
     others = [other for other in labels if other != label]
     steps.append(f"read the target {label!r} as +1, and {listing(others)} as -1")
-    return np.where(values == values[cells == label].iloc[0], 1.0, -1.0), loss or Hinge()
+    return np.where(values == values[column.cells.index(label)], 1.0, -1.0), loss or Hinge()
 
 
 def _label(wanted: str, labels: list[str], name: str) -> str:

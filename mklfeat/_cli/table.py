@@ -1,21 +1,19 @@
 """From a file's bytes to named columns of text, each row with its line in the file."""
 
-import csv
-import io
 import re
-import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import charset_normalizer
-import pandas as pd
 
 from mklfeat._base.errors import InputError
-from mklfeat._cli import numerals
+from mklfeat._base.linalg import Vector, frozen
+from mklfeat._cli import numerals, splitting
+from mklfeat._cli.splitting import tidy
 
 MOST_BYTES = 20_000_000
-#: In order of preference: commas come last, as they also occur within numbers.
-_DELIMITERS = "\t;|,"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a spreadsheet (.xlsx, .ods) or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
@@ -25,28 +23,57 @@ _OTHER_FORMATS = {
     b"\x93NUMPY": "a NumPy array",
 }
 #: What spreadsheets save in. Among all code pages, a mostly numeric file fits dozens by chance.
-_ENCODINGS = (
-    "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 cp1252 cp1251 cp932 cp949 gb18030".split()  # noqa: SIM905
-)
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_CODE_PAGES = ["cp1252", "cp1251", "cp932", "cp949", "gb18030"]
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
+#: A column's first so many cells tell whether it is numeric, and so whether its name is data.
+_TELLING_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of text, with each cell's line in the file."""
+
+    name: str
+    cells: Sequence[str]
+    lines: Sequence[int]
+    _parsed: dict[str, Vector] = field(default_factory=dict, init=False)
+
+    def numbers(self, mark: str) -> Vector:
+        """Return the cells as floats, with NaN for each that is no number under this mark."""
+        if mark not in self._parsed:
+            self._parsed[mark] = frozen(numerals.parse(self.cells, mark))
+        return self._parsed[mark]
+
+    def take(self, rows: Sequence[int]) -> "Column":
+        """Return some rows, which are given in order."""
+        if len(rows) == len(self.cells):
+            return self
+        return Column(self.name, [self.cells[r] for r in rows], [self.lines[r] for r in rows])
+
+    def error(self, row: int, complaint: str) -> InputError:
+        place = f"Line {self.lines[row]}, column {self.name!r}"
+        return InputError(f"{place}: {self.cells[row]!r} {complaint}")
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table as text. The index of ``cells`` holds each row's line in the file."""
+    """A table as text, column by column."""
 
-    cells: pd.DataFrame
+    cells: dict[str, Column]
     encoding: str
     delimiter: str
+    #: If the encoding is a guess that may well be wrong, words that say so.
+    doubt: str | None
     #: What was left out, in words.
     steps: tuple[str, ...]
 
     def column(self, flag: str, wanted: str) -> str:
         """Return the column called ``wanted``, in another letter case if none is called just so."""
-        names, wanted = list(self.cells.columns), tidy(wanted)
+        names, wanted = list(self.cells), tidy(wanted)
         alike = [name for name in names if name.casefold() == wanted.casefold()]
         if wanted in names or len(alike) == 1:
-            return wanted if wanted in names else str(alike[0])
+            return wanted if wanted in names else alike[0]
         raise InputError(
             f"{flag} names {wanted!r}, but the columns are {listing(names, 30)}. If they were "
             f"misread (encoding {self.encoding}, delimiter {self.delimiter!r}), set --encoding, "
@@ -55,14 +82,20 @@ class Sheet:
 
     def columns(self, flag: str, lists: list[str]) -> list[str]:
         """Return the columns in lists such as ``a,b``. A name with a comma in it comes alone."""
-        names = {name.casefold() for name in self.cells.columns}
+        names = {name.casefold() for name in self.cells}
         split = ([text] if tidy(text).casefold() in names else text.split(",") for text in lists)
         return list(dict.fromkeys(self.column(flag, name) for part in split for name in part))
 
 
-def tidy(text: str) -> str:
-    """Remove the differences that nobody sees: in spaces, and in how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+@contextmanager
+def doubting(doubt: str | None) -> Iterator[None]:
+    """Add a doubt about the encoding to any complaint, as it may be the cause."""
+    try:
+        yield
+    except InputError as error:
+        if doubt is None:
+            raise
+        raise InputError(f"{error} Note that {doubt}.") from None
 
 
 def listing(items: list[str] | list[int], most: int = 8) -> str:
@@ -90,18 +123,22 @@ def read(
     for signature, kind in _OTHER_FORMATS.items():
         if data.startswith(signature):
             raise InputError(f"The file is {kind}, not text. Save the table as CSV.")
-    text, encoding = _decoded(data, encoding)
+    text, used = _decoded(data, encoding)
+    doubt = None
+    if encoding is None and used in _CODE_PAGES:
+        doubt = f"the encoding {used} is a guess; --encoding utf-8 or another overrides it"
     text = re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff"))
     # Blank out, rather than cut, what is above a given header, to keep the line numbers.
     above = max((header or 0) - 1, 0)
     text = "\n".join("" if at < above else line for at, line in enumerate(text.split("\n")))
-    delimiter = delimiter or _delimiter(text)
-    records = _records(text, delimiter)
-    if not records:
-        raise InputError(f"The file is empty{f' from line {header} on' if above else ''}.")
-    quoted = {at for at, line in enumerate(text.split("\n"), 1) if line.startswith('"')}
-    cells, steps = _named(records, header, delimiter, quoted)
-    return Sheet(cells, encoding, delimiter, tuple(steps))
+    delimiter = delimiter or splitting.find_delimiter(text)
+    quoted = {at for at, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith('"')}
+    with doubting(doubt):
+        records = splitting.records(text, delimiter)
+        if not records:
+            raise InputError(f"The file is empty{f' from line {header} on' if above else ''}.")
+        cells, steps = _named(records, header, delimiter, quoted)
+    return Sheet(cells, used, delimiter, doubt, tuple(steps))
 
 
 def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
@@ -110,52 +147,13 @@ def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
             return data.decode(encoding), encoding
         except (LookupError, UnicodeError) as error:
             raise InputError(f"--encoding {encoding} cannot read the file: {error}.") from None
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    match = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE + _CODE_PAGES).best()
     if match is None:
         raise InputError(
             "The file is not text in a usual encoding. Save it as CSV in UTF-8, or name its "
             "encoding with --encoding."
         )
     return str(match), match.encoding.replace("_", "-")
-
-
-def _delimiter(text: str) -> str:
-    """Return the delimiter that splits the most lines alike; spaces, if none splits half."""
-    unquoted = re.sub(r'"[^"]*"', "x", text[:1_000_000])
-    sample = [line for line in unquoted.split("\n") if line.strip()]
-
-    def agreement(delimiter: str) -> int:
-        counts = Counter(line.count(delimiter) for line in sample if delimiter in line)
-        return max(counts.values(), default=0)
-
-    best = max(_DELIMITERS, key=agreement)
-    return best if 2 * sum(best in line for line in sample) >= len(sample) else " "
-
-
-def _records(text: str, delimiter: str) -> dict[int, list[str]]:
-    """Return the cells of each row that has any, by the line on which it starts."""
-    physical = text.split("\n")
-    width = max(line.count(delimiter) for line in physical) + 1
-    # A first row as wide as any makes pandas pad short rows with None, which no cell can be.
-    stream = io.StringIO(delimiter.join("_" * (width + 1)) + "\n" + text)
-    try:
-        frame = pd.read_csv(
-            stream, sep=delimiter, header=None, dtype=object, na_filter=False,
-            skip_blank_lines=False, skipinitialspace=True, engine="python",
-        )  # fmt: skip
-    except (pd.errors.ParserError, csv.Error) as error:
-        unclosed = (at for at, line in enumerate(physical, 1) if line.count('"') % 2)
-        line = next(unclosed, stream.getvalue().count("\n", 0, stream.tell() - 1))
-        raise InputError(
-            f"Line {line} cannot be split into cells ({error}). Check its quotation marks."
-        ) from None
-    records, line = {}, 0
-    for row in frame.to_numpy():
-        raw = [cell for cell in row if isinstance(cell, str)]
-        if line and any(cells := [tidy(cell) for cell in raw]):
-            records[line] = cells
-        line += 1 + sum(cell.count("\n") for cell in raw)
-    return records
 
 
 def _extent(cells: list[str]) -> int:
@@ -180,7 +178,7 @@ def _header_line(records: dict[int, list[str]]) -> int:
 
 def _named(
     records: dict[int, list[str]], header: int | None, delimiter: str, quoted: set[int]
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[dict[str, Column], list[str]]:
     """Find the header, and return the rows beneath it. The lines ``quoted`` open with a quote."""
     if header == 0:
         start, names = 0, [f"x{at + 1}" for at in range(max(map(_extent, records.values())))]
@@ -201,7 +199,18 @@ def _named(
     ):
         names = ["", *names]
 
-    width = _extent(names)
+    names = names[: _extent(names)]
+    _require_width(body, len(names), start, delimiter)
+    places = list(body)
+    columns = [
+        Column(name, [row[at] for row in body.values()], places) for at, name in enumerate(names)
+    ]
+    if header is None:
+        _require_names(columns, start)
+    return _by_name(columns, start, steps), steps
+
+
+def _require_width(body: dict[int, list[str]], width: int, start: int, delimiter: str) -> None:
     for line, cells in body.items():
         if not len(cells) >= width >= _extent(cells):
             count = len(cells) if len(cells) < width else _extent(cells)
@@ -211,13 +220,14 @@ def _named(
                 f"{delimiter!r}. Mend or delete the line, quote cells that hold the delimiter, "
                 "name every column, or set --delimiter or --header."
             )
-    frame = pd.DataFrame([row[:width] for row in body.values()], index=list(body), dtype=object)
-    if header is None:
-        _require_names(frame, names, start)
 
+
+def _by_name(columns: list[Column], start: int, steps: list[str]) -> dict[str, Column]:
+    """Return the columns that have names. Any other must be empty, or label the rows."""
     kept: dict[str, int] = {}
-    for at, name in enumerate(names[:width]):
-        if (_ROW_NAMES.fullmatch(name) if name else at == 0) and _labels_rows(frame[at]):
+    for at, column in enumerate(columns):
+        name = column.name
+        if (_ROW_NAMES.fullmatch(name) if name else at == 0) and _labels_rows(column):
             steps.append(f"dropped the unnamed column {at + 1}, as row labels")
         elif name in kept:
             raise InputError(
@@ -226,20 +236,23 @@ def _named(
             )
         elif name:
             kept[name] = at
-        elif frame[at].any():
+        elif any(column.cells):
             raise InputError(f"Column {at + 1} has values, but no name on line {start}. Name it.")
-    return frame[list(kept.values())].set_axis(list(kept), axis="columns"), steps
+    return {name: columns[at] for name, at in kept.items()}
 
 
-def _labels_rows(cells: pd.Series) -> bool:
+def _labels_rows(column: Column) -> bool:
     """Whether a column could be an index: whole numbers or text, not measurements."""
-    return all(cell.isdecimal() or not numerals.is_number(cell) for cell in cells)
+    return all(cell.isdecimal() or not numerals.is_number(cell) for cell in column.cells)
 
 
-def _require_names(frame: pd.DataFrame, names: list[str], line: int) -> None:
-    numeric = [at for at in frame if frame[at].head(50).map(numerals.is_number).mean() > 0.5]
-    if numeric and all(numerals.is_number(names[at]) for at in numeric):
+def _require_names(columns: list[Column], line: int) -> None:
+    def is_numeric(cells: Sequence[str]) -> bool:
+        return 2 * sum(map(numerals.is_number, cells)) > len(cells)
+
+    names = [column.name for column in columns if is_numeric(column.cells[:_TELLING_ROWS])]
+    if names and all(map(numerals.is_number, names)):
         raise InputError(
             f"Line {line} looks like data, not column names. Use --header none to call the columns "
-            f"x1 to x{frame.shape[1]}, or --header LINE to say where the names are."
+            f"x1 to x{len(columns)}, or --header LINE to say where the names are."
         )

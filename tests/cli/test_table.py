@@ -1,6 +1,10 @@
 """Tables as people save them give the clean table's numbers, or a message with the cause."""
 
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +25,7 @@ ROWS = [
 LINES = [",".join(map(str, row)) for row in [NAMES, *ROWS]]
 CLEAN = "\n".join(LINES) + "\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+QUOTED = CLEAN.replace("São Paulo", '"São Paulo"')
 
 
 def prepared(text, target="y", *, encoding=None, delimiter=None, header=None, **options):
@@ -33,9 +38,17 @@ def with_column(name, values):
     return "\n".join(f"{cell},{line}" for cell, line in zip([name, *values], LINES, strict=True))
 
 
+def by_name(rows):
+    return {name: column.tolist() for name, column in zip(rows.names, rows.columns, strict=True)}
+
+
+def inputs_of(data):
+    return np.column_stack(data.inputs.table.columns).tolist()
+
+
 def assert_clean(data):
-    assert list(data.inputs.table.columns) == NAMES[:3]
-    assert data.inputs.table.to_numpy().tolist() == [row[:3] for row in ROWS]
+    assert list(data.inputs.table.names) == NAMES[:3]
+    assert inputs_of(data) == [row[:3] for row in ROWS]
     assert data.y.tolist() == [row[3] for row in ROWS]
 
 
@@ -47,11 +60,20 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", " | "),
     "spaces": CLEAN.replace(",", "   ").replace("São Paulo", '"São Paulo"'),
+    "spaces, then a tab": "\n".join('{}   {}\t"{}" {}'.format(*row) for row in [NAMES, *ROWS]),
+    "tabs that align": "\n".join(
+        ("\t" * (1 + at % 3)).join(f'"{cell}"' for cell in row)
+        for at, row in enumerate([NAMES, *ROWS])
+    ),
+    "spaces in the header, tabs below": QUOTED.replace(",", " ", 3).replace(",", "\t"),
+    "tabs, and thousands spaces": CLEAN.replace(",", "\t").replace("1250", "1 250"),
+    "padding after a quote": QUOTED.replace(",", " , "),
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1250,5", "1.250,5"),
     "thousands spaces": GERMAN.replace("1250,5", "1\N{NO-BREAK SPACE}250,5"),
     "thousands commas": CLEAN.replace("1250.5", '"1,250.5"'),
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "full-width digits": CLEAN.replace("-2.25", "".join(chr(ord(c) + 0xFEE0) for c in "-2.25")),
     "exponent": CLEAN.replace("1250.5", "1.2505E+03"),
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,,\n"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
@@ -72,6 +94,7 @@ def test_a_saved_form_gives_the_clean_numbers(text):
 NAMED = {
     "title": ("Trial, spring\n\n" + CLEAN, "skipped line 1"),
     "padded title": ("Trial;;;\nExported;2024;;\n;;;\n" + GERMAN, "skipped lines 1, 2"),
+    "title of four words": ("Trial of spring 2024\n" + CLEAN.replace(",", "\t"), "skipped line 1"),
     "Excel's hint": ("sep=;\n" + GERMAN, "skipped line 1"),
     "unnamed index": (with_column("", range(6)), "row labels"),
     "index saved twice": (with_column("Unnamed: 0", range(6)), "row labels"),
@@ -83,6 +106,11 @@ NAMED = {
     "R's bare row names": (with_column("", "ABCDEF")[1:].replace(",", "\t"), "row labels"),
     "text identifier": (with_column("patient", "ABCDEF"), "dropped 'patient'"),
     "numeric identifier": (with_column("patient_id", range(101, 107)), "dropped 'patient_id'"),
+    **{
+        name: (with_column(name, [1, 2, 4, 5, 6, 7]), f"dropped {name!r}")
+        for name in ["row.names", "rownames", "Row #", "row_number", "RowID", "idx", "Sr. No."]
+    },
+    "a counter": (with_column("Obs", [f"{k}.0" for k in range(1, 7)]), "dropped 'Obs'"),
     "empty column": (with_column("notes", [""] * 6), "dropped 'notes'"),
     "constant column": (with_column("year", [2024] * 6), "dropped 'year'"),
 }
@@ -107,6 +135,20 @@ REFUSED = {
     "superscript": (CLEAN.replace("3.75", "10²"), "Line 5, column 'dose'"),
     "mixed marks": (GERMAN.replace("3,75", "3.75"), "Line 5, column 'dose'.*decimal comma"),
     "percentages": (with_column("x", [f"{k}%" for k in range(6)]), "Line 2, column 'x': '0%'"),
+    **{
+        form: (with_column("x", [form.format(k % 2 + 1) for k in range(6)]), "Line 2, column 'x'")
+        for form in ["${}2", "{}%", "{} kg", "({}.5)", "2024-0{}", "2024-01-0{}", "0{}-2024"]
+    },
+    "a bound among numbers": (CLEAN.replace("3.75", ">3"), "Line 5, column 'dose': '>3'"),
+    "an empty cell between tabs": (
+        CLEAN.replace(",", "\t").replace("980.25", ""),
+        "Line 4, column 'Größe': '' is a missing",
+    ),
+    "open quote below a closed one": (
+        'a,y\n"two\nlines",1\n5" pipe,2\n"b,3\nc,4\n',
+        "Line 5 .*end of data",
+    ),
+    "text after a quote": (QUOTED.replace('Paulo"', 'Paulo"x', 1), "Line 2 .*expected after"),
     "1.234": ("x;y\n1.234;1\n2.345;2\n", "Line 2, column 'x'.*1.234 or 1234.*--decimal"),
     "1,234": ('x,y\n7,1\n"1,234",2\n', "Line 3, column 'x'.*1234 or 1.234.*--decimal"),
     "duplicate name": (CLEAN.replace("Größe", "dose"), "Line 1.*column 1 and column 2 'dose'"),
@@ -149,11 +191,11 @@ def test_a_doubt_is_refused_with_its_place(text, message):
 
 @pytest.mark.parametrize(("mark", "expected"), [(".", [1.234, 2.345]), (",", [1234, 2345])])
 def test_decimal_settles_an_ambiguous_file(mark, expected):
-    assert prepared("x;y\n1.234;1\n2.345;2\n", decimal=mark).inputs.X["x"].tolist() == expected
+    assert by_name(prepared("x;y\n1.234;1\n2.345;2\n", decimal=mark).inputs.X)["x"] == expected
 
 
 def test_in_a_comma_separated_file_a_point_is_decimal():
-    assert prepared("x,y\n1.234,1\n2.345,2\n").inputs.X["x"].tolist() == [1.234, 2.345]
+    assert by_name(prepared("x,y\n1.234,1\n2.345,2\n").inputs.X)["x"] == [1.234, 2.345]
 
 
 def test_the_format_can_be_given():
@@ -162,7 +204,7 @@ def test_the_format_can_be_given():
     assert_clean(prepared(CLEAN.replace(",", ":"), delimiter=":"))
     assert_clean(prepared('a,"b,c,d\n' + CLEAN, header=2))
     bare = prepared("\n".join(LINES[1:]), "x4", header=0)
-    assert bare.inputs.table.to_numpy().tolist() == [row[:3] for row in ROWS]
+    assert inputs_of(bare) == [row[:3] for row in ROWS]
     for encoding in ["ascii", "no-such-codec"]:
         with pytest.raises(mf.InputError, match=f"--encoding {encoding}"):
             prepared(CLEAN, encoding=encoding)
@@ -181,25 +223,30 @@ def test_rows_and_columns_can_be_chosen():
     assert_clean(prepared(with_column("x", ["1", "?", "b", "", "3", "3"]), drop=["X"]))
     assert list(prepared(CLEAN, only=["região,DOSE"]).inputs.blocks) == ["região", "dose"]
     sampled = prepared(CLEAN, sample=4, only=["dose"])
-    pairs = set(zip(sampled.inputs.X["dose"], sampled.y, strict=True))
+    pairs = set(zip(by_name(sampled.inputs.X)["dose"], sampled.y, strict=True))
     assert len(pairs) == 4
     assert pairs < {(row[0], row[3]) for row in ROWS}
 
 
 def test_declared_categories_are_taken_as_spelled():
     data = prepared(with_column("g", ["AA", "Aa", "NA", "1", "AA", "1"]), categorical=["g"])
-    indicators = data.inputs.X.iloc[:, data.inputs.blocks["g"]]
-    assert indicators.sum().to_dict() == {"g=1": 2, "g=AA": 2, "g=Aa": 1, "g=NA": 1}
+    X = data.inputs.X
+    assert {X.names[at]: X.columns[at].sum() for at in data.inputs.blocks["g"]} == {
+        "g=1": 2,
+        "g=AA": 2,
+        "g=Aa": 1,
+        "g=NA": 1,
+    }
 
 
 def test_a_declared_category_may_be_called_total():
     data = prepared(CLEAN.replace("Zürich", "Total"), categorical=["região"])
-    assert data.inputs.X["região=Total"].sum() == 3
+    assert sum(by_name(data.inputs.X)["região=Total"]) == 3
 
 
 def test_inputs_are_standardised_in_any_unit():
     X = prepared("x,y\n1e200,1\n2e200,5\n3e200,2\n", standardize=True).inputs.X
-    np.testing.assert_allclose(X["x"], [-1, 0, 1], atol=1e-12)
+    np.testing.assert_allclose(X.columns[0], [-1, 0, 1], atol=1e-12)
 
 
 def test_labels_become_signs():
@@ -234,3 +281,67 @@ def test_any_float_is_read_exactly(values, marks):
     rows = [f"{at}.5{delimiter}{value!r}" for at, value in enumerate(values)]
     text = "\n".join([f"x{delimiter}y", *rows]).replace(".", mark)
     assert prepared(text).y.tolist() == values
+
+
+def test_spaces_and_tabs_part_the_cells_of_a_table_without_a_header():
+    text = "".join(f'{18 + k}.0   {4 + k % 2}   {130 + k * k}.\t"car no {k}"\n' for k in range(4))
+    data = prepared(text, "x1", header=0)
+    assert by_name(data.inputs.X) == {"x2": [4, 5, 4, 5], "x3": [130, 131, 134, 139]}
+    assert data.y.tolist() == [18, 19, 20, 21]
+
+
+def test_two_words_between_tabs_are_one_cell():
+    data = prepared("home town\ty\n" + "New York\t1\nSan José\t2\n" * 2, encoding="utf-8")
+    assert by_name(data.inputs.table) == {"home town": ["New York", "San José"] * 2}
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [
+        ("<=50K", ">50K"),
+        ("<50", ">50"),
+        ("18-25", "65+"),
+        ("$10K to $20K", "$20K to $30K"),
+        ("1st", "2nd"),
+        ("(0, 10]", "(10, 20]"),
+    ],
+)
+def test_labels_may_hold_digits(low, high):
+    data = prepared(f"x;y\n{low};{low}\n{high};{low}\n{low};{high}\n", positive=high)
+    assert by_name(data.inputs.X) == {f"x={low}": [1, 0, 1], f"x={high}": [0, 1, 0]}
+    assert data.y.tolist() == [-1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "noted"),
+    [("year", range(2001, 2007), True), ("obs", [3, 17, 8, 40, 2, 11], False)],
+)
+def test_whole_numbers_under_another_name_are_an_input(name, values, noted):
+    data = prepared(with_column(name, values))
+    assert by_name(data.inputs.X)[name] == list(values)
+    assert (f"kept {name!r}" in " ".join(data.steps)) == noted
+
+
+def test_a_guessed_code_page_is_called_a_guess():
+    legacy, remedy = GERMAN.encode("cp1252"), "cp1252 is a guess; --encoding utf-8"
+    assert remedy in prepared(legacy).steps[0]
+    for options in [
+        {"target": "Höhe"},
+        {"drop": ["Höhe"]},
+        {"target": "região", "positive": "Köln"},
+    ]:
+        with pytest.raises(mf.InputError, match=remedy):
+            prepared(legacy, **options)
+    for sure in [prepared(legacy, encoding="cp1252"), prepared(GERMAN)]:
+        assert "guess" not in " ".join(sure.steps)
+
+
+def test_a_sample_is_the_one_that_pandas_draws():
+    text = "x,y\n" + "".join(f"{k}.5,{k}\n" for k in range(40))
+    expected = pd.Series(range(40)).sample(7, random_state=0)
+    assert prepared(text, sample=7).y.tolist() == sorted(expected)
+
+
+def test_the_command_needs_no_pandas():
+    code = "import sys, mklfeat._cli; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
