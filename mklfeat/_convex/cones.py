@@ -78,10 +78,7 @@ class Cones:
         """Tell whether every vector within ``radius`` of ``centre`` is in the dual cone."""
         if not (np.isfinite(centre).all() and np.isfinite(radius).all()):
             return False
-        radius = radius + 2 * EPSILON * np.abs(centre)  # for the rounding of the two ends
-        _, nonneg, second, matrices, exponential, power = self.split(
-            np.column_stack([centre - radius, centre + radius])
-        )
+        _, nonneg, second, matrices, exponential, power = self.split(_ends(centre, radius))
         with np.errstate(all="ignore"):
             return (
                 bool((nonneg >= 0).all())
@@ -90,6 +87,26 @@ class Cones:
                 and _in_dual_power(power, self.power)
                 and _in_semidefinite(matrices, self.semidefinite)
             )
+
+    def settled(self, centre: Vector, radius: Vector, is_loose: Mask) -> Vector:
+        """Put each exponential cone on its edge by setting a ``loose`` row, one in no equation.
+
+        ``exp(x) <= z`` has such a row, its constant 1. Setting it gives back the margin that the
+        solver kept, which over thousands of cones is most of the gap.
+        """
+        rows = self.split(np.arange(len(centre)))[4].reshape(-1, 3)
+        ends = _ends(centre, radius)[rows]
+        r, v, w = -ends[:, 0], ends[:, 1, :1], ends[:, 2, :1]
+        with np.errstate(all="ignore"):
+            least_v = _least_middle(r, w, 2 * _LOG_ERROR).max(axis=1)
+            power = -v / r - 1
+            least_w = (r * np.exp(power + 4 * _LOG_ERROR * (np.abs(power) + 1))).max(axis=1)
+        by_v = is_loose[rows[:, 1]] & np.isfinite(least_v)
+        by_w = is_loose[rows[:, 2]] & np.isfinite(least_w) & ~by_v
+        settled = centre.copy()
+        settled[rows[by_v, 1]] = least_v[by_v]
+        settled[rows[by_w, 2]] = np.maximum(least_w, _UNDERFLOW)[by_w]
+        return settled
 
     def without(self, opened: Mask) -> "Face":
         """Return what is left of the cones once the rows ``opened`` can grow at no cost.
@@ -132,7 +149,10 @@ def _starts(sizes: Any) -> Indices:
     return np.asarray(np.cumsum(sizes) - sizes, dtype=np.intp)
 
 
-# Each test takes ``ends``, the least and the greatest value of each row, as two columns.
+def _ends(centre: Vector, radius: Vector) -> Matrix:
+    """Return the least and the greatest value of each row, as two columns. Each test takes them."""
+    radius = radius + 2 * EPSILON * np.abs(centre)
+    return np.column_stack([centre - radius, centre + radius])
 
 
 def _in_second_order(ends: Matrix, sizes: Indices) -> bool:
@@ -148,9 +168,12 @@ def _in_second_order(ends: Matrix, sizes: Indices) -> bool:
 def _in_dual_exponential(ends: Matrix) -> bool:
     """``v >= r log(r / w) - r`` for ``(-r, v, w)``; it is convex in ``r``, so test both ends."""
     r, v, w = -ends[0::3], ends[1::3, :1], ends[2::3, :1]
+    return bool(((r > 0) & (w > 0) & (v >= _least_middle(r, w, _LOG_ERROR))).all())
+
+
+def _least_middle(r: Matrix, w: Matrix, error: float) -> Matrix:
     logarithm = np.log(r / w)
-    needed = r * (logarithm - 1 + _LOG_ERROR * (np.abs(logarithm) + 1))
-    return bool(((r > 0) & (w > 0) & (v >= needed)).all())
+    return np.asarray(r * (logarithm - 1 + error * (np.abs(logarithm) + 1)))
 
 
 def _in_dual_power(ends: Matrix, exponents: tuple[tuple[float, ...], ...]) -> bool:

@@ -11,6 +11,7 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 from scipy.linalg import inv, qr, solve_triangular
+from scipy.sparse.linalg import splu
 
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector
 
@@ -22,6 +23,8 @@ _DEPENDENT = 1e-11
 _DENOMINATOR = 10_000
 #: ``alpha`` is near rounding unless the equations are too ill-conditioned to be of use.
 _LARGEST_DEFECT = 0.5
+#: Lets the least-squares system be factored in any order. A few more passes make up for it.
+_REGULARISER, _PASSES = 1e-10, 3
 
 
 class NoProofError(Exception):
@@ -68,6 +71,26 @@ class Equations:
         self._defects += self._rounding * (self._row_sizes @ (self._inverse_sizes @ ones))
         if not self._defects.max(initial=0.0) <= _LARGEST_DEFECT:
             raise NoProofError("its latent variables are too nearly dependent")
+
+    def approached(self, guess: Vector, weights: Vector) -> Vector:
+        """Move ``guess`` onto the equations by the least ``sum(move^2 / weights)``. No proof."""
+        if not len(self._constants):
+            return guess
+        roots = np.sqrt(weights)
+        scales = 1 / np.sqrt(self._rows.multiply(self._rows) @ weights)
+        scaled = sparse.diags_array(scales) @ self._rows @ sparse.diags_array(roots)
+        system = sparse.block_array(
+            [
+                [sparse.eye_array(len(roots)), scaled.T],
+                [scaled, -_REGULARISER * sparse.eye_array(len(scales))],
+            ],
+            format="csc",
+        )
+        factors = splu(system, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        for _ in range(_PASSES):
+            residual = scales * (self._rows @ guess + self._constants)
+            guess = guess - roots * factors.solve(np.pad(residual, (len(roots), 0)))[: len(roots)]
+        return guess
 
     def solved_near(self, guess: Vector) -> Enclosure:
         """Move ``guess`` onto the equations, and bound what rounding leaves to be moved."""

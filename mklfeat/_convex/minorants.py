@@ -31,6 +31,8 @@ from mklfeat._convex.terms import Term
 _TIGHT, _LOOSE = 1e-11, 1e-9
 #: The shares of the inner point that may be mixed in. The least that works is taken.
 _SHARES = (0.0, *np.logspace(-16, 0, 33).tolist())
+#: How freely a multiplier of 0 may move, beside the largest.
+_STIFF = 1e-8
 #: The boxes in which we look for where a slope touches ``f``, in units of the data's size.
 _REACHES = (8.0, 1e3, 1e6)
 #: A slope within this fraction of the one asked is not worth a wider box.
@@ -294,13 +296,19 @@ class _Prover:
 
     def exact_near(self, multipliers: Vector) -> Enclosure:
         """Enclose multipliers that meet the equations exactly and lie in the cone."""
-        proved = [self.inner]
+        form, proved = self.form, [self.inner]
+        # Large multipliers have room to move. The ties are the slope, which should stay.
+        weights = np.abs(multipliers)
+        weights[: form.cones.zero], weights[: form.size] = magnitude(weights), 0.0
+        multipliers = self.equations.approached(multipliers, weights / magnitude(weights) + _STIFF)
+        is_loose = np.diff(form.matrix.indptr) == 0
 
         def holds(share: float) -> bool:
             trial = self.equations.solved_near(
                 (1 - share) * multipliers + share * self.inner.centre
             )
-            if is_inside := self.form.cones.dual_holds(trial.centre, trial.radius):
+            trial = replace(trial, centre=form.cones.settled(trial.centre, trial.radius, is_loose))
+            if is_inside := form.cones.dual_holds(trial.centre, trial.radius):
                 proved.append(trial)
             return is_inside
 
