@@ -28,6 +28,12 @@ _NEARER_ZERO, _NEAR_ZERO = 1e-100, 1e-50
 #: Slopes at those two norms count as one and the same above this ratio.
 _SAME_SLOPE = 0.99
 
+#: The far ends of two chords from 0; a shorter one would be mostly rounding.
+_CHORD_ENDS = (1e-9, 1e-7)
+
+#: The two chords' slopes differ by more than this even for the power 1.0001.
+_STRAIGHT = 1e-4
+
 
 class _Slopes(NamedTuple):
     """A penalty's slope at zero, and its steepest, past which the conjugate is infinite."""
@@ -94,6 +100,11 @@ class Penalty(ABC):
     def _radius(self) -> float:
         """The largest norm allowed."""
         return math.inf
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        """What a reader should know of the atoms that it is written with."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -252,18 +263,34 @@ class _FromCvxpy(Portable, Penalty):
         return _FromCvxpy(self.function, self.unit * unit), 1.0
 
     def _slopes(self) -> _Slopes:
-        # The two agree if the penalty starts with a slope, and shrink if it starts flat.
-        nearer, near = self._derivative(_NEARER_ZERO), self._derivative(_NEAR_ZERO)
         _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE)
-        return _Slopes(nearer if nearer > _SAME_SLOPE * near else 0.0, float(steepest[0]))
+        return _Slopes(self._first_slope(), float(steepest[0]))
+
+    def _first_slope(self) -> float:
+        """Return the slope at zero: by derivatives, which are exact, or failing them by a chord."""
+        # Each pair agrees if the penalty starts with a slope, and shrinks if it starts flat.
+        nearer, near = self._derivative(_NEARER_ZERO), self._derivative(_NEAR_ZERO)
+        derivative = nearer if nearer > _SAME_SLOPE * near else 0.0
+        shorter, short = ((self.value(end) - self.value(0.0)) / end for end in _CHORD_ENDS)
+        chord = shorter if math.isclose(shorter, short, rel_tol=_STRAIGHT) else 0.0
+        # A high p-norm's derivative underflows so near zero, and some atoms have none.
+        return derivative if derivative >= _SAME_SLOPE * chord else chord
 
     def _derivative(self, at: float) -> float:
-        """Ask CVXPY for the derivative, as chords near zero would be all rounding."""
+        """Return CVXPY's derivative, or NaN if it has none."""
         norm = cp.Variable(nonneg=True)
         cost = cp.sum(self._traced(norm).cost)
         norm.save_value(np.asarray(at))  # the norm atoms differentiate arrays only
-        with np.errstate(all="ignore"):
-            return float(np.sum(cost.grad.get(norm, 0.0)))
+        try:
+            with np.errstate(all="ignore"):
+                slope = cost.grad.get(norm, 0.0)
+        except Exception:  # each atom without a derivative fails in a way of its own
+            return math.nan
+        return math.nan if slope is None else float(np.sum(slope))
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return terms.notes("The penalty", self.function, cp.Variable(nonneg=True))
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"

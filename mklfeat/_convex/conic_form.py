@@ -8,7 +8,8 @@ from scipy import sparse
 
 from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesky
 from mklfeat._convex.cones import Cones
-from mklfeat._convex.terms import CLARABEL_STEPS, quiet_solver
+from mklfeat._convex.solving import quiet_solver, run_interruptibly
+from mklfeat._convex.terms import CLARABEL_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +122,8 @@ def solve_raw(
     upper = sparse.csc_array((len(cost),) * 2) if quadratic is None else sparse.triu(quadratic)
     listed = [cone for part in cones for cone in part.for_clarabel()]
     with quiet_solver():
-        found = clarabel.DefaultSolver(
+        solver = clarabel.DefaultSolver(
             upper.tocsc(), cost, matrix.tocsc(), limits, listed, settings
-        ).solve()
+        )
+    found = run_interruptibly(solver)
     return RawAnswer(np.array(found.x), np.array(found.s), np.array(found.z), str(found.status))

@@ -8,11 +8,14 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import conjugation, separability
-from mklfeat._convex.terms import FEASIBILITY, Term
+from mklfeat._convex import atoms, conjugation, separability
+from mklfeat._convex.terms import FEASIBILITY, ROUNDING, Term
 
-#: Relative violations of a constraint that are rounding; that are a solver's; and the most allowed.
-_SLACKS = (1e-13, 1e-10, FEASIBILITY)
+#: The relative violation of a constraint that a solver leaves when it does well.
+_SOLVER_SLACK = 1e-10
+#: Variables are taken to be at least this fraction of the targets' size, which leaves a solver
+#: digits to work with where the targets are all but constant.
+_LEAST_SPREAD = 1e-4
 
 
 class Evaluator:
@@ -46,14 +49,15 @@ class Evaluator:
         stranded = (outside > 0) & (outside <= FEASIBILITY * self._unit)
         if stranded.any():
             # An atom such as u^1.5 has no value at -1e-12, so read it just inside.
-            for step in np.outer(_SLACKS, [self._unit, -self._unit]).ravel():
+            both_ways = [self._unit, -self._unit]
+            for step in np.outer((ROUNDING, _SOLVER_SLACK, FEASIBILITY), both_ways).ravel():
                 moved = self._within(FEASIBILITY, (points[0] + step, *points[1:]))
                 values = np.where(stranded & np.isinf(values), moved, values)
         return values
 
     def exact(self, *points: Vector | float) -> Vector:
         """Return the value, forgiving nothing but rounding."""
-        return self._within(_SLACKS[0], points) if self.explicit else self._solved(points)
+        return self._within(ROUNDING, points) if self.explicit else self._solved(points)
 
     def violation(self, *points: Vector | float) -> Vector:
         """Return each entry's relative violation of the constraints."""
@@ -70,7 +74,7 @@ class Evaluator:
         worst = np.zeros(self._term.cost.shape)
         with np.errstate(all="ignore"):
             for constraint in constraints:
-                residual = np.asarray(constraint.residual)
+                residual = atoms.violation(constraint)
                 if (owners := self._owners.get(constraint.id)) is not None:
                     np.maximum.at(worst, owners.ravel(), residual.ravel())
                 else:
@@ -80,7 +84,12 @@ class Evaluator:
     def _within(self, slack: float, points: Sequence[Vector | float]) -> Vector:
         self._assign(points)
         with np.errstate(all="ignore"):
-            cost = np.asarray(self._term.cost.value, dtype=float)
+            try:
+                cost = np.asarray(self._term.cost.value, dtype=float)
+            except ValueError:  # a matrix atom, at a matrix that is singular or not symmetric
+                if self._term.cost.size > 1:
+                    raise
+                return np.full(self._term.cost.shape, np.inf)
         # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
         allowed = (cost > -np.inf) & (self._excess(self._domain) <= 0)
         allowed &= self._excess(self._term.constraints) <= slack * self._unit
@@ -92,8 +101,8 @@ class Evaluator:
         # A large offset cancels against the targets, and leaves variables of the spread's size.
         spread = float(np.ptp(points[0])) or self._largest
         beyond = float(np.abs(points[0]).max()) - self._largest
-        size, least = max(spread, beyond, 1e-4 * self._largest), np.inf
-        for slack in (0.0, *_SLACKS[1:]) if constraints or self._domain else (0.0,):
+        size, least = max(spread, beyond, _LEAST_SPREAD * self._largest), np.inf
+        for slack in (0.0, _SOLVER_SLACK, FEASIBILITY) if constraints or self._domain else (0.0,):
             near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
             with suppress(SolverError):  # infinity is still an upper bound
                 least = conjugation.accurate_minimum(cp.sum(cost), constraints + near, size)

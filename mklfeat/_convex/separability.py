@@ -6,39 +6,33 @@ none: a coupling may bite only far from them. The proof follows the expression's
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.binary_operators import DivExpression
-from cvxpy.atoms.affine.hstack import Hstack
-from cvxpy.atoms.affine.index import index, special_index
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.affine.vstack import Vstack
-from cvxpy.atoms.axis_atom import AxisAtom
-from cvxpy.atoms.elementwise.elementwise import Elementwise
-from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 
 from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._convex.terms import Term
-
-_ENTRYWISE = (Elementwise, AddExpression, NegExpression, DivExpression, cp.multiply, Promote)
-_REARRANGING = (Hstack, Vstack, index, special_index, cp.reshape, cp.transpose, cp.broadcast_to)
+from mklfeat._convex import atoms
+from mklfeat._convex.terms import ROUNDING, Term
 
 
 def _earliest(part: cp.Expression, ranks: Vector) -> Matrix:
     """Return, for each entry, the least rank of a sample that it may depend on."""
     if not part.variables():
-        return np.full(part.shape, np.inf)
+        return np.broadcast_to(np.inf, part.shape)
     if isinstance(part, cp.Variable) and part.shape[-1:] == ranks.shape:
         return np.broadcast_to(ranks, part.shape)
-    if isinstance(part, _ENTRYWISE):
+    kind = atoms.kind(part)
+    if kind in atoms.ENTRYWISE:
         inner = (np.broadcast_to(_earliest(arg, ranks), part.shape) for arg in part.args)
         return np.asarray(np.min(list(inner), axis=0))
-    if isinstance(part, _REARRANGING):
+    if kind in atoms.REARRANGING:
         return np.reshape(part.numeric([_earliest(arg, ranks) for arg in part.args]), part.shape)
-    if isinstance(part, AxisAtom) and len(part.args) == 1:
-        reduced = np.min(_earliest(part.args[0], ranks), axis=part.axis, keepdims=part.keepdims)
-        if reduced.shape == part.shape:
-            return np.asarray(reduced)
+    if kind in atoms.ALONG_AN_AXIS and not any(arg.variables() for arg in part.args[1:]):
+        reduced = np.min(_earliest(part.args[0], ranks), axis=part.axis, keepdims=True)
+        if reduced.size == part.size:
+            return np.reshape(reduced, part.shape)
+        return np.broadcast_to(reduced, part.shape)  # a running sum or maximum
+    if kind == atoms.MATRIX_PRODUCT and all(arg.ndim in (1, 2) for arg in part.args):
+        # Entry (i, j) depends on row i of the left factor and column j of the right.
+        left, right = (_earliest(arg, ranks) for arg in part.args)
+        return np.reshape(np.minimum.outer(left.min(axis=-1), right.min(axis=0)), part.shape)
     return np.full(part.shape, -np.inf)
 
 
@@ -57,7 +51,7 @@ def _acts_per_sample(part: cp.Expression, n_samples: int) -> bool:
 
 def owners(rule: cp.Constraint, n_samples: int) -> Indices | None:
     """Return the one sample that each entry of a constraint is about; None if any has several."""
-    if not isinstance(rule, Equality | Inequality | NonNeg | NonPos | Zero):
+    if atoms.kind(rule) not in atoms.LINEAR:
         return None
     first, last = _span(rule.expr, n_samples)
     if not (first >= last).all():
@@ -83,6 +77,6 @@ def is_refuted(cost: cp.Expression, u: cp.Variable, y: Vector) -> bool:
                 u.value = point
                 with np.errstate(all="ignore"):
                     values.append(np.array(cost.value)[~moved])
-            if not np.allclose(values[0], values[1], rtol=1e-13, atol=0, equal_nan=True):
+            if not np.allclose(values[0], values[1], rtol=ROUNDING, atol=0, equal_nan=True):
                 return True
     return False

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import clarabel  # type: ignore[import-untyped]
+import clarabel
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
@@ -47,6 +47,8 @@ class Compiled(NamedTuple):
 
 def compiled(problem: cp.Problem, solver: str, options: Mapping[str, Any]) -> Compiled:
     """Return a problem's conic form. ``options`` are keywords of ``problem.solve``."""
+    for variable in problem.variables():
+        variable.save_value(None)  # CVXPY carries old values into the cones, and some atoms fail
     own = {name: options[name] for name in _COMPILER_OPTIONS if name in options}
     if problem._max_ndim() > 2 or not problem._supports_cpp():
         own.setdefault("canon_backend", cp.SCIPY_CANON_BACKEND)  # CVXPY would choose it, and warn
@@ -60,7 +62,7 @@ def run(problem: cp.Problem, form: Compiled, options: Mapping[str, Any]) -> Any:
     verbose = settings.pop("solver_verbose", settings.pop("verbose", False))
     warm_start, solver = settings.pop("warm_start", True), form.chain.solver.name()
     if solver == cp.CLARABEL:
-        return _run_clarabel(form.data, verbose, settings)
+        return run_interruptibly(_clarabel_on(form.data, verbose, settings))
     with quiet_solver():
         raw = form.chain.solve_via_data(problem, form.data, warm_start, verbose, settings)
     if solver == cp.SCS and raw["info"]["status_val"] == _SCS_INTERRUPTED:
@@ -68,7 +70,20 @@ def run(problem: cp.Problem, form: Compiled, options: Mapping[str, Any]) -> Any:
     return raw
 
 
-def _run_clarabel(data: Mapping[str, Any], verbose: bool, options: Mapping[str, Any]) -> Any:
+def _clarabel_on(data: Mapping[str, Any], verbose: bool, options: Mapping[str, Any]) -> Any:
+    """Set Clarabel up as CVXPY does."""
+    size = len(data["c"])
+    quadratic = sparse.triu(data.get("P", sparse.csc_array((size, size)))).tocsc()
+    finite = (np.isfinite(part).all() for part in (quadratic.data, data["c"], data["A"].data))
+    if not all(finite) or np.isnan(data["b"]).any():
+        raise SolverError("The problem's data are not finite.")
+    with quiet_solver():
+        settings = CLARABEL.parse_solver_opts(verbose, dict(options))
+        cones = dims_to_solver_cones(data["dims"])
+        return clarabel.DefaultSolver(quadratic, data["c"], data["A"], data["b"], cones, settings)
+
+
+def run_interruptibly(solver: Any) -> Any:
     """Run Clarabel with a call to Python at each step, which is when a signal can be handled."""
     raised: list[BaseException] = []
 
@@ -78,27 +93,16 @@ def _run_clarabel(data: Mapping[str, Any], verbose: bool, options: Mapping[str, 
         try:
             while True:
                 yield False
-        except (Exception, KeyboardInterrupt, SystemExit) as error:
+        except GeneratorExit:
+            raise
+        except BaseException as error:
             raised.append(error)
         yield True
 
+    watcher = should_stop()
+    next(watcher)
+    solver.set_termination_callback(watcher.send)
     with quiet_solver():
-        size = len(data["c"])
-        quadratic = sparse.triu(data.get("P", sparse.csc_array((size, size)))).tocsc()
-        finite = (np.isfinite(part).all() for part in (quadratic.data, data["c"], data["A"].data))
-        if not all(finite) or np.isnan(data["b"]).any():
-            raise ValueError("The problem's data are not finite.")
-        solver = clarabel.DefaultSolver(
-            quadratic,
-            data["c"],
-            data["A"],
-            data["b"],
-            dims_to_solver_cones(data["dims"]),
-            CLARABEL.parse_solver_opts(verbose, dict(options)),
-        )
-        watcher = should_stop()
-        next(watcher)
-        solver.set_termination_callback(watcher.send)
         raw = solver.solve()
     if raised:
         raise raised[0]

@@ -3,7 +3,6 @@
 import copy
 import pickle
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -12,14 +11,16 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex import solving
-from mklfeat._convex.solving import quiet_solver as quiet_solver
+from mklfeat._convex import atoms, solving
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
 
 #: Constraints hold to this fraction of the data's size.
 FEASIBILITY = 1e-7
+
+#: The relative rounding of a user's expression: some hundreds of operations' worth.
+ROUNDING = 1e-13
 
 #: Clarabel's default steps fail on some exponential and power cones; these do not.
 CLARABEL_STEPS = {"min_switch_step_length": 1e-3, "max_step_fraction": 0.8}
@@ -29,6 +30,12 @@ SCS_ITERATIONS = 20_000
 
 #: An auxiliary problem is small, so each solver is asked for about the most that it can give.
 _AUXILIARY_CLARABEL, _AUXILIARY_SCS = 1e-11, 1e-10
+
+#: Each decade that a norm is likely to lie in, the largest first, where a fall is plainest.
+_TRIAL_NORMS = np.geomspace(1e6, 1e-9, 16)
+
+#: Two lines of a message are enough to recognise an expression by.
+_LONGEST_SHOWN = 200
 
 Owned = TypeVar("Owned")
 
@@ -60,24 +67,45 @@ def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
 
 
 def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
-    """Call a user's function on CVXPY arguments."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", message=r"(?s).*\*.*matrix multiplication")
-            result = function(*arguments)
-    except InputError:
-        raise
-    except Warning as error:
-        raise InputError(
-            f"{what} multiplies two vectors with *, which in CVXPY is an inner product and "
-            "collapses them to a scalar. Write cp.multiply(y, u) for the elementwise product."
-        ) from error
-    except Exception as error:
-        reason = " ".join(str(error).split())
-        raise InputError(
-            f"{what} raised {type(error).__name__}: {reason}\n{_advice(reason)}"
-        ) from error
+    """Call a user's function on CVXPY arguments, and give each of its atoms one meaning."""
+    cost, constraints = _as_written(what, function, arguments)
+    rewrite = atoms.Rewriter()
+    return Term(rewrite(cost), [*map(rewrite, constraints), *rewrite.constraints])
 
+
+def notes(what: str, function: Callable[..., Cost], *arguments: Any) -> tuple[str, ...]:
+    """Return a sentence on each atom of a user's function that is not what its name suggests."""
+    cost, constraints = _as_written(what, function, arguments)
+    found = filter(None, map(atoms.note, atoms.parts_of(cost, *constraints)))
+    return tuple(f"{what} uses {note}" for note in dict.fromkeys(found))
+
+
+def _as_written(what: str, function: Callable[..., Cost], arguments: tuple[Any, ...]) -> Term:
+    """Call a user's function, and explain what goes wrong."""
+    collapsed = InputError(
+        f"{what} multiplies two vectors with *, which in CVXPY is an inner product and "
+        "collapses them to a scalar. Write cp.multiply(y, u) for the elementwise product."
+    )
+    # The count is the whole process's, so a rise is believed only if it happens again.
+    for _ in range(2):
+        products = atoms.star_products()
+        try:
+            result = function(*arguments)
+        except InputError:
+            raise
+        except Exception as error:
+            reason = " ".join(str(error).split())
+            if atoms.star_products() > products or "``*`` for matrix multiplication" in reason:
+                raise collapsed from error
+            raise InputError(
+                f"{what} raised {type(error).__name__}: {reason}\n{_advice(reason)}"
+            ) from error
+        if atoms.star_products() == products:
+            return _term_of(what, result)
+    raise collapsed
+
+
+def _term_of(what: str, result: Any) -> Term:
     cost, constraints = result if isinstance(result, tuple) and len(result) == 2 else (result, [])
     if not isinstance(cost, cp.Expression):
         raise InputError(
@@ -115,7 +143,8 @@ def shown(part: object) -> str:
     """Return an expression as its author would know it, without every entry of its arrays."""
     text = " ".join(str(part).split()).replace("PowerApprox", "power")
     text = re.sub(r"\[ ?([-+\d.e]+)(?: [-+\d.e]+){3,} ?\]", r"[\1 ...]", text)
-    return text if len(text) <= 200 else f"{text[:100]} ... {text[-100:]}"
+    half = _LONGEST_SHOWN // 2
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:half]} ... {text[-half:]}"
 
 
 def _first_violation(expression: cp.Expression) -> cp.Expression:
@@ -126,17 +155,18 @@ def _first_violation(expression: cp.Expression) -> cp.Expression:
     return expression
 
 
-def _has_indicator(part: Any) -> bool:
-    return isinstance(part, cp.transforms.indicator) or any(map(_has_indicator, part.args))
-
-
 def require_convex(what: str, term: Term) -> None:
     """Refuse a term that is not a fixed convex function, naming the part at fault."""
-    if _has_indicator(term.cost):
-        raise InputError(
-            f"{what} uses cp.transforms.indicator, whose value is too coarse for a certificate. "
-            "Return the pair (expression, [constraints]) instead."
-        )
+    _require_fixed_and_continuous(what, term)
+    for part in atoms.parts_of(term.cost, *term.constraints):
+        if objection := atoms.objection(part):
+            raise InputError(f"{what} uses {objection}")
+    if term.cost.is_complex():
+        raise InputError(f"{what} has complex values. Take cp.abs or cp.real of them.")
+    _require_disciplined(what, term)
+
+
+def _require_fixed_and_continuous(what: str, term: Term) -> None:
     for part in (term.cost, *term.constraints):
         for parameter in part.parameters():
             raise InputError(
@@ -150,6 +180,9 @@ def require_convex(what: str, term: Term) -> None:
             raise InputError(f"{what} has an integer variable, so it is not convex.")
         if not all(np.isfinite(abs(leaf.value).max()) for leaf in part.constants()):
             raise InputError(f"{what} holds a constant that is NaN or infinite for these data.")
+
+
+def _require_disciplined(what: str, term: Term) -> None:
     if not term.cost.is_convex():
         culprit = _first_violation(term.cost)
         raise InputError(
@@ -161,6 +194,13 @@ def require_convex(what: str, term: Term) -> None:
     for constraint in term.constraints:
         if not constraint.is_dcp():
             raise InputError(f"{what} has a constraint that is not convex: {shown(constraint)}.")
+    for rule in term.domain():
+        # The conic form cannot impose such a limit, so it is harmless only if signs imply it.
+        if not (rule.is_dcp() or rule.expr.is_nonpos()):
+            raise InputError(
+                f"{what} is defined only where {shown(rule)}, which is not a convex set by "
+                "CVXPY's rules. Put cp.pos around that argument."
+            )
 
 
 def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
@@ -175,11 +215,11 @@ def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
 
 
 def require_nondecreasing(
-    what: str, function: Callable[[float], float], noise: float = 1e-13
+    what: str, function: Callable[[float], float], noise: float = ROUNDING
 ) -> None:
     """Refuse a convex function of the norm that ever falls; if it does, it falls from zero."""
     start = function(0.0) + 0.0
-    for norm in np.geomspace(1e6, 1e-9, 16):
+    for norm in _TRIAL_NORMS:
         value = function(norm)
         # With an absolute term as well, the rounding in exp(s) - 1 - s is not taken for a fall.
         if value < start and not np.isclose(value, start, rtol=noise, atol=noise / 100):

@@ -47,13 +47,18 @@ class JointObjective(Portable, Objective):
             raise InputError("The objective does not depend on u, the fitted values.")
         terms.require_convex("The objective", term)
         # A solver's value may use the slack in the constraints, at every sample.
-        noise = 1e-13 if self._evaluator().explicit else 100 * terms.FEASIBILITY
+        noise = terms.ROUNDING if self._evaluator().explicit else 100 * terms.FEASIBILITY
         for point in (self.y, np.zeros(len(self.y)), -self.y):
             terms.require_nondecreasing("The objective", partial(self.value, point), noise)
 
     @property
     def function(self) -> Callable[..., Cost]:
         return self.given
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        return terms.notes("The objective", self.function, self.y, u, norm)
 
     @property
     def y(self) -> Vector:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex.terms import quiet_solver
+from mklfeat._convex import solving
 from mklfeat._paper.data import Example
 
 
@@ -54,8 +54,7 @@ def scan_weights(instance: Example, h: float) -> tuple[Vector, float]:
 def minimum(cost: cp.Expression, constraints: Sequence[cp.Constraint] = ()) -> float:
     """Solve a hand-written CVXPY problem, leaving the minimiser in its variables."""
     problem = cp.Problem(cp.Minimize(cost), list(constraints))
-    with quiet_solver():
-        problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    solving.solve(problem, "CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
     if problem.status not in cp.settings.SOLUTION_PRESENT:
         raise cp.SolverError(f"a reference problem ended as {problem.status}")
     return float(problem.value)

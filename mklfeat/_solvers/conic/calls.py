@@ -6,12 +6,11 @@ from typing import Any
 import cvxpy as cp
 
 from mklfeat._base.errors import InputError
-from mklfeat._convex import terms
+from mklfeat._convex import solving, terms
 from mklfeat._solvers.protocol import Budget
 
 _ITERATION_LIMITS = {"CLARABEL": "max_iter", "SCS": "max_iters", "ECOS": "max_iters"}
 _LEAST_RESIDUAL = 1e-13  # Clarabel's residuals stall here, though its gap may go on falling
-_SCS_ITERATIONS = 20_000  # a first-order method that needs more will not get there
 
 
 def checked_solver(name: object) -> str:
@@ -30,7 +29,7 @@ def checked_solver(name: object) -> str:
 def options_for(solver: str, tolerance: float) -> dict[str, Any]:
     """Return the options that ask a solver for this accuracy; none for a solver we do not know."""
     if solver == "SCS":
-        return {"eps_abs": tolerance, "eps_rel": tolerance, "max_iters": _SCS_ITERATIONS}
+        return {"eps_abs": tolerance, "eps_rel": tolerance, "max_iters": terms.SCS_ITERATIONS}
     if solver != "CLARABEL":
         return {}
     gaps = {"tol_gap_abs": tolerance, "tol_gap_rel": tolerance}
@@ -44,7 +43,5 @@ def run_solver(problem: cp.Problem, solver: str, options: Mapping[str, Any], bud
             raise InputError(f"max_iter is unknown to {solver}; use solver_options.")
         name, left = _ITERATION_LIMITS[solver], budget.limit - budget.used
         options = {**options, name: min(left, options.get(name, left))}
-    with terms.quiet_solver():
-        problem.solve(solver, **options)
-    budget.used += problem.solver_stats.num_iters or 1
+    budget.used += solving.solve(problem, solver, **options)
     return str(problem.status)

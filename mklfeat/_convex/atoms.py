@@ -1,0 +1,337 @@
+"""What we know of CVXPY's atoms and constraints, class by class.
+
+An expression is read in three ways: its value in NumPy, its ``domain``, and the conic form that a
+solver gets. A bound is true only if all three are one function, and in CVXPY some are not. Here
+each such atom is rewritten, or refused by name, as is any class that the tests have not compared.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms import GeoMeanApprox, Pnorm, PnormApprox, Power, PowerApprox
+from cvxpy.expressions import expression as expression_module
+from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
+from scipy import sparse
+from scipy.special import rel_entr
+
+from mklfeat._base.linalg import EPSILON, Matrix
+
+# Classes go by name, since CVXPY exports few of them, and renames some between its releases.
+
+
+def _names(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+#: Each entry of these depends on the same entry of each argument, after broadcasting.
+ENTRYWISE = _names(
+    """AddExpression DivExpression NegExpression Promote multiply conj imag real abs entr exp huber
+    HuberAtom HuberPerspectiveAtom kl_div log log1p logistic maximum minimum Power PowerApprox power
+    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap"""
+)
+#: These only move entries about.
+REARRANGING = _names("Concatenate Hstack Vstack broadcast_to index reshape special_index transpose")
+#: Each entry of these depends on its argument along ``axis`` alone.
+ALONG_AN_AXIS = _names(
+    """Sum cummax cumsum GeoMean geo_mean log_sum_exp max min norm1 norm_inf Pnorm PnormApprox pnorm
+    quad_over_lin sum_largest"""
+)
+MATRIX_PRODUCT = "MulExpression"
+#: Constraints that hold entry by entry, on their ``expr``.
+LINEAR = _names("Equality Inequality NonNeg NonPos Zero")
+
+_OTHERS = _names(
+    """Variable MulExpression Trace conv convolve diag_mat diag_vec kron upper_tri dotsort QuadForm
+    MatrixFrac lambda_max lambda_sum_largest log_det normNuc sigma_max tr_inv von_neumann_entr
+    perspective PerspectiveAtom ExpCone PSD PowCone3D PowConeND RSOC SOC"""
+)
+#: Every class that the tests have gone through.
+KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
+
+_LATENT = "Write the minimum with variables and constraints of your own; they are latent."
+_TRUSTED = "on a variable matrix, a claim that CVXPY takes on trust. Make it a constraint."
+_QUADRATURE = "which CVXPY solves by quadrature, and so not as it evaluates it."
+_REFUSED = {
+    "indicator": (
+        "cp.transforms.indicator, whose value is too coarse for a certificate. "
+        "Return the pair (expression, [constraints]) instead."
+    ),
+    "FiniteSet": "cp.FiniteSet, an integer constraint, so it is not convex.",
+    "SuppFuncAtom": f"cp.suppfunc, whose value is only a solver's. {_LATENT}",
+    "PartialProblem": f"partial_optimize, whose value is only a solver's. {_LATENT}",
+    "quantum_rel_entr": f"cp.quantum_rel_entr, {_QUADRATURE}",
+    "OpRelEntrConeQuad": f"cp.OpRelEntrConeQuad, {_QUADRATURE}",
+    "RelEntrConeQuad": f"cp.RelEntrConeQuad, {_QUADRATURE} Write cp.rel_entr(x, y) <= z.",
+    "PowCone3DApprox": "PowCone3DApprox, which is solved with another exponent. Use cp.PowCone3D.",
+    **{name: f"{name} {_TRUSTED}" for name in ("psd_wrap", "nsd_wrap", "skew_symmetric_wrap")},
+}
+
+#: A product of factors, formed in floating point, may have eigenvalues this far below zero.
+_SEMIDEFINITE = 1e-10
+
+
+def kind(part: Any) -> str:
+    """Return the name of a part's class."""
+    return type(part).__name__
+
+
+def parts_of(*roots: Any) -> Iterator[Any]:
+    """Yield each distinct expression and constraint in some trees, parents first."""
+    seen, waiting = set(), list(roots)
+    while waiting:
+        if id(part := waiting.pop()) not in seen:
+            seen.add(id(part))
+            yield part
+            waiting += [part.f] if _is_perspective(part) else []
+            waiting += [] if kind(part) == "PartialProblem" else part.args
+
+
+def _is_perspective(part: Any) -> bool:
+    return kind(part) in ("perspective", "PerspectiveAtom")
+
+
+def star_products() -> int:
+    """Return CVXPY's count of the times that ``*`` has meant a matrix product."""
+    return int(vars(expression_module)["__STAR_MATMUL_COUNT__"])
+
+
+# Rewriting
+
+
+class power(PowerApprox):  # type: ignore[misc]
+    """A rational power in second-order cones, without CVXPY's warning of how many they are."""
+
+
+class pnorm(PnormApprox):  # type: ignore[misc]
+    """Likewise for a p-norm."""
+
+
+class geo_mean(GeoMeanApprox):  # type: ignore[misc]
+    """Likewise for a geometric mean."""
+
+
+_QUIET = {PowerApprox: power, PnormApprox: pnorm, GeoMeanApprox: geo_mean}
+
+
+def _without_advice(conic_form: Callable[..., Any]) -> Callable[..., Any]:
+    """CVXPY advises other cones only if it is told what the solver has."""
+    return lambda atom, args, solver_context=None: conic_form(atom, args)
+
+
+CANON_METHODS.update({ours: _without_advice(CANON_METHODS[its]) for its, ours in _QUIET.items()})
+
+
+class Rewriter:
+    """Rebuilds trees so that each atom has one meaning. What needs no change is not copied."""
+
+    def __init__(self) -> None:
+        #: Constraints that the rewritten trees need besides their own.
+        self.constraints: list[cp.Constraint] = []
+        self._done: dict[int, Any] = {}
+
+    def __call__(self, part: Any) -> Any:
+        if not part.args or kind(part) in _REFUSED:
+            return part
+        if id(part) not in self._done:
+            args = [self(arg) for arg in part.args]
+            same = all(new is old for new, old in zip(args, part.args, strict=True))
+            rebuilt = part if same else part.copy(args)
+            self._done[id(part)] = self._mended(rebuilt) if _is_atom(part) else rebuilt
+        return self._done[id(part)]
+
+    def _mended(self, atom: Any) -> cp.Expression:
+        if not atom.variables():
+            return _mended_constant(atom)
+        if isinstance(atom, Power) and not atom.p.parameters():
+            atom = _mended_power(atom)
+        elif _is_perspective(atom) and (function := self(atom.f)) is not atom.f:
+            atom = cp.perspective(function, atom.args[0], atom.f_recession)
+        elif kind(atom) in ("nonneg_wrap", "nonpos_wrap"):
+            atom = self._with_true_sign(atom)
+        elif kind(atom) in ("MatrixFrac", "symmetric_wrap", "hermitian_wrap"):
+            # Each reading has its own idea of what these do with a matrix that is not symmetric.
+            matrix = atom.args[-1]
+            self.constraints += [] if matrix.is_hermitian() else [matrix == matrix.H]
+        if type(atom) in _QUIET and not (isinstance(atom, Power) and atom.p_used in (0, 1, 2)):
+            atom = atom.copy()
+            atom.__class__ = _QUIET[type(atom)]
+        return atom
+
+    def _with_true_sign(self, wrap: Any) -> cp.Expression:
+        """CVXPY takes a wrap's sign on trust. Make it true, which changes nothing if it was."""
+        sign = 1 if kind(wrap) == "nonneg_wrap" else -1
+        inner = sign * wrap.args[0]
+        if not inner.is_concave():
+            return sign * cp.pos(inner)
+        self.constraints.append(inner >= 0)
+        return wrap
+
+
+def _is_atom(part: Any) -> bool:
+    return isinstance(part, cp.atoms.atom.Atom)
+
+
+def _mended_constant(atom: Any) -> cp.Expression:
+    """CVXPY calls ``power(-2, 3)`` nonnegative and evaluates it as -8; keep just the value."""
+    if atom.parameters() or atom.is_atom_affine():
+        return atom
+    with np.errstate(all="ignore"):
+        outside = any(np.any(violation(rule) > 0) for rule in atom.domain)
+        return cp.Constant(atom.value) if outside else atom
+
+
+def _mended_power(atom: Any) -> cp.Expression:
+    """Return the power that CVXPY solves, with the exponent as it was written."""
+    base, exponent = atom.args[0], float(atom.p.value)
+    rational = isinstance(atom, PowerApprox) and not _is_rounded(atom)
+    if exponent > 1 and _is_power_of_two(exponent):
+        # Both forms are solved over all x, but only the integer's domain and slopes say so.
+        if rational and type(atom.get_data()[0]) is int:
+            return atom
+        return cp.power(base, int(exponent), max_denom=max(atom.max_denom, int(exponent)))
+    if exponent > 1 and not base.is_nonneg():
+        if exponent % 2 == 0 and not rational:
+            base = cp.abs(base)  # the power cone takes either sign, though the domain does not
+        elif not base.is_affine():
+            base = cp.pos(base)  # the conic form raises a convex base to 0, for free
+        elif _is_power_of_two(Fraction(atom.p_used).numerator):
+            rational = False  # the second-order cones of x^(4/3) forget that x >= 0
+    if base is atom.args[0] and rational == isinstance(atom, PowerApprox):
+        return atom
+    return cp.power(base, exponent, atom.max_denom, approx=rational)
+
+
+def _is_power_of_two(number: float) -> bool:
+    return math.frexp(number)[0] == 0.5
+
+
+def _is_rounded(atom: Any) -> bool:
+    """Tell whether the fraction that CVXPY solves is further from an exponent than rounding."""
+    size = abs(float(atom.p.value if isinstance(atom, Power) else np.max(atom.p)))
+    return bool(atom.approx_error > 4 * EPSILON * (1 if isinstance(atom, GeoMeanApprox) else size))
+
+
+# Refusing
+
+
+def objection(part: Any) -> str | None:
+    """Return the name of a part that a certificate cannot rest on, and why; or else None."""
+    name = kind(part)
+    if isinstance(part, cp.Expression) and not part.variables():
+        return _false_claim(part) if name in ("psd_wrap", "nsd_wrap") else None
+    if name in _REFUSED:
+        return _REFUSED[name]
+    if name == "von_neumann_entr" and part.quad_approx:
+        return f"cp.von_neumann_entr with quad_approx, {_QUADRATURE} Leave quad_approx out."
+    if name in ("GeoMean", "geo_mean") and len(part.w) == 1:
+        return "cp.geo_mean of one entry, whose domain CVXPY forgets. Use the entry itself."
+    if name not in KNOWN and part.is_dcp():
+        return (
+            f"{name}, which is not among the CVXPY classes whose value and conic form mklfeat has "
+            "compared. Write that part with other atoms."
+        )
+    return None
+
+
+def _false_claim(wrap: Any) -> str | None:
+    matrix = wrap.value.toarray() if sparse.issparse(wrap.value) else wrap.value
+    values = np.linalg.eigvalsh(matrix if kind(wrap) == "psd_wrap" else -matrix)
+    if values[0] >= -_SEMIDEFINITE * np.abs(values).max():
+        return None
+    return f"{kind(wrap)} on a matrix that is not semidefinite, so it is not convex."
+
+
+# Noting
+
+
+@cache
+def _stand_ins() -> tuple[int, Matrix]:
+    """Return what marks the two functions that CVXPY builds out of other atoms.
+
+    ``loggamma`` is a maximum of so many pieces, and ``log_normcdf`` has these coefficients.
+    """
+    point = cp.Variable()
+    constants = cp.log_normcdf(point).constants()
+    coefficients = next(leaf.value for leaf in constants if sparse.issparse(leaf.value))
+    return len(cp.loggamma(point).args), coefficients.diagonal()
+
+
+def note(part: Any) -> str | None:
+    """Say how a part, as the user wrote it, differs from the function that its name suggests."""
+    pieces, coefficients = _stand_ins()
+    bounds = "The bounds are those of the approximation."
+    if isinstance(part, cp.maximum) and len(part.args) == pieces:
+        return f"cp.loggamma, which CVXPY only approximates. {bounds}" if _has_entr(part) else None
+    if isinstance(part, cp.Constant):
+        if sparse.issparse(part.value) and np.array_equal(part.value.diagonal(), coefficients):
+            return f"cp.log_normcdf, which CVXPY only approximates. {bounds}"
+        return None
+    if not isinstance(part, Power | Pnorm | GeoMeanApprox) or part.is_constant():
+        return None
+    if isinstance(part, Power):
+        return _note_on_power(part)
+    if not _is_rounded(part):
+        return None
+    if isinstance(part, Pnorm):
+        name, rounded = "cp.pnorm", f"p = {part.original_p:.12g} by {part.p}"
+    else:
+        name, rounded = "cp.geo_mean", "its weights by fractions"
+    return f"{name}, and CVXPY approximates {rounded}. {bounds} Pass approx=False to avoid that."
+
+
+def _has_entr(maximum: Any) -> bool:
+    return cp.entr in maximum.args[-1].atoms()
+
+
+def _note_on_power(atom: Any) -> str | None:
+    exponent = float(atom.p.value)
+    if isinstance(atom, PowerApprox) and _is_rounded(atom):
+        return (
+            f"the power {exponent:.12g}, which CVXPY would approximate by {atom.p_used}. It is "
+            "solved as written."
+        )
+    even = exponent > 0 and exponent % 2 == 0 and not _is_power_of_two(exponent)
+    if even and isinstance(atom, PowerApprox) and not atom.args[0].is_nonneg():
+        return (
+            f"x ** {exponent:g}, which in CVXPY is one-sided: it is meant for x >= 0 alone. For "
+            f"both signs write cp.abs(x) ** {exponent:g}."
+        )
+    return None
+
+
+# Measuring
+
+
+def violation(rule: cp.Constraint) -> Matrix:
+    """Return how far each entry of a constraint is from holding, at its variables' values.
+
+    CVXPY's ``residual`` has a sign from 1.10 on, and for three cones it runs a solver.
+    """
+    if kind(rule) == "ExpCone":
+        return _outside_exponential_cone(*(np.asarray(side.value) for side in rule.args))
+    if kind(rule) == "PowCone3D":
+        x, y, z = (np.ravel(side.value) for side in rule.args)
+        alpha = np.ravel(rule.alpha.value)
+        return _outside_power_cone(np.stack([x, y]), np.stack([alpha, 1 - alpha]), z)
+    if kind(rule) == "PowConeND":
+        bases, alpha = (np.moveaxis(side.value, rule.axis, 0) for side in (rule.W, rule.alpha))
+        return _outside_power_cone(bases, alpha, rule.z.value)
+    return np.asarray(np.abs(rule.residual))
+
+
+def _outside_exponential_cone(x: Matrix, y: Matrix, z: Matrix) -> Matrix:
+    """The cone is ``y exp(x / y) <= z``. Lower ``x`` or raise ``z``, whichever is the less."""
+    level, height = np.maximum(y, 0), np.maximum(z, 0)
+    move = np.fmin(x + rel_entr(level, height), level * np.exp(x / level) - height)
+    return np.asarray(np.max([level - y, height - z, move], axis=0))
+
+
+def _outside_power_cone(bases: Matrix, alpha: Matrix, z: Matrix) -> Matrix:
+    """The cone is ``prod bases^alpha >= |z|``, along the first axis."""
+    mean = np.prod(np.maximum(bases, 0) ** alpha, axis=0)
+    return np.asarray(np.maximum(np.maximum(-bases.min(axis=0), np.abs(z) - mean), 0))
