@@ -11,7 +11,10 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 
+#: A grid with a few points to a side has too many points in more dimensions than this.
 _MOST_PARAMETERS = 6
+#: A parameter may be this far outside, relatively: the rounding of a trip through logarithms.
+_OVERSHOOT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Box:
         shape = array.shape[:-1] if listed else array.shape
         array = array.reshape(-1, self.dimension)
         low, high = np.array(self.sides).T
-        slack = 1e-12 * np.abs([low, high])
+        slack = _OVERSHOOT * np.abs([low, high])
         slack = np.where(self.logarithmic, slack, slack.max(axis=0))
         inside = ((array >= low - slack[0]) & (array <= high + slack[1])).all(axis=1)
         if not inside.all():

@@ -4,6 +4,8 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mklfeat._base.portable import ReadOnly
+
 
 @dataclass(frozen=True)
 class Table:
@@ -49,7 +51,7 @@ def as_html(title: str, tables: Sequence[Table], notes: Sequence[str] = ()) -> s
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-class Displayed:
+class Displayed(ReadOnly):
     """Gives a result its ``str`` and its Jupyter display from one description."""
 
     def _layout(self) -> tuple[str, list[Table], list[str]]:

@@ -18,6 +18,13 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(float).eps)
 
+#: Each pass of a projection leaves only the rounding of the one before, so a few are enough.
+_PROJECTION_PASSES = 4
+#: A sum this small, relative to its terms, is 0 but for the rounding of pairwise summation.
+_ZERO_SUM = 8 * EPSILON
+#: A box may be short of the room needed by this fraction, which is the rounding of a long sum.
+_SHORTFALL = 1e-12
+
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Mark an array that we own as read-only, and return it."""
@@ -108,16 +115,16 @@ def project(point: Vector, low: Vector, high: Vector, *, centred: bool) -> Vecto
     """Move a point into a box and, if ``centred``, to sum zero; None if no such point exists."""
     point = np.minimum(np.maximum(point, low), high)
     # A point that was far off is left with its rounding, so it takes another pass.
-    for _ in range(4):
+    for _ in range(_PROJECTION_PASSES):
         excess = float(point.sum()) if centred else 0.0
         if not math.isfinite(excess):
             break
-        if abs(excess) <= 8 * EPSILON * np.abs(point).sum():
+        if abs(excess) <= _ZERO_SUM * np.abs(point).sum():
             return point
         room = np.minimum(
             point - low if excess > 0 else high - point, magnitude(point) + abs(excess)
         )
-        if room.sum() < abs(excess) * (1 - 1e-12):
+        if room.sum() < abs(excess) * (1 - _SHORTFALL):
             break
         point = np.minimum(np.maximum(point - excess * (room / room.sum()), low), high)
     return None

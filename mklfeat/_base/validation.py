@@ -6,12 +6,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import psutil
 from scipy import sparse
 
-from mklfeat._base import frames
+from mklfeat._base import frames, memory
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, frozen
+
+#: Asking the system takes longer than small work does, and Python itself holds about this much.
+_NEGLIGIBLE_BYTES = 2**27
 
 
 def number(
@@ -104,8 +106,8 @@ def weights(name: str, value: Any, length: int, per: str) -> Vector:
 
 
 def require_memory(size: float, what: str, alternative: str) -> None:
-    """Refuse, before allocating, work that needs more bytes than the machine has free."""
-    if size > 2**27 and size > (free := psutil.virtual_memory().available):
+    """Refuse, before allocating, work that needs more bytes than this process may take."""
+    if size > _NEGLIGIBLE_BYTES and size > (free := memory.free()):
         raise InputError(
             f"{what} would need about {size / 2**30:,.1f} GiB of memory, and "
             f"{free / 2**30:,.1f} GiB is free. {alternative}"

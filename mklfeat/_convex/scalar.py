@@ -15,6 +15,7 @@ Function = Callable[[Vector], Vector]
 
 _REACH = 2.0**20  # how far from the data we look, in units of the data
 _MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
+_FINEST_STEP = 4 * EPSILON  # relative to a point; floats this close can still be told apart
 
 
 def _reach(unit: float) -> float:
@@ -29,7 +30,7 @@ def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, V
     point, value = centre, function(centre)
     step = 2 * _reach(unit)
     # The fitted values need not be of the targets' size: they may be logarithms of counts.
-    while step > 4 * EPSILON * max(min(unit, 1.0), np.abs(point).min()):
+    while step > _FINEST_STEP * max(min(unit, 1.0), np.abs(point).min()):
         step /= 2
         for trial in (point - step, point + step):
             trial_value = function(trial)
@@ -37,7 +38,7 @@ def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, V
             point, value = np.where(better, trial, point), np.where(better, trial_value, value)
 
     # The minimiser is now within one step; extend the next chord on either side across it.
-    steps = np.maximum(step, 4 * EPSILON * np.abs(point))
+    steps = np.maximum(step, _FINEST_STEP * np.abs(point))
     bounds = []
     for side in (-steps, steps):
         near, far = function(point + side), function(point + 2 * side)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import ReadOnly
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class History(ReadOnly):
     """The best bounds so far, after each step of a solve.
 
     Attributes

@@ -12,11 +12,28 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._convex import scalar
-from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._convex.terms import FEASIBILITY, ROUNDING
 from mklfeat.losses._base import Loss, centre_of, definition, overrides
 
-_ROUNDING = 1e-13
-_OVERFLOW = 1e100  # two ways to write one function overflow at different points
+#: Two ways to write one function overflow at different points; above this, both count as infinite.
+OVERFLOW = 1e100
+#: What is allowed between two formulas: a tenth of the default ``tol``.
+TIGHT = 1e-7
+#: What is allowed of a comparison with differences, or with a solver's value.
+ROUGH = 1e-5
+#: A point or a slope this many times the typical one is far from the data; its reciprocal, near.
+FAR = 1e3
+#: The relative step of a difference: rounding and curvature then both stay below ``ROUGH``.
+STEP = 1e-6
+
+_DISTANCES = 13  # two to a decade, from near to far
+_SOLVED_DISTANCES = np.array([0.1, 1.0])  # each costs a solve, and a solver fails far out
+_SLOPE_SIZES = np.array([0.03, 1.0, 3.0])  # in units of the typical slope
+_INSIDE = 0.02, 0.98  # of an interval; at its ends a conjugate's derivatives may be infinite
+_ENTRIES_SHOWN = 12  # as many as check_loss has targets by default
+#: The quantile of the loss's values that counts as modest. A solver's error is absolute, and so
+#: is measured against a large value.
+_MODEST, _MODEST_IF_SOLVED = 0.25, 0.9
 
 
 class Finding(NamedTuple):
@@ -24,6 +41,13 @@ class Finding(NamedTuple):
 
     residual: float = 0.0
     where: str = ""
+
+
+class Sample(NamedTuple):
+    """Fitted values, and the loss there by its expression."""
+
+    u: Vector
+    values: Vector
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
@@ -39,7 +63,8 @@ def found(residuals: Vector, sentence: str, **numbers: Vector | float) -> Findin
     def shown(values: Vector | float) -> str:
         if np.size(values) > residuals.size:  # the loss couples the samples
             entries = [f"{entry:.6g}" for entry in np.ravel(values)]
-            return f"[{', '.join(entries[:12])}{', ...' * (len(entries) > 12)}]"
+            more = ", ..." * (len(entries) > _ENTRIES_SHOWN)
+            return f"[{', '.join(entries[:_ENTRIES_SHOWN])}{more}]"
         return f"{np.broadcast_to(values, residuals.shape).flat[sample] + 0.0:.9g}"
 
     where = sentence.format(**{name: shown(values) for name, values in numbers.items()})
@@ -54,27 +79,28 @@ class Probe:
         self.truth = definition(loss, y)
         self.centre = centre_of(loss, y, self.truth.exact)
         #: With latent variables, the truth is only as good as a solver.
-        self.tolerance = 1e-7 if self.truth.explicit else 1e-5
+        self.tolerance = TIGHT if self.truth.explicit else ROUGH
 
     @cached_property
-    def samples(self) -> list[tuple[Vector, Vector]]:
+    def samples(self) -> list[Sample]:
         """Points around the targets and the centre, from near to far, with the loss at each."""
         random = np.random.default_rng(0)
-        sizes = np.geomspace(1e-3 * min(self.unit, 1), 1e3 * max(self.unit, 1), 13)
-        sizes = sizes if self.truth.explicit else self.unit * np.array([0.1, 1.0])
+        sizes = np.geomspace(min(self.unit, 1) / FAR, FAR * max(self.unit, 1), _DISTANCES)
+        sizes = sizes if self.truth.explicit else self.unit * _SOLVED_DISTANCES
         points = [
             base + size * random.normal(size=len(base))
             for size in (0.0, *sizes)
             for base in (self.y, self.centre)
         ]
-        return [(u, self.truth.exact(u)) for u in points]
+        return [Sample(u, self.truth.exact(u)) for u in points]
 
     @cached_property
     def level(self) -> float:
         """A modest value of the loss, against which to measure errors near zero."""
         sizes = np.abs([values for _, values in self.samples])
-        sizes = sizes[(sizes > 0) & (sizes < _OVERFLOW)]
-        return float(np.quantile(sizes, 0.25 if self.truth.explicit else 0.9)) if sizes.size else 1
+        sizes = sizes[(sizes > 0) & (sizes < OVERFLOW)]
+        quantile = _MODEST if self.truth.explicit else _MODEST_IF_SOLVED
+        return float(np.quantile(sizes, quantile)) if sizes.size else 1
 
     def curve(self, u: Vector) -> Vector:
         """Return the loss by the quickest route."""
@@ -86,7 +112,7 @@ class Probe:
     def steepness(self) -> float:
         """A typical size of the loss's slope."""
         sizes = []
-        for step in (1e-6 * self.unit, 1e-6):  # u may be in the targets' units, or a logarithm
+        for step in (STEP * self.unit, STEP):  # u may be in the targets' units, or a logarithm
             rises = np.abs(self.curve(self.centre + step) - self.curve(self.centre - step))
             rises = rises[np.isfinite(rises) & (rises > 0)]
             sizes += [float(np.median(rises)) / (2 * step)] if rises.size else []
@@ -95,31 +121,31 @@ class Probe:
     def slopes(self, low: Vector | float, high: Vector | float) -> Iterator[Vector]:
         """Yield slopes strictly between the ends: small ones, then ones of typical size."""
         random = np.random.default_rng(1)
-        for size in self.steepness * np.array([0.03, 1.0, 3.0]):
+        for size in self.steepness * _SLOPE_SIZES:
             middle = np.clip(np.zeros(len(self.y)), low, high)
             left, right = np.maximum(low, middle - size), np.minimum(high, middle + size)
-            yield left + (right - left) * random.uniform(0.02, 0.98, len(self.y))
+            yield left + (right - left) * random.uniform(*_INSIDE, len(self.y))
 
     def value_error(self, *, overflow_counts: bool) -> Finding:
         """Compare ``value`` with the expression. An overflow spoils no bound, so it may pass."""
         findings = []
         for u, exact in self.samples:
-            given = np.minimum(self.loss.value(self.y, u), _OVERFLOW)
+            given = np.minimum(self.loss.value(self.y, u), OVERFLOW)
             if np.size(given) != exact.size:
                 return Finding(
                     np.inf, f"value must have shape {exact.shape}; got {np.shape(given)}."
                 )
             if not overflow_counts:
-                given = np.where(given < _OVERFLOW, given, np.minimum(exact, _OVERFLOW))
+                given = np.where(given < OVERFLOW, given, np.minimum(exact, OVERFLOW))
             # A formula may be as forgiving at the edge of its domain as the default is.
             errors = [
                 np.abs(given - truth) / (np.minimum(np.abs(given), np.abs(truth)) + self.level)
                 for truth in np.minimum(
-                    [exact, exact if np.isfinite(exact).all() else self.truth(u)], _OVERFLOW
+                    [exact, exact if np.isfinite(exact).all() else self.truth(u)], OVERFLOW
                 )
             ]
             sentence = "At y = {y}, u = {u}, value gives {given} but expression gives {exact}."
-            given = np.where(given == _OVERFLOW, np.inf, given)
+            given = np.where(given == OVERFLOW, np.inf, given)
             findings.append(
                 found(np.minimum(*errors), sentence, y=self.y, u=u, given=given, exact=exact)
             )
@@ -129,7 +155,7 @@ class Probe:
     def conjugate_shortfall(self) -> Finding:
         """Look, within the declared domain, for a ``u`` where ``v u - A(u)`` exceeds ``A*(v)``."""
         low, high = (np.full(len(self.y), end) for end in self.loss.conjugate_domain(self.y))
-        far = 1e3 * self.steepness
+        far = FAR * self.steepness
         ends = [np.clip(side, low, high) for side in (-far, far)]
         return worst(self._shortfall(v) for v in (*self.slopes(low, high), *ends))
 
@@ -138,7 +164,7 @@ class Probe:
         values, given = self.curve(u), self.loss.conjugate(self.y, v)
         if np.shape(given) != v.shape:
             return Finding(np.inf, f"conjugate must have shape {v.shape}; got {np.shape(given)}.")
-        noise = _ROUNDING * ((np.abs(v) + self.steepness) * np.abs(u) + np.abs(values))
+        noise = ROUNDING * ((np.abs(v) + self.steepness) * np.abs(u) + np.abs(values))
         if self.truth.constrained:
             noise += 2 * FEASIBILITY * self.unit * np.abs(v)
         gain = v * u - values

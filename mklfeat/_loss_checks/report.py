@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._loss_checks.admission import require_well_formed
 from mklfeat._loss_checks.comparisons import Comparisons
-from mklfeat._loss_checks.probe import Finding
+from mklfeat._loss_checks.probe import ROUGH, TIGHT, Finding
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, overrides
 
@@ -24,8 +24,26 @@ _COUNTS = np.array([0.0, 1, 2, 5, 0, 3, 1, 12, 7, 2, 4, 1])
 #: The kinds of target to try, from the widest to the narrowest.
 _TARGETS: tuple[Vector, ...] = (_REALS, _COUNTS, np.exp(_REALS), (_LABELS + 1) / 2, _LABELS)
 
-#: What is allowed of a comparison with differences, or with a solver's value.
-_ROUGH = 1e-5
+#: The automatic conjugate is a search on top of the expression, and may lose a digit more.
+_SEARCH_LOSS = 10
+#: What is allowed of a comparison with far chords, or with differences of a searched conjugate.
+_ROUGHER = 1e-4
+#: A kink is a second difference of that, and loses another digit.
+_ROUGHEST = 1e-3
+#: A loss is still falling if it is below this, well past rounding, ...
+_NEGATIVE = -1e-6
+#: ... at a least point that is this many times the targets' size.
+_ASTRAY = 100
+#: Moves the real targets off 0, which has no sign.
+_OFF_ZERO = 0.01
+
+
+class _Step(NamedTuple):
+    """One check: its name, the comparison that it makes, and the residual that it allows."""
+
+    name: str
+    comparison: Callable[[], Finding]
+    tolerance: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,7 +150,7 @@ def _suitable_targets(loss: Loss) -> Vector:
     def passes(test: Callable[[Loss, Vector], Finding | None], y: Vector) -> bool:
         return _attempt(lambda: test(loss, y) or Finding()).residual == 0
 
-    kinds = (_LABELS, *_TARGETS) if passes(_of_margin, _REALS + 0.01) else _TARGETS
+    kinds = (_LABELS, *_TARGETS) if passes(_of_margin, _REALS + _OFF_ZERO) else _TARGETS
     accepted = [y for y in kinds if passes(type(loss).check_targets, y)] or [_REALS]
     formed = [y for y in accepted if passes(_well_formed, y)] or accepted
     return next(filter(partial(passes, _bounded), formed), formed[0]).copy()
@@ -149,33 +167,40 @@ def _of_margin(loss: Loss, y: Vector) -> Finding:
 def _bounded(loss: Loss, y: Vector) -> Finding:
     """Pass a loss that is finite somewhere, and is not negative and still falling far away."""
     u, least = Comparisons(loss, y).lowest()
-    falling = (least < -1e-6) & (np.abs(u) > 100 * np.abs(y).max())
+    falling = (least < _NEGATIVE) & (np.abs(u) > _ASTRAY * np.abs(y).max())
     return Finding(float(np.any(falling | (least == np.inf))))
 
 
-def _plan(loss: Loss, y: Vector) -> Iterator[tuple[str, Callable[[], Finding], float]]:
-    """Yield the name, the comparison and the tolerance of each check that applies."""
-    yield "convex, of the right shape", lambda: _well_formed(loss, y), 0.0
+def _plan(loss: Loss, y: Vector) -> Iterator[_Step]:
+    """Yield each check that applies. The later ones are drawn up only if the first has passed."""
+    yield _Step("convex, of the right shape", lambda: _well_formed(loss, y), 0.0)
     compare = Comparisons(loss, y)
-    tight = 1e-7 if definition(loss, y).explicit else _ROUGH
-    yield "nonnegative", compare.nonnegative, tight
-    optional = {"value": (compare.value, tight), "derivative": (compare.derivative, _ROUGH)}
-    if compare.total_loss.provable:
-        optional |= {
-            "conjugate": (compare.conjugate, 10 * tight),
-            "conjugate_domain": (compare.conjugate_domain, 1e-4),
-            "conjugate_expression": (compare.conjugate_expression, 10 * tight),
-            "conjugate_derivatives": (compare.conjugate_derivatives, 1e-4),
-            "conjugate_kink": (compare.conjugate_kink, 1e-3),
-        }
-    else:
-        optional |= {
-            "conjugate": (compare.total_conjugate, _ROUGH),
-            "conjugate_expression": (compare.total_conjugate_expression, _ROUGH),
-        }
-    optional["rescaled"] = compare.rescaled, tight
-    for name, (comparison, tolerance) in optional.items():
+    tight = TIGHT if definition(loss, y).explicit else ROUGH
+    yield _Step("nonnegative", compare.nonnegative, tight)
+    optional = [
+        _Step("value", compare.value, tight),
+        _Step("derivative", compare.derivative, ROUGH),
+        *_conjugate_steps(compare, _SEARCH_LOSS * tight),
+        _Step("rescaled", compare.rescaled, tight),
+    ]
+    for step in optional:
         # Newton's method needs to be told of a kink, so a missing one is a mistake too.
-        needed = name == "conjugate_kink" and overrides(loss, "conjugate_derivatives")
-        if overrides(loss, name) or needed:
-            yield name, comparison, tolerance
+        needed = step.name == "conjugate_kink" and overrides(loss, "conjugate_derivatives")
+        if overrides(loss, step.name) or needed:
+            yield step
+
+
+def _conjugate_steps(compare: Comparisons, searched: float) -> list[_Step]:
+    """Compare with each sample's chords or, if there are none, with a solver's whole conjugate."""
+    if not compare.total_loss.provable:
+        return [
+            _Step("conjugate", compare.total_conjugate, ROUGH),
+            _Step("conjugate_expression", compare.total_conjugate_expression, ROUGH),
+        ]
+    return [
+        _Step("conjugate", compare.conjugate, searched),
+        _Step("conjugate_domain", compare.conjugate_domain, _ROUGHER),
+        _Step("conjugate_expression", compare.conjugate_expression, searched),
+        _Step("conjugate_derivatives", compare.conjugate_derivatives, _ROUGHER),
+        _Step("conjugate_kink", compare.conjugate_kink, _ROUGHEST),
+    ]

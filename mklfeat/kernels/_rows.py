@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector, dot, frozen
+from mklfeat._base.portable import ReadOnly
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
 Positions: TypeAlias = tuple[int, ...]
@@ -32,7 +33,7 @@ class Levels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(ReadOnly):
     """A private copy of ``X``, column by column: floats, or objects for whatever else."""
 
     columns: tuple[NDArray[Any], ...]
