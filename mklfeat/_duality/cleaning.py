@@ -29,5 +29,5 @@ def fewest_atoms(subproblem: Subproblem, answer: PrimalPoint, accuracy: float) -
     shares, _ = nnls(columns, columns @ answer.weights[support], maxiter=50 * len(support))
     weights = np.zeros(len(answer.weights))
     weights[support] = shares
-    sparser = evaluate(subproblem, weights, answer.coef, answer.intercept)
+    sparser = evaluate(subproblem, weights, answer.coef, answer.free_coef)
     return first_good(subproblem, [sparser, answer], accuracy)

@@ -37,7 +37,7 @@ class Instance:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
-        return (*self.objective.notes, *self.kernel_set.notes)
+        return (*self.objective.notes, *self.objective.unpenalized.notes, *self.kernel_set.notes)
 
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""

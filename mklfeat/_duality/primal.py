@@ -26,7 +26,8 @@ class PrimalPoint:
 
     weights: Vector
     coef: Vector
-    intercept: float
+    #: ``beta``, the coefficients of the unpenalised part, with the intercept's first.
+    free_coef: Vector
     fitted: Vector
     block_norms: Vector
     value: float
@@ -44,7 +45,7 @@ def evaluate(
     subproblem: Subproblem,
     weights: Vector,
     coef: Vector,
-    intercept: float,
+    free_coef: Vector,
     *,
     shrink: bool = True,
     measure: Measure | None = None,
@@ -69,24 +70,24 @@ def evaluate(
         if not (np.isfinite(applied.function.largest).all() and math.isfinite(ceiling)):
             value = PrimalValue(math.inf, math.inf, math.inf)
             break
-        value = objective.proven_value(applied.function, intercept, stretch * ceiling)
+        value = objective.proven_value(applied.function, free_coef, stretch * ceiling)
         # A penalty grows about as the square of the norm.
         charge = value.above - value.computed + 2 * (ceiling / (norm or 1.0) - 1) * value.size
         if charge <= subproblem.negligible * value.size < math.inf:
             break
-    fitted = applied.function.values + intercept
+    fitted = applied.function.values + objective.unpenalized.values(free_coef)
     point = PrimalPoint(
-        weights, coef, float(intercept), fitted, applied.block_norms, value.above, value.size
+        weights, coef, free_coef, fitted, applied.block_norms, value.above, value.size
     )
     return _with_unit(objective, point, norm)
 
 
 def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
-    """Return the answer ``w = 0``, with the best intercept and the given weights."""
-    intercept, zeros = objective.baseline.intercept, np.zeros(len(objective.y))
+    """Return the answer ``w = 0``, with the best ``beta`` and the given weights."""
+    at_zero, zeros = objective.baseline, np.zeros(len(objective.y))
     block_norms, value = np.zeros(len(weights)), objective.value_at_zero
     point = PrimalPoint(
-        weights, zeros, intercept, zeros + intercept, block_norms, value.above, value.size
+        weights, zeros, at_zero.free_coef, at_zero.fitted, block_norms, value.above, value.size
     )
     return _with_unit(objective, point, 0.0)
 

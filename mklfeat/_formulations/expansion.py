@@ -41,11 +41,11 @@ class Expansion:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A solved step: the lengths ``t``, the fitted values, ``b``, and the next dual point."""
+    """A solved step: the lengths ``t``, the fitted values, ``beta``, and the next dual point."""
 
     lengths: Vector
     fitted: Vector
-    intercept: float
+    free_coef: Vector
     dual: Vector
 
 

@@ -25,8 +25,8 @@ class _FeatureSide:
     ) -> None:
         norm = cp.Variable(nonneg=True, name="s")
         fitted = cp.Variable(len(objective.y), name="u")
-        self._intercept = shared.intercept_of(objective)
-        self._prediction = fitted == sum(self._intercept.values(), function)
+        self._free = shared.FreeVariables(objective.unpenalized)
+        self._prediction = fitted == self._free.added_to(function)
         mixed_norm = [*own.constraints, *block_norm.expression(block_norms, norm)]
         cost, constraints = objective.term(fitted, norm)
         self.problem = cp.Problem(
@@ -37,12 +37,12 @@ class _FeatureSide:
             "block_norms": block_norms,
             "norm": norm,
             "fitted": fitted,
-            **self._intercept,
+            **self._free.by_name,
         }
 
     @property
-    def intercept(self) -> float:
-        return float(sum(variable.value for variable in self._intercept.values()))
+    def free_coef(self) -> Vector:
+        return self._free.value
 
     @property
     def dual(self) -> Vector:
@@ -65,9 +65,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     )
 
     def read() -> shared.RawSolution:
-        return shared.point_from_blocks(
-            features, w.value, subproblem.norm, side.intercept, side.dual
-        )
+        return shared.point_from_blocks(subproblem, features, w.value, side.free_coef, side.dual)
 
     return shared.Program(side.problem, {"w": w, **side.variables}, read)
 
@@ -86,7 +84,8 @@ def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> S
     )
 
     def read() -> Step:
-        fitted = dot(directions, lengths.value) + dot(turning, turns.value) + side.intercept
-        return Step(lengths.value, fitted, side.intercept, side.dual)
+        function = dot(directions, lengths.value) + dot(turning, turns.value)
+        fitted = function + objective.unpenalized.values(side.free_coef)
+        return Step(lengths.value, fitted, side.free_coef, side.dual)
 
     return StepProgram(side.problem, read)

@@ -2,19 +2,21 @@
 
     E_G = max -q*(-a, d)   subject to   d >= the q-norm of (sqrt(a' G_r a))_r,
 
-and ``sum(a) = 0`` with an intercept. The kernel weights are the constraints' multipliers.
+and ``Z'a = 0``, which for an intercept is ``sum(a) = 0``; an offset adds ``-offset'a``. The kernel
+weights are the constraints' multipliers.
 """
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import dot
+from mklfeat._base.linalg import Vector, dot
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
 class _KernelSide:
@@ -30,18 +32,27 @@ class _KernelSide:
     ) -> None:
         dual_norm = cp.Variable(nonneg=True, name="d")
         bounded = block_norm.dual_expression(gamma_norms, dual_norm)
-        self._centred = [cp.sum(dual) == 0] if objective.fit_intercept else []
+        self._part = part = objective.unpenalized
+        self._balanced = [_moments(part, dual) == 0] if part.basis.size else []
         cost, constraints = objective.conjugate_term(dual, dual_norm)
+        cost = cost + part.offset @ dual if part.has_offset else cost
         self.problem = cp.Problem(
             cp.Maximize(-cost if own.cost.is_constant() else -cost - own.cost),
-            [*own.constraints, *bounded, *self._centred, *constraints],
+            [*own.constraints, *bounded, *self._balanced, *constraints],
         )
         self.variables = {"dual_point": dual, "gamma_norms": gamma_norms, "dual_norm": dual_norm}
 
     @property
-    def intercept(self) -> float:
-        """``b`` is the multiplier of ``sum(a) = 0``."""
-        return float(sum(constraint.dual_value for constraint in self._centred))
+    def free_coef(self) -> Vector:
+        """``beta`` is the multiplier of ``Z'a = 0``."""
+        return self._part.coef_of(np.ravel([rule.dual_value for rule in self._balanced]))
+
+
+def _moments(part: UnpenalizedPart, dual: cp.Variable) -> cp.Expression:
+    """Return ``Z'a``, for the independent columns."""
+    if part.is_one_number:
+        return cp.sum(dual)
+    return part.basis.T @ cp.reshape(dual, (-1, part.n_outputs), order="C")
 
 
 def formulate(subproblem: Subproblem) -> shared.Program:
@@ -61,7 +72,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
         w = np.empty(len(features.rows))
         for (group, _), cone in zip(groups, cones, strict=True):
             w[features.members(group)] = -np.ravel(cone.dual_value[1], order="F")
-        return shared.point_from_blocks(features, w, subproblem.norm, side.intercept, dual.value)
+        return shared.point_from_blocks(subproblem, features, w, side.free_coef, dual.value)
 
     return shared.Program(side.problem, side.variables, read)
 
@@ -78,6 +89,7 @@ def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> S
     def read() -> Step:
         lengths = np.maximum(tangents.dual_value, 0)
         function = dot(directions, lengths) + dot(turning, dot(turning.T, dual.value))
-        return Step(lengths, function + side.intercept, side.intercept, dual.value)
+        fitted = function + objective.unpenalized.values(side.free_coef)
+        return Step(lengths, fitted, side.free_coef, dual.value)
 
     return StepProgram(side.problem, read)

@@ -25,15 +25,14 @@ class Spectrum:
     basis: Matrix
 
 
-#: Finds the spectrum of ``K`` at some weights; with an intercept, of the centred ``K``.
+#: Finds the spectrum of ``K`` at some weights, once the span of ``Z`` is projected out.
 SpectrumOf: TypeAlias = Callable[[Subproblem, Vector], Spectrum]
 
 
 def _spectrum_of_factors(subproblem: Subproblem, weights: Vector) -> Spectrum:
     """The factors resolve eigenvalues down to the square of the rounding in ``K``."""
     rows = subproblem.matrices.factored().weighted_rows(weights)
-    if subproblem.objective.fit_intercept:
-        rows -= rows.mean(axis=1, keepdims=True)
+    rows = subproblem.objective.unpenalized.residual(rows)
     _, roots, basis = svd(rows, full_matrices=False, check_finite=False, lapack_driver="gesvd")
     kept = roots > max(rows.shape) * EPSILON * roots[0]
     return Spectrum(roots[kept] ** 2, basis[kept])
@@ -41,8 +40,7 @@ def _spectrum_of_factors(subproblem: Subproblem, weights: Vector) -> Spectrum:
 
 def _spectrum_of_sum(subproblem: Subproblem, weights: Vector) -> Spectrum:
     columns = pivoted_factor(subproblem.matrices.combine(weights).T)
-    if subproblem.objective.fit_intercept:
-        columns -= columns.mean(axis=0)
+    columns = subproblem.objective.unpenalized.residual(columns.T).T
     values, vectors = eigh(lower_gram(columns), driver="evd", check_finite=False)
     kept = np.flatnonzero(values > EPSILON * values[-1])[::-1]
     return Spectrum(values[kept], vectors.T[kept])
@@ -95,7 +93,7 @@ def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) ->
 
 def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
     """Return the answer with a point's own weights that best keeps its fitted values and norm."""
-    size = p_norm(point.fitted - point.intercept, 2) or 1.0
+    size = p_norm(point.fitted - subproblem.objective.unpenalized.values(point.free_coef), 2) or 1.0
 
     def distance(answer: PrimalPoint) -> float:
         norm = subproblem.norm.bounding_norm(answer.weights, answer.block_norms)
@@ -118,20 +116,17 @@ def _matching(
     dual_norm = subproblem.norm.dual_value(subproblem.matrices.gamma_norms(point.dual))
     guess = point.dual * (point.norm / dual_norm if dual_norm > 0 else 0.0)
     fitted = point.fitted
-    yield evaluate(subproblem, weights, guess, point.intercept)
-    centred = subproblem.objective.fit_intercept
+    yield evaluate(subproblem, weights, guess, point.free_coef)
+    part = subproblem.objective.unpenalized
     spectrum = spectrum_of(subproblem, weights)
     values, basis = spectrum.values, spectrum.basis
 
     def answer(coef: Vector) -> PrimalPoint:
         function = subproblem.matrices.function(weights, coef)
-        return evaluate(
-            subproblem, weights, coef, float(np.mean(fitted - function)) if centred else 0.0
-        )
+        return evaluate(subproblem, weights, coef, part.nearest(fitted - function))
 
     def corrected(coef: Vector, damping: float) -> Vector:
-        residual = fitted - subproblem.matrices.function(weights, coef)
-        residual -= residual.mean() if centred else 0.0
+        residual = part.residual(fitted - part.offset - subproblem.matrices.function(weights, coef))
         return coef + dot(
             basis.T, dot(basis, residual) / (values + damping * values.max(initial=0.0))
         )

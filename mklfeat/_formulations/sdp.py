@@ -53,12 +53,12 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     corner = cp.Variable(nonneg=True, name="t")
     function = cp.Variable(m, name="f")
     fitted = cp.Variable(m, name="u")
-    intercept = shared.intercept_of(objective)
+    free = shared.FreeVariables(objective.unpenalized)
 
     kernel = cp.reshape(grams @ weights, (m, m), order="C")
     column = cp.reshape(function, (m, 1), order="C")
     schur = cp.bmat([[kernel, column], [column.T, cp.reshape(corner, (1, 1), order="C")]]) >> 0
-    prediction = fitted == sum(intercept.values(), function)
+    prediction = fitted == free.added_to(function)
     length = cp.sum(weights) if h == 1 else norm_expression(weights, h)
 
     squared = objective.power is not None and objective.power.exponent == 2
@@ -75,9 +75,8 @@ def formulate(subproblem: Subproblem) -> shared.Program:
         found = np.maximum(weights.value, 0)
         found = found if found.any() else np.ones(n)
         norm = max(float(corner.value), 0.0) ** (0.5 if squared else 1)
-        b = float(sum(variable.value for variable in intercept.values()))
         return shared.RawSolution(
-            found / p_norm(found, h), norm, fitted.value, b, prediction.dual_value
+            found / p_norm(found, h), norm, fitted.value, free.value, prediction.dual_value
         )
 
-    return shared.Program(problem, {**variables, "fitted": fitted, **intercept}, read)
+    return shared.Program(problem, {**variables, "fitted": fitted, **free.by_name}, read)

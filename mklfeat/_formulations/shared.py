@@ -10,20 +10,19 @@ from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Vector
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.matrices import Features
-from mklfeat._norms.base import BlockNorm
-from mklfeat._objective.base import Objective
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
 
 
 @dataclass(frozen=True, eq=False)
 class RawSolution:
-    """A solved formulation's ``lambda``, norm ``s``, fitted values, ``b`` and dual point ``a``."""
+    """A solved formulation's ``lambda``, norm ``s``, fitted values, ``beta`` and dual ``a``."""
 
     weights: Vector
     norm: float
     fitted: Vector
-    intercept: float
+    free_coef: Vector
     dual: Vector
 
 
@@ -40,7 +39,7 @@ def features_of(subproblem: Subproblem) -> Features:
     """Factor the kernels, unless CVXPY could not hold the result."""
     features = subproblem.matrices.factored()
     validation.require_memory(
-        BYTES_PER_ENTRY * features.rows.size,
+        BYTES_PER_ENTRY * int(np.count_nonzero(features.rows)),
         f"A CVXPY problem with {features.n_samples:,} samples and {len(features.rows):,} features",
         "Use solver='newton', or fewer rows.",
     )
@@ -59,16 +58,39 @@ def by_size(features: Features, vector: cp.Expression) -> Iterator[tuple[Indices
 
 
 def point_from_blocks(
-    features: Features, w: Vector, norm: BlockNorm, intercept: float, dual: Vector
+    subproblem: Subproblem, features: Features, w: Vector, free_coef: Vector, dual: Vector
 ) -> RawSolution:
     """Go from feature coefficients to kernel weights by equation (3.8)."""
-    block_norms = np.sqrt(features.block_sums(w**2))
-    fitted = features.rows.T @ w + intercept
+    norm, block_norms = subproblem.norm, np.sqrt(features.block_sums(w**2))
+    fitted = features.rows.T @ w + subproblem.objective.unpenalized.values(free_coef)
     return RawSolution(
-        norm.weights_from_blocks(block_norms), norm.value(block_norms), fitted, intercept, dual
+        norm.weights_from_blocks(block_norms), norm.value(block_norms), fitted, free_coef, dual
     )
 
 
-def intercept_of(objective: Objective) -> dict[str, cp.Variable]:
-    """Return the variable ``b`` under its name, or nothing if the problem has no intercept."""
-    return {"intercept": cp.Variable(name="b")} if objective.fit_intercept else {}
+class FreeVariables:
+    """``beta`` in CVXPY, under the names and in the shapes that a solution has it."""
+
+    def __init__(self, part: UnpenalizedPart) -> None:
+        self._part, outputs = part, (part.n_outputs,) * (part.n_outputs > 1)
+        self.by_name: dict[str, cp.Variable] = {}
+        if part.has_intercept:
+            self.by_name["intercept"] = cp.Variable(outputs, name="b")
+        if part.has_covariates:
+            count = part.columns.shape[1] - part.has_intercept
+            self.by_name["unpenalized_coef"] = cp.Variable((count, *outputs), name="beta")
+
+    def added_to(self, function: cp.Expression) -> cp.Expression:
+        """Return ``function + Z beta + offset``."""
+        part, variables = self._part, list(self.by_name.values())
+        if part.is_one_number:
+            function = sum(variables, function)
+        else:
+            rows = [cp.reshape(each, (-1, part.n_outputs), order="C") for each in variables]
+            function = function + cp.vec(part.columns @ cp.vstack(rows), order="C")
+        return function + part.offset if part.has_offset else function
+
+    @property
+    def value(self) -> Vector:
+        """The solved ``free_coef``."""
+        return np.concatenate([[], *(np.ravel(each.value) for each in self.by_name.values())])

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.near_dual import NearDual
@@ -148,6 +149,14 @@ class GivenSet(KernelSet):
     @abstractmethod
     def renormalized(self, normalize: bool) -> "GivenSet":
         """Return the same kernels, with or without trace normalisation."""
+
+    @abstractmethod
+    def for_outputs(self, n_outputs: int) -> "GivenSet":
+        """Return the same kernels, acting on so many outputs. Its lists stay those of one."""
+
+    @abstractmethod
+    def split(self, split: Split, normalize: bool) -> tuple["GivenSet", HeldOut]:
+        """Return the set as if only the training rows had been given, and the other rows."""
 
     def atoms_of(self, keys: Keys) -> Any:
         """Return the parameters of these kernels, as ``Solution.atoms`` has them."""

@@ -1,6 +1,7 @@
 """A finite list as a set of kernels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
+from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.outputs import for_outputs
 from mklfeat._norms.base import BlockNorm
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Rows
@@ -25,6 +28,11 @@ class FiniteSet(GivenSet):
     """A list of kernels, named by position."""
 
     kernel_list: KernelList
+    n_outputs: int = 1
+
+    @cached_property
+    def _matrices(self) -> KernelMatrices:
+        return for_outputs(self.kernel_list.matrices, self.n_outputs)
 
     def __len__(self) -> int:
         return len(self.kernel_list.names)
@@ -42,7 +50,7 @@ class FiniteSet(GivenSet):
         return f"{len(self):,} kernel" + "s" * (len(self) > 1)
 
     def matrices(self, keys: Keys) -> KernelMatrices:
-        return self.kernel_list.matrices.take(np.array(keys))
+        return self._matrices.take(np.array(keys))
 
     def scan(
         self,
@@ -53,7 +61,7 @@ class FiniteSet(GivenSet):
         slack: float = 0,
         enough: float = np.inf,
     ) -> Scan:
-        gamma_norms = self.kernel_list.matrices.gamma_norms(dual)
+        gamma_norms = self._matrices.gamma_norms(dual)
         order = np.argsort(-gamma_norms, kind="stable")
         return Scan(norm.dual_value(gamma_norms), order.tolist(), gamma_norms[order])
 
@@ -62,7 +70,7 @@ class FiniteSet(GivenSet):
     ) -> float:
         computed = np.empty(len(self))
         computed[scan.keys] = scan.gamma_norms
-        return dual.norm_ceiling(self.kernel_list.matrices, norm, computed, sharp=sharp)
+        return dual.norm_ceiling(self._matrices, norm, computed, sharp=sharp)
 
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
         a_few_will_do = norm.is_sparse and len(scan.keys) > _WORTH_SPLITTING * size
@@ -93,6 +101,13 @@ class FiniteSet(GivenSet):
 
     def as_list(self, keys: Keys) -> KernelList:
         return self.kernel_list
+
+    def for_outputs(self, n_outputs: int) -> "FiniteSet":
+        return self if n_outputs == self.n_outputs else FiniteSet(self.kernel_list, n_outputs)
+
+    def split(self, split: Split, normalize: bool) -> tuple["FiniteSet", HeldOut]:
+        kernel_list, held_out = self.kernel_list.split(split, normalize)
+        return FiniteSet(kernel_list), held_out
 
     def renormalized(self, normalize: bool) -> "FiniteSet":
         return FiniteSet(self.kernel_list.renormalized(normalize))

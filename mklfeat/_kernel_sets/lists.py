@@ -126,7 +126,8 @@ class GramList(KernelList):
     """Gram matrices given by the user; new points come as test-by-train matrices."""
 
     @classmethod
-    def read(cls, grams: Any, n_samples: int, normalize: bool) -> "GramList":
+    def read(cls, grams: Any, y_shape: tuple[int, ...], normalize: bool) -> "GramList":
+        n_samples = y_shape[0]
         shape = (n_samples, n_samples)
         matrices, labels = validation.listed("grams", grams, f"of shape {shape}")
         stack, mendings = None, {}
@@ -134,7 +135,7 @@ class GramList(KernelList):
             matrix = validation.real_array(f"grams[{r}]", given)
             if matrix.shape != shape:
                 raise InputError(
-                    f"grams[{r}] must have shape {shape}, as y has shape ({n_samples},); got shape "
+                    f"grams[{r}] must have shape {shape}, as y has shape {y_shape}; got shape "
                     f"{matrix.shape}. Pass a flat list with one m x m matrix per kernel."
                 )
             stack = allocate(len(matrices), n_samples) if stack is None else stack
@@ -171,7 +172,8 @@ class FeatureList(KernelList):
     columns: dict[int, frames.Names] | None = None
 
     @classmethod
-    def read(cls, blocks: Any, n_samples: int, normalize: bool) -> "FeatureList":
+    def read(cls, blocks: Any, y_shape: tuple[int, ...], normalize: bool) -> "FeatureList":
+        n_samples = y_shape[0]
         given, labels = validation.listed(
             "blocks", blocks, f"of shape ({n_samples}, k) or ({n_samples},)"
         )
@@ -180,7 +182,7 @@ class FeatureList(KernelList):
             if array.ndim != 2 or len(array) != n_samples or not array.size:
                 raise InputError(
                     f"blocks[{r}] must have shape ({n_samples}, k) with k >= 1, as y has shape "
-                    f"({n_samples},); got shape {np.shape(given[r])}."
+                    f"{y_shape}; got shape {np.shape(given[r])}."
                 )
         found = (frames.column_names(f"blocks[{r}]", block) for r, block in enumerate(given))
         columns = {r: named for r, named in enumerate(found) if named is not None}

@@ -94,6 +94,23 @@ class KernelMatrices(ABC):
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
         """Return the same as :meth:`apply` with less rounding, at the cost of several products."""
 
+    @property
+    def per_output(self) -> "KernelMatrices":
+        """The kernels of one output, where several outputs share them."""
+        return self
+
+    def images_of_each(self, vectors: Matrix) -> Matrix:
+        """Return :meth:`images` for each row of ``vectors``."""
+        return np.array([self.images(vector) for vector in vectors])
+
+    def gamma_norms_of_each(self, vectors: Matrix) -> Matrix:
+        """Return :meth:`gamma_norms` for each row of ``vectors``."""
+        return np.array([self.gamma_norms(vector) for vector in vectors])
+
+    def apply_to_each(self, weights: Vector, vectors: Matrix) -> list[Applied]:
+        """Return :meth:`apply` for each row of ``vectors``."""
+        return [self.apply(weights, vector) for vector in vectors]
+
     def function(self, weights: Vector, vector: Vector) -> Vector:
         """Return ``K c`` alone."""
         return self.apply(weights, vector).function.values
@@ -174,6 +191,16 @@ class Grams(KernelMatrices):
     def gamma_norms(self, vector: Vector) -> Vector:
         return np.sqrt(np.maximum(dot(self.images(vector), vector), 0))
 
+    def images_of_each(self, vectors: Matrix) -> Matrix:
+        if len(vectors) == 1:
+            return self.images(vectors[0])[None]
+        # One product per matrix reads it once, however many vectors there are.
+        return np.array([dot(gram.matrix, vectors.T).T for gram in self.grams]).swapaxes(0, 1)
+
+    def gamma_norms_of_each(self, vectors: Matrix) -> Matrix:
+        squares = np.einsum("trj,tj->tr", self.images_of_each(vectors), vectors)
+        return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
     def _doubt(self, vector: Vector) -> Vector:
         """Return how far the rounding of the entries themselves may have lowered each ``v'G v``.
 
@@ -203,9 +230,18 @@ class Grams(KernelMatrices):
         return np.sqrt(np.maximum(squares.values, 0) + squares.errors + self._doubt(vector))
 
     def apply(self, weights: Vector, vector: Vector) -> Applied:
+        active = self.take(np.flatnonzero(weights))
+        return self._applied(active, weights, vector, active.images(vector))
+
+    def apply_to_each(self, weights: Vector, vectors: Matrix) -> list[Applied]:
+        active = self.take(np.flatnonzero(weights))
+        pairs = zip(vectors, active.images_of_each(vectors), strict=True)
+        return [self._applied(active, weights, vector, images) for vector, images in pairs]
+
+    def _applied(self, active: "Grams", weights: Vector, vector: Vector, images: Matrix) -> Applied:
+        """Finish :meth:`apply`, given the ``images`` under the ``active`` kernels."""
         support = np.flatnonzero(weights)
-        active, shares = self.take(support), weights[support]
-        images = active.images(vector)
+        shares = weights[support]
         squares = np.maximum(dot(images, vector), 0)
         # K is a Gram matrix too, so the terms of (K c)_i add up to sqrt(K_ii trace(K) c'c) at most.
         diagonal = dot(np.array([gram.diagonal for gram in active.grams]).T, shares)
@@ -324,7 +360,7 @@ class Features(KernelMatrices):
     @cached_property
     def _sample_lengths(self) -> Vector:
         """The length of each sample's features, over all the blocks."""
-        return np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows))
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows)))
 
     def _gamma_errors(self, vector: Vector) -> Vector:
         """Bound the length of the error in each ``F_r' vector``, by Cauchy-Schwarz."""

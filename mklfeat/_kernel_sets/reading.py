@@ -13,12 +13,12 @@ from mklfeat.kernels._family import Family
 from mklfeat.kernels._rows import Rows
 
 
-def kernel_set_on(rows: Rows, kernels: Any, n_samples: int, normalize: bool) -> GivenSet:
+def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize: bool) -> GivenSet:
     """Evaluate kernels, families or both on the rows. A dict names them."""
-    if len(rows) != n_samples:
+    if len(rows) != y_shape[0]:
         raise InputError(
             f"X and y must have a row for each sample: X has {len(rows)} rows, so y must have "
-            f"shape ({len(rows)},); got shape ({n_samples},)."
+            f"shape {(len(rows), *y_shape[1:])}; got shape {y_shape}."
         )
     if isinstance(kernels, Mapping):
         kernels = [_named(name, kernel) for name, kernel in kernels.items()]

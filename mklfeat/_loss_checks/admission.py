@@ -40,7 +40,7 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
     if u.id not in term.variables():
         raise InputError("The loss does not depend on u, the fitted values.")
     terms.require_convex("The loss", term)
-    in_doubt = loss.separable and term.variables() == {u.id}
+    in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
         in_doubt
         and not separability.is_proven(term, len(y))

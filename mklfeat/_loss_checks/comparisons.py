@@ -12,6 +12,7 @@ from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._loss_checks.probe import Finding, Probe, found, worst
 from mklfeat._objective.total_loss import TotalLoss, conjugate_formula
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, traced
 
@@ -31,7 +32,9 @@ class Comparisons:
 
     def __init__(self, loss: Loss, y: Vector) -> None:
         self.loss, self.y = loss, y
-        self.total_loss = TotalLoss(loss, y, np.ones(len(y)), fit_intercept=False)
+        self.total_loss = TotalLoss(
+            loss, y, np.ones(len(y)), UnpenalizedPart.of(len(y), fit_intercept=False)
+        )
 
     @cached_property
     def _probe(self) -> Probe:

@@ -3,17 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import Mask, Vector, magnitude, project
+from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._convex.terms import Term
 from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Objective, Power, PrimalValue
+from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
+from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.tilted import least_tilted, reach_around
-from mklfeat._objective.total_loss import Baseline, TotalLoss
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.penalties import Penalty
 
 
@@ -30,28 +34,35 @@ class AdditiveObjective(Objective):
         return self.total_loss.y
 
     @property
-    def fit_intercept(self) -> bool:
-        return self.total_loss.fit_intercept
+    def unpenalized(self) -> UnpenalizedPart:
+        return self.total_loss.unpenalized
+
+    def with_unpenalized(self, part: UnpenalizedPart) -> "AdditiveObjective":
+        return replace(self, total_loss=replace(self.total_loss, unpenalized=part))
+
+    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
+        return self.total_loss.latent(u)
 
     def value(self, u: Vector, norm: float) -> float:
         return self.total_loss.value(u) + self.mu * self.penalty.value(norm)
 
-    def proven_value(self, function: Enclosure, intercept: float, norm: float) -> PrimalValue:
+    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
         # A constraint's tolerance is that of the targets as they were given.
-        shift = 0.0 if self.offset and self.total_loss.constrained else self.offset
+        shift = 0.0 if self.level and self.total_loss.constrained else self.level
         total_loss = self.total_loss.centred if shift else self.total_loss
-        u = function.plus(Enclosure.exact(intercept).plus(Enclosure.exact(-shift)))
+        taken = Enclosure.exact(self.unpenalized.constant(-shift))
+        u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
         loss, penalty = total_loss.value(u.values), self.mu * self.penalty.value(norm)
         above = loss_above(total_loss, u, loss) + penalty + function_error(penalty)
         return PrimalValue(above, loss + penalty, abs(loss) + abs(penalty))
 
     @property
-    def offset(self) -> float:
-        return self.total_loss.offset
+    def level(self) -> float:
+        return self.total_loss.level
 
     @cached_property
     def centred(self) -> "AdditiveObjective":
-        return replace(self, total_loss=self.total_loss.centred) if self.offset else self
+        return replace(self, total_loss=self.total_loss.centred) if self.level else self
 
     @property
     def fitted_size(self) -> float:
@@ -76,7 +87,7 @@ class AdditiveObjective(Objective):
     @cached_property
     def baseline(self) -> Baseline:
         at_zero = self.total_loss.baseline
-        return Baseline(at_zero.intercept, at_zero.value + self.mu * self.penalty.value(0.0))
+        return replace(at_zero, value=at_zero.value + self.mu * self.penalty.value(0.0))
 
     @property
     def description(self) -> str:
@@ -129,9 +140,9 @@ class AdditiveObjective(Objective):
     def starting_dual(self) -> Vector:
         """Return minus the loss's slope at ``w = 0``, where NumPy knows it."""
         if self.total_loss.provable and math.isfinite(self.baseline.value):
-            low, high = self.total_loss.subgradients(np.full(len(self.y), self.baseline.intercept))
-            centred = project(np.zeros(len(low)), low, high, centred=self.fit_intercept)
-            repaired = self.repair(np.clip(0, low, high) if centred is None else centred)
+            low, high = self.total_loss.subgradients(self.baseline.fitted)
+            balanced = self.unpenalized.balanced(np.zeros(len(low)), low, high)
+            repaired = self.repair(np.clip(0, low, high) if balanced is None else balanced)
             if repaired is not None:
                 return repaired
         return super().starting_dual()
@@ -142,14 +153,19 @@ class AdditiveObjective(Objective):
     def repair(self, dual: Vector) -> Vector | None:
         if not self.total_loss.provable:
             return super().repair(dual)
-        return project(dual, *self.total_loss.dual_box, centred=self.fit_intercept)
+        return self.total_loss.repair(dual)
+
+    def feasible_near(self, dual: Vector) -> Feasible | None:
+        if not self.total_loss.provable:
+            return super().feasible_near(dual)
+        return self.total_loss.feasible_near(dual)
 
     @cached_property
     def _steepest(self) -> float:
         return self.penalty._slopes()[1]
 
     def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
-        """Return ``-L*(-a) - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
+        """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
         shrink, penalty = self._penalty_conjugate(dual_norm)
         value = self._loss_bound(shrink * dual, u) - penalty
         return DualValue(-math.inf if math.isnan(value) else value, shrink)
@@ -157,8 +173,11 @@ class AdditiveObjective(Objective):
     def proven_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
         shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
         if self.total_loss.provable:
-            # The feasible point sums to exactly 0, so it does not feel the offset.
-            loss = -conjugate_above(self.total_loss.centred, shrink * dual, self.drift(dual))
+            # The feasible point sums to exactly 0, so it does not feel the level.
+            near = self.feasible_near(dual)
+            loss = (
+                -conjugate_above(self.total_loss.centred, near.scaled(shrink)) if near else -np.inf
+            )
         else:
             loss = self._loss_bound(shrink * dual, u)
         value = loss - penalty - function_error(penalty)
@@ -172,7 +191,10 @@ class AdditiveObjective(Objective):
         return shrink, self.mu * self.penalty.conjugate(slope)
 
     def _loss_bound(self, dual: Vector, u: Vector) -> float:
-        """Return ``-L*(-a)``."""
+        """Return ``-L*(-a) - offset'a``."""
+        return self._least_tilted(dual, u) - inner(self.unpenalized.offset, dual)
+
+    def _least_tilted(self, dual: Vector, u: Vector) -> float:
         if not self.total_loss.provable:
             point, reach = cp.Variable(len(u)), reach_around(self, u)
             return least_tilted(self.total_loss.term(point), point, dual, u, reach, self.gap_floor)

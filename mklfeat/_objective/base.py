@@ -2,6 +2,7 @@
 
 Everything about a problem but its kernels is here. Both sides minimise ``q(u, s)``, and for
 every ``a`` and every ``d >= ||(sqrt(a' G_r a))_r||_q`` weak duality gives ``-q*(-a, d)`` below.
+The unpenalised part asks for ``Z'a = 0``, and takes ``offset'a`` from that bound.
 """
 
 import math
@@ -9,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -16,7 +18,9 @@ import numpy as np
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._objective.total_loss import Baseline
+from mklfeat._objective.baseline import Baseline
+from mklfeat._objective.feasible import Feasible
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.
 EXACT_FIT = 1e-9
@@ -72,8 +76,16 @@ class Objective(ABC):
 
     @property
     @abstractmethod
-    def fit_intercept(self) -> bool:
-        """Whether the fitted values have a free constant ``b``."""
+    def unpenalized(self) -> UnpenalizedPart:
+        """The part ``Z beta + offset`` of the fitted values, which holds the intercept."""
+
+    @abstractmethod
+    def with_unpenalized(self, part: UnpenalizedPart) -> "Objective":
+        """Return the same function ``q``, with another unpenalised part."""
+
+    @abstractmethod
+    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
+        """Return the best values at ``(u, norm)`` of the variables that the user has named."""
 
     @property
     @abstractmethod
@@ -88,7 +100,7 @@ class Objective(ABC):
     @property
     @abstractmethod
     def baseline(self) -> Baseline:
-        """The best intercept at ``w = 0``, and the objective there."""
+        """The best ``beta`` at ``w = 0``, and the objective there."""
 
     @abstractmethod
     def value(self, u: Vector, norm: float) -> float:
@@ -109,25 +121,25 @@ class Objective(ABC):
         """
         return self.lower_bound(dual, dual_norm, u, norm)
 
-    def proven_value(self, function: Enclosure, intercept: float, norm: float) -> PrimalValue:
-        """Return ``q(function + intercept, norm)``, charged for rounding, its own and theirs."""
-        value = self.value(function.values + intercept, norm)
+    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
+        """Return ``q(function + Z beta + offset, norm)``, charged for all their rounding."""
+        value = self.value(function.values + self.unpenalized.values(free_coef), norm)
         return PrimalValue(value + FORMULA * abs(value), value, abs(value))
 
     @cached_property
     def value_at_zero(self) -> PrimalValue:
-        """The objective at ``w = 0``, with the best intercept."""
+        """The objective at ``w = 0``, with the best ``beta``."""
         nothing = Enclosure.exact(np.zeros(len(self.y)))
-        return self.proven_value(nothing, self.baseline.intercept, 0.0)
+        return self.proven_value(nothing, self.baseline.free_coef, 0.0)
 
     @property
-    def offset(self) -> float:
+    def level(self) -> float:
         """A constant in the targets that the intercept can take over exactly, or else 0."""
         return 0.0
 
     @property
     def centred(self) -> "Objective":
-        """The same objective, for the fitted values ``u - offset``."""
+        """The same objective, for the fitted values ``u - level``."""
         return self
 
     @abstractmethod
@@ -172,24 +184,24 @@ class Objective(ABC):
 
     def repair(self, dual: Vector) -> Vector | None:
         """Return a nearby point that meets the dual's constraints on ``a`` alone."""
-        return dual - dual.mean() if self.fit_intercept else dual
+        return self.unpenalized.residual(dual)
+
+    def feasible_near(self, dual: Vector) -> Feasible | None:
+        """Enclose an exactly feasible point next to a repaired one, if there provably is one."""
+        unbounded = np.full(len(dual), np.inf)
+        return self.unpenalized.feasible_near(dual, -unbounded, unbounded)
 
     def drift(self, dual: Vector) -> float:
-        """Return the most that an entry of a repaired point must shrink to be exactly feasible.
+        """Bound the distance to that point, relative to the length of ``dual``.
 
-        Floats seldom add up to exactly 0. But with ``t = sum(a) / sum(|a|)``, the numbers
-        ``(1 - |t|) (a_j - t |a_j|)`` do. Each has moved towards 0, by at most ``2 |t|`` of itself,
-        so it is still in its interval. A little more covers the rounding of that interval's ends,
-        and of the point's later scalings.
+        Where there is none, :meth:`proven_bound` gives no bound, and this does not matter.
         """
-        size = float(np.abs(dual).sum())
-        if not (self.fit_intercept and 0 < size < math.inf):
-            return 2 * FORMULA
-        return 2 * FORMULA + 2 * abs(math.fsum(dual.tolist())) / size
+        feasible = self.feasible_near(dual)
+        return feasible.distance_from(dual) if feasible else 0.0
 
     def starting_dual(self) -> Vector:
         """Return a guess at the dual point of ``w = 0``: by default, the targets."""
-        repaired = self.repair(self.y - self.y.mean() * self.fit_intercept)
+        repaired = self.repair(self.unpenalized.residual(self.y - self.unpenalized.offset))
         return np.zeros(len(self.y)) if repaired is None else repaired
 
     def may_be_zero(self, u: Vector, norm: float, value: float) -> bool:
@@ -225,8 +237,8 @@ class Objective(ABC):
 
     @property
     def fitted_size(self) -> float:
-        """The size of fitted values that match the targets, apart from a constant offset."""
-        return magnitude(self.y[self.counted] - self.offset)
+        """The size of fitted values that match the targets, apart from their ``level``."""
+        return magnitude(self.y[self.counted] - self.level)
 
     def gap_unit(self, value: float) -> float:
         """Return the size that a solver measures gaps against: ``|value|``, or 1 if that is 0."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from mklfeat._base.linalg import EPSILON, Vector, inner
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
+from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.total_loss import TotalLoss
 
 
@@ -23,15 +24,27 @@ def loss_above(total_loss: TotalLoss, u: Enclosure, computed: float) -> float:
     return sum_above(np.maximum(*(total_loss.values(u.values + side) for side in (-reach, reach))))
 
 
-def conjugate_above(total_loss: TotalLoss, dual: Vector, drift: float) -> float:
-    """Return the most that ``L*(-a)`` can be once each entry has shrunk by up to ``drift``."""
-    if not total_loss.admits(dual):
+def conjugate_above(total_loss: TotalLoss, feasible: Feasible) -> float:
+    """Return the most that ``L*(-a) + offset'a`` can be, wherever the feasible point is."""
+    if not all(map(total_loss.admits, feasible.ends)):
         return math.inf
+    # A convex function is greatest at an end of an interval.
+    terms = np.max([_terms_above(total_loss, end, feasible.drift) for end in feasible.ends], axis=0)
+    sizes = np.abs(feasible.ends).max(axis=0)
+    total = sum_above(terms) + FORMULA * inner(sizes, total_loss.sizes)
+    if not total_loss.unpenalized.has_offset:
+        return total
+    offset = total_loss.unpenalized.offset
+    products = np.max([offset * end for end in feasible.ends], axis=0)
+    return sum_above(np.append(products + feasible.drift * np.abs(offset) * sizes, total))
+
+
+def _terms_above(total_loss: TotalLoss, dual: Vector, drift: float) -> Vector:
+    """Return the most that each term of ``L*(-a)`` can be once ``a`` has shrunk by ``drift``."""
     terms, at_zero = total_loss.conjugates(dual), total_loss.conjugates_at_zero
     # On the way to 0 a conjugate stays below its chord. A loss with no minimum has no such chord.
     if np.isfinite(at_zero).all():
         rise = drift * (at_zero - terms)
     else:
         rise = total_loss.conjugates((1 - drift) * dual) - terms
-    from_targets = FORMULA * inner(np.abs(dual), total_loss.sizes)
-    return sum_above(terms + np.maximum(rise, 0)) + from_targets
+    return terms + np.maximum(rise, 0)

@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.linalg import Vector, frozen, inner, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._objective.base import DualValue, Objective
+from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.tilted import least_tilted, reach_around
-from mklfeat._objective.total_loss import Baseline
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 _MOST_GROWTH = 1e3  # where q is flat in the norm, d is noise, and would ask for any norm at all
 
@@ -26,7 +29,7 @@ class JointObjective(Portable, Objective):
 
     given: Callable[[Vector, cp.Expression, cp.Expression], Cost]
     targets: Vector
-    has_intercept: bool
+    free_part: UnpenalizedPart
     norm_unit: float = 1.0
     value_unit: float = 1.0
 
@@ -65,8 +68,22 @@ class JointObjective(Portable, Objective):
         return self.targets
 
     @property
-    def fit_intercept(self) -> bool:
-        return self.has_intercept
+    def unpenalized(self) -> UnpenalizedPart:
+        return self.free_part
+
+    def with_unpenalized(self, part: UnpenalizedPart) -> "JointObjective":
+        return replace(self, free_part=part)
+
+    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
+        arguments = [cp.Variable(len(u)), cp.Variable(nonneg=True)]
+        term = self.term(*arguments)
+        if named := named_variables(term, arguments):
+            Evaluator(term, arguments, self._unit, magnitude(self.y))(u, norm)
+        return {name: value_of(variable) for name, variable in named.items()}
+
+    @property
+    def _unit(self) -> float:
+        return terms.feasibility_unit(self.y, self.unpenalized.has_intercept)
 
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
         norm = norm if self.norm_unit == 1 else self.norm_unit * norm
@@ -77,8 +94,7 @@ class JointObjective(Portable, Objective):
 
     def _evaluator(self) -> Evaluator:
         u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
-        unit = terms.feasibility_unit(self.y, self.fit_intercept)
-        return Evaluator(self.term(u, norm), [u, norm], unit, magnitude(self.y))
+        return Evaluator(self.term(u, norm), [u, norm], self._unit, magnitude(self.y))
 
     def value(self, u: Vector, norm: float) -> float:
         return float(self._evaluator()(u, norm))
@@ -99,7 +115,7 @@ class JointObjective(Portable, Objective):
             np.append(reach, max(3 * norm, needed) or 1.0),
             self.gap_floor,
         )
-        return DualValue(value, 1.0)
+        return DualValue(value - inner(self.unpenalized.offset, dual), 1.0)
 
     @property
     def description(self) -> str:
@@ -113,13 +129,15 @@ class JointObjective(Portable, Objective):
 
     @cached_property
     def baseline(self) -> Baseline:
-        ones, best = np.ones(len(self.y)), 0.0
-        if self.fit_intercept:
-            intercept, norm = cp.Variable(), cp.Variable(nonneg=True)
-            cost, constraints = self.term(intercept * ones, norm)
-            if np.isfinite(terms.minimum(cost, [*constraints, norm == 0])):
-                best = float(intercept.value)
-        return Baseline(best, self.value(best * ones, 0.0))
+        def at_zero(u: cp.Expression) -> Term:
+            norm = cp.Variable(nonneg=True)
+            cost, constraints = self.term(u, norm)
+            return Term(cost, [*constraints, norm == 0])
+
+        part = self.unpenalized
+        free_coef = by_solver(part, at_zero, np.zeros(part.size))
+        fitted = frozen(part.values(free_coef))
+        return Baseline(free_coef, fitted, self.value(fitted, 0.0))
 
     def rescaled(self, norm_unit: float, value_unit: float) -> "JointObjective":
         return replace(

@@ -20,8 +20,8 @@ _MOST_LEANING = 1e-5
 def reach_around(objective: Objective, u: Vector) -> Vector:
     """Return how far from ``u`` the best fitted values might lie."""
     y = objective.y
-    offset = float(np.median(y)) if objective.fit_intercept and np.ptp(y) else 0.0
-    return np.full(len(u), _BOX_SIZES * max(magnitude(y - offset), np.abs(u - offset).max()))
+    level = float(np.median(y)) if objective.unpenalized.has_intercept and np.ptp(y) else 0.0
+    return np.full(len(u), _BOX_SIZES * max(magnitude(y - level), np.abs(u - level).max()))
 
 
 def least_tilted(

@@ -3,16 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import EPSILON, Mask, Vector, magnitude
+from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._convex import conjugation, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Term
+from mklfeat._objective.baseline import Baseline, by_newton, by_solver
+from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _regression
 from mklfeat.losses._base import definition, overrides, traced
 
@@ -21,12 +26,14 @@ from mklfeat.losses._base import definition, overrides, traced
 _FAR_OFF = 10
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """The best intercept at ``w = 0``, and the value there."""
+#: A fitted value this near a kink, relative to the targets, is on it: if the search for one
+#: intercept put it there, or if a solver did.
+_ON_KINK, _ON_KINK_BY_SOLVER = 1e-13, 1e-9
 
-    intercept: float
-    value: float
+
+def is_built_in(loss: Loss) -> bool:
+    """Tell whether a loss is one of the package's own that act entry by entry."""
+    return type(loss).__module__ in (_classification.__name__, _regression.__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +43,7 @@ class TotalLoss:
     loss: Loss
     y: Vector
     weights: Vector
-    fit_intercept: bool
+    unpenalized: UnpenalizedPart
 
     def __post_init__(self) -> None:
         if not self.built_in:
@@ -45,7 +52,7 @@ class TotalLoss:
     @property
     def built_in(self) -> bool:
         """Whether the loss is frozen and the test suite has checked it, so no problem need."""
-        return type(self.loss).__module__ in (_classification.__name__, _regression.__name__)
+        return is_built_in(self.loss)
 
     def require_unchanged(self) -> None:
         """Refuse a loss that reads something, such as a module's global, that has since changed."""
@@ -96,7 +103,7 @@ class TotalLoss:
     @cached_property
     def unit(self) -> float:
         """The size that violations of constraints are measured against."""
-        return terms.feasibility_unit(self.y, self.fit_intercept)
+        return terms.feasibility_unit(self.y, self.unpenalized.has_intercept)
 
     @cached_property
     def _too_lenient(self) -> bool:
@@ -104,9 +111,9 @@ class TotalLoss:
         return self.unit < magnitude(self.y) and self.constrained
 
     @cached_property
-    def offset(self) -> float:
+    def level(self) -> float:
         """The targets' median, if it is large and the intercept can take it over; or else 0."""
-        if not (self.fit_intercept and self.built_in and self.loss._of_residual):
+        if not (self.unpenalized.has_intercept and self.built_in and self.loss._of_residual):
             return 0.0
         y = self.y[self.counted]
         median = float(np.median(y))
@@ -114,10 +121,10 @@ class TotalLoss:
 
     @cached_property
     def centred(self) -> "TotalLoss":
-        """The same loss, of the fitted values ``u - offset``."""
-        if not self.offset:
+        """The same loss, of the fitted values ``u - level``."""
+        if not self.level:
             return self
-        return replace(self, y=np.where(self.counted, self.y - self.offset, 0.0))
+        return replace(self, y=np.where(self.counted, self.y - self.level, 0.0))
 
     @cached_property
     def sizes(self) -> Vector:
@@ -148,6 +155,16 @@ class TotalLoss:
         if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
             return math.inf
         return total
+
+    def latent(self, u: Vector) -> dict[str, Any]:
+        """Return the best values at ``u`` of the variables that the loss has named."""
+        if self.built_in or not (names := named_variables(self._traced[1], self._traced[:1])):
+            return {}
+        point = cp.Variable(len(u))
+        term = self.term(point)
+        Evaluator(term, [point], self.unit, magnitude(self.y))(u)
+        solved = named_variables(term, [point])
+        return {name: value_of(solved[name]) for name in names}
 
     def _curve(self) -> scalar.Function:
         """Return the loss per sample, for many calls, with no slack in its constraints."""
@@ -212,6 +229,14 @@ class TotalLoss:
         low, high = self.dual_box
         return not ((dual < low).any() or (dual > high).any())
 
+    def repair(self, dual: Vector) -> Vector | None:
+        """Return a nearby point of the dual box with ``Z'a = 0`` to rounding, if there is one."""
+        return self.unpenalized.balanced(dual, *self.dual_box)
+
+    def feasible_near(self, dual: Vector) -> Feasible | None:
+        """Enclose a point where that holds exactly, next to a repaired one."""
+        return self.unpenalized.feasible_near(dual, *self.dual_box)
+
     def conjugates(self, dual: Vector) -> Vector:
         """Return the terms of ``L*(-a)``, for ``a`` in the dual box."""
         if not dual.any():
@@ -262,19 +287,43 @@ class TotalLoss:
 
     @cached_property
     def baseline(self) -> Baseline:
-        """The best intercept at ``w = 0``, and the loss there."""
-        ones = np.ones(len(self.y))
-        if not self.fit_intercept:
-            return Baseline(0.0, self.value(0 * ones))
-        y = self.y[self.counted]
+        """The best ``beta`` at ``w = 0``, and the loss there."""
+        part = self.unpenalized
+        if not part.size:
+            free_coef = np.zeros(0)
+        else:
+            free_coef = np.array([self._intercept()]) if part.is_one_number else self._free_coef()
+        fitted = frozen(part.values(free_coef))
+        return Baseline(free_coef, fitted, self.value(fitted))
+
+    def _free_coef(self) -> Vector:
+        """Return the best of several coefficients: by Newton's method, or else by a solver."""
+        part = self.unpenalized
+        starts = [
+            part.nearest(self.y, part.by_output(self.weights)[:, 0]),
+            part.nearest(0 * self.y),
+        ]
+        start = min(starts, key=lambda free_coef: self.value(part.values(free_coef)))
+        if self._has_derivative and math.isfinite(self.value(part.values(start))):
+
+            def gradient(u: Vector) -> Vector:
+                return self._weighted(np.asarray(self.loss.derivative(self.y, u)))
+
+            if (found := by_newton(part, gradient, start)) is not None:
+                return found
+        return by_solver(part, self.term, start)
+
+    def _intercept(self) -> float:
+        """Return the best intercept, where nothing else is free."""
+        offset = self.unpenalized.offset
+        y = (self.y - offset)[self.counted]
         # A tie goes to these, so that a constant y or a square loss gets its intercept exactly.
-        guesses = [float(np.median(y)), float(np.average(self.y, weights=self.weights)), 0.0]
-        start = min(guesses, key=lambda b: self.value(b * ones))
-        found = self._best_intercept(start)
+        mean = float(np.average(self.y - offset, weights=self.weights))
+        guesses = [float(np.median(y)), mean, 0.0]
+        found = self._best_intercept(min(guesses, key=lambda b: self.value(b + offset)))
         guesses += [float(y[np.abs(y - found).argmin()]), float(found)]
-        values = np.array([self.value(b * ones) for b in guesses])
-        best = int(np.argmax(np.isclose(values, values.min(), rtol=8 * EPSILON, atol=0)))
-        return Baseline(guesses[best], float(values[best]))
+        values = np.array([self.value(b + offset) for b in guesses])
+        return guesses[np.argmax(np.isclose(values, values.min(), rtol=8 * EPSILON, atol=0))]
 
     @cached_property
     def _has_derivative(self) -> bool:
@@ -286,10 +335,10 @@ class TotalLoss:
         return self.loss.derivative(self.y, np.zeros(len(self.y))) is not None
 
     def _best_intercept(self, start: float) -> float:
-        ones, unit = np.ones(len(self.y)), magnitude(self.y[self.counted])
-        if not (self.explicit and math.isfinite(self.value(start * ones))):
+        offset, unit = self.unpenalized.offset, magnitude(self.y[self.counted])
+        if not (self.explicit and math.isfinite(self.value(start + offset))):
             intercept = cp.Variable()
-            if not math.isfinite(terms.minimum(*self.term(intercept * ones))):
+            if not math.isfinite(terms.minimum(*self.term(intercept + offset))):
                 return start
             start = float(intercept.value)
         if not self.explicit:
@@ -297,13 +346,13 @@ class TotalLoss:
         if self._has_derivative:
 
             def slope(b: float) -> float:
-                return self._total(np.asarray(self.loss.derivative(self.y, b * ones)))
+                return self._total(np.asarray(self.loss.derivative(self.y, b + offset)))
 
             return scalar.level_point(slope, start, unit)
         curve = self._curve()
 
         def total(b: Vector) -> Vector:
-            return np.array([self._total(curve(b * ones))])
+            return np.array([self._total(curve(b + offset))])
 
         best = scalar.minimise(total, np.array([start]), unit)[0]
         if abs(best[0] - start) > 1e5 * unit:
@@ -321,7 +370,7 @@ class TotalLoss:
         """Return the box of dual points ``a`` with ``-a`` a subgradient of ``L`` at ``u``."""
         unit = magnitude(self.y)
         if self._has_derivative:
-            step = 1e-13 * unit
+            step = (_ON_KINK if self.unpenalized.is_one_number else _ON_KINK_BY_SOLVER) * unit
             left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
         else:
             curve, step = self._curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)

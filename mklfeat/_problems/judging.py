@@ -22,11 +22,11 @@ from mklfeat._solvers.settings import Settings, checked_tol
 
 
 def judge(
-    instance: Instance, keys: Keys, weights: Vector, coef: Vector, intercept: float, tol: float
+    instance: Instance, keys: Keys, weights: Vector, coef: Vector, free_coef: Vector, tol: float
 ) -> Certificate:
     """Bracket ``(lambda, c, b)`` exactly as given."""
     objective = instance.objective
-    answer = evaluate(instance.subproblem(keys), weights, coef, intercept, shrink=False)
+    answer = evaluate(instance.subproblem(keys), weights, coef, free_coef, shrink=False)
     certificate = Certificate(keys, answer, trivial_bound(objective), "given")
     norm = instance.norm.value(answer.block_norms)
     if (power := objective.power) and norm > 0:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Matrix
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
@@ -15,12 +13,23 @@ from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.joint import JointObjective
-from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.total_loss import TotalLoss, is_built_in
+from mklfeat._problems.samples import Samples, read_targets
 from mklfeat.losses import Loss, SquaredError
+from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given
 from mklfeat.penalties import Penalty, SquaredNorm
 
 _ADDITIVE = ("loss", "penalty", "mu", "sample_weight")
-_NAMES = (*_ADDITIVE, "p", "fit_intercept", "normalize", "objective")
+_NAMES = (
+    *_ADDITIVE,
+    "p",
+    "fit_intercept",
+    "normalize",
+    "objective",
+    "unpenalized",
+    "offset",
+    "data",
+)
 
 
 def _instance(name: str, value: Any, kind: type, module: str) -> None:
@@ -33,6 +42,14 @@ def _instance(name: str, value: Any, kind: type, module: str) -> None:
         )
 
 
+def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLoss:
+    """Return a loss on these samples. A built-in one acts on entries, so it needs no shape."""
+    y, setting = samples.y.ravel(), samples.setting
+    if setting.data or not (setting.is_plain or is_built_in(loss)):
+        loss = AdaptedLoss(loss, setting, y)
+    return TotalLoss(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
     """Everything that a problem is given besides its kernels."""
@@ -41,7 +58,7 @@ class Options:
     norm: BlockNorm
     p: float
     normalize: str | None
-    sample_weight: Vector | None
+    samples: Samples
 
     @classmethod
     def read(cls, y: Any, **given: Any) -> "Options":
@@ -49,7 +66,7 @@ class Options:
             raise InputError(
                 f"There is no option {unknown[0]!r}. The options are {', '.join(_NAMES)}."
             )
-        targets = validation.vector("y", y)
+        samples = Samples.read(y, given)
         p = checked_p(given.get("p", 1.0))
         fit_intercept = validation.flag("fit_intercept", given.get("fit_intercept", False))
         normalize = given.get("normalize")
@@ -63,47 +80,57 @@ class Options:
                     f"objective stands in place of loss, penalty, mu and sample_weight; got "
                     f"{', '.join(chosen)} as well. Write it into the objective."
                 )
-            joint = JointObjective(given["objective"], targets, fit_intercept)
+            function, setting = given["objective"], samples.setting
+            if callable(function) and not setting.is_plain:
+                function = AdaptedObjective(function, setting)
+            part = samples.unpenalized_part(fit_intercept)
+            joint = JointObjective(function, samples.y.ravel(), part)
             joint.validate()
-            return cls(joint, LpNorm(p), p, normalize, None)
+            return cls(joint, LpNorm(p), p, normalize, samples)
 
         loss, penalty = chosen.get("loss", SquaredError()), chosen.get("penalty", SquaredNorm())
         _instance("loss", loss, Loss, "losses")
         _instance("penalty", penalty, Penalty, "penalties")
         mu = validation.number("mu", chosen.get("mu", 1.0), above=0)
-        weights = chosen.get("sample_weight")
-        if weights is not None:
-            if not loss.separable:
-                raise InputError(
-                    f"sample_weight multiplies each sample's term, and {loss!r} couples the "
-                    "samples. Write the weights into the loss."
-                )
-            weights = validation.weights("sample_weight", weights, len(targets), "sample")
-        total_loss = TotalLoss(
-            loss, targets, np.ones(len(targets)) if weights is None else weights, fit_intercept
-        )
+        if samples.sample_weight is not None and not loss.separable:
+            raise InputError(
+                f"sample_weight multiplies each sample's term, and {loss!r} couples the "
+                "samples. Write the weights into the loss."
+            )
+        total_loss = total_loss_on(samples, loss, fit_intercept)
         admit_loss(total_loss)
-        return cls(AdditiveObjective(total_loss, penalty, mu), LpNorm(p), p, normalize, weights)
+        return cls(AdditiveObjective(total_loss, penalty, mu), LpNorm(p), p, normalize, samples)
 
     def changed(self, changes: dict[str, Any]) -> "Options":
         """Return these options with some replaced; an objective and a loss replace each other."""
-        kept = {name: getattr(self, name) for name in _NAMES} | {
-            "objective": self.objective.function
-        }
+        kept = self._arguments()
         if changes.get("objective") is not None:
             kept |= dict.fromkeys(_ADDITIVE)
         elif changes.get("loss") is not None:
             kept["objective"] = None
-        y = validation.vector("y", changes.pop("y", self.y), len(self.y))
+        y = read_targets(changes.pop("y", self.y), len(self.y))
         return Options.read(y, **(kept | changes))
 
+    def on(self, samples: Samples) -> "Options":
+        """Return the same options for other samples."""
+        return Options.read(samples.y, **(self._arguments() | samples.as_options()))
+
+    def _arguments(self) -> dict[str, Any]:
+        own = self.samples.as_options() | {"objective": as_given(self.objective.function)}
+        return {name: own[name] if name in own else getattr(self, name) for name in _NAMES}
+
     @property
-    def y(self) -> Vector:
-        return self.objective.y
+    def y(self) -> Matrix:
+        """The targets, in the user's shape."""
+        return self.samples.y
+
+    @property
+    def n_outputs(self) -> int:
+        return self.samples.n_outputs
 
     @property
     def fit_intercept(self) -> bool:
-        return self.objective.fit_intercept
+        return self.objective.unpenalized.has_intercept
 
     @property
     def normalized(self) -> bool:
@@ -115,7 +142,7 @@ class Options:
 
     @property
     def loss(self) -> Loss | None:
-        return self.additive.total_loss.loss if self.additive else None
+        return as_given(self.additive.total_loss.loss) if self.additive else None
 
     @property
     def penalty(self) -> Penalty | None:
@@ -127,9 +154,14 @@ class Options:
 
     def description(self) -> str:
         parts = [self.objective.description, self.norm.description]
+        samples = self.samples
         extras = {
+            f"{self.n_outputs} outputs": self.n_outputs > 1,
             "intercept": self.fit_intercept,
-            "sample weights": self.sample_weight is not None,
+            "unpenalized covariates": samples.unpenalized is not None,
+            "offset": samples.offset is not None,
+            f"data {list(samples.data)}": bool(samples.data),
+            "sample weights": samples.sample_weight is not None,
             "unit trace": self.normalized,
         }
         return ", ".join([*parts, *(name for name, present in extras.items() if present)])

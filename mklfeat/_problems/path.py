@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
@@ -40,6 +42,14 @@ def default_grid(
     return np.geomspace(top, _BELOW_TOP * top, size)
 
 
+def checked_mus(mus: Any) -> Vector:
+    """Return a user's grid of ``mu``."""
+    grid = validation.vector("mus", mus, per="solution")
+    if grid.min() <= 0:
+        raise InputError(f"mus must all be above 0; entry {grid.argmin()} is {grid.min():g}.")
+    return grid
+
+
 def trace_path(
     instance: Instance,
     objective: AdditiveObjective,
@@ -49,8 +59,6 @@ def trace_path(
     progress: bool,
 ) -> Path:
     """Solve from the largest ``mu`` down, each from the last; return them in the order given."""
-    if mus.min() <= 0:
-        raise InputError(f"mus must all be above 0; entry {mus.argmin()} is {mus.min():g}.")
     order: Iterable[int] = np.argsort(-mus, kind="stable").tolist()
     if progress:
         from tqdm.auto import tqdm

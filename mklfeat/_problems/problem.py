@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -19,12 +19,21 @@ from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._norms.exponents import h_from_p
 from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.cross_validation import (
+    DEFAULT_MUS,
+    Study,
+    cross_validate,
+    read_splits,
+    warn_about,
+)
 from mklfeat._problems.judging import Formulation, formulate, judge
 from mklfeat._problems.options import Options
-from mklfeat._problems.path import default_grid, trace_path
+from mklfeat._problems.path import checked_mus, default_grid, trace_path
+from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution, solution_of
+from mklfeat._problems.samples import read_free_coef, shaped
 from mklfeat._problems.threshold import mu_max
 from mklfeat._problems.verification.sides import BothSettings, verify
 from mklfeat._solvers.run import Run
@@ -50,8 +59,9 @@ class Problem:
     ----------
     X : array or DataFrame of shape (m, d)
         The inputs, a row for each sample.
-    y : array of shape (m,)
-        The targets. Losses of the margin need labels of -1 and +1.
+    y : array of shape (m,), or (m, T)
+        The targets. T > 1 outputs share one set of kernel weights.
+        Losses of the margin need labels of -1 and +1.
     kernels : list of Kernel, Family or callable; or one of them
         The base kernels ``G_r``, from ``mklfeat.kernels`` or as functions ``k(X, Z)``.
     loss : Loss, default ``losses.SquaredError()``
@@ -71,6 +81,12 @@ class Problem:
     objective : callable, optional
         The paper's general ``q``, as a convex CVXPY function of ``(y, u, norm)``, in place of
         ``loss``, ``penalty``, ``mu`` and ``sample_weight``.
+    unpenalized : array or DataFrame of shape (m, k), optional
+        Covariates ``Z`` with free coefficients: the fit is ``f + Z beta + offset + b``.
+    offset : float, or array of shape (m,) or of y's shape, optional
+        A known term of the fitted values, such as the logarithm of an exposure.
+    data : dict of arrays with m rows, optional
+        Side data, passed to the loss or the objective as keyword arguments.
 
     Raises
     ------
@@ -110,13 +126,17 @@ class Problem:
         sample_weight: Any = None,
         normalize: str | None = None,
         objective: Callable[..., Cost] | None = None,
+        unpenalized: Any = None,
+        offset: Any = None,
+        data: Mapping[str, Any] | None = None,
     ) -> None:
         options = Options.read(
             y, loss=loss, penalty=penalty, mu=mu, p=p, fit_intercept=fit_intercept,
             sample_weight=sample_weight, normalize=normalize, objective=objective,
+            unpenalized=unpenalized, offset=offset, data=data,
         )  # fmt: skip
         self._assemble(
-            kernel_set_on(Rows.read(X), kernels, len(options.y), options.normalized), options
+            kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized), options
         )
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
@@ -126,7 +146,7 @@ class Problem:
                 "and the value depends on a measure over them. Use a list of kernels, or "
                 "FunctionalProblem, which takes a density."
             )
-        object.__setattr__(self, "_kernel_set", kernel_set)
+        object.__setattr__(self, "_kernel_set", kernel_set.for_outputs(options.n_outputs))
         object.__setattr__(self, "_options", options)
         return self
 
@@ -163,7 +183,7 @@ class Problem:
         0.375
         """
         read = Options.read(y, **options)
-        return cls._of(FiniteSet(GramList.read(grams, len(read.y), read.normalized)), read)
+        return cls._of(FiniteSet(GramList.read(grams, read.y.shape, read.normalized)), read)
 
     @classmethod
     def from_features(cls, blocks: Any, y: Any, **options: Any) -> Self:
@@ -195,11 +215,11 @@ class Problem:
         array([0. , 2.5])
         """
         read = Options.read(y, **options)
-        return cls._of(FiniteSet(FeatureList.read(blocks, len(read.y), read.normalized)), read)
+        return cls._of(FiniteSet(FeatureList.read(blocks, read.y.shape, read.normalized)), read)
 
     @property
-    def y(self) -> Vector:
-        """The targets."""
+    def y(self) -> Matrix:
+        """The targets, of shape (m,) or (m, T)."""
         return self._options.y
 
     @property
@@ -235,7 +255,7 @@ class Problem:
     @property
     def sample_weight(self) -> Vector | None:
         """The factor on each sample's loss, or None."""
-        return self._options.sample_weight
+        return self._options.samples.sample_weight
 
     @property
     def normalize(self) -> str | None:
@@ -391,9 +411,10 @@ class Problem:
         *,
         kernel_weights: Any,
         dual_coef: Any,
-        intercept: float = 0.0,
+        intercept: Any = 0.0,
         atoms: Any = None,
         tol: float = DEFAULT_TOL,
+        unpenalized_coef: Any = None,
     ) -> Solution:
         """Bracket anybody's ``(lambda, c, b)``.
 
@@ -402,14 +423,16 @@ class Problem:
         kernel_weights : array of shape (n,)
             lambda, nonnegative. It is rescaled to unit h-norm, with c, so the function is
             unchanged.
-        dual_coef : array of shape (m,)
+        dual_coef : array of y's shape
             ``c``.
-        intercept : float, default 0
+        intercept : float, or array of shape (T,), default 0
             ``b``.
         atoms : array, optional
             For a family, the parameters of the kernels meant; several families take a list each.
         tol : float, default 1e-6
             The relative gap up to which the status is ``"optimal"``.
+        unpenalized_coef : array of shape (k,) or (k, T), optional
+            ``beta``, if the problem has covariates.
 
         Returns
         -------
@@ -429,12 +452,9 @@ class Problem:
         """
         instance, keys, tol = self._instance, self._kernel_set.keys_at(atoms), checked_tol(tol)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
-        coef = validation.vector("dual_coef", dual_coef, len(self.y))
-        if validation.number("intercept", intercept) != 0 and not self.fit_intercept:
-            raise InputError(
-                f"intercept is {intercept:g}, but the problem has fit_intercept=False."
-            )
-        return self._present(instance, judge(instance, keys, weights, coef, intercept, tol), tol, 0)
+        coef = shaped("dual_coef", dual_coef, self.y.shape).ravel()
+        free_coef = read_free_coef(instance.objective.unpenalized, intercept, unpenalized_coef)
+        return self._present(instance, judge(instance, keys, weights, coef, free_coef, tol), tol, 0)
 
     def path(
         self,
@@ -485,23 +505,76 @@ class Problem:
         """
         instance, objective = self._instance, self._additive("path")
         settings = Settings.read(instance, solver=solver, tol=tol)
-        if objective.radius < math.inf:
-            raise InputError(
-                "mu plays no part with NormBall. Sweep the radius with replace(penalty=...)."
-            )
-        if mus is None:
-            top = self.mu_max if objective.first_slope > 0 else math.inf
-            mus = default_grid(instance, objective, top, validation.count("n_mus", n_mus))
-        path = trace_path(
-            instance,
-            objective,
-            validation.vector("mus", mus, per="solution"),
-            settings,
-            self._present,
-            progress,
-        )
+        grid = self._grid(objective, mus, n_mus)
+        path = trace_path(instance, objective, grid, settings, self._present, progress)
         warn_if_inaccurate(max(solution.relative_gap for solution in path.solutions), settings.tol)
         return path
+
+    def cross_validate(
+        self,
+        mus: Any = None,
+        cv: Any = 5,
+        score: Callable[..., float] | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+        *,
+        tol: float = DEFAULT_TOL,
+    ) -> CrossValidation:
+        """Choose ``mu`` by the score on held-out rows.
+
+        Each fold slices the Gram matrices and follows the path of ``mu``, which it uses as given.
+        What is learned from the rows, such as ``normalize``, is learned again from its own.
+
+        Parameters
+        ----------
+        mus : array, optional
+            By default, 30 values over the range of :meth:`path`.
+        cv : int, iterable or splitter, default 5
+            A number of folds, which are consecutive rows; pairs (train, test) of indices; or an
+            object with a method ``split``, such as scikit-learn's ``KFold(shuffle=True)``.
+        score : callable, optional
+            ``score(y, u, **data)`` in NumPy, on the held-out rows; lower is better. By default the
+            problem's own loss, per unit of sample weight.
+        n_jobs : int, optional
+            How many folds run at once, through joblib; -1 uses every core.
+        progress : bool, default False
+            Whether to show a progress bar.
+        tol : float, default 1e-6
+            The relative gap to reach in every fit.
+
+        Returns
+        -------
+        CrossValidation
+            With ``mus``, ``scores`` (folds by mus), ``best_mu`` and ``one_se_mu``.
+
+        Raises
+        ------
+        InputError
+            If ``mu`` plays no part, an argument is wrong, or the scores cannot be compared.
+
+        Warns
+        -----
+        UserWarning
+            If the best ``mu`` is at an end of the grid.
+        ConvergenceWarning
+            If some fit's gap stays above ``tol``.
+
+        Examples
+        --------
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 40))
+        >>> problem = mf.Problem(x, np.sin(2 * x) + noise / 3, [mf.kernels.Gaussian(0.5)])
+        >>> result = problem.cross_validate([100, 0.3, 1e-6])
+        >>> result.scores.shape, result.best_mu
+        ((5, 3), 0.3)
+        >>> problem.replace(mu=result.best_mu).solve().status
+        'optimal'
+        """
+        objective, tol = self._additive("cross_validate"), checked_tol(tol)
+        splits = read_splits(cv, self._options.samples)
+        study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
+        result = cross_validate(study, self._kernel_set, splits, study.mus, n_jobs, progress)
+        warn_about(result, tol)
+        return result
 
     def replace(self, **changes: Any) -> Self:
         """Return a problem with some things changed, sharing what it can with this one.
@@ -532,7 +605,9 @@ class Problem:
         if kernels is not None:
             if kernel_set.rows is None:
                 raise InputError("kernels can be replaced only in a problem that was built from X.")
-            kernel_set = kernel_set_on(kernel_set.rows, kernels, len(options.y), options.normalized)
+            kernel_set = kernel_set_on(
+                kernel_set.rows, kernels, options.y.shape, options.normalized
+            )
         elif options.normalized != self._options.normalized:
             kernel_set = kernel_set.renormalized(options.normalized)
         return self._of(kernel_set, options)
@@ -581,6 +656,17 @@ class Problem:
                 f"{feature} needs a mu, and a general objective has none. Use loss and penalty."
             )
         return objective
+
+    def _grid(self, objective: AdditiveObjective, mus: Any, size: int) -> Vector:
+        """Return the user's values of ``mu``, or a default grid of this size."""
+        if objective.radius < math.inf:
+            raise InputError(
+                "mu plays no part with NormBall. Sweep the radius with replace(penalty=...)."
+            )
+        if mus is None:
+            top = self.mu_max if objective.first_slope > 0 else math.inf
+            mus = default_grid(self._instance, objective, top, validation.count("n_mus", size))
+        return checked_mus(mus)
 
     def _present(
         self, instance: Instance, certificate: Certificate, tol: float, iterations: int

@@ -57,16 +57,12 @@ def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
     That is the least dual norm of a subgradient there; at a kink, finding it is itself a solve.
     """
     total_loss = objective.total_loss
-    intercept, loss = total_loss.baseline.intercept, total_loss.baseline.value
+    fitted, loss = total_loss.baseline.fitted, total_loss.baseline.value
     dual = objective.starting_dual()
     rough = instance.kernel_set.scan(dual, instance.norm).dual_norm
     if rough == 0 or (loss == 0 and total_loss.provable and not dual.any()):
         return 0.0
-    low, high = (
-        total_loss.subgradients(np.full(len(dual), intercept))
-        if total_loss.provable
-        else (dual, dual)
-    )
+    low, high = total_loss.subgradients(fitted) if total_loss.provable else (dual, dual)
     if total_loss.provable and (low == high).all():
         return rough
     if total_loss.provable and np.isfinite([low, high]).all():
@@ -75,11 +71,11 @@ def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
             _Tangent(height / len(dual), -high, -low),
             0 * dual,
             np.ones(len(dual)),
-            total_loss.fit_intercept,
+            total_loss.unpenalized.without_offset(),
         )
         local = AdditiveObjective(tangent, SquaredNorm(), rough**2 / (2 * height))
     else:  # no slopes in NumPy, so read them off a very small ball
-        radius = _SMALL_BALL * magnitude(total_loss.y - intercept) * p_norm(dual, 1) / rough
+        radius = _SMALL_BALL * magnitude(total_loss.y - fitted) * p_norm(dual, 1) / rough
         local = replace(objective, penalty=NormBall(radius))
     inner = replace(instance, objective=local)
     point = Run(inner, Settings(tol=_SLOPE_TOL)).solve(inner).dual.point

@@ -45,11 +45,11 @@ def spanning_keys(instance: Instance, keys: Keys) -> Keys:
 
 
 def _range(subproblem: Subproblem) -> Matrix:
-    """Return an orthonormal basis of all possible fitted values."""
+    """Return an orthonormal basis of all possible fitted values, less the offset."""
     columns = subproblem.matrices.span(unit_trace_scales(subproblem.matrices.traces))
-    if subproblem.objective.fit_intercept:
-        columns = np.column_stack([columns, np.full(len(columns), len(columns) ** -0.5)])
-    return np.asarray(orth(columns))
+    part = subproblem.objective.unpenalized
+    free = np.kron(part.basis * len(part.basis) ** -0.5, np.eye(part.n_outputs))
+    return np.asarray(orth(np.column_stack([columns, free])))
 
 
 def _distance(subproblem: Subproblem) -> tuple[float, Vector]:
@@ -63,8 +63,9 @@ def _distance(subproblem: Subproblem) -> tuple[float, Vector]:
     assert additive
     allowed = cp.Variable(m)
     cost, constraints = additive.total_loss.term(allowed)
-    miss = allowed - basis @ cp.Variable(rank) if rank else allowed
+    offset = additive.unpenalized.offset
+    miss = allowed - offset - (basis @ cp.Variable(rank) if rank else 0.0)
     distance = terms.minimum(cp.norm(miss, "inf"), constraints + cost.domain)
-    unit = terms.feasibility_unit(subproblem.objective.y, subproblem.objective.fit_intercept)
-    nearest = np.zeros(m) if allowed.value is None else allowed.value
+    unit = terms.feasibility_unit(subproblem.objective.y, additive.unpenalized.has_intercept)
+    nearest = np.zeros(m) if allowed.value is None else allowed.value - offset
     return distance * targets.unit / unit, nearest - basis @ (basis.T @ nearest)

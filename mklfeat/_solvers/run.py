@@ -56,7 +56,7 @@ class Run:
         instance = replace(instance, negligible=_ROUNDING_SHARE * self._settings.tol)
         with closing(budget.watch):
             centred = replace(instance, objective=instance.objective.centred)
-            certificate = _with_offset(instance, self._solve(centred, budget))
+            certificate = _with_level(instance, self._solve(centred, budget))
             history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
         return replace(certificate, history=history)
@@ -144,7 +144,7 @@ class Run:
             )
         found = least.primal
         answer = evaluate(
-            instance.subproblem(least.keys), found.weights, found.coef, found.intercept
+            instance.subproblem(least.keys), found.weights, found.coef, found.free_coef
         )
         at_zero = instance_bound(instance, np.zeros(len(objective.y)), answer)
         return replace(least, primal=answer, dual=at_zero)
@@ -156,9 +156,10 @@ class Run:
         objective, answer, tol = instance.objective, best.primal, self._settings.tol
         # Through the factors, the fitted values lie in the kernels' range however large c is.
         features = instance.kernel_set.matrices(best.keys).factored()
-        fitted = features.function(answer.weights, answer.coef) + answer.intercept
+        fitted = features.function(answer.weights, answer.coef)
+        fitted += objective.unpenalized.values(answer.free_coef)
         counted = objective.counted.astype(float)
-        same_fit = TotalLoss(Interpolation(), fitted, counted, objective.fit_intercept)
+        same_fit = TotalLoss(Interpolation(), fitted, counted, objective.unpenalized)
         try:
             least = self._least_norm(instance, same_fit, budget)
         except (SolverError, InfeasibleError):
@@ -169,7 +170,7 @@ class Run:
             found.weights,
             instance.norm.value(found.block_norms),
             fitted,
-            found.intercept,
+            found.free_coef,
             found.coef,
         )
         cleaned = clean_answer(instance.subproblem(least.keys), raw, tol / 10)
@@ -178,12 +179,13 @@ class Run:
         return twin if as_good else best
 
 
-def _with_offset(instance: Instance, centred: Certificate) -> Certificate:
-    """Add the targets' offset to the intercept. That rounds it, so the answer is valued again."""
-    if not (offset := instance.objective.offset):
+def _with_level(instance: Instance, centred: Certificate) -> Certificate:
+    """Add the targets' level to the intercept. That rounds it, so the answer is valued again."""
+    if not (level := instance.objective.level):
         return centred
     found, subproblem = centred.primal, instance.subproblem(centred.keys)
-    answer = evaluate(subproblem, found.weights, found.coef, found.intercept + offset)
+    free_coef = found.free_coef + instance.objective.unpenalized.constant(level)
+    answer = evaluate(subproblem, found.weights, found.coef, free_coef)
     return centred.with_primal(centred.keys, answer)
 
 

@@ -65,7 +65,8 @@ def _merged(
     # Constraints and kinks sit at y itself, and a solver's miss would move the atoms.
     y = subproblem.objective.y
     met = np.abs(answer.fitted - y) <= FEASIBILITY * magnitude(y)
-    target = np.where(met, y, answer.fitted) - answer.intercept
+    target = np.where(met, y, answer.fitted)
+    target -= subproblem.objective.unpenalized.values(answer.free_coef)
     images = [cache(partial(kernel_set.image, coef)) for coef in coefs]
     mixture = dict(zip(keys, answer.weights.tolist(), strict=True))
     # Sliding pins down an atom of one feature. For a Gram matrix it is dear, and seldom needed.
@@ -79,7 +80,7 @@ def _merged(
                 fewer = replace(subproblem, matrices=kernel_set.matrices(some))
                 for corrected in _corrections(fewer, weights, coef, target):
                     yield certificate.with_primal(
-                        some, evaluate(fewer, weights, corrected, answer.intercept)
+                        some, evaluate(fewer, weights, corrected, answer.free_coef)
                     )
 
 

@@ -23,7 +23,7 @@ def _descent(objective: AdditiveObjective) -> Vector:
     if total_loss.provable or not direction.any():
         return direction
     at_zero, step = total_loss.baseline, _STEP * direction
-    drop = at_zero.value - total_loss.value(at_zero.intercept + step)
+    drop = at_zero.value - total_loss.value(at_zero.fitted + step)
     return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
@@ -48,7 +48,9 @@ def default_mu(problem: Problem) -> float:
     m = matrices.n_samples
     variances = matrices.traces / m
     if problem.fit_intercept:  # which takes over each kernel's constant part
-        centred = variances - matrices.gamma_norms(np.full(m, 1 / m)) ** 2
+        shared = matrices.per_output
+        means = np.full(shared.n_samples, 1 / shared.n_samples)
+        centred = variances - shared.gamma_norms(means) ** 2
         variances = np.where(centred > _CANCELLED * variances, centred, 0.0)
 
     # A sample of k times the mean weight counts as k samples, not as one with k times the noise.

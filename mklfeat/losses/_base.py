@@ -44,6 +44,8 @@ class Loss(ABC):
     strictly_convex: bool = False
     #: Whether it reads only ``y - u``, so that a constant may be taken from both.
     _of_residual = False
+    #: Whether a sample's term reads all of that sample's outputs.
+    _mixes_outputs = False
 
     @abstractmethod
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
@@ -239,6 +241,11 @@ class Loss(ABC):
             If the loss is not defined for ``y``.
         """
 
+    @property
+    def _definition(self) -> Callable[..., Cost]:
+        """The user's own function, whose parameters say which ``data`` the loss takes."""
+        return self.expression
+
     def _fitted_sizes(self, y: Vector) -> Vector:
         """Return the size of the number that each fitted value is compared with."""
         return np.abs(y)
@@ -323,6 +330,10 @@ class _FromCvxpy(Portable, Loss):
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return self.function(y, u)
+
+    @property
+    def _definition(self) -> Callable[..., Cost]:
+        return self.function
 
     def inverse_link(self, u: Vector) -> Vector:
         return u if self.inverse is None else self.inverse(u)

@@ -8,10 +8,21 @@ from mklfeat._base.extras import requiring
 
 with requiring("plot"):
     from mklfeat.plot._components import components
+    from mklfeat.plot._cross_validation import cross_validation
     from mklfeat.plot._gamma import gamma
     from mklfeat.plot._loss import loss
     from mklfeat.plot._report import duality, summary
     from mklfeat.plot._simplex import simplex
     from mklfeat.plot._weights import path, weights
 
-__all__ = ["components", "duality", "gamma", "loss", "path", "simplex", "summary", "weights"]
+__all__ = [
+    "components",
+    "cross_validation",
+    "duality",
+    "gamma",
+    "loss",
+    "path",
+    "simplex",
+    "summary",
+    "weights",
+]

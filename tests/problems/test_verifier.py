@@ -50,9 +50,9 @@ def test_the_lower_bound_can_be_recomputed_by_hand():
     [
         lambda answer: {"weights": answer.weights + 0.02 * (np.arange(6) == 0)},
         lambda answer: {"coef": 1.01 * answer.coef},
-        lambda answer: {"intercept": answer.intercept + 0.01},
+        lambda answer: {"free_coef": answer.free_coef + 0.01},
     ],
-    ids=["weight", "coef", "intercept"],
+    ids=["weight", "coef", "free_coef"],
 )
 def test_a_perturbed_answer_does_not_verify(monkeypatch, change, side):
     tamper(monkeypatch, side, change)

@@ -8,6 +8,7 @@ import pytest
 import mklfeat as mf
 from mklfeat import losses, penalties
 from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton import system
 from mklfeat._solvers.newton.central_path import CentralPath
 from mklfeat._solvers.newton.quadratic import minimise_quadratic
@@ -36,21 +37,21 @@ def test_ridge_solves_the_bordered_system(storage, rank, eta, centred):
     matrix = np.diag(diagonal) + np.tensordot(eta, grams, 1)
     expected = [bordered_solve(matrix, row, centred) for row in rows]
 
-    ridge = Ridge(matrices, np.array(eta), diagonal, centred=centred)
+    ridge = Ridge(matrices, np.array(eta), diagonal, UnpenalizedPart.of(M, centred))
 
     for row, (x, b) in zip(rows, expected, strict=True):
         np.testing.assert_allclose(ridge.solve(row).dual, x, atol=1e-12)
-        assert ridge.solve(row).intercept == pytest.approx(b, abs=1e-12)
+        assert ridge.solve(row).free_coef.sum() == pytest.approx(b, abs=1e-12)
     curvature = rows @ np.array([x for x, _ in expected]).T
     np.testing.assert_allclose(ridge.curvature(rows), curvature, atol=1e-11)
 
 
 def test_ridge_shifts_a_singular_matrix_and_refuses_an_infinite_one():
     matrices, right = Grams.of(np.ones((1, M, M))), np.ones(M)
-    x = Ridge(matrices, np.ones(1), np.zeros(M), centred=False).solve(right).dual
+    x = Ridge(matrices, np.ones(1), np.zeros(M), UnpenalizedPart.of(M, False)).solve(right).dual
     np.testing.assert_allclose(np.ones((M, M)) @ x, right, atol=1e-10)
     with pytest.raises(FloatingPointError, match="not finite"):
-        Ridge(matrices, np.array([np.inf]), np.ones(M), centred=False)
+        Ridge(matrices, np.array([np.inf]), np.ones(M), UnpenalizedPart.of(M, False))
 
 
 def best_of_all_faces(hessian, gradient, start, same_sum):
@@ -90,13 +91,13 @@ def path_equations(path, grams, point):
     """Write out the residuals of the equations in central_path's docstring, then the products."""
     box, loss, a, p, k = path.box, path.total_loss, point.dual, path.p, path.k
     slope = -loss.loss.conjugate_derivatives(loss.y, -a / loss.weights)[0]
-    fit = slope + np.tensordot(point.eta, grams, 1) @ a + point.intercept + box.slope
+    fit = slope + np.tensordot(point.eta, grams, 1) @ a + point.free_coef.sum() + box.slope
     level = np.einsum("i,rij,j->r", a, grams, a) + point.sigma
     logarithms = (2 - p) * np.log(level) - 2 * (p - 1) * np.log(point.eta) - 2 * np.log(path.rate)
     logarithms -= 2 * (1 - p / k) * np.log(point.eta @ level / path.rate)
     residuals = [
         (fit - box.gather(box.sign * point.force))[~box.fixed],
-        [a.sum() if loss.fit_intercept else point.intercept],
+        [a.sum() * loss.unpenalized.has_intercept],
         logarithms,
         box.along_walls(point.pieces) - box.sign * box.position - point.slack,
     ]

@@ -1,5 +1,6 @@
 """Families of kernels, and any fixed kernels beside them, on the rows of ``X``."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -17,10 +18,12 @@ from mklfeat._kernel_sets.continuum.base import Continuum
 from mklfeat._kernel_sets.continuum.gaussian import GaussianProfiles
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
 from mklfeat._kernel_sets.continuum.skeleton import Skeleton
+from mklfeat._kernel_sets.folds import HeldOut, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit
 from mklfeat._kernel_sets.lists import EvaluatedList
-from mklfeat._kernel_sets.matrices import Gram, Grams
+from mklfeat._kernel_sets.matrices import Gram, Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import Mending, notes_on
+from mklfeat._kernel_sets.outputs import for_outputs
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -76,12 +79,15 @@ class _Evaluator:
             gram *= scale
         return _Evaluated(Gram(frozen(gram)), scale, mending)
 
-    def squares(self, points: Matrix, vector: Vector) -> Vector:
-        return np.array([inner(vector, dot(self.gram(point), vector)) for point in points])
+    def squares(self, points: Matrix, coef: Matrix) -> Vector:
+        """Return ``c' G c`` at each point, summed over the outputs if ``c`` has several."""
+        return np.array([inner(coef.ravel(), dot(self.gram(at), coef).ravel()) for at in points])
 
 
 class FamilySet(Continuum, GivenSet):
     """Keeps the Gram matrices of the fixed kernels, and of the latest working set."""
+
+    _n_outputs = 1
 
     def __init__(self, rows: Rows, members: Sequence[Kernel | Family], normalize: bool) -> None:
         self._rows, self._members, self._normalize = rows, tuple(members), normalize
@@ -139,6 +145,17 @@ class FamilySet(Continuum, GivenSet):
     def rows(self) -> Rows:
         return self._rows
 
+    def for_outputs(self, n_outputs: int) -> "FamilySet":
+        if n_outputs == self._n_outputs:
+            return self
+        twin = copy.copy(self)
+        twin._n_outputs = n_outputs
+        return twin
+
+    def split(self, split: Split, normalize: bool) -> tuple["FamilySet", HeldOut]:
+        training = FamilySet(self.rows.take(split.train), self.members, normalize)
+        return training, HeldOutInputs(self.rows.take(split.test))
+
     def renormalized(self, normalize: bool) -> "FamilySet":
         return FamilySet(self.rows, self.members, normalize)
 
@@ -191,16 +208,22 @@ class FamilySet(Continuum, GivenSet):
             self._held = {key: known[key] for key in keys}
         return [known[key] for key in keys]
 
-    def matrices(self, keys: Keys) -> Grams:
+    def matrices(self, keys: Keys) -> KernelMatrices:
+        return for_outputs(self._grams(keys), self._n_outputs)
+
+    def _grams(self, keys: Keys) -> Grams:
         return Grams(tuple(held.gram for held in self._grams_of(keys)))
 
     def image(self, vector: Vector, key: Atom) -> Vector:
         known = self._permanent.get(key) or self._held.get(key)
-        return dot((known or self._families[key.member].evaluated(key.point)).gram.matrix, vector)
+        gram = (known or self._families[key.member].evaluated(key.point)).gram.matrix
+        return dot(gram, vector if self._n_outputs == 1 else vector.reshape(len(gram), -1)).ravel()
 
     def profile(self, member: int, dual: Vector) -> Profile:
+        outputs = dual.reshape(len(self.rows), -1).T
         if member in self._gaussians:
-            return self._gaussians[member].profile(dual, 1 / len(dual) if self._normalize else 1.0)
+            factor = 1 / len(self.rows) if self._normalize else 1.0
+            return self._gaussians[member].profile(outputs, factor)
         family, box = self._families[member].family, self._families[member].box
 
         def squares(points: Matrix) -> Vector:
@@ -210,10 +233,10 @@ class FamilySet(Continuum, GivenSet):
         def curvature() -> Curvature:
             mesh = grid(box.dimension, 2)
             values = squares(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
-            bounds = family._curvature(dual) * box.lengths**2
+            bounds = sum(map(family._curvature, outputs)) * box.lengths**2
             return Curvature(values, bounds, _PROOF_BUDGET)
 
-        samples = self._skeletons[member].samples(squares, dual)
+        samples = self._skeletons[member].samples(squares, outputs)
         return Profile(squares, samples, curvature if self._is_bounded(member) else None)
 
     def keys_at(self, parameters: Any) -> list[Atom]:
@@ -268,7 +291,7 @@ class FamilySet(Continuum, GivenSet):
         mendings = {r: held.mending for r, held in enumerate(evaluated) if held.mending}
         fitted = tuple(kernel._fitted(self.rows) for kernel in kernels)
         return EvaluatedList(
-            self.matrices(keys),
+            self._grams(keys),
             scales,
             tuple(names),
             self.rows,

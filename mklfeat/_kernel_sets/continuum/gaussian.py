@@ -7,6 +7,7 @@ So after one pass over the pairs, a value costs a thousand terms instead of m^2 
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -44,10 +45,16 @@ class GaussianProfiles:
         self._offsets = halves[order] * np.exp(-bins / _BINS_PER_E_FOLD) - 1
         self._equal = np.nonzero(squared_distances == 0)
 
-    def profile(self, dual: Vector, factor: float) -> Profile:
-        """Return ``factor * a' G a`` as a function on the unit interval of log length scales."""
-        constant = factor * float(np.sum(dual[self._equal[0]] * dual[self._equal[1]]))
-        terms = (2 * factor * dual)[self._first] * dual[self._second]
+    def profile(self, dual: Matrix, factor: float) -> Profile:
+        """Return ``factor * a' G a`` as a function on the unit interval of log length scales.
+
+        ``a`` may have a row for each of several outputs.
+        """
+        outputs = np.atleast_2d(dual)
+        constant = factor * sum(
+            float(np.sum(a[self._equal[0]] * a[self._equal[1]])) for a in outputs
+        )
+        terms = reduce(np.add, ((2 * factor * a)[self._first] * a[self._second] for a in outputs))
         total = float(np.abs(terms).sum())
         moments = []
         for power in range(_TERMS):

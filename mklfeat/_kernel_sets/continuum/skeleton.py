@@ -50,9 +50,13 @@ class Skeleton:
             room[...] = gram(point)
         return cls(points[chosen], mixing, held)
 
-    def samples(self, squares: Callable[[Matrix], Vector], dual: Vector) -> Matrix:
-        """Return ``a' G a`` on the grid; ``squares`` computes it at any points."""
+    def samples(self, squares: Callable[[Matrix], Vector], dual: Matrix) -> Matrix:
+        """Return ``a' G a`` on the grid, where ``a`` may have a row for each output.
+
+        ``squares`` computes it at any points.
+        """
         if self.held is None:
             return self.mixing @ squares(self.points)
-        images = dot(self.held.reshape(-1, len(dual)), dual).reshape(-1, len(dual))
-        return self.mixing @ dot(images, dual)
+        stacked = self.held.reshape(-1, dual.shape[-1])
+        each = [dot(dot(stacked, a).reshape(-1, len(a)), a) for a in np.atleast_2d(dual)]
+        return np.asarray(self.mixing @ np.sum(each, axis=0))

@@ -82,6 +82,6 @@ def _ridge(instance: Instance, tol: float) -> float:
     """Return the value with the one kernel ``K = integral of phi phi'``."""
     assert isinstance(instance.kernel_set, FiniteSet)
     rows = instance.kernel_set.kernel_list.matrices.factored().rows
-    kernel_list = GramList.read([dot(rows.T, rows)], rows.shape[1], normalize=False)
+    kernel_list = GramList.read([dot(rows.T, rows)], rows.shape[1:], normalize=False)
     single = Instance(FiniteSet(kernel_list), instance.objective, LpNorm(1.0))
     return Run(single, Settings(tol=tol / _RIDGE_MARGIN)).solve(single).primal.value

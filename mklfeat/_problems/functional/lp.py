@@ -203,7 +203,7 @@ class LpInstance:
         """
         answer, dual, p, q = certificate.primal, certificate.dual.point, self.p, self.q
         norm = p_norm(answer.block_norms, p)
-        function = answer.fitted - answer.intercept
+        function = answer.fitted - answer.free_coef.sum()  # the intercept, if there is one
         unit = answer.unit if math.isfinite(answer.value) else abs(certificate.dual.value) or 1.0
         # A constraint has no slope, so every fitted value also counts in its own right.
         slopes = np.maximum(self._slopes(answer.fitted), np.abs(dual)) / unit

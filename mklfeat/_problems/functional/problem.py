@@ -121,7 +121,8 @@ class FunctionalProblem:
         resolution: int | None = None,
     ) -> None:
         options = Options.read(
-            y, loss=loss, penalty=NormPower(checked_p(p)) if penalty is None else penalty, mu=mu,
+            validation.vector("y", y), loss=loss, mu=mu,
+            penalty=NormPower(checked_p(p)) if penalty is None else penalty,
             p=p, fit_intercept=fit_intercept, sample_weight=sample_weight,
         )  # fmt: skip
         assert options.additive

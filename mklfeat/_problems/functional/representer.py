@@ -35,18 +35,17 @@ def represented(subproblem: Subproblem, answer: PrimalPoint) -> PrimalPoint:
     norm, rows = lp_norm.value(answer.block_norms), subproblem.matrices.factored().rows
     length = p_norm(dot(rows, answer.coef), lp_norm.q)
     if norm == 0 or length == 0:
-        return evaluate(subproblem, np.ones(len(rows)), 0 * answer.coef, answer.intercept)
-    centred, target = subproblem.objective.fit_intercept, answer.fitted
-    if centred:
-        rows, target = rows - rows.mean(axis=1, keepdims=True), target - target.mean()
+        return evaluate(subproblem, np.ones(len(rows)), 0 * answer.coef, answer.free_coef)
+    part = subproblem.objective.unpenalized
+    rows, target = part.residual(rows), part.residual(answer.fitted)
     coef = _interpolating(rows, target / norm, answer.coef / length, lp_norm.q)
-    coef = coef - coef.mean() if centred else coef
+    coef = part.residual(coef)
 
     gamma_norms = subproblem.matrices.gamma_norms(coef)
     weights = lp_norm.weights_from_dual(gamma_norms)
     coef = coef * norm * p_norm(gamma_norms, lp_norm.q) ** (lp_norm.q - 2)
-    offset = answer.fitted - subproblem.matrices.function(weights, coef)
-    return evaluate(subproblem, weights, coef, float(offset.mean()) if centred else 0.0)
+    rest = answer.fitted - subproblem.matrices.function(weights, coef)
+    return evaluate(subproblem, weights, coef, part.nearest(rest))
 
 
 def _interpolating(rows: Matrix, target: Vector, coef: Vector, q: float) -> Vector:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
@@ -16,6 +18,11 @@ _MOST_ROWS = 12
 def json_number(value: float) -> float | None:
     """Return a number that strict JSON can hold: None stands for an infinite one."""
     return float(value) if math.isfinite(value) else None
+
+
+def json_numbers(values: Any) -> Any:
+    """Return a number, or an array as nested lists, with None for what is not finite."""
+    return np.ma.masked_invalid(np.array(values, dtype=float)).tolist()
 
 
 def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
@@ -68,7 +75,7 @@ class SolutionBase(Displayed):
     infeasibility: float
     dual_point: Vector
     dual_coef: Vector
-    intercept: float
+    intercept: float | Vector
     fitted_values: Vector
     norm: float
     p: float
@@ -135,7 +142,6 @@ class SolutionBase(Displayed):
             "gap",
             "relative_gap",
             "infeasibility",
-            "intercept",
             "norm",
         )
         return {
@@ -144,6 +150,7 @@ class SolutionBase(Displayed):
             "solver": self.solver,
             "notes": list(self.notes),
             **{name: json_number(getattr(self, name)) for name in numbers},
+            "intercept": json_numbers(self.intercept),
             "dual_coef": self.dual_coef.tolist(),
             "dual_point": self.dual_point.tolist(),
         }
@@ -155,6 +162,7 @@ def base_fields(
     """Return the fields of :class:`SolutionBase` for a certificate."""
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
+    part = instance.objective.unpenalized
     return {
         "objective": float(answer.value),
         "lower_bound": float(certificate.dual.value) + 0.0,
@@ -162,10 +170,10 @@ def base_fields(
         "tol": tol,
         "caveat": instance.caveat,
         "infeasibility": instance.objective.infeasibility(answer.fitted, bounding),
-        "dual_point": frozen(certificate.dual.point.copy()),
-        "dual_coef": frozen(answer.coef.copy()),
-        "intercept": answer.intercept,
-        "fitted_values": frozen(answer.fitted.copy()),
+        "dual_point": frozen(part.shaped(certificate.dual.point).copy()),
+        "dual_coef": frozen(part.shaped(answer.coef).copy()),
+        "intercept": part.intercept(answer.free_coef),
+        "fitted_values": frozen(part.shaped(answer.fitted).copy()),
         "norm": norm,
         "p": instance.norm.p,
         "solver": certificate.solver,

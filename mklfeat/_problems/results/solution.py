@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base.display import Table
 from mklfeat._base.errors import InputError
+from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -16,15 +17,26 @@ from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.lp import LpNorm
-from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
+from mklfeat._problems.results.base import (
+    SolutionBase,
+    base_fields,
+    json_number,
+    json_numbers,
+    leading_rows,
+)
+from mklfeat._problems.samples import read_covariates, read_offset, require_as_before
 from mklfeat.kernels import Kernel
+
+_MOST_NUMBERS = 6  # in one cell of a table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(SolutionBase):
     """The function ``f = sum_j c_j K(x_j, .) + b`` with ``K = sum_r lambda_r G_r``, certified.
 
-    ``Problem.solve`` returns one. It prints as a table.
+    ``Problem.solve`` returns one. It prints as a table. With T outputs, ``dual_point``,
+    ``dual_coef``, ``fitted_values``, ``intercept``, ``unpenalized_coef`` and each ``w_r`` gain a
+    last axis of length T.
 
     Attributes
     ----------
@@ -62,8 +74,12 @@ class Solution(SolutionBase):
         The vector ``c`` of Theorem 2.1.
     intercept : float
         ``b``, or 0 without ``fit_intercept``.
+    unpenalized_coef : ndarray of shape (k,), or None
+        ``beta``, a coefficient for each column of ``unpenalized``; None without covariates.
+    latent : dict
+        The values of the variables that the loss creates with a ``name``, such as a scale.
     fitted_values : ndarray of shape (m,)
-        ``u``, the function at the samples.
+        ``u = f + Z beta + offset + b`` at the samples.
     norm, p : float
         ``s = ||w||_p``, and its exponent.
     solver : str
@@ -82,8 +98,17 @@ class Solution(SolutionBase):
     kernel_scales: Vector
     atoms: Any = None
     component_spreads: Vector | None = None  # only in a pickle of release 0.1.0
+    unpenalized_coef: Matrix | None = None
+    _latent: tuple[tuple[str, Any], ...] = ()
+    _covariate_names: Names | None = None
+    _has_offset: bool = False
     _predictor: Predictor = field(repr=False)
     _profile: Callable[[Any, int], Vector] | None = field(default=None, repr=False)
+
+    @property
+    def latent(self) -> dict[str, Any]:
+        """The values of the variables that the loss creates with a ``name``."""
+        return dict(self._latent)
 
     @property
     def support(self) -> Indices:
@@ -101,8 +126,8 @@ class Solution(SolutionBase):
 
         Returns
         -------
-        ndarray of shape (k, len(support))
-            The columns and ``intercept`` add up to :meth:`predict`.
+        ndarray of shape (k, len(support)), or (k, len(support), T)
+            The columns and the unpenalised part add up to :meth:`predict`.
 
         Raises
         ------
@@ -111,24 +136,29 @@ class Solution(SolutionBase):
         """
         return self._predictor(new)
 
-    def predict(self, new: Any) -> Vector:
-        """Return ``f`` at new points.
+    def predict(self, new: Any, *, unpenalized: Any = None, offset: Any = None) -> Matrix:
+        """Return ``f + Z beta + offset + b`` at new points.
 
         Parameters
         ----------
         new : array, DataFrame, list or dict
             New points, in the form that the problem was built from: k rows of ``X``, or n
             test-by-train matrices, or n blocks of features.
+        unpenalized : array or DataFrame with k rows, optional
+            Their covariates, if the problem had any.
+        offset : float or array with k rows, optional
+            Their offset, if the problem had one.
 
         Returns
         -------
-        ndarray of shape (k,)
+        ndarray of shape (k,), or (k, T)
             On the scale of the fitted values: a score for a classifier, a log rate for ``Poisson``.
 
         Raises
         ------
         InputError
-            If ``new`` does not have the form of the training data.
+            If ``new`` does not have the form of the training data, or covariates or an offset are
+            missing, not called for, or of the wrong shape.
 
         Examples
         --------
@@ -136,7 +166,16 @@ class Solution(SolutionBase):
         >>> solution.predict([[3.0, -1.0]]).round(4)
         array([ 3., -1.])
         """
-        return np.asarray(self.components(new).sum(axis=1) + self.intercept)
+        require_as_before("unpenalized", unpenalized, self.unpenalized_coef is not None)
+        require_as_before("offset", offset, self._has_offset)
+        return self._plus_unpenalized(self.components(new).sum(axis=1), unpenalized, offset)
+
+    def _plus_unpenalized(self, function: Matrix, unpenalized: Any, offset: Any) -> Matrix:
+        total = function + self.intercept
+        if (coef := self.unpenalized_coef) is not None:
+            covariates = read_covariates(unpenalized, len(total), len(coef), self._covariate_names)
+            total += covariates.values @ coef
+        return np.asarray(total if offset is None else total + read_offset(offset, total.shape))
 
     def gamma_norm(self, theta: Any, *, family: int = 0) -> Vector:
         """Return ``||Gamma(theta)|| = sqrt(c' G(theta) c)``, which peaks at the atoms.
@@ -179,7 +218,18 @@ class Solution(SolutionBase):
                 "The solution is w = 0. No kernel is used; the weights show which would be next."
             ]
         tables = [leading_rows(list(columns), rows)] if rows else []
-        return tables, notes + super()._details()[1]
+        return tables + self._free_tables(), notes + super()._details()[1]
+
+    def _free_tables(self) -> list[Table]:
+        """Return a table of the covariates' coefficients, and one of the named variables."""
+        coef = () if self.unpenalized_coef is None else self.unpenalized_coef
+        names = self._covariate_names or [f"column {place}" for place in range(len(coef))]
+        listed = {"unpenalized": list(zip(names, coef, strict=True)), "latent": self._latent}
+        return [
+            leading_rows([title, "value"], [[str(name), _shown(value)] for name, value in pairs])
+            for title, pairs in listed.items()
+            if pairs
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as strict JSON data.
@@ -188,10 +238,11 @@ class Solution(SolutionBase):
         -------
         dict
             Numbers, strings and lists, with None for an infinite number. ``Problem.certify`` takes
-            its ``kernel_weights``, ``dual_coef``, ``intercept`` and ``atoms`` back.
+            its ``kernel_weights``, ``dual_coef``, ``intercept``, ``unpenalized_coef`` and ``atoms``
+            back.
         """
         atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
-        spreads = self.component_spreads
+        spreads, coef = self.component_spreads, self.unpenalized_coef
         return super().to_dict() | {
             "kernel_names": list(self.kernel_names),
             "kernel_weights": self.kernel_weights.tolist(),
@@ -199,16 +250,29 @@ class Solution(SolutionBase):
             "block_norms": self.block_norms.tolist(),
             "component_spreads": None if spreads is None else [json_number(s) for s in spreads],
             "atoms": atoms,
+            "unpenalized_coef": None if coef is None else json_numbers(coef),
+            "latent": {name: json_numbers(value) for name, value in self._latent},
         }
 
 
+def _shown(values: Any) -> str:
+    numbers = [f"{value:.6g}" for value in np.ravel(values)]
+    return ", ".join(numbers[:_MOST_NUMBERS]) + ", ..." * (len(numbers) > _MOST_NUMBERS)
+
+
 def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
-    """Return the standard deviation of each component ``lambda_r G_r c`` over the samples."""
+    """Return the standard deviation of each component ``lambda_r G_r c`` over the samples.
+
+    Of several outputs, it is the root of their mean variance.
+    """
     spreads, active = np.zeros(len(answer.weights)), np.flatnonzero(answer.block_norms)
     if active.size:
-        images = matrices.take(active).images(answer.coef)
+        outputs = answer.coef.reshape(matrices.n_samples, -1).T
+        images = matrices.take(active).images_of_each(outputs)
         unit = magnitude(images)  # so that no square overflows
-        spreads[active] = answer.weights[active] * unit * (images / unit).std(axis=1)
+        spreads[active] = (
+            answer.weights[active] * unit * np.sqrt((images / unit).var(axis=2).mean(0))
+        )
     return frozen(spreads)
 
 
@@ -218,17 +282,23 @@ def solution_of(
     """Return the public form of a certificate."""
     certificate = certificate.on(kernel_set.shown_keys(certificate.keys))
     keys, answer = certificate.keys, certificate.primal
-    kernel_list = kernel_set.as_list(keys)
+    kernel_list, part = kernel_set.as_list(keys), instance.objective.unpenalized
+    fields = base_fields(instance, certificate, tol, iterations)
+    coef = fields["dual_coef"]
     return Solution(
-        **base_fields(instance, certificate, tol, iterations),
+        **fields,
         kernel_weights=frozen(answer.weights.copy()),
         block_norms=frozen(answer.block_norms.copy()),
         component_spreads=_spreads(kernel_list.matrices, answer),
-        feature_coef=kernel_list.feature_coef(answer.weights, answer.coef),
+        feature_coef=kernel_list.feature_coef(answer.weights, coef),
         kernels=kernel_list.kernels,
         kernel_names=kernel_list.names,
         kernel_scales=frozen(kernel_list.scales),
         atoms=kernel_set.atoms_of(keys),
-        _predictor=kernel_list.predictor(answer.weights, answer.coef),
-        _profile=kernel_set.profile_of(keys, answer.coef),
+        unpenalized_coef=part.covariate_coef(answer.free_coef),
+        _latent=tuple(instance.objective.latent(answer.fitted, fields["norm"]).items()),
+        _covariate_names=part.covariates.names if part.covariates else None,
+        _has_offset=part.has_offset,
+        _predictor=kernel_list.predictor(answer.weights, coef),
+        _profile=kernel_set.profile_of(keys, coef),
     )

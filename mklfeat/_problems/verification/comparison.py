@@ -102,7 +102,7 @@ def compare(
 def _again(instance: Instance, side: Certificate, measure: Measure | None = None) -> PrimalPoint:
     found, subproblem = side.primal, instance.subproblem(side.keys)
     return evaluate(
-        subproblem, found.weights, found.coef, found.intercept, shrink=False, measure=measure
+        subproblem, found.weights, found.coef, found.free_coef, shrink=False, measure=measure
     )
 
 
@@ -148,7 +148,7 @@ def _verdict(
         return Verdict("verified")
 
     # A gap pins the points down only as far as the penalty weighs in the objective.
-    function = kernel.primal.fitted - kernel.primal.intercept
+    function = kernel.primal.fitted - instance.objective.unpenalized.values(kernel.primal.free_coef)
     weight = abs(inner(kernel.dual.point, function)) / values.unit
     refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
     if refuted or values.difference > 2 * tol:
@@ -159,6 +159,6 @@ def _verdict(
 def _noise(objective: Objective, *sides: Certificate) -> float:
     """Return how far rounding in the fitted values, and forgiven constraints, move a value."""
     forgiven = max(objective.infeasibility(side.primal.fitted, 0.0) for side in sides)
-    unit = feasibility_unit(objective.y, objective.fit_intercept)
+    unit = feasibility_unit(objective.y, objective.unpenalized.has_intercept)
     error = _ROUNDINGS * EPSILON * magnitude(objective.y) + min(forgiven, FEASIBILITY) * unit
     return error * max(p_norm(side.dual.point, 1) for side in sides)

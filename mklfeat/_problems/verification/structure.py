@@ -85,11 +85,12 @@ def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoi
     if objective.total_loss.loss.strictly_convex:
         difference = first.fitted - second.fitted
     elif instance.norm.is_strictly_convex and strict_penalty:  # w is unique, if b is not
-        difference = first.fitted - first.intercept - second.fitted + second.intercept
+        free = objective.unpenalized.change(first.free_coef - second.free_coef)
+        difference = first.fitted - second.fitted - free
     else:
         return None
     roots = np.sqrt(objective.total_loss.weights)
-    own_size = p_norm(roots * (first.fitted - objective.baseline.intercept), 2)
+    own_size = p_norm(roots * (first.fitted - objective.baseline.fitted), 2)
     size = max(own_size, _typical_residual(objective) * p_norm(roots, 2))
     return p_norm(roots * difference, 2) / (size or 1.0)
 
@@ -99,6 +100,6 @@ def _typical_residual(objective: AdditiveObjective) -> float:
     at_zero = objective.baseline
     if not math.isfinite(at_zero.value):
         return 0.0
-    slopes, _ = objective.total_loss.subgradients(np.full(len(objective.y), at_zero.intercept))
+    slopes, _ = objective.total_loss.subgradients(at_zero.fitted)
     slope = p_norm(slopes, 1)
     return abs(at_zero.value) / slope if 0 < slope < math.inf else 0.0

@@ -169,7 +169,7 @@ class NewtonSteps:
             norm.weights_from_blocks(block_norms),
             norm.value(block_norms),
             step.fitted,
-            step.intercept,
+            step.free_coef,
             step.dual,
         )
         next_eta = block_norms / np.where(gamma_norms > 0, gamma_norms, np.inf)
@@ -198,5 +198,6 @@ def _value_at(objective: Objective, point: RawSolution) -> float:
     """Return the feature objective at a point, shrunk into the ball if there is one."""
     if point.norm <= objective.radius:
         return objective.value(point.fitted, point.norm)
-    function = (point.fitted - point.intercept) * (objective.radius / point.norm)
-    return objective.value(function + point.intercept, objective.radius)
+    free = objective.unpenalized.values(point.free_coef)
+    function = (point.fitted - free) * (objective.radius / point.norm)
+    return objective.value(function + free, objective.radius)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mklfeat._base.linalg import magnitude
+from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.expansion import Expansion, Step
 from mklfeat._formulations.shared import RawSolution
@@ -14,6 +14,7 @@ from mklfeat._kernel_sets.matrices import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,26 +22,35 @@ class Targets:
     """``objective`` is the user's, written for the fitted values ``(u - shift) / unit``."""
 
     objective: Objective
+    #: The user's own unpenalised part, whose basis takes the place of ``Z`` in ``objective``.
+    given: UnpenalizedPart
     shift: float = 0.0
     unit: float = 1.0
+
+    def free_coef(self, found: Vector) -> Vector:
+        """Return ``beta`` in the user's units and columns."""
+        return self.given.coef_of(found * self.unit) + self.given.constant(self.shift)
 
 
 def standardised(objective: Objective) -> Targets:
     """Centre and scale the targets, as far as that leaves the loss the same."""
-    targets = Targets(objective)
+    given = objective.unpenalized
+    if given.has_covariates:
+        objective = objective.with_unpenalized(given.standardised())
+    targets = Targets(objective, given)
     if (additive := as_additive(objective)) is None:
         return targets
     total_loss = additive.total_loss
     centre = float(np.median(total_loss.y))
     if (
-        total_loss.fit_intercept
+        given.has_intercept
         and abs(centre) > 10 * np.std(total_loss.y)
         and (moved := _moved(total_loss, centre, 1.0))
     ):
-        targets = Targets(replace(additive, total_loss=moved), centre)
+        targets = Targets(replace(additive, total_loss=moved), given, centre)
     unit = float(np.sqrt(np.mean((total_loss.y - targets.shift) ** 2))) or 1.0
     if not 0.3 < unit < 3 and (moved := _moved(total_loss, targets.shift, unit)):
-        targets = Targets(replace(additive, total_loss=moved), targets.shift, unit)
+        targets = Targets(replace(additive, total_loss=moved), given, targets.shift, unit)
     return targets
 
 
@@ -50,13 +60,16 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
     A wrong verdict would cost accuracy but no truth: bounds come from the user's own problem.
     """
     moved = replace(
-        total_loss, loss=total_loss.loss.rescaled(unit), y=(total_loss.y - shift) / unit
+        total_loss,
+        loss=total_loss.loss.rescaled(unit),
+        y=(total_loss.y - shift) / unit,
+        unpenalized=total_loss.unpenalized.standardised(unit),
     )
     residuals = magnitude(total_loss.y - shift) * np.random.default_rng(0).normal(
         size=len(total_loss.y)
     )
-    # The fit lies near the targets or, if u is a logarithm, near the best constant.
-    centres, sizes = (total_loss.baseline.intercept, total_loss.y), np.geomspace(1e-4, 10, 11)
+    # The fit lies near the targets or, if u is a logarithm, near the best fit at w = 0.
+    centres, sizes = (total_loss.baseline.fitted, total_loss.y), np.geomspace(1e-4, 10, 11)
     probes = [centre + size * residuals for centre in centres for size in sizes]
     try:
         with np.errstate(all="ignore"):
@@ -96,7 +109,7 @@ class Units:
             point.weights,
             point.norm * self.norm,
             point.fitted * unit + shift,
-            point.intercept * unit + shift,
+            self.targets.free_coef(point.free_coef),
             point.dual * (self.value / unit),
         )
 
@@ -113,15 +126,15 @@ class Units:
         return Step(
             step.lengths * self.norm,
             step.fitted * unit + shift,
-            step.intercept * unit + shift,
+            self.targets.free_coef(step.free_coef),
             step.dual * (self.value / unit),
         )
 
 
 def value_at(objective: Objective, norm: float) -> float:
-    """Return the objective's size at this norm: for a constant fit or, if none will do, for y."""
+    """Return the objective's size at this norm: for the fit at w = 0 or, failing that, for y."""
     at_zero = objective.baseline
-    fitted = np.full(len(objective.y), at_zero.intercept) if at_zero.value < np.inf else objective.y
+    fitted = at_zero.fitted if at_zero.value < np.inf else objective.y
     return abs(objective.value(fitted, norm))
 
 

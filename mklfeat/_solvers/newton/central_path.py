@@ -1,9 +1,10 @@
 """The optimality conditions with a barrier, and a point from which to follow them.
 
-Write ``f(a) = L*(-a)``, ``eta = lambda s / d`` so that the fit is ``K_eta a + b``, and
+Write ``f(a) = L*(-a)``, ``eta = lambda s / d`` and ``b = Z beta + offset``, so that the fit
+is ``K_eta a + b``, and
 ``T_r = a' G_r a + sigma_r``. For the penalty ``mu s^k`` and every p, optimality is
 
-    f'(a) + K_eta a + b = (forces from the walls of the box that a lies in),    sum(a) = 0,
+    f'(a) + K_eta a + b = (forces from the walls of the box that a lies in),    Z'a = 0,
     (2 - p) log T_r - 2 (p - 1) log eta_r = 2 log(k mu) + 2 (1 - p/k) log(eta'T / (k mu)),
 
 with ``eta_r sigma_r = 0`` and ``slack * force = 0``. The second line is equation (3.8) together
@@ -17,12 +18,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, project
+from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
 from mklfeat._duality.instance import Subproblem
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton.requirements import parts_of
 
-#: Fractions of the usual distance from the walls, tried in turn until ``sum(a) = 0`` can hold.
+#: Fractions of the usual distance from the walls, tried in turn until ``Z'a = 0`` can hold.
 #: Unbalanced classes need the room near the walls.
 _WALL_DISTANCES = (1.0, 1e-2, 1e-6)
 
@@ -57,14 +59,13 @@ class Pieces:
         sums = np.bincount(self.index, per_wall, self.low.size)
         return sums.reshape(self.low.shape).astype(float, copy=False)
 
-    def inside(self, dual: Vector, margin: Vector, *, centred: bool) -> Matrix:
+    def inside(self, dual: Vector, margin: Vector, part: UnpenalizedPart) -> Matrix:
         """Split a point into pieces that keep away from the walls, as far as there is room."""
         pieces = np.clip(dual, self.low, self.high)
         for share in _WALL_DISTANCES:
             gap = share * np.minimum((self.high - self.low) / 4, margin)
-            low, high = (self.low + gap).ravel(), (self.high - gap).ravel()
-            if (flat := project(pieces.ravel(), low, high, centred=centred)) is not None:
-                return flat.reshape(pieces.shape)
+            if (found := part.balanced(pieces, self.low + gap, self.high - gap)) is not None:
+                return found
         return np.clip(pieces, self.low + gap, self.high - gap)
 
 
@@ -73,7 +74,7 @@ class Iterate:
     """A point, or a step. ``slack`` pairs with ``force``, and ``eta`` with ``sigma``."""
 
     pieces: Matrix
-    intercept: float
+    free_coef: Vector
     slack: Vector
     force: Vector
     eta: Vector
@@ -94,7 +95,7 @@ class Iterate:
     def moved(self, step: "Iterate", length: float) -> "Iterate":
         return Iterate(
             self.pieces + length * step.pieces,
-            self.intercept + length * step.intercept,
+            self.free_coef + length * step.free_coef,
             self.slack + length * step.slack,
             self.force + length * step.force,
             self.eta + length * step.eta,
@@ -175,21 +176,20 @@ class CentralPath:
 
         # 3. Forces that hold each piece against its pull, and share the loss among the walls.
         slack = self.box.along_walls(pieces) - self.box.sign * self.box.position
-        fitted = shrink * dot(images.T, eta) + baseline.intercept
+        fitted = shrink * dot(images.T, eta) + baseline.fitted
         gradient = self.loss_terms(shrink * dual).gradient
         pull = self.box.along_walls(gradient + fitted + self.box.slope)
         force = np.maximum(pull, 0) * (slack <= magnitude(pieces)) + loss / len(dual) / slack
-        return Iterate(pieces, baseline.intercept, slack, force, eta, sigma)
+        return Iterate(pieces, baseline.free_coef, slack, force, eta, sigma)
 
     def _slope_at_zero(self) -> Matrix:
         """Return the dual point of ``w = 0``, in pieces that keep away from the walls."""
         total_loss = self.total_loss
-        fitted = np.full(len(total_loss.y), total_loss.baseline.intercept)
-        low, high = total_loss.subgradients(fitted)
+        low, high = total_loss.subgradients(total_loss.baseline.fitted)
         slope = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
         typical = float(np.abs(slope).sum() / total_loss.weights.sum()) or 1.0
         margin = total_loss.weights * typical / 2
-        return self.box.inside(slope, margin, centred=total_loss.fit_intercept)
+        return self.box.inside(slope, margin, total_loss.unpenalized)
 
     def _equal_weights(self, loss: float) -> Vector:
         """Return ``eta`` for the norm that costs the whole loss; no optimal norm costs more."""

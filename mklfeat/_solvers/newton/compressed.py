@@ -16,6 +16,7 @@ from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares
 from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
 from mklfeat._solvers.newton.ridge import RidgeSolution
@@ -75,7 +76,7 @@ class CompressedNewton:
         ):
             return self._direct.solve(subproblem, keys, accuracy, budget)
         if is_new_loss or self._few is None or self._few.keys != list(keys):
-            self._few = self._few_rows(matrices, keys, centred=objective.fit_intercept)
+            self._few = self._few_rows(matrices, keys, objective.unpenalized.basis)
         few = self._few
 
         objective = replace(objective, total_loss=few.total_loss)
@@ -84,20 +85,22 @@ class CompressedNewton:
             small = few.solver.solve(reduced, keys, accuracy / _SPARE_ACCURACY, budget)
         # c is a multiple of the dual point, the same in both problems.
         multiple = float(np.linalg.norm(small.primal.coef) / (np.linalg.norm(small.dual) or 1.0))
-        dual, intercept = self._ridge_dual(subproblem, few, multiple * small.primal.weights)
-        answer = evaluate(subproblem, small.primal.weights, multiple * dual, intercept)
+        dual, free_coef = self._ridge_dual(subproblem, few, multiple * small.primal.weights)
+        answer = evaluate(subproblem, small.primal.weights, multiple * dual, free_coef)
         return Proposal(answer, dual, small.gap)
 
-    def _few_rows(self, features: Features, keys: Sequence[Hashable], *, centred: bool) -> _FewRows:
+    def _few_rows(self, features: Features, keys: Sequence[Hashable], basis: Matrix) -> _FewRows:
         """Compress the rows, with a solver that starts from the weights of the one before."""
         # L(u) is a constant plus sum weights (target - u)^2.
         weights = 1 / (2 * self._squares.diagonal)
-        root = _compressed(features.rows, self._squares.target, weights, centred=centred)
+        root = _compressed(features.rows, self._squares.target, weights, basis)
         rows, target, ones = root[:-1], root[-1], np.ones(root.shape[1])
         return _FewRows(
             list(keys),
             Features(rows, features.sizes),
-            TotalLoss(SquaredError(), target, ones, fit_intercept=False),
+            TotalLoss(
+                SquaredError(), target, ones, UnpenalizedPart.of(len(ones), fit_intercept=False)
+            ),
             ProjectedNewton(Squares(target, ones / 2), self._few.solver if self._few else None),
         )
 
@@ -108,26 +111,26 @@ class CompressedNewton:
         rows = few.features.rows * roots[:, None]
         factor = cho_factor(add_to_diagonal(2 * lower_gram(rows), 1.0), lower=True)
         coef, gradient = np.zeros(len(rows)), 2 * dot(rows, few.total_loss.y)
+        part = subproblem.objective.unpenalized.without_offset()
         for _ in range(_REFINEMENTS):
             coef += cho_solve(factor, gradient)
             residual = self._squares.target - dot(subproblem.matrices.rows.T, roots * coef)
-            intercept = (
-                float(np.average(residual, weights=weights)) * subproblem.objective.fit_intercept
-            )
-            dual = weights * (residual - intercept)
+            free_coef = part.nearest(residual, weights)
+            dual = weights * (residual - part.change(free_coef))
             gradient = roots * dot(subproblem.matrices.rows, dual) - coef
-        return RidgeSolution(dual, intercept)
+        return RidgeSolution(dual, free_coef)
 
 
-def _compressed(rows: Matrix, target: Vector, weights: Vector, *, centred: bool) -> Matrix:
-    """Return ``R'``: a row for each feature, and one for the target."""
-    shares = weights / weights.sum() * centred
-    means = np.append(dot(rows, shares), np.sum(target * shares))[:, None]
-    products = np.zeros((len(means), len(means)))
+def _compressed(rows: Matrix, target: Vector, weights: Vector, basis: Matrix) -> Matrix:
+    """Return ``R'``: a row for each feature, and one for the target, with ``basis`` fitted out."""
+    weighted = basis * weights[:, None]
+    moments = np.vstack([dot(rows, weighted), target @ weighted])
+    coef = moments @ np.linalg.pinv(dot(basis.T, weighted), hermitian=True)
+    products = np.zeros((len(coef), len(coef)))
     for start in range(0, len(target), _CHUNK):
         part = slice(start, start + _CHUNK)
         chunk = np.vstack([rows[:, part], target[part]])
-        chunk -= means
+        chunk -= dot(basis[part], coef.T).T
         chunk *= np.sqrt(weights[part])
         products += lower_gram(chunk)
     products += np.tril(products, -1).T

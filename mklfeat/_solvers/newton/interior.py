@@ -82,9 +82,11 @@ class _Record:
         if self.lower is None or lower > self.lower.value:
             self.lower = _Bound(lower, point)
 
+        free = objective.unpenalized.values(point.free_coef)
+
         def value_with(eta: Vector) -> float:
             size = norm.bounding_norm(eta / norm.weights_length(eta), eta * gammas)
-            return objective.value(dot(images.T, eta) + point.intercept, size)
+            return objective.value(dot(images.T, eta) + free, size)
 
         upper = value_with(point.eta)
         if self.upper is None or upper < self.upper.value:
@@ -119,7 +121,7 @@ class _Record:
         allowed = max(accuracy, _NEAR_MISS * self.gap(best.value))
         if self.clean and self.gap(self.clean.value) <= allowed:
             best = self.clean
-        answer = evaluate(self.subproblem, best.point.eta, best.point.dual, best.point.intercept)
+        answer = evaluate(self.subproblem, best.point.eta, best.point.dual, best.point.free_coef)
         return Proposal(answer, self.lower.point.dual, self.gap(best.value))
 
 
@@ -178,7 +180,7 @@ class InteriorPoint:
             squares = np.maximum(dot(images, point.dual), 0)
             gap = record.add(point, images, squares, accuracy)
             record.report(budget)
-            fitted = dot(images.T, point.eta) + point.intercept
+            fitted = dot(images.T, point.eta) + path.total_loss.unpenalized.values(point.free_coef)
             self._trail.append(_Visit(keys, point, squares, fitted, path.total_loss))
             progress = abs(gap) + point.products.sum()
             waited += 1

@@ -40,7 +40,10 @@ _LEAST_WEIGHT = 1e-150  # of the largest; it stands for a weight of 0, and is sa
 
 @dataclass(frozen=True, eq=False)
 class Squares:
-    """A square loss, by its conjugate: ``L*(-a) = -target'a + a' diag(diagonal) a / 2 + const``."""
+    """A square loss, by its conjugate: ``L*(-a) = -target'a + a' diag(diagonal) a / 2 + const``.
+
+    The offset has been taken from the target.
+    """
 
     target: Vector
     diagonal: Vector
@@ -62,6 +65,7 @@ def as_squares(total_loss: TotalLoss) -> Squares | None:
         return None
     if not (curvature > 0).all():
         return None
+    target = target - total_loss.unpenalized.offset
     return Squares(target, curvature / np.maximum(weights, _LEAST_WEIGHT * weights.max()))
 
 
@@ -73,7 +77,7 @@ class _Fit:
     eta: Vector
     ridge: Ridge
     dual: Vector
-    intercept: float
+    free_coef: Vector
     stale: bool = False
 
 
@@ -87,9 +91,7 @@ class ProjectedNewton:
         self._inherited: _Fit | None = like._last or like._inherited if like else None
 
     def _fit(self, subproblem: Subproblem, keys: Sequence[Hashable], eta: Vector) -> _Fit:
-        ridge = Ridge(
-            subproblem.matrices, eta, self._diagonal, centred=subproblem.objective.fit_intercept
-        )
+        ridge = Ridge(subproblem.matrices, eta, self._diagonal, subproblem.objective.unpenalized)
         return _Fit(keys, eta, ridge, *ridge.solve(self._target))
 
     def _start(self, subproblem: Subproblem, keys: Sequence[Hashable], total: float | None) -> _Fit:
@@ -129,7 +131,7 @@ class ProjectedNewton:
             fit = moved
         self._last = fit
         if best.eta.any():
-            answer = evaluate(subproblem, best.eta, best.dual, best.intercept)
+            answer = evaluate(subproblem, best.eta, best.dual, best.free_coef)
         else:
             answer = zero_answer(subproblem.objective, np.eye(1, len(keys))[0])
         return Proposal(answer, best.dual, least)
@@ -142,7 +144,8 @@ class ProjectedNewton:
         keeps_sum = power.exponent == 2
 
         # 1. The gradient and the Hessian of J, with a'G_r a to first order at the exact a.
-        residual = self._target - self._diagonal * fit.dual - dot(images.T, fit.eta) - fit.intercept
+        residual = self._target - self._diagonal * fit.dual - dot(images.T, fit.eta)
+        residual -= subproblem.objective.unpenalized.change(fit.free_coef)
         dual = fit.dual + 2 * fit.ridge.solve(residual).dual if fit.stale else fit.dual
         squares = np.maximum(dot(images, dual), 0)
         if not squares.any():
@@ -158,8 +161,8 @@ class ProjectedNewton:
             # 3. A small step needs no new factorisation, and a line search needs an exact start.
             change = fit.ridge.solve(residual - dot(images.T, step))
             if may_update and np.abs(change.dual).max() <= _SMALL_STEP * np.abs(fit.dual).max():
-                dual, intercept = fit.dual + change.dual, fit.intercept + change.intercept
-                return _Fit(fit.keys, eta, fit.ridge, dual, intercept, stale=True)
+                dual, free_coef = fit.dual + change.dual, fit.free_coef + change.free_coef
+                return _Fit(fit.keys, eta, fit.ridge, dual, free_coef, stale=True)
             if fit.stale:
                 return self._fit(subproblem, fit.keys, eta if may_update else fit.eta)
 
@@ -208,7 +211,7 @@ def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, f
     objective, eta, dual = subproblem.objective, fit.eta, fit.dual
     squares = np.maximum(dot(images, dual), 0)
     norm = np.sqrt(eta.sum() * inner(eta, squares))
-    upper = objective.value(dot(images.T, eta) + fit.intercept, norm)
+    upper = objective.value(dot(images.T, eta) + objective.unpenalized.values(fit.free_coef), norm)
     low, high = parts_of(subproblem).total_loss.dual_box
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
     return upper, objective.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0).value

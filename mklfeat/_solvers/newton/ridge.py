@@ -1,50 +1,98 @@
-"""The one linear system of a Newton step: ``H = diag(d) + sum_r eta_r G_r``."""
+"""The one linear system of a Newton step: ``H = diag(d) + sum_r eta_r G_r``, beside ``Z``."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+from mklfeat._objective.unpenalized import UnpenalizedPart
 
 _FEW_FEATURES = 0.6  # below this many per sample, the factor in feature space is the cheaper one
 _SHIFT_GROWTH = 30  # after a failed factorisation; a few tries then span every size of rounding
 
 
 class RidgeSolution(NamedTuple):
-    """The ``x`` and the ``b`` of ``H x + b = r``: a dual point and an intercept, or their steps."""
+    """The ``x`` and the ``beta`` of ``H x + Z beta = r``: a point, or a step."""
 
     dual: Vector
-    intercept: float
+    free_coef: Vector
+
+
+class LinearSystem(Protocol):
+    """What both Newton methods ask of a factored system."""
+
+    def solve(self, right: Vector, start: Vector | None = None) -> RidgeSolution:
+        """Solve ``H x + Z beta = right`` with ``Z'(start + x) = 0``. No start is a start of 0."""
+
+    def curvature(self, vectors: Matrix) -> Matrix:
+        """Return the symmetric matrix of ``u_r' x_s``, where ``x_s`` solves for the row ``u_s``."""
 
 
 class Ridge:
-    """Solves ``H x + b = r``, where ``sum(x) = 0`` if ``centred`` and ``b = 0`` if not.
+    """The system for any number of outputs. Those with equal diagonals share one factorisation."""
+
+    def __init__(
+        self, matrices: KernelMatrices, eta: Vector, diagonal: Vector, part: UnpenalizedPart
+    ) -> None:
+        self._part, diagonals = part, part.by_output(diagonal)
+        if part.n_outputs == 1 or (diagonals == diagonals[:, :1]).all():
+            shared = OutputRidge(matrices.per_output, eta, diagonals[:, 0], part.basis)
+            self._systems = [(slice(None), shared)]
+        else:
+            own = output_ridges(matrices.per_output, eta, diagonals, part.basis)
+            self._systems = [(slice(t, t + 1), system) for t, system in enumerate(own)]
+
+    def solve(self, right: Vector, start: Vector | None = None) -> RidgeSolution:
+        part = self._part
+        rights, starts = part.by_output(right), None if start is None else part.by_output(start)
+        x, coordinates = np.empty(rights.shape), np.empty((part.basis.shape[1], part.n_outputs))
+        for outputs, system in self._systems:
+            x[:, outputs], coordinates[:, outputs] = system.solve(
+                rights[:, outputs], None if starts is None else starts[:, outputs]
+            )
+        return RidgeSolution(x.ravel(), part.coef_of(coordinates))
+
+    def curvature(self, vectors: Matrix) -> Matrix:
+        stack = vectors.reshape(len(vectors), -1, self._part.n_outputs).swapaxes(1, 2)
+        first, *others = (system.curvature(stack[:, outputs]) for outputs, system in self._systems)
+        return sum(others, first)
+
+
+class OutputRidge:
+    """The m x m system of one output, with the orthogonal columns ``basis`` for ``Z``.
 
     With fewer active features than samples it factors in feature space, by Woodbury's identity,
-    and forms nothing of size m x m.
+    and forms nothing of size m x m. ``combined`` returns a new copy of ``K_eta``.
     """
 
     def __init__(
-        self, matrices: KernelMatrices, eta: Vector, diagonal: Vector, *, centred: bool
+        self,
+        matrices: KernelMatrices,
+        eta: Vector,
+        diagonal: Vector,
+        basis: Matrix,
+        combined: Callable[[], Matrix] | None = None,
     ) -> None:
-        m = matrices.n_samples
+        combined = combined or partial(matrices.combine, eta)
         self._rows: Matrix | None = None
         # Rounding makes K slightly indefinite; a shift of that size changes only the step.
-        shift = EPSILON * float(eta @ matrices.traces) / m
+        shift = EPSILON * float(eta @ matrices.traces) / matrices.n_samples
         factor = None
         while factor is None:
             if not np.isfinite(shift):
                 raise FloatingPointError("Newton's matrix is not finite.")
             shifted = np.maximum(diagonal, shift)
-            if isinstance(matrices, Features) and matrices.sizes[eta > 0].sum() < _FEW_FEATURES * m:
-                factor = self._factor_by_features(matrices, eta, shifted)
+            if features := few_features(matrices, eta):
+                factor = self._factor_by_features(features, eta, shifted)
             else:
-                factor = cholesky(add_to_diagonal(matrices.combine(eta), shifted))
+                factor = cholesky(add_to_diagonal(combined(), shifted))
             shift = _SHIFT_GROWTH * shift or np.inf
         self._factor = factor
-        self._ones = self._inverse(np.ones((m, 1)))[:, 0] if centred else None
+        self._eliminate(basis)
 
     def _factor_by_features(
         self, features: Features, eta: Vector, diagonal: Vector
@@ -57,6 +105,12 @@ class Ridge:
             return np.zeros((0, 0))
         return cholesky(add_to_diagonal(lower_gram(self._rows), 1.0))
 
+    def _eliminate(self, basis: Matrix) -> None:
+        """Mix the columns ``Q`` of the basis so that ``Q' H^-1 Q = I``, and keep ``H^-1 Q``."""
+        responses = self._inverse(basis) if basis.size else basis
+        self._mixing = whitening(dot(basis.T, responses))
+        self._basis, self._responses = dot(basis, self._mixing), dot(responses, self._mixing)
+
     def _inverse(self, columns: Matrix) -> Matrix:
         if self._rows is None:
             return np.asarray(lapack.dpotrs(self._factor, columns, lower=True)[0])
@@ -66,22 +120,54 @@ class Ridge:
             scaled -= dot(self._rows.T, small)
         return np.asarray(scaled * self._roots[:, None])
 
-    def solve(self, right: Vector) -> RidgeSolution:
-        """Return ``x`` and ``b``."""
-        x = self._inverse(right[:, None])[:, 0]
-        if self._ones is None:
-            return RidgeSolution(x, 0.0)
-        b = float(x.sum() / self._ones.sum())
-        return RidgeSolution(x - b * self._ones, b)
+    def solve(self, rights: Matrix, starts: Matrix | None = None) -> tuple[Matrix, Matrix]:
+        """Return ``x`` and the coefficients of the basis, with a column for each right side."""
+        x = self._inverse(rights)
+        shares = self._basis.T.dot(x if starts is None else x + starts)
+        return x - self._responses.dot(shares), self._mixing.dot(shares)
 
-    def curvature(self, vectors: Matrix) -> Matrix:
-        """Return the symmetric matrix of ``u_r' x_s``, where ``x_s`` solves for the row ``u_s``."""
+    def curvature(self, stack: Matrix) -> Matrix:
+        """Return the matrix of ``u_r' x_s``, summed over the middle axis of an n x T x m stack."""
+        n, vectors = len(stack), stack.reshape(-1, stack.shape[2])
         if self._rows is None:
-            half = blas.dtrsm(1.0, self._factor, vectors.T, lower=True)
-            products = dot(half.T, half)
+            half = blas.dtrsm(1.0, self._factor, vectors.T, lower=True).T.reshape(n, -1)
+            products = dot(half, half.T)
         else:
-            products = dot(vectors, self._inverse(vectors.T))
-        if self._ones is not None:
-            sums = dot(vectors, self._ones)
-            products -= np.outer(sums, sums / self._ones.sum())
-        return products
+            products = dot(vectors.reshape(n, -1), self._inverse(vectors.T).T.reshape(n, -1).T)
+        shares = dot(vectors, self._responses).reshape(n, -1)
+        return products - dot(shares, shares.T)
+
+    def operator(self) -> Matrix:
+        """Return the m x m matrix that takes a right side to ``x``."""
+        if self._rows is None:
+            lower = np.tril(lapack.dpotri(self._factor, lower=True)[0])
+            inverse = lower + np.tril(lower, -1).T
+        else:
+            inverse = self._inverse(np.eye(len(self._basis)))
+        return np.asarray(inverse - dot(self._responses, self._responses.T))
+
+
+def output_ridges(
+    matrices: KernelMatrices, eta: Vector, diagonals: Matrix, basis: Matrix
+) -> list[OutputRidge]:
+    """Return a system for each column of ``diagonals``. They add up ``K_eta`` only once."""
+    combined = None if few_features(matrices, eta) else partial(np.copy, matrices.combine(eta))
+    return [OutputRidge(matrices, eta, diagonal, basis, combined) for diagonal in diagonals.T]
+
+
+def few_features(matrices: KernelMatrices, eta: Vector, copies: int = 1) -> Features | None:
+    """Return the kernels as features, if so many copies of the active ones are few beside m."""
+    if not isinstance(matrices, Features):
+        return None
+    count = copies * matrices.sizes[eta > 0].sum()
+    return matrices if count < _FEW_FEATURES * matrices.n_samples else None
+
+
+def whitening(matrix: Matrix) -> Matrix:
+    """Return ``W`` with ``W' matrix W = I``, for a small matrix that is definite to rounding."""
+    if not matrix.size:
+        return matrix
+    values, vectors, failed = lapack.dsyev(matrix)
+    if failed or not values[-1] > 0:
+        raise FloatingPointError("Newton's matrix is not positive definite.")
+    return np.asarray(vectors / np.sqrt(np.maximum(values, EPSILON * values[-1])))

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, inner
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
-from mklfeat._solvers.newton.ridge import Ridge
+from mklfeat._solvers.newton.ridge import LinearSystem, Ridge
 
 #: The springs of a piece without walls and of a fixed one: 0 and infinity, but safe to invert.
 _SLACK_SPRING, _RIGID_SPRING = 1e-150, 1e150
@@ -27,7 +27,7 @@ class _Response:
     """The changes in ``a``, ``b`` and ``eta'T`` that go with a growth of ``eta``."""
 
     dual: Vector
-    intercept: float
+    free_coef: Vector
     energy: float
 
 
@@ -50,7 +50,8 @@ class NewtonSystem:
     def _residual_of_fit(self, gradient: Vector) -> Matrix:
         """Return ``f'(a) + K_eta a + b - forces``, for each piece that can move."""
         box, point = self._path.box, self._point
-        residual = gradient + self._rows.sum(axis=0) + point.intercept + box.slope
+        free = self._path.total_loss.unpenalized.values(point.free_coef)
+        residual = gradient + self._rows.sum(axis=0) + free + box.slope
         return np.where(box.fixed, 0.0, residual - box.gather(box.sign * point.force))
 
     def _eliminate_walls(self, curvature: Vector) -> None:
@@ -64,7 +65,7 @@ class NewtonSystem:
         self._shares = series / self._springs
         floor = _LEAST_DIAGONAL * inner(point.eta, matrices.traces) / matrices.n_samples
         diagonal = np.maximum(curvature + series, floor)
-        self._ridge = Ridge(matrices, point.eta, diagonal, centred=path.total_loss.fit_intercept)
+        self._ridge = Ridge(matrices, point.eta, diagonal, path.total_loss.unpenalized)
 
     def _eliminate_samples(self) -> None:
         """Factor the system in the growth of ``eta``, and solve it for a unit of ``log(eta'T)``."""
@@ -75,12 +76,12 @@ class NewtonSystem:
         self._unit_response = self._response(self._unit_growth, np.zeros(len(point.dual)))
         self._pivot = self.energy.sum() - self._unit_response.energy
 
-    def _response(self, growth: Vector, right: Vector) -> _Response:
+    def _response(self, growth: Vector, right: Vector, start: Vector | None = None) -> _Response:
         """Return what follows when each eta grows by these fractions."""
-        change = self._ridge.solve(right - dot(self._rows.T, growth))
+        change = self._ridge.solve(right - dot(self._rows.T, growth), start)
         own = inner(self.energy - self._point.eta * self._point.sigma, growth)
         through_dual = 2 * float(dot(self._rows, change.dual).sum())
-        return _Response(change.dual, change.intercept, own + through_dual)
+        return _Response(change.dual, change.free_coef, own + through_dual)
 
     def step(self, wanted: Vector) -> Iterate:
         """Return the step that removes the residuals and changes the products by ``wanted``."""
@@ -93,7 +94,7 @@ class NewtonSystem:
 
         # 2. The step with log(eta'T) held fixed.
         growth = self._growth(right, at_kernels)
-        response = self._response(growth, right)
+        response = self._response(growth, right, point.dual)
 
         # 3. The change in log(eta'T) that agrees with its own effects.
         common = (response.energy + at_kernels.sum()) / self._pivot
@@ -104,7 +105,7 @@ class NewtonSystem:
         slack = box.along_walls(pieces)
         return Iterate(
             pieces=pieces,
-            intercept=response.intercept + common * self._unit_response.intercept,
+            free_coef=response.free_coef + common * self._unit_response.free_coef,
             slack=slack,
             force=(at_walls - point.force * slack) / point.slack,
             eta=point.eta * growth,
@@ -115,7 +116,7 @@ class NewtonSystem:
         """Return the fractions by which the etas grow, if ``log(eta'T)`` is held fixed."""
         damping = max(1.0, np.abs(self.imbalance).max() / _MOST_IMBALANCE)
         imbalance = self.energy * self.imbalance / damping
-        drift = 2 * dot(self._rows, self._ridge.solve(right).dual) + at_kernels
+        drift = 2 * dot(self._rows, self._ridge.solve(right, self._point.dual).dual) + at_kernels
         return self._solve_weights(self._path.alpha * drift + imbalance)
 
     def _split(self, change: Vector, pushes: Matrix) -> Matrix:
@@ -130,7 +131,7 @@ class NewtonSystem:
 
 
 def _weight_system(
-    ridge: Ridge, rows: Matrix, diagonal: Vector, factor: float
+    ridge: LinearSystem, rows: Matrix, diagonal: Vector, factor: float
 ) -> Callable[[Vector], Vector]:
     """Return a solver for ``diag(diagonal) + factor U H^-1 U'``, working on its shorter side."""
     n, m = rows.shape

@@ -1,0 +1,26 @@
+"""The values of the variables that a user's function creates and names."""
+
+from collections.abc import Sequence
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import Matrix, frozen
+from mklfeat._convex.terms import Term
+
+
+def named_variables(term: Term, arguments: Sequence[cp.Variable]) -> dict[str, cp.Variable]:
+    """Return a term's own variables by name, leaving out those that CVXPY merely numbered."""
+    known, named = {argument.id for argument in arguments}, dict[str, cp.Variable]()
+    for part in (term.cost, *term.constraints):
+        for variable in part.variables():
+            if variable.id in known or variable.name() == f"var{variable.id}":
+                continue
+            named.setdefault(variable.name(), variable)
+    return named
+
+
+def value_of(variable: cp.Variable) -> Matrix | float:
+    """Return a solved variable as a number or a read-only array; NaN if it has no value."""
+    value = np.full(variable.shape, np.nan) if variable.value is None else variable.value
+    return float(value) if not variable.shape else frozen(np.array(value, dtype=float))

@@ -1,0 +1,168 @@
+"""A user's function of matrices and of side data, as a function of two flat vectors.
+
+The rest of the package sees T outputs as one of length m T, laid out row by row, and sees no
+``data``. Only here do they get their shape and their names back.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import function_name
+from mklfeat._convex import terms
+from mklfeat._convex.terms import Cost
+from mklfeat.losses._base import Loss, overrides
+
+#: The optional methods that return one array, or a pair, with an entry for each fitted value.
+_ENTRYWISE = (
+    "derivative",
+    "conjugate",
+    "conjugate_domain",
+    "conjugate_derivatives",
+    "conjugate_kink",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The shape that a user gave ``y``, and the side data that go with it."""
+
+    shape: tuple[int, ...]
+    data: Mapping[str, Any]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is one output and no data, so that nothing needs adapting."""
+        return len(self.shape) == 1 and not self.data
+
+    def shaped(self, flat: Any) -> Any:
+        """Give an array or a CVXPY expression the shape of ``y``."""
+        return flat if flat.shape == self.shape else flat.reshape(self.shape, order="C")
+
+    def call(self, function: Callable[..., Any], *flat: Any) -> Any:
+        """Call a function on shaped arguments, and on those of the data that it names."""
+        return function(*map(self.shaped, flat), **named_by(function, self.data))
+
+
+def named_by(function: Callable[..., Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries that a function has parameters for; with ``**``, that is all."""
+    parameters = inspect.signature(function).parameters if data else {}
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return dict(data)
+    return {name: value for name, value in data.items() if name in parameters}
+
+
+def require_taken(
+    what: str, function: Callable[..., Any], leading: tuple[str, ...], data: Mapping[str, Any]
+) -> None:
+    """Refuse data that the function would not read, or that lack something which it needs."""
+    try:
+        inspect.signature(function).bind(*leading, **data)
+    except TypeError as error:
+        raise InputError(
+            f"{what} is called with ({', '.join([*leading, *data])}), as data holds {list(data)}, "
+            f"and that fails: {error}. It needs a parameter for each entry of data, of that name."
+        ) from None
+
+
+class AdaptedLoss(Loss):
+    """``given``, on flat vectors. It has just those optional methods that ``given`` has.
+
+    With several outputs a loss may have one term per entry, or one per sample. The latter is
+    shared equally among the sample's entries, so that their weights apply to it.
+    """
+
+    def __init__(self, given: Loss, setting: Setting, y: Vector) -> None:
+        self.given, self.setting = given, setting
+        self.separable, self.strictly_convex = given.separable, given.strictly_convex
+        if setting.data:
+            require_taken(f"The loss {given!r}", given._definition, ("y", "u"), setting.data)
+        self._mixes_outputs = self._has_a_term_per_sample(y)
+        formulas = ["value", *(() if self._mixes_outputs else _ENTRYWISE)]
+        for name in filter(partial(overrides, given), formulas):
+            setattr(self, name, partial(self._formula, name))
+
+    def _has_a_term_per_sample(self, y: Vector) -> bool:
+        shape = self.setting.shape
+        if len(shape) == 1 or not self.separable:
+            return False
+        call = partial(self.setting.call, self.given._definition)
+        found = terms.trace("The loss", call, y, cp.Variable(len(y), name="u")).cost.shape
+        if found not in (shape, shape[:1]):
+            raise InputError(
+                f"With y of shape {shape}, the loss must have that shape, or {shape[:1]} for one "
+                f"term per sample; got shape {found}. Do not sum it, or pass separable=False."
+            )
+        return bool(found == shape[:1])
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return self._flat_cost(self.setting.call(self.given._definition, y, u))
+
+    def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
+        if self._mixes_outputs:
+            return None
+        return self._flat_cost(self.setting.call(self.given.conjugate_expression, y, v))
+
+    def _flat_cost(self, cost: Any) -> Any:
+        if isinstance(cost, tuple) and cost:
+            return self._flat(cost[0]), *cost[1:]
+        return self._flat(cost)
+
+    def _formula(self, name: str, *flat: Vector) -> Any:
+        result = self.setting.call(getattr(self.given, name), *flat)
+        return tuple(map(self._flat, result)) if isinstance(result, tuple) else self._flat(result)
+
+    def _flat(self, result: Any) -> Any:
+        """Flatten a result. One of the wrong kind is left for the loss's admission to refuse."""
+        shape, found = self.setting.shape, getattr(result, "shape", None)
+        if self._mixes_outputs and found == shape[:1]:
+            result = result.reshape((-1, 1), order="C") @ np.full((1, shape[1]), 1 / shape[1])
+        elif found != shape or len(shape) == 1:
+            return result
+        return result.flatten(order="C")
+
+    def rescaled(self, unit: float) -> Loss:
+        given = self.given.rescaled(unit)
+        return self if given is self.given else AdaptedLoss(given, self.setting, self._ones)
+
+    @property
+    def _ones(self) -> Vector:
+        return np.ones(self.setting.shape).ravel()
+
+    def check_targets(self, y: Vector) -> None:
+        self.setting.call(self.given.check_targets, y)
+
+    def __repr__(self) -> str:
+        return repr(self.given)
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptedObjective:
+    """A user's ``objective(y, u, norm, **data)``, as a function of flat vectors and the norm."""
+
+    given: Callable[..., Cost]
+    setting: Setting
+
+    def __post_init__(self) -> None:
+        if self.setting.data:
+            require_taken("The objective", self.given, ("y", "u", "norm"), self.setting.data)
+
+    @property
+    def __name__(self) -> str:
+        return function_name(self.given)
+
+    def __call__(self, y: Vector, u: cp.Expression, norm: cp.Expression) -> Cost:
+        shaped = self.setting.shaped
+        return self.given(shaped(y), shaped(u), norm, **self.setting.data)
+
+
+def as_given(adapted: Any) -> Any:
+    """Return the loss or the objective as its user wrote it."""
+    return adapted.given if isinstance(adapted, AdaptedLoss | AdaptedObjective) else adapted

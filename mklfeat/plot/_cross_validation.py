@@ -1,0 +1,58 @@
+"""Held-out scores against ``mu``."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mklfeat._problems.results.cross_validation import CrossValidation
+from mklfeat.plot import _canvas
+
+
+def cross_validation(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean held-out score against ``mu``, with its standard error, and mark both choices.
+
+    Parameters
+    ----------
+    result : CrossValidation
+        The result of ``Problem.cross_validate()``, or a CV estimator's ``cv_result_``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``result`` is not the result of a cross-validation.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    >>> result = mf.Problem(x, np.sin(x) + noise / 3, [mf.kernels.Gaussian()]).cross_validate()
+    >>> mf.plot.cross_validation(result, ax=Figure().subplots()).get_title()
+    '5 folds'
+    """
+    _canvas.require("result", result, CrossValidation, "the result of Problem.cross_validate()")
+    ax = _canvas.axes(ax, (8.0, 4.0))
+    order = np.argsort(result.mus)
+    order = order[np.isfinite(result._means[order])]
+    mus, means, errors = result.mus[order], result._means[order], result._standard_errors[order]
+    handles = [
+        ax.plot(mus, means, marker=".")[0],
+        ax.fill_between(mus, means - errors, means + errors, alpha=0.2, lw=0),
+        ax.axvline(result.best_mu, color=_canvas.MARK, lw=1),
+        ax.axvline(result.one_se_mu, color=_canvas.MARK, lw=1, ls="--"),
+    ]
+    texts = [
+        "mean over the folds",
+        "one standard error",
+        f"best_mu = {result.best_mu:.3g}",
+        f"one_se_mu = {result.one_se_mu:.3g}",
+    ]
+    _canvas.legend(ax, handles, texts)
+    ax.set(xscale="log", xlabel=r"$\mu$", ylabel="held-out score (lower is better)")
+    ax.set_title(f"{len(result.scores)} fold" + "s" * (len(result.scores) > 1))
+    return ax
