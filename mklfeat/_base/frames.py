@@ -38,42 +38,57 @@ class Frame:
         return np.column_stack(self.columns) if self.columns else np.empty((0, 0))
 
 
-def _opened(name: str, value: Any) -> Any:
+#: Stands for a data frame with repeated column names, which narwhals does not open.
+_AMBIGUOUS = object()
+
+
+def _opened(value: Any) -> Any:
     """Return narwhals' view of a frame or a series, and anything else as it is."""
-    if nw.dependencies.is_pandas_like_index(value):
-        value = value.to_frame() if value.nlevels > 1 else value.to_series()
-    elif (pandas := nw.dependencies.get_pandas()) and isinstance(value, pandas.Categorical):
+    if isinstance(value, np.ndarray | list | tuple):  # there may be 100,000 such blocks
+        return value
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and isinstance(value, pandas.MultiIndex):
+        value = value.to_frame()
+    elif pandas and isinstance(value, pandas.Index | pandas.Categorical):
         value = pandas.Series(value)
+    elif arrow and isinstance(value, arrow.RecordBatch):
+        value = arrow.table(value)
     try:
         return nw.from_native(value, allow_series=True, pass_through=True)
-    except DuplicateError as error:
-        detail = " ".join(str(error).split())
-        raise InputError(f"{name} has repeated column names. {detail}. Rename them.") from None
+    except DuplicateError:
+        return _AMBIGUOUS
 
 
-def is_table(name: str, value: Any) -> bool:
+def is_table(value: Any) -> bool:
     """Tell whether this is a data frame, and not a series or an array."""
-    return isinstance(_opened(name, value), nw.DataFrame)
+    opened = _opened(value)
+    return opened is _AMBIGUOUS or isinstance(opened, nw.DataFrame)
 
 
-def column_names(name: str, value: Any) -> Names | None:
-    """Return the names of a data frame's columns, or the one name of a series, if any."""
-    opened = _opened(name, value)
+def column_names(value: Any) -> Names | None:
+    """Return the names of a data frame's columns, or a series' name, if they tell them apart."""
+    opened = _opened(value)
     if isinstance(opened, nw.DataFrame):
         return tuple(opened.columns)
     is_named = isinstance(opened, nw.Series) and opened.name not in (None, "")
     return (opened.name,) if is_named else None
 
 
-def read(name: str, value: Any) -> Frame | None:
-    """Copy a frame or a series of pandas, polars or Arrow. For anything else, return None."""
-    opened = _opened(name, value)
+def read(name: str, value: Any, *, by_name: bool = True) -> Frame | None:
+    """Copy a frame or a series of pandas, polars or Arrow. For anything else, return None.
+
+    Unless its columns are wanted ``by_name``, a frame with repeated names counts as an array.
+    """
+    opened = _opened(value)
+    if opened is _AMBIGUOUS and by_name:
+        names = list(getattr(value, "column_names", value.columns))
+        raise InputError(f"{name} has repeated column names: {names}. Rename them.")
     if isinstance(opened, nw.LazyFrame):
         raise InputError(f"{name} is a lazy frame. Collect or compute it first.")
     if isinstance(opened, nw.DataFrame):
         return Frame(tuple(map(_from_series, opened.iter_columns())), tuple(opened.columns))
     if isinstance(opened, nw.Series):
-        return Frame((_from_series(opened),), column_names(name, value), is_series=True)
+        return Frame((_from_series(opened),), column_names(value), is_series=True)
     return None
 
 
@@ -96,7 +111,10 @@ def _from_series(series: Any) -> NDArray[Any]:
 def as_array(value: Any) -> NDArray[Any]:
     """Return an array with NaN for masked entries. In a list, text does not spread to numbers."""
     dtype = None if isinstance(value, np.ndarray) else object
-    return np.asarray(unmasked(np.ma.asarray(value, dtype=dtype)))
+    try:
+        return np.asarray(unmasked(np.ma.asarray(value, dtype=dtype)))
+    except ValueError:  # arrays of different shapes, each of them one entry
+        return np.fromiter(value, dtype=object)
 
 
 def unmasked(value: Any) -> Any:
@@ -113,7 +131,7 @@ def column(array: NDArray[Any]) -> NDArray[Any]:
     """Return a copy as floats if every entry is a number or is missing, and else as objects."""
     if array.dtype.kind in "Mm":
         return _days(array)
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in "biuf" or set(map(type, array.flat)) <= {bool, int, float}:
         return array.astype(float)
     numbers = []
     for entry in map(as_number, array.flat):

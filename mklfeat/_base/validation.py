@@ -55,7 +55,7 @@ def real_array(name: str, value: Any) -> Matrix:
     if sparse.issparse(value):
         require_memory(8 * math.prod(value.shape), f"{name}, made dense,", "Use fewer columns.")
         value = value.toarray()
-    frame = frames.read(name, value)
+    frame = frames.read(name, value, by_name=False)
     try:
         array = np.asarray(frames.unmasked(np.ma.asarray(frame.array() if frame else value)))
         if np.iscomplexobj(array):

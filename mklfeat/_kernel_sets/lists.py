@@ -184,7 +184,7 @@ class FeatureList(KernelList):
                     f"blocks[{r}] must have shape ({n_samples}, k) with k >= 1, as y has shape "
                     f"{y_shape}; got shape {np.shape(given[r])}."
                 )
-        found = (frames.column_names(f"blocks[{r}]", block) for r, block in enumerate(given))
+        found = map(frames.column_names, given)
         columns = {r: named for r, named in enumerate(found) if named is not None}
         names = labels or tuple(_block_name(r, block) for r, block in enumerate(given))
         return cls(*_feature_blocks(arrays, normalize), names, columns)
@@ -216,7 +216,7 @@ class FeatureList(KernelList):
 
 def _block_name(r: int, block: Any) -> str:
     """Return a series' own name. In a data frame, ``name`` would be one of the columns."""
-    name = None if frames.is_table(f"blocks[{r}]", block) else getattr(block, "name", None)
+    name = None if frames.is_table(block) else getattr(block, "name", None)
     return f"block {r}" if name in (None, "") else str(name)
 
 

@@ -148,8 +148,11 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _checked(self, y: Any) -> NDArray[Any]:
-        if np.ma.is_masked(y):  # scikit-learn would drop the mask, and fit what lies under it
-            validation.require_finite("y", np.where(np.ma.getmask(y), np.nan, 0.0))
+        # scikit-learn would drop a mask and fit what lies under it, and cannot sort None.
+        entries = frames.as_array(y)
+        if entries.ndim and (np.ma.is_masked(y) or entries.dtype == object):
+            missing = np.vectorize(frames.is_missing, otypes=[bool])(entries)
+            validation.require_finite("y", np.where(missing, np.nan, 0.0))
         return np.asarray(validate_data(self, y=y))
 
     @abstractmethod
@@ -171,7 +174,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _rows(self, X: Any, *, reset: bool) -> Rows:
         """Read ``X``. scikit-learn checks its width and names, and converts only plain numbers."""
-        if frames.is_table("X", X):
+        if frames.is_table(X):
             rows = Rows.read(X)
             validate_data(self, X, reset=reset, skip_check_array=True)
             return rows

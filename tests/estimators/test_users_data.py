@@ -43,13 +43,14 @@ COLUMN = np.arange(4.0)[:, None]
     [
         lambda: MKLRegressor().fit(COLUMN, HIDDEN),
         lambda: MKLClassifier().fit(COLUMN, HIDDEN.astype(str)),
+        lambda: MKLClassifier().fit(COLUMN, pl.Series(["a", None, "b", "b"])),
         lambda: MKLRegressor().fit(HIDDEN[:, None], y[:4]),
         lambda: MKLRegressor().fit(COLUMN, y[:4]).predict(HIDDEN[:, None]),
         lambda: MKLClassifier().fit(COLUMN, [0, 0, 1, 1], sample_weight=HIDDEN),
         lambda: MKLRegressor("precomputed").fit(np.ma.masked_equal(np.eye(4), 0), y[:4]),
     ],
 )
-def test_a_masked_entry_is_refused(call):
+def test_a_masked_or_null_entry_is_refused(call):
     with pytest.raises(ValueError, match="NaN"):
         call()
 

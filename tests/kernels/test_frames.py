@@ -11,6 +11,7 @@ import pytest
 
 import mklfeat as mf
 from mklfeat.kernels import Categorical, Gaussian, GaussianFamily, Linear
+from mklfeat.kernels._base import as_kernel
 from mklfeat.kernels._rows import Rows
 
 LIBRARIES = {
@@ -18,6 +19,7 @@ LIBRARIES = {
     "pandas on Arrow": lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": pl.DataFrame,
     "Arrow": pa.table,
+    "Arrow batch": pa.record_batch,
 }
 each_library = pytest.mark.parametrize("table", LIBRARIES.values(), ids=LIBRARIES)
 
@@ -122,6 +124,14 @@ def test_a_block_is_matched_by_its_column_names(table):
     assert problem.solve().kernel_names == ("block 0",)
 
 
+def test_repeated_names_matter_only_where_columns_are_matched():
+    frame = pd.DataFrame(np.eye(2), columns=["twin", "twin"])
+    for build in (mf.Problem.from_grams, mf.Problem.from_features):
+        assert build([frame], [2, 4]).solve().predict([frame]) == pytest.approx([1, 2])
+    with pytest.raises(mf.InputError, match=r"repeated column names: \['twin', 'twin'\]"):
+        Linear()(pa.table([[1], [2]], names=["twin", "twin"]))
+
+
 def test_series_in_another_order_are_refused():
     a, b = pd.Series([1.0, 2, 3], name="a"), pd.Series([0.0, 5, -1], name="b")
     with pytest.raises(mf.InputError, match="lack the columns"):
@@ -162,6 +172,14 @@ def test_any_objects_reach_a_kernel_function(kind):
     gram = np.array([[2, 1, 1], [1, 3, 0], [1, 0, 1]])
     expected = gram @ np.linalg.solve(gram + np.eye(3), y)
     assert mf.Problem(words, y, common_letters).solve().predict(words) == pytest.approx(expected)
+
+
+def test_arrays_of_different_shapes_are_one_entry_each():
+    def product_of_sums(X, Z):
+        return np.outer([x.sum() for x in X[:, 0]], [z.sum() for z in Z[:, 0]])
+
+    signals = [np.ones((2, 1)), np.ones((2, 3))]
+    assert as_kernel(product_of_sums)(signals).tolist() == [[4, 12], [12, 36]]
 
 
 def test_a_dict_names_kernels_and_families():
