@@ -1,4 +1,4 @@
-"""What we know of CVXPY's atoms and constraints, class by class.
+"""One meaning for each of CVXPY's atoms and constraints.
 
 An expression is read in three ways: its value in NumPy, its ``domain``, and the conic form that a
 solver gets. A bound is true only if all three are one function, and in CVXPY some are not. Here
@@ -6,52 +6,28 @@ each such atom is rewritten, or refused by name, as is any class that the tests 
 """
 
 import math
-from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms import GeoMeanApprox, Pnorm, PnormApprox, Power, PowerApprox
-from cvxpy.expressions import expression as expression_module
-from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from scipy import sparse
 from scipy.special import rel_entr
 
 from mklfeat._base.linalg import EPSILON, Matrix
-
-# Classes go by name, since CVXPY exports few of them, and renames some between its releases.
-
-
-def _names(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-#: Each entry of these depends on the same entry of each argument, after broadcasting.
-ENTRYWISE = _names(
-    """AddExpression DivExpression NegExpression Promote multiply conj imag real abs entr exp huber
-    HuberAtom HuberPerspectiveAtom kl_div log log1p logistic maximum minimum Power PowerApprox power
-    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap"""
+from mklfeat._convex.internals import (
+    KNOWN,
+    QUIET,
+    GeoMeanApprox,
+    Pnorm,
+    Power,
+    PowerApprox,
+    is_atom,
+    is_perspective,
+    kind,
+    residual,
 )
-#: These only move entries about.
-REARRANGING = _names("Concatenate Hstack Vstack broadcast_to index reshape special_index transpose")
-#: Each entry of these depends on its argument along ``axis`` alone.
-ALONG_AN_AXIS = _names(
-    """Sum cummax cumsum GeoMean geo_mean log_sum_exp max min norm1 norm_inf Pnorm PnormApprox pnorm
-    quad_over_lin sum_largest"""
-)
-MATRIX_PRODUCT = "MulExpression"
-#: Constraints that hold entry by entry, on their ``expr``.
-LINEAR = _names("Equality Inequality NonNeg NonPos Zero")
-
-_OTHERS = _names(
-    """Variable MulExpression Trace conv convolve diag_mat diag_vec kron upper_tri dotsort QuadForm
-    MatrixFrac lambda_max lambda_sum_largest log_det normNuc sigma_max tr_inv von_neumann_entr
-    perspective PerspectiveAtom ExpCone PSD PowCone3D PowConeND RSOC SOC"""
-)
-#: Every class that the tests have gone through.
-KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
 
 _LATENT = "Write the minimum with variables and constraints of your own; they are latent."
 _TRUSTED = "on a variable matrix, a claim that CVXPY takes on trust. Make it a constraint."
@@ -75,55 +51,7 @@ _REFUSED = {
 _SEMIDEFINITE = 1e-10
 
 
-def kind(part: Any) -> str:
-    """Return the name of a part's class."""
-    return type(part).__name__
-
-
-def parts_of(*roots: Any) -> Iterator[Any]:
-    """Yield each distinct expression and constraint in some trees, parents first."""
-    seen, waiting = set(), list(roots)
-    while waiting:
-        if id(part := waiting.pop()) not in seen:
-            seen.add(id(part))
-            yield part
-            waiting += [part.f] if _is_perspective(part) else []
-            waiting += [] if kind(part) == "PartialProblem" else part.args
-
-
-def _is_perspective(part: Any) -> bool:
-    return kind(part) in ("perspective", "PerspectiveAtom")
-
-
-def star_products() -> int:
-    """Return CVXPY's count of the times that ``*`` has meant a matrix product."""
-    return int(vars(expression_module)["__STAR_MATMUL_COUNT__"])
-
-
 # Rewriting
-
-
-class power(PowerApprox):  # type: ignore[misc]
-    """A rational power in second-order cones, without CVXPY's warning of how many they are."""
-
-
-class pnorm(PnormApprox):  # type: ignore[misc]
-    """Likewise for a p-norm."""
-
-
-class geo_mean(GeoMeanApprox):  # type: ignore[misc]
-    """Likewise for a geometric mean."""
-
-
-_QUIET = {PowerApprox: power, PnormApprox: pnorm, GeoMeanApprox: geo_mean}
-
-
-def _without_advice(conic_form: Callable[..., Any]) -> Callable[..., Any]:
-    """CVXPY advises other cones only if it is told what the solver has."""
-    return lambda atom, args, solver_context=None: conic_form(atom, args)
-
-
-CANON_METHODS.update({ours: _without_advice(CANON_METHODS[its]) for its, ours in _QUIET.items()})
 
 
 class Rewriter:
@@ -141,7 +69,7 @@ class Rewriter:
             args = [self(arg) for arg in part.args]
             same = all(new is old for new, old in zip(args, part.args, strict=True))
             rebuilt = part if same else part.copy(args)
-            self._done[id(part)] = self._mended(rebuilt) if _is_atom(part) else rebuilt
+            self._done[id(part)] = self._mended(rebuilt) if is_atom(part) else rebuilt
         return self._done[id(part)]
 
     def _mended(self, atom: Any) -> cp.Expression:
@@ -149,7 +77,7 @@ class Rewriter:
             return _mended_constant(atom)
         if isinstance(atom, Power) and not atom.p.parameters():
             atom = _mended_power(atom)
-        elif _is_perspective(atom) and (function := self(atom.f)) is not atom.f:
+        elif is_perspective(atom) and (function := self(atom.f)) is not atom.f:
             atom = cp.perspective(function, atom.args[0], atom.f_recession)
         elif kind(atom) in ("nonneg_wrap", "nonpos_wrap"):
             atom = self._with_true_sign(atom)
@@ -157,9 +85,9 @@ class Rewriter:
             # Each reading has its own idea of what these do with a matrix that is not symmetric.
             matrix = atom.args[-1]
             self.constraints += [] if matrix.is_hermitian() else [matrix == matrix.H]
-        if type(atom) in _QUIET and not (isinstance(atom, Power) and atom.p_used in (0, 1, 2)):
+        if type(atom) in QUIET and not (isinstance(atom, Power) and atom.p_used in (0, 1, 2)):
             atom = atom.copy()
-            atom.__class__ = _QUIET[type(atom)]
+            atom.__class__ = QUIET[type(atom)]
         return atom
 
     def _with_true_sign(self, wrap: Any) -> cp.Expression:
@@ -170,10 +98,6 @@ class Rewriter:
             return sign * cp.pos(inner)
         self.constraints.append(inner >= 0)
         return wrap
-
-
-def _is_atom(part: Any) -> bool:
-    return isinstance(part, cp.atoms.atom.Atom)
 
 
 def _mended_constant(atom: Any) -> cp.Expression:
@@ -310,7 +234,7 @@ def _note_on_power(atom: Any) -> str | None:
 def violation(rule: cp.Constraint) -> Matrix:
     """Return how far each entry of a constraint is from holding, at its variables' values.
 
-    CVXPY's ``residual`` has a sign from 1.10 on, and for three cones it runs a solver.
+    For three cones CVXPY's own measure would run a solver.
     """
     if kind(rule) == "ExpCone":
         return _outside_exponential_cone(*(np.asarray(side.value) for side in rule.args))
@@ -321,7 +245,7 @@ def violation(rule: cp.Constraint) -> Matrix:
     if kind(rule) == "PowConeND":
         bases, alpha = (np.moveaxis(side.value, rule.axis, 0) for side in (rule.W, rule.alpha))
         return _outside_power_cone(bases, alpha, rule.z.value)
-    return np.asarray(np.abs(rule.residual))
+    return residual(rule)
 
 
 def _outside_exponential_cone(x: Matrix, y: Matrix, z: Matrix) -> Matrix:

@@ -32,11 +32,6 @@ class Cones:
     power: tuple[tuple[float, ...], ...] = ()
 
     @property
-    def is_symmetric(self) -> bool:
-        """Whether there is no exponential or power cone."""
-        return not (self.exponential or self.power)
-
-    @property
     def n_rows(self) -> int:
         """The number of rows of all the cones."""
         return sum(map(sum, self._sizes))

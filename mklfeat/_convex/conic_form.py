@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-import clarabel
+import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesky
+from mklfeat._convex import solving
 from mklfeat._convex.cones import Cones
-from mklfeat._convex.solving import quiet_solver, run_interruptibly
-from mklfeat._convex.terms import CLARABEL_STEPS
+from mklfeat._convex.internals import Arrays
+from mklfeat._convex.terms import CLARABEL_STEPS, Term
+
+#: Twice what Clarabel needs when it does not stall.
+_MOST_ITERATIONS = 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,27 +64,62 @@ class ConicForm:
         )
 
 
+def conic_form(term: Term, argument: cp.Expression, *, squares: bool = True) -> ConicForm:
+    """Return a scalar ``term`` as a function of the vector ``argument``.
+
+    With ``squares``, a sum of squares in the cost stays one, which is better conditioned than
+    its second-order cones.
+    """
+    point = cp.Variable(argument.size)
+    problem = cp.Problem(cp.Minimize(term.cost), [point == argument, *term.constraints])
+    form = solving.compiled(problem, "CLARABEL", {"ignore_dpp": True, "use_quad_obj": squares})
+    arrays, slots = form.arrays, form.columns_of(point)
+    if (squared := _squares_below(arrays.quadratic.tocsr())) is None:
+        return conic_form(term, argument, squares=False)
+
+    matrix = sparse.csr_array(arrays.matrix)
+    matrix.eliminate_zeros()
+    ties = matrix[:, slots].tocsc()
+    if ties.data.tolist() != [1.0] * point.size:
+        raise NotImplementedError(f"CVXPY {cp.__version__} wrote a form that mklfeat cannot read.")
+    (cones,), n_squares = arrays.cones, len(squared.curvatures)
+    rest = np.delete(np.arange(len(arrays.limits)), ties.indices)
+    latent = np.delete(np.arange(len(arrays.cost)), slots)
+    stacked = sparse.vstack([matrix[ties.indices], squared.rows, matrix[rest]], format="csr")
+    return ConicForm(
+        matrix=stacked[:, latent],
+        limits=np.concatenate(
+            [arrays.limits[ties.indices], np.zeros(n_squares), arrays.limits[rest]]
+        ),
+        cost=arrays.cost[latent],
+        constant=arrays.constant,
+        curvatures=squared.curvatures,
+        cones=replace(cones, zero=cones.zero + n_squares),
+        size=point.size,
+    )
+
+
 @dataclass(frozen=True, eq=False)
-class Squares:
+class _Squares:
     """``sum_i p_i (row_i z)^2``."""
 
     rows: sparse.csr_array
     curvatures: Vector
 
 
-def squares_below(quadratic: sparse.csr_array) -> Squares | None:
+def _squares_below(quadratic: sparse.csr_array) -> _Squares | None:
     """Return squares that are at most ``z'Pz`` and equal to rounding; None if P is singular."""
     used = np.flatnonzero(abs(quadratic).sum(axis=1))
     picks, part = sparse.eye_array(quadratic.shape[0], format="csr")[used], quadratic[used][:, used]
     diagonal = part.diagonal()
     if part.count_nonzero() == np.count_nonzero(diagonal > 0):
-        return Squares(picks, diagonal)
+        return _Squares(picks, diagonal)
     # Entry (i, j) of F F' errs by at most (n + 1) eps sqrt(P_ii P_jj), which this shift outweighs.
     shift = len(used) * (len(used) + 4) * EPSILON * diagonal
     factor = cholesky(add_to_diagonal((part + part.T).toarray(order="F") / 2, -shift))
     if factor is None:
         return None
-    return Squares(sparse.csr_array(np.tril(factor).T) @ picks, np.ones(len(used)))
+    return _Squares(sparse.csr_array(np.tril(factor).T) @ picks, np.ones(len(used)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,32 +137,17 @@ class RawAnswer:
         return self.status.endswith("Infeasible") or not np.isfinite(self.multipliers).all()
 
 
-def solve_raw(
-    cost: Vector,
-    matrix: sparse.sparray,
-    limits: Vector,
-    cones: list[Cones],
-    tolerance: float,
-    quadratic: sparse.sparray | None = None,
-) -> RawAnswer:
-    """Minimise ``cost'z + z' quadratic z / 2`` with ``limits - matrix z`` in the cones."""
-    settings = clarabel.DefaultSettings()
+def solve_raw(arrays: Arrays, tolerance: float) -> RawAnswer:
+    """Run Clarabel with its own long steps, and again with short ones if those fail."""
     options = {
-        "verbose": False,
+        "max_iter": _MOST_ITERATIONS,
         "max_threads": 1,
         # The multipliers must be those of the rows as given.
         "presolve_enable": False,
         "chordal_decomposition_enable": False,
         **dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], tolerance),
-        **({} if all(part.is_symmetric for part in cones) else CLARABEL_STEPS),
     }
-    for name, value in options.items():
-        setattr(settings, name, value)
-    upper = sparse.csc_array((len(cost),) * 2) if quadratic is None else sparse.triu(quadratic)
-    listed = [cone for part in cones for cone in part.for_clarabel()]
-    with quiet_solver():
-        solver = clarabel.DefaultSolver(
-            upper.tocsc(), cost, matrix.tocsc(), limits, listed, settings
-        )
-    found = run_interruptibly(solver)
+    found = solving.run_clarabel(arrays, options)
+    if not str(found.status).endswith(("Solved", "Infeasible")):
+        found = solving.run_clarabel(arrays, options | CLARABEL_STEPS)
     return RawAnswer(np.array(found.x), np.array(found.s), np.array(found.z), str(found.status))

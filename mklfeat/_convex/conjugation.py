@@ -1,14 +1,14 @@
 """The conjugate of any DCP function, as CVXPY constraints or as a solver's value.
 
-This module reads CVXPY's internal problem data; its tests pin what it
-assumes. CVXPY writes ``f(x)`` as the conic program ``min c'z + c0`` subject to ``b - Az`` in
-a cone ``K``, where ``z`` holds ``x`` and the auxiliary variables. By conic duality,
+CVXPY writes ``f(x)`` as the conic program ``min c'z + c0`` subject to ``b - Az`` in a cone ``K``,
+where ``z`` holds ``x`` and the auxiliary variables. By conic duality,
 
     f*(v) = min b'y - c0   subject to   A'y + c = (v in the slots of x),   y in the dual of K.
 """
 
 from collections.abc import Iterator
-from types import SimpleNamespace
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import cvxpy as cp
@@ -17,7 +17,8 @@ from scipy import sparse
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import magnitude
-from mklfeat._convex import solving
+from mklfeat._convex import internals, solving
+from mklfeat._convex.cones import Cones
 from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term
 
 #: Near rounding first; then, if Clarabel overshoots and fails there, a tolerance that it can reach.
@@ -34,15 +35,15 @@ def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term
     point = cp.Variable(argument.size)
     problem = cp.Problem(cp.Minimize(term.cost), [*term.constraints, point == argument])
     options = {"ignore_dpp": True, "use_quad_obj": False}
-    data, _, inverse = solving.compiled(problem, "CLARABEL", options)
-    first_slot = data["param_prob"].var_id_to_col[point.id]
-    slots = sparse.eye_array(len(data["c"]), point.size, k=-first_slot, format="csc")
+    form = solving.compiled(problem, "CLARABEL", options)
+    arrays = form.arrays
+    slots = sparse.eye_array(len(arrays.cost), format="csc")[:, form.columns_of(point)]
 
-    multipliers = cp.Variable(len(data["b"]), name="conjugate_multipliers")
-    stationary = data["A"].T @ multipliers + data["c"] == slots @ slope
+    multipliers = cp.Variable(len(arrays.limits), name="conjugate_multipliers")
+    stationary = arrays.matrix.T @ multipliers + arrays.cost == slots @ slope
     return Term(
-        data["b"] @ multipliers - inverse[-1]["offset"],
-        [stationary, *_dual_cones(multipliers, data["dims"])],
+        arrays.limits @ multipliers - arrays.constant,
+        [stationary, *_dual_cones(multipliers, *arrays.cones)],
     )
 
 
@@ -59,30 +60,21 @@ def accurate_minimum(
     """
     problem = cp.Problem(cp.Minimize(cost), constraints)
     form = solving.compiled(problem, "CLARABEL", {"ignore_dpp": True})
-    with solving.quiet_solver():
-        height = _change_units(form.data, unit)
+    given = form.arrays
+    height = magnitude(np.append(given.cost, unit * given.quadratic.data))
+    arrays = replace(
+        given,
+        quadratic=given.quadratic * (unit / height),
+        cost=given.cost / height,
+        limits=given.limits / unit,
+    )
     for tolerance in _TOLERANCES:
-        raw = solving.run(problem, form, _clarabel_options(tolerance, from_below))
+        raw = solving.run_clarabel(arrays, _clarabel_options(tolerance, from_below))
         status = str(raw.status)
         if status.endswith("Infeasible") or (status.endswith("Solved") and raw.r_dual <= _VOUCHED):
-            with solving.quiet_solver():
-                restored = SimpleNamespace(
-                    x=unit * np.array(raw.x),
-                    z=height * np.array(raw.z),
-                    obj_val=unit * height * (raw.obj_val_dual if from_below else raw.obj_val),
-                    **{name: getattr(raw, name) for name in ("status", "solve_time", "iterations")},
-                )
-            solving.unpack(problem, form, restored)
+            solving.unpack(form, internals.in_other_units(raw, unit, height))
             return float(problem.solution.opt_val)
     raise SolverError(f"Clarabel stopped with the status {status}.")
-
-
-def _change_units(data: dict[str, Any], unit: float) -> float:
-    """Measure the variables in ``unit`` and bring the cost near 1; return the cost's divisor."""
-    quadratic = unit * data["P"] if "P" in data else sparse.csc_array((len(data["c"]),) * 2)
-    height = magnitude(np.append(data["c"], quadratic.data))
-    data.update(b=data["b"] / unit, c=data["c"] / height, P=quadratic / height)
-    return height
 
 
 def _clarabel_options(tolerance: float, from_below: bool) -> dict[str, float]:
@@ -93,7 +85,7 @@ def _clarabel_options(tolerance: float, from_below: bool) -> dict[str, float]:
     return options | {"reduced_tol_feas": _IDLE_RESIDUAL if from_below else FEASIBILITY}
 
 
-def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:
+def _dual_cones(y: cp.Variable, cones: Cones) -> Iterator[cp.Constraint]:
     """Constrain ``y`` to the dual cone, whose rows come in Clarabel's order."""
     row = cones.zero  # the dual of the zero cone is free
 
@@ -105,7 +97,7 @@ def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:
     if cones.nonneg:
         yield take(cones.nonneg) >= 0
 
-    sizes = np.array(cones.soc, dtype=int)
+    sizes = np.array(cones.second_order, dtype=int)
     starts = row + np.cumsum(sizes) - sizes
     for size in np.unique(sizes):
         tips = starts[sizes == size]
@@ -113,24 +105,21 @@ def _dual_cones(y: cp.Variable, cones: Any) -> Iterator[cp.Constraint]:
         yield cp.SOC(y[tips], cp.reshape(rest, (size - 1, len(tips)), order="F"))
     row += int(sizes.sum())
 
-    for side in cones.psd:
+    for side in cones.semidefinite:
         rows, columns = np.tril_indices(side)
         matrix = cp.Variable((side, side), PSD=True)
         scale = np.where(rows == columns, 1.0, np.sqrt(2))
         yield take(len(rows)) == cp.multiply(scale, matrix[rows, columns])
 
-    if cones.exp:
-        part = take(3 * cones.exp)
+    if cones.exponential:
+        part = take(3 * cones.exponential)
         yield cp.ExpCone(part[0::3] - part[1::3], -part[0::3], part[2::3])
 
-    if len(cones.p3d):
-        alpha = np.array(cones.p3d)
+    # The cones of three rows come first, and are taken together.
+    alpha = np.array([pair[0] for pair in takewhile(lambda each: len(each) == 2, cones.power)])
+    if len(alpha):
         part = take(3 * len(alpha))
         yield cp.PowCone3D(part[0::3] / alpha, part[1::3] / (1 - alpha), part[2::3], alpha)
 
-    for exponents in cones.pnd:
-        alpha = np.array(exponents)
-        yield cp.PowConeND(take(len(alpha)) / alpha, take(1)[0], alpha)
-
-    if row != y.size:
-        raise NotImplementedError(f"CVXPY {cp.__version__} produced a cone that mklfeat lacks.")
+    for exponents in map(np.array, cones.power[len(alpha) :]):
+        yield cp.PowConeND(take(len(exponents)) / exponents, take(1)[0], exponents)

@@ -14,6 +14,7 @@ from scipy.linalg import inv, qr, solve_triangular
 from scipy.sparse.linalg import splu
 
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector
+from mklfeat._base.rounding import Enclosure
 
 #: The largest dense matrix that we factor, for equations that cannot be solved one by one.
 _MOST_DENSE = 20_000_000
@@ -28,15 +29,7 @@ _REGULARISER, _PASSES = 1e-10, 3
 
 
 class NoProofError(Exception):
-    """No true bound can be had. The message completes the sentence "It is no proof, as ..."."""
-
-
-@dataclass(frozen=True, eq=False)
-class Enclosure:
-    """An exact solution lies within ``radius`` of ``centre``, entry by entry."""
-
-    centre: Vector
-    radius: Vector
+    """No true bound can be had. The message says why, as a clause about "it", the function."""
 
 
 class Equations:

@@ -8,7 +8,9 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import atoms, conjugation, separability
+from mklfeat._base.rounding import Enclosure
+from mklfeat._convex import atoms, conjugation, internals, separability
+from mklfeat._convex.enclosures import error_bound
 from mklfeat._convex.terms import FEASIBILITY, ROUNDING, Term
 
 #: The relative violation of a constraint that a solver leaves when it does well.
@@ -30,29 +32,53 @@ class Evaluator:
         """``largest`` is the size of the targets, if their offset makes that more than ``unit``."""
         self._largest = max(largest, unit)
         self._term, self._arguments, self._unit = term, arguments, unit
-        self._domain = term.domain()
+        leaves = {
+            leaf.id: leaf for part in (term.cost, *term.constraints) for leaf in part.variables()
+        }
+        self._latent = [leaves[key] for key in leaves.keys() - {each.id for each in arguments}]
         #: Whether it has no latent variables, so that its value needs no solver.
-        self.explicit = term.variables() <= {argument.id for argument in arguments}
+        self.explicit = not self._latent
+        #: What must hold exactly, and what to a tolerance. No solver's matrix is exactly in a cone.
+        self._domain: list[cp.Constraint] = []
+        self._rules = list(term.constraints)
+        for rule in term.domain():
+            is_strict = self.explicit or internals.kind(rule) in internals.LINEAR
+            (self._domain if is_strict else self._rules).append(rule)
         self.constrained = bool(term.constraints)
         self._owners = {
             rule.id: separability.owners(rule, term.cost.size)
-            for rule in term.constraints + self._domain
+            for rule in self._rules + self._domain
             if term.cost.ndim == 1
         }
 
     def __call__(self, *points: Vector | float) -> Vector:
         """Return the value, forgiving a solver's answer that is just outside the domain."""
-        if not self.explicit:
-            return self._solved(points)
+        return self._forgiving(points) if self.explicit else self._solved(points)
+
+    def enclosed(self, *points: Enclosure) -> Enclosure:
+        """Return the value, with a bound on what rounding and the points' errors can do to it."""
+        shaped = list(zip(self._arguments, points, strict=True))
+        values = self(*(point.values.reshape(argument.shape) for argument, point in shaped))
+        if not np.isfinite(values).all():
+            return Enclosure(values, np.zeros(values.shape))
+        errors = {argument.id: point.errors.reshape(argument.shape) for argument, point in shaped}
+        return Enclosure(values, error_bound(self._term.cost, errors))
+
+    def _forgiving(self, points: Sequence[Vector | float]) -> Vector:
         values = self._within(FEASIBILITY, points)
         outside = self._excess(self._domain)
         stranded = (outside > 0) & (outside <= FEASIBILITY * self._unit)
         if stranded.any():
             # An atom such as u^1.5 has no value at -1e-12, so read it just inside.
             both_ways = [self._unit, -self._unit]
+            starts = [variable.value for variable in self._latent]
             for step in np.outer((ROUNDING, _SOLVER_SLACK, FEASIBILITY), both_ways).ravel():
+                for variable, start in zip(self._latent, starts, strict=True):
+                    variable.save_value(np.asarray(start + step))
                 moved = self._within(FEASIBILITY, (points[0] + step, *points[1:]))
                 values = np.where(stranded & np.isinf(values), moved, values)
+                if np.isfinite(values).all():
+                    break
         return values
 
     def exact(self, *points: Vector | float) -> Vector:
@@ -61,10 +87,10 @@ class Evaluator:
 
     def violation(self, *points: Vector | float) -> Vector:
         """Return each entry's relative violation of the constraints."""
-        if not self.explicit:
-            return np.zeros(self._term.cost.shape)  # a solver met them when it found the value
+        if not (self.explicit or np.isfinite(self._solved(points)).all()):
+            return np.zeros(self._term.cost.shape)  # the value is infinite, which says it all
         self._assign(points)
-        return self._excess(self._term.constraints + self._domain) / self._unit
+        return self._excess(self._rules + self._domain) / self._unit
 
     def _assign(self, points: Sequence[Vector | float]) -> None:
         for argument, point in zip(self._arguments, points, strict=True):
@@ -92,22 +118,29 @@ class Evaluator:
                 return np.full(self._term.cost.shape, np.inf)
         # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
         allowed = (cost > -np.inf) & (self._excess(self._domain) <= 0)
-        allowed &= self._excess(self._term.constraints) <= slack * self._unit
+        allowed &= self._excess(self._rules) <= slack * self._unit
         return np.where(allowed, cost, np.inf)
 
     def _solved(self, points: Sequence[Vector | float]) -> Vector:
+        """Let a solver choose the latent variables, and then take the value there in NumPy."""
         cost, constraints = self._term
         moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
         # A large offset cancels against the targets, and leaves variables of the spread's size.
         spread = float(np.ptp(points[0])) or self._largest
         beyond = float(np.abs(points[0]).max()) - self._largest
-        size, least = max(spread, beyond, _LEAST_SPREAD * self._largest), np.inf
-        for slack in (0.0, _SOLVER_SLACK, FEASIBILITY) if constraints or self._domain else (0.0,):
+        size, values = (
+            max(spread, beyond, _LEAST_SPREAD * self._largest),
+            np.full(cost.shape, np.inf),
+        )
+        # Half the tolerance is left for the solver's own residual.
+        slacks = (0.0, _SOLVER_SLACK, FEASIBILITY / 2) if self._rules or self._domain else (0.0,)
+        for slack in slacks:
             near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
             with suppress(SolverError):  # infinity is still an upper bound
                 least = conjugation.accurate_minimum(cp.sum(cost), constraints + near, size)
-            if least < np.inf:
+                values = (
+                    self._forgiving(points) if np.isfinite(least) else np.full(cost.shape, least)
+                )
+            if (values < np.inf).all():
                 break
-        with np.errstate(all="ignore"):
-            entries = cost.value if np.isfinite(least) and cost.size > 1 else least
-        return np.full(cost.shape, entries, dtype=float)
+        return values

@@ -21,10 +21,11 @@ from scipy import sparse
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
-from mklfeat._convex import internals
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex.cones import Cones
-from mklfeat._convex.conic_form import ConicForm, solve_raw
-from mklfeat._convex.equations import Enclosure, Equations, NoProofError
+from mklfeat._convex.conic_form import ConicForm, conic_form, solve_raw
+from mklfeat._convex.equations import Equations, NoProofError
+from mklfeat._convex.internals import Arrays
 from mklfeat._convex.terms import Term
 
 #: Clarabel's tolerances: for multipliers that set a bound, and for a point inside the cone.
@@ -75,17 +76,26 @@ class Minorants:
     """The affine functions below one convex function, which is compiled once.
 
     Every slope ``v`` is orthogonal to the columns of ``balance``, as a dual point must be to the
-    intercept's column of ones.
+    intercept's column of ones. Heights are taken at ``origin``: they are those of ``f(origin +
+    x)``.
     """
 
-    def __init__(self, form: ConicForm, balance: Matrix | None = None) -> None:
-        self._given = form
+    def __init__(
+        self, form: ConicForm, balance: Matrix | None = None, origin: Vector | float = 0.0
+    ) -> None:
+        self._given, self._origin = form, origin
         self._balance = np.zeros((form.size, 0)) if balance is None else balance
 
     @classmethod
-    def of(cls, term: Term, argument: cp.Expression, balance: Matrix | None = None) -> "Minorants":
+    def of(
+        cls,
+        term: Term,
+        argument: cp.Expression,
+        balance: Matrix | None = None,
+        origin: Vector | float = 0.0,
+    ) -> "Minorants":
         """Take a scalar ``term`` as a function of the vector ``argument``."""
-        return cls(internals.conic_form(term, argument), balance)
+        return cls(conic_form(term, argument), balance, origin)
 
     def near(self, slope: Vector, centre: Vector) -> Minorant | None:
         """Return the highest minorant with about this slope, or None if the solver finds none.
@@ -153,7 +163,7 @@ class Minorants:
         form = self._form
         limits = _about(form, centre).slacks
         n_rows, size = len(limits), form.size
-        unit = _unit(limits, self._balanced(centre))
+        unit = _unit(limits, self._balanced(centre - self._origin))
 
         # The variables are z, x and a move along the balance, from the centre and over the unit.
         ties = sparse.eye_array(n_rows, size, format="csr")
@@ -163,18 +173,18 @@ class Minorants:
         cost = np.concatenate([form.cost, -self._balanced(slope), np.zeros(self._balance.shape[1])])
         cost -= squared.T @ (form.curvatures * limits[form.squares])
         height = magnitude(cost)
+        arrays = Arrays(
+            squared.T @ sparse.diags_array(form.curvatures * (unit / height)) @ squared,
+            cost / height,
+            sparse.vstack([matrix[hard], box, -box]),
+            np.append(limits[hard] / unit, np.full(2 * size, reach)),
+            [
+                replace(form.cones, zero=form.cones.zero - len(form.curvatures)),
+                Cones(nonneg=2 * size),
+            ],
+        )
         try:
-            found = solve_raw(
-                cost / height,
-                sparse.vstack([matrix[hard], box, -box]),
-                np.append(limits[hard] / unit, np.full(2 * size, reach)),
-                [
-                    replace(form.cones, zero=form.cones.zero - len(form.curvatures)),
-                    Cones(nonneg=2 * size),
-                ],
-                _TIGHT,
-                squared.T @ sparse.diags_array(form.curvatures * (unit / height)) @ squared,
-            )
+            found = solve_raw(arrays, _TIGHT)
         except SolverError:
             return None
         if found.is_ray or (isinstance(self._prover, str) and not found.status.endswith("Solved")):
@@ -187,16 +197,18 @@ class Minorants:
         return multipliers
 
     def _proved(self, multipliers: Vector, centre: Vector) -> Minorant:
-        """Make the multipliers exact, and follow their minorant from the centre back to 0."""
+        """Make the multipliers exact, and follow their minorant from the centre to the origin."""
         if isinstance(self._prover, str):
-            exact, doubt = Enclosure(multipliers, 0 * multipliers), self._prover
+            exact, doubt = Enclosure.exact(multipliers), self._prover
         else:
             exact, doubt = self._prover.exact_near(multipliers), None
-        slope, error = exact.centre[: len(centre)], exact.radius[: len(centre)]
+        slope, error = exact.values[: len(centre)], exact.errors[: len(centre)]
         # The minorant is level along the balance, so a large offset in the centre costs little.
-        shares = np.linalg.lstsq(self._balance, centre)[0]
-        move = centre - self._balance @ shares
+        away = centre - self._origin
+        shares = np.linalg.lstsq(self._balance, away)[0]
+        move = away - self._balance @ shares
         slip = EPSILON * (len(shares) * np.abs(self._balance) @ np.abs(shares) + 2 * np.abs(move))
+        slip += EPSILON * np.abs(away) * (self._origin != 0)
         value = _lagrangian(self._form, exact, centre)
         charge = error @ np.abs(move) + (np.abs(slope) + error) @ slip + EPSILON * abs(value)
         return Minorant(slope, error, math.fsum([value, -charge, *(-slope * move).tolist()]), doubt)
@@ -215,7 +227,7 @@ def _unit(slacks: Vector, centre: Vector) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class _Origin:
+class _Base:
     """A ``z`` that is tied to the centre, its slacks, and the sizes of their terms."""
 
     variables: Vector
@@ -223,11 +235,11 @@ class _Origin:
     sizes: Vector
 
 
-def _about(form: ConicForm, centre: Vector) -> _Origin:
+def _about(form: ConicForm, centre: Vector) -> _Base:
     """Measure from the centre, so that a large offset in the data cancels before all else."""
     variables = form.tied_to(centre)
     padded = np.pad(centre, (0, len(form.limits) - form.size))
-    return _Origin(
+    return _Base(
         variables,
         form.limits - form.matrix @ variables - padded,
         np.abs(form.limits) + abs(form.matrix) @ np.abs(variables) + np.abs(padded),
@@ -236,21 +248,21 @@ def _about(form: ConicForm, centre: Vector) -> _Origin:
 
 def _lagrangian(form: ConicForm, multipliers: Enclosure, centre: Vector) -> float:
     """Value the Lagrangian at the centre, for the worst multipliers of the enclosure."""
-    origin = _about(form, centre)
-    y, radius = multipliers.centre, multipliers.radius
+    base = _about(form, centre)
+    y, radius = multipliers.values, multipliers.errors
     largest = np.abs(y) + radius
     terms = np.concatenate(
         [
             [form.constant],
-            form.cost * origin.variables,
-            -y * origin.slacks,
+            form.cost * base.variables,
+            -y * base.slacks,
             -(largest[form.squares] ** 2) / (2 * form.curvatures),
         ]
     )
-    summed = (form.matrix != 0) @ (origin.variables != 0).astype(float)
+    summed = (form.matrix != 0) @ (base.variables != 0).astype(float)
     charge = (
-        radius @ np.abs(origin.slacks)
-        + largest @ ((_FOLDING + summed * EPSILON / 2) * origin.sizes)
+        radius @ np.abs(base.slacks)
+        + largest @ ((_FOLDING + summed * EPSILON / 2) * base.sizes)
         + _FOLDING * np.abs(terms).sum()
     )
     return math.fsum([*terms.tolist(), -charge])
@@ -277,14 +289,15 @@ class _Prover:
             columns = _padded(balance, len(form.limits))
             matrix = sparse.hstack([form.matrix, columns])
             cost = np.pad(form.cost / height, (0, balance.shape[1]))
-            found = solve_raw(cost, matrix, 0 * form.limits, [form.cones], _LOOSE)
+            flat = sparse.csc_array((len(cost),) * 2)
+            found = solve_raw(Arrays(flat, cost, matrix, 0 * form.limits, [form.cones]), _LOOSE)
             if found.is_ray:
                 break
             opened = np.abs(found.slacks) > _OPEN
             try:
                 equations = Equations(form.matrix, form.cost, columns)
                 inner = equations.solved_near(height * found.multipliers)
-                if form.cones.dual_holds(inner.centre, inner.radius):
+                if form.cones.dual_holds(inner.values, inner.errors):
                     return cls(form, equations, inner)
             except NoProofError:
                 if not opened.any():
@@ -305,10 +318,10 @@ class _Prover:
 
         def holds(share: float) -> bool:
             trial = self.equations.solved_near(
-                (1 - share) * multipliers + share * self.inner.centre
+                (1 - share) * multipliers + share * self.inner.values
             )
-            trial = replace(trial, centre=form.cones.settled(trial.centre, trial.radius, is_loose))
-            if is_inside := form.cones.dual_holds(trial.centre, trial.radius):
+            trial = replace(trial, values=form.cones.settled(trial.values, trial.errors, is_loose))
+            if is_inside := form.cones.dual_holds(trial.values, trial.errors):
                 proved.append(trial)
             return is_inside
 

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._convex import atoms
+from mklfeat._convex import internals
 from mklfeat._convex.terms import ROUNDING, Term
 
 
@@ -18,18 +18,18 @@ def _earliest(part: cp.Expression, ranks: Vector) -> Matrix:
         return np.broadcast_to(np.inf, part.shape)
     if isinstance(part, cp.Variable) and part.shape[-1:] == ranks.shape:
         return np.broadcast_to(ranks, part.shape)
-    kind = atoms.kind(part)
-    if kind in atoms.ENTRYWISE:
+    kind = internals.kind(part)
+    if kind in internals.ENTRYWISE:
         inner = (np.broadcast_to(_earliest(arg, ranks), part.shape) for arg in part.args)
         return np.asarray(np.min(list(inner), axis=0))
-    if kind in atoms.REARRANGING:
+    if kind in internals.REARRANGING:
         return np.reshape(part.numeric([_earliest(arg, ranks) for arg in part.args]), part.shape)
-    if kind in atoms.ALONG_AN_AXIS and not any(arg.variables() for arg in part.args[1:]):
+    if kind in internals.ALONG_AN_AXIS and not any(arg.variables() for arg in part.args[1:]):
         reduced = np.min(_earliest(part.args[0], ranks), axis=part.axis, keepdims=True)
         if reduced.size == part.size:
             return np.reshape(reduced, part.shape)
         return np.broadcast_to(reduced, part.shape)  # a running sum or maximum
-    if kind == atoms.MATRIX_PRODUCT and all(arg.ndim in (1, 2) for arg in part.args):
+    if kind == internals.MATRIX_PRODUCT and all(arg.ndim in (1, 2) for arg in part.args):
         # Entry (i, j) depends on row i of the left factor and column j of the right.
         left, right = (_earliest(arg, ranks) for arg in part.args)
         return np.reshape(np.minimum.outer(left.min(axis=-1), right.min(axis=0)), part.shape)
@@ -51,7 +51,7 @@ def _acts_per_sample(part: cp.Expression, n_samples: int) -> bool:
 
 def owners(rule: cp.Constraint, n_samples: int) -> Indices | None:
     """Return the one sample that each entry of a constraint is about; None if any has several."""
-    if atoms.kind(rule) not in atoms.LINEAR:
+    if internals.kind(rule) not in internals.LINEAR:
         return None
     first, last = _span(rule.expr, n_samples)
     if not (first >= last).all():

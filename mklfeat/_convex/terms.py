@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex import atoms, solving
+from mklfeat._convex import atoms, internals, solving
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
@@ -76,7 +76,7 @@ def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
 def notes(what: str, function: Callable[..., Cost], *arguments: Any) -> tuple[str, ...]:
     """Return a sentence on each atom of a user's function that is not what its name suggests."""
     cost, constraints = _as_written(what, function, arguments)
-    found = filter(None, map(atoms.note, atoms.parts_of(cost, *constraints)))
+    found = filter(None, map(atoms.note, internals.parts_of(cost, *constraints)))
     return tuple(f"{what} uses {note}" for note in dict.fromkeys(found))
 
 
@@ -88,19 +88,19 @@ def _as_written(what: str, function: Callable[..., Cost], arguments: tuple[Any, 
     )
     # The count is the whole process's, so a rise is believed only if it happens again.
     for _ in range(2):
-        products = atoms.star_products()
+        products = internals.star_products()
         try:
             result = function(*arguments)
         except InputError:
             raise
         except Exception as error:
             reason = " ".join(str(error).split())
-            if atoms.star_products() > products or "``*`` for matrix multiplication" in reason:
+            if internals.star_products() > products or "``*`` for matrix multiplication" in reason:
                 raise collapsed from error
             raise InputError(
                 f"{what} raised {type(error).__name__}: {reason}\n{_advice(reason)}"
             ) from error
-        if atoms.star_products() == products:
+        if internals.star_products() == products:
             return _term_of(what, result)
     raise collapsed
 
@@ -158,7 +158,7 @@ def _first_violation(expression: cp.Expression) -> cp.Expression:
 def require_convex(what: str, term: Term) -> None:
     """Refuse a term that is not a fixed convex function, naming the part at fault."""
     _require_fixed_and_continuous(what, term)
-    for part in atoms.parts_of(term.cost, *term.constraints):
+    for part in internals.parts_of(term.cost, *term.constraints):
         if objection := atoms.objection(part):
             raise InputError(f"{what} uses {objection}")
     if term.cost.is_complex():

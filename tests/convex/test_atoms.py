@@ -13,7 +13,7 @@ from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from cvxpy.transforms.partial_optimize import partial_optimize
 
 import mklfeat as mf
-from mklfeat._convex import atoms, separability, solving, terms
+from mklfeat._convex import atoms, internals, separability, solving, terms
 from mklfeat._convex.evaluation import Evaluator
 
 #: Inside most domains, outside most, and on both sides of zero.
@@ -183,13 +183,13 @@ def test_every_class_is_compared_or_refused():
     }  # above, or old names of others
     for function in FUNCTIONS.values():
         term = traced(function)[1]
-        compared |= set(map(atoms.kind, atoms.parts_of(term.cost, *term.constraints)))
+        compared |= set(map(internals.kind, internals.parts_of(term.cost, *term.constraints)))
     renamed = {"huber", "HuberAtom", "perspective", "PerspectiveAtom"}
     newer = set() if hasattr(cp, "RSOC") else {"RSOC", "HuberPerspectiveAtom"}
-    assert atoms.KNOWN - compared - renamed - newer == set()
+    assert internals.KNOWN - compared - renamed - newer == set()
     logic = {"And", "Not", "Or", "Xor"}  # of integer variables
     solvable = {kind.__name__ for kind in CANON_METHODS} - logic - {"GeoMeanApprox"}
-    assert solvable <= atoms.KNOWN | set(atoms._REFUSED)
+    assert solvable <= internals.KNOWN | set(atoms._REFUSED)
 
 
 class homemade(cp.abs):

@@ -101,10 +101,10 @@ def test_the_enclosure_holds_an_exact_solution(seed):
         return flint.fmpq_mat([[flint.fmpq(*x.as_integer_ratio()) for x in row] for row in array])
 
     misses = rational(matrix.T).solve(rational(-constants[:, None])) - rational(
-        found.centre[:, None]
+        found.values[:, None]
     )
-    assert all(abs(float(misses[j, 0])) <= found.radius[j] for j in range(7))
-    assert found.radius.max() <= 1e-9 * np.abs(found.centre).max()
+    assert all(abs(float(misses[j, 0])) <= found.errors[j] for j in range(7))
+    assert found.errors.max() <= 1e-9 * np.abs(found.values).max()
 
 
 def test_equations_that_contradict_each_other_are_refused():

@@ -85,7 +85,7 @@ def test_ctrl_c_stops_the_solver(solver, endless):
     try:
         press.start()
         with pytest.raises(KeyboardInterrupt) as caught:
-            solving.run(problem, form, endless)
+            solving.run(form, endless)
     finally:
         press.cancel()
         signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,110 @@
+"""An expression's value with a bound on its error, from its variables' errors and from rounding.
+
+The bound goes up the expression's tree. An affine atom magnifies errors by the sizes of its
+coefficients. Any other is convex or concave, so it strays farthest from its value at the centre
+of a box at one of the corners.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import EPSILON, Matrix, Vector
+from mklfeat._convex import internals
+
+#: The operations that an atom takes, besides one for each term of a sum.
+_OPERATIONS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Ball:
+    """A value and its error. A constant has none, and may be sparse."""
+
+    value: Any
+    radius: Matrix | None
+
+
+def error_bound(expression: cp.Expression, errors: Mapping[int, Vector]) -> Vector:
+    """Bound the error of ``expression.value``. ``errors`` has those of variables, by their ids."""
+    with np.errstate(all="ignore"):
+        ball = _enclosed(expression, errors, {})
+    return np.zeros(expression.shape) if ball.radius is None else ball.radius
+
+
+def _enclosed(part: Any, errors: Mapping[int, Vector], seen: dict[int, _Ball]) -> _Ball:
+    if id(part) not in seen:
+        if isinstance(part, cp.Variable):
+            ball = _Ball(_dense(part.value, part), np.zeros(part.shape) + errors.get(part.id, 0.0))
+        elif part.is_constant():
+            ball = _Ball(part.value, None)
+        else:
+            arguments = [_enclosed(argument, errors, seen) for argument in part.args]
+            value = _apply(part, [argument.value for argument in arguments])
+            if part.is_atom_affine():
+                ball = _Ball(value, _affine_radius(part, arguments))
+            else:
+                ball = _Ball(value, _curved_radius(part, arguments, value))
+        seen[id(part)] = ball
+    return seen[id(part)]
+
+
+def _dense(value: Any, part: cp.Expression) -> Matrix:
+    dense = value.toarray() if hasattr(value, "toarray") else value
+    return np.asarray(dense, dtype=float).reshape(part.shape)
+
+
+def _apply(atom: Any, values: list[Any]) -> Matrix:
+    return _dense(atom.numeric(values), atom)
+
+
+def _affine_radius(atom: Any, arguments: list[_Ball]) -> Matrix:
+    """An affine atom's coefficients are its constant arguments, or else all of one sign."""
+
+    def magnified(constant: Any, variable: Any) -> Matrix:
+        values = [constant(a.value) if a.radius is None else variable(a) for a in arguments]
+        return np.abs(_apply(atom, values))
+
+    n_terms = magnified(lambda value: 1.0 * (value != 0), lambda ball: np.ones_like(ball.value))
+    sizes = magnified(abs, lambda ball: np.abs(ball.value))
+    # A constant that is added, and not multiplied by, has no part in the error.
+    is_added = magnified(abs, lambda ball: 0 * ball.value).any()
+    inherited = magnified(lambda value: 0 * value if is_added else abs(value), lambda a: a.radius)
+    return np.asarray(inherited + (n_terms + 1) * EPSILON / 2 * (sizes + inherited))
+
+
+def _curved_radius(atom: Any, arguments: list[_Ball], value: Matrix) -> Matrix:
+    """Moving k arguments at once does no more than the mean of moving each k times as far."""
+    values = [argument.value for argument in arguments]
+    radii = {index: a.radius for index, a in enumerate(arguments) if a.radius is not None}
+    n_terms = max(radius.size for radius in radii.values()) / atom.size
+    rounding = (n_terms + _OPERATIONS) * EPSILON / 2
+    total = rounding * np.abs(value)
+    for index, radius in radii.items():
+        reach = len(radii) * (radius + 2 * rounding * np.abs(values[index]))
+        if internals.kind(atom) in internals.SPECTRAL:
+            total = total + reach.sum()  # at least the change's nuclear norm
+            continue
+        farthest = np.zeros(atom.shape)
+        for move in _corners(atom, index, values[index], reach):
+            moved = _apply(atom, [*values[:index], values[index] + move, *values[index + 1 :]])
+            # Constraints hold only to a tolerance, so a corner outside the domain does not count.
+            farthest = np.maximum(farthest, np.where(np.isfinite(moved), np.abs(moved - value), 0))
+        total = total + farthest / len(radii)
+    return np.asarray(total)
+
+
+def _corners(atom: Any, index: int, centre: Matrix, reach: Matrix) -> Iterator[Matrix]:
+    """Yield moves of one argument, among which is one as bad as any within ``reach``."""
+    kind = internals.kind(atom)
+    if kind in internals.ENTRYWISE or atom.is_incr(index) or atom.is_decr(index):
+        yield from (reach, -reach)
+    elif kind in internals.ABSOLUTE:
+        yield np.copysign(reach, centre)
+    else:  # the box lies in the hull of moves along each axis, as many times as far as there are
+        for place in np.ndindex(reach.shape):
+            move = np.zeros(reach.shape)
+            move[place] = reach.size * reach[place]
+            yield from (move, -move)
