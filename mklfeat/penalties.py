@@ -4,20 +4,21 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable, function_name
-from mklfeat._convex import conjugation, scalar, terms
+from mklfeat._convex import conjugation, monotone, scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.powers import dual_exponent, power_expression
 from mklfeat._convex.terms import Cost, Term
 
-__all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxpy"]
+__all__ = ["Norm", "NormBall", "NormPower", "Penalty", "SquaredNorm", "from_cvxpy", "from_function"]
 
 #: A penalty does not see the data, so its chords reach past any norm that they could call for.
 _LARGE = 1e12
@@ -43,7 +44,10 @@ class _Slopes(NamedTuple):
 
 
 class Penalty(ABC):
-    """A convex, nondecreasing function of the norm. Write your own with :func:`from_cvxpy`."""
+    """A nondecreasing function of the norm.
+
+    Write your own with :func:`from_cvxpy` if it is convex, and otherwise :func:`from_function`.
+    """
 
     @abstractmethod
     def value(self, norm: float) -> float:
@@ -91,9 +95,22 @@ class Penalty(ABC):
     def _slopes(self) -> _Slopes:
         """Return the range of its slopes."""
 
+    def _values(self, norms: Vector) -> Vector:
+        """Return ``value`` at many norms, which are in order."""
+        return np.array([self.value(norm) for norm in norms.tolist()])
+
+    def _of_root(self, p: float) -> "Penalty | None":
+        """Return the penalty as a function of ``s^p``, for ``p < 1``, if that is convex."""
+        return None
+
+    @property
+    def _is_convex(self) -> bool:
+        """Whether it is known to be convex. If not, it has no form in CVXPY, and needs a search."""
+        return True
+
     @property
     def _power(self) -> float | None:
-        """The exponent, if the penalty is a power of the norm."""
+        """The exponent, if the penalty is a convex power of the norm."""
         return None
 
     @property
@@ -103,7 +120,7 @@ class Penalty(ABC):
 
     @property
     def _notes(self) -> tuple[str, ...]:
-        """What a reader should know of the atoms that it is written with."""
+        """What a reader of its solutions should know of how it is written."""
         return ()
 
 
@@ -114,12 +131,13 @@ class NormPower(Penalty):
     Parameters
     ----------
     exponent : float
-        At least 1. It is used exactly, not rounded to a fraction.
+        Above 0. It is used exactly, not rounded to a fraction. Below 1 the penalty is concave,
+        and a search finds the global minimum.
 
     Raises
     ------
     InputError
-        If ``exponent`` is not a finite number of at least 1.
+        If ``exponent`` is not a finite number above 0.
 
     Examples
     --------
@@ -131,7 +149,7 @@ class NormPower(Penalty):
     exponent: float
 
     def __post_init__(self) -> None:
-        validation.number("exponent", self.exponent, least=1)
+        validation.number("exponent", self.exponent, above=0)
 
     def value(self, norm: float) -> float:
         with np.errstate(over="ignore"):
@@ -139,8 +157,8 @@ class NormPower(Penalty):
 
     def conjugate(self, slope: float) -> float:
         k = self.exponent
-        if k == 1:
-            return 0.0 if slope <= 1 else math.inf
+        if k <= 1:
+            return 0.0 if slope <= self._slopes().steepest else math.inf
         with np.errstate(over="ignore"):
             return float((k - 1) * np.float64(max(slope, 0) / k) ** dual_exponent(k))
 
@@ -157,11 +175,24 @@ class NormPower(Penalty):
         return self, self.value(unit)
 
     def _slopes(self) -> _Slopes:
+        if self.exponent < 1:
+            return _Slopes(math.inf, 0.0)
         return _Slopes(1.0, 1.0) if self.exponent == 1 else _Slopes(0.0, math.inf)
 
+    def _values(self, norms: Vector) -> Vector:
+        with np.errstate(over="ignore"):
+            return np.asarray(norms**self.exponent)
+
+    def _of_root(self, p: float) -> Penalty | None:
+        return NormPower(self.exponent / p) if self.exponent >= p else None
+
     @property
-    def _power(self) -> float:
-        return self.exponent
+    def _is_convex(self) -> bool:
+        return self.exponent >= 1
+
+    @property
+    def _power(self) -> float | None:
+        return self.exponent if self._is_convex else None
 
 
 @dataclass(frozen=True)
@@ -222,6 +253,9 @@ class NormBall(Penalty):
     def _slopes(self) -> _Slopes:
         return _Slopes(0.0, math.inf)
 
+    def _of_root(self, p: float) -> Penalty:
+        return NormBall(self.radius**p)
+
     @property
     def _radius(self) -> float:
         return self.radius
@@ -275,6 +309,12 @@ class _FromCvxpy(Portable, Penalty):
         chord = shorter if math.isclose(shorter, short, rel_tol=_STRAIGHT) else 0.0
         # A high p-norm's derivative underflows so near zero, and some atoms have none.
         return derivative if derivative >= _SAME_SLOPE * chord else chord
+
+    def _of_root(self, p: float) -> Penalty | None:
+        try:
+            return from_cvxpy(lambda total: self.function(power_expression(total, 1 / p)))
+        except InputError:  # CVXPY's rules do not see that the function is nondecreasing
+            return None
 
     def _derivative(self, at: float) -> float:
         """Return CVXPY's derivative, or NaN if it has none."""
@@ -338,4 +378,80 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
             "needs it nondecreasing; drop any lower limit on the norm."
         )
     terms.require_nondecreasing("The penalty", penalty.value)
+    return penalty
+
+
+@dataclass(frozen=True, repr=False)
+class _FromFunction(Portable, Penalty):
+    function: Callable[[Vector], Any]
+
+    def value(self, norm: float) -> float:
+        return float(self._values(np.array([norm], dtype=float))[0])
+
+    def conjugate(self, slope: float) -> float:
+        """Values alone cannot bound the supremum at a positive slope, so it counts as infinite."""
+        return -self.value(0.0) if slope <= 0 else math.inf
+
+    def _values(self, norms: Vector) -> Vector:
+        return monotone.values_at(self.function, norms)
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        raise TypeError(f"{self!r} has no form in CVXPY.")
+
+    _conjugate_term = _term  # type: ignore[assignment]
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return _FromFunction(lambda norms: self.function(unit * norms)), 1.0
+
+    def _slopes(self) -> _Slopes:
+        return _Slopes(monotone.first_slope(self.function), 0.0)
+
+    @property
+    def _is_convex(self) -> bool:
+        return False
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return (
+            "The bound needs a nondecreasing penalty. Its monotonicity was sampled, not proved.",
+        )
+
+    def __repr__(self) -> str:
+        return f"from_function({function_name(self.function)})"
+
+
+def from_function(phi: Callable[[Vector], Any]) -> Penalty:
+    """Make a penalty of any nondecreasing NumPy function of the norm, convex or not.
+
+    A search over convex solves finds the global minimum, with a lower bound. The function is
+    checked to be nondecreasing here, and again at every norm that the search tries.
+
+    Parameters
+    ----------
+    phi : callable
+        ``phi(s)`` receives an array of norms ``s >= 0``, not their squares, and returns an array
+        of the same shape. It may jump, level off, or be infinite from some norm on.
+
+    Returns
+    -------
+    Penalty
+        It goes with every loss and every ``p >= 1``. Its ``conjugate`` is only a bound from above.
+
+    Raises
+    ------
+    InputError
+        If ``phi`` decreases, returns NaN, is not finite at 0, or does not take an array.
+
+    Examples
+    --------
+    >>> capped = mf.penalties.from_function(lambda s: np.minimum(s, 1))
+    >>> solution = mf.Problem.from_features([[1.0]], [3.0], penalty=capped, mu=4).solve()
+    >>> round(solution.objective, 4), round(solution.norm, 2)
+    (4.0, 3.0)
+    """
+    if not callable(phi):
+        raise InputError(f"phi must be a function of the norm; got {phi!r}.")
+    penalty = terms.snapshot(_FromFunction(phi))
+    if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
+        raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
     return penalty

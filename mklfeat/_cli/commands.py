@@ -18,6 +18,7 @@ from mklfeat.kernels import Family
 
 #: By its estimated minutes, a run is announced as slow, or refused.
 _SLOW, _TOO_SLOW = 0.5, 15
+_SOLVES_OF_A_SEARCH = 12  # in the norm; on a large table, the default budget below p = 1 too
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def verify(options: Namespace) -> Result:
             sample=options.sample,
         )
         chosen = kernel_sets.kernels_from(options.kernels, data.inputs)
-        _require_patience(chosen, data, options)
+        _require_patience(chosen, data, options, searches=options.p < 1 or not penalty._is_convex)
         problem = Problem(
             data.inputs.X if chosen.X is None else chosen.X,
             data.y,
@@ -118,12 +119,14 @@ def _contents(name: str | None) -> bytes:
         raise InputError(f"The file {name!r} cannot be read: {error.strerror}.") from None
 
 
-def _require_patience(chosen: kernel_sets.KernelSet, data: Prepared, options: Namespace) -> None:
+def _require_patience(
+    chosen: kernel_sets.KernelSet, data: Prepared, options: Namespace, *, searches: bool
+) -> None:
     """Refuse a run of many minutes, and announce a slow one."""
     rows = len(data.y)
-    if options.p < 1 or (options.p != 1 and any(isinstance(k, Family) for k in chosen.members)):
+    if options.p <= 0 or (options.p != 1 and any(isinstance(k, Family) for k in chosen.members)):
         return  # Problem refuses these at any size, and says why
-    minutes = chosen.minutes(rows, options.p)
+    minutes = chosen.minutes(rows, options.p) * (_SOLVES_OF_A_SEARCH if searches else 1)
     size = f"{rows:,} rows of {len(data.inputs.blocks):,} inputs with --kernels {options.kernels}"
     if minutes > _TOO_SLOW:
         raise InputError(

@@ -12,6 +12,8 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from mklfeat import losses, penalties
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._cli import specs
@@ -34,12 +36,13 @@ _LOSSES: dict[str, Callable[..., losses.Loss]] = {
     "interpolation": losses.Interpolation,
 }
 _LIBRARY_PATHS = ("stdlib", "purelib", "platlib")
-PENALTY_NAMES = "squared-norm, norm, norm-power:EXPONENT, norm-ball:RADIUS"
+PENALTY_NAMES = "squared-norm, norm, norm-power:EXPONENT, norm-ball:RADIUS, log"
 _PENALTIES: dict[str, Callable[..., penalties.Penalty]] = {
     **dict.fromkeys(["squared-norm", "squared", "square"], penalties.SquaredNorm),
     **dict.fromkeys(["norm-power", "power"], penalties.NormPower),
     **dict.fromkeys(["norm-ball", "ball"], penalties.NormBall),
     "norm": penalties.Norm,
+    **dict.fromkeys(["log", "log1p"], lambda: penalties.from_function(np.log1p)),
 }
 
 

@@ -7,6 +7,10 @@ from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
 
+_SEARCHED = (
+    "The lower bound is global. A search over convex problems took it from many dual points."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
@@ -30,6 +34,11 @@ class Instance:
     negligible: float = 0.0
 
     @property
+    def is_convex(self) -> bool:
+        """Whether one convex problem states it. If not, no single dual point closes the gap."""
+        return self.objective.is_convex and self.norm.is_convex
+
+    @property
     def caveat(self) -> str | None:
         """Why the lower bound is not a proof, if it is not."""
         return " ".join(filter(None, [self.objective.caveat, self.kernel_set.caveat])) or None
@@ -37,7 +46,13 @@ class Instance:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
-        return (*self.objective.notes, *self.objective.unpenalized.notes, *self.kernel_set.notes)
+        searched = () if self.is_convex else (_SEARCHED,)
+        return (
+            *searched,
+            *self.objective.notes,
+            *self.objective.unpenalized.notes,
+            *self.kernel_set.notes,
+        )
 
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""

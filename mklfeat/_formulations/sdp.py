@@ -26,6 +26,10 @@ def require_expressible(instance: Instance) -> None:
     norm, n_samples = as_lp(instance.norm), len(instance.objective.y)
     assert norm
     p = norm.p
+    if p < 1:
+        raise InputError(
+            f"The 'sdp' formulation needs p >= 1; got p = {p:g}. Use 'kernel' or 'feature'."
+        )
     if p > 2:
         raise InputError(
             f"The 'sdp' formulation needs p <= 2; got p = {p:g}, where E_G is a maximum over the "

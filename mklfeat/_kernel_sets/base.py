@@ -111,6 +111,11 @@ class KernelSet(ABC):
         """Return the working set with which to start on a nearby ``mu``."""
         return keys
 
+    @property
+    def every_key(self) -> Keys:
+        """All the kernels, for a set that is a list."""
+        raise TypeError("A continuum of kernels cannot be listed.")
+
     def is_whole(self, keys: Keys) -> bool:
         """Tell whether there is no kernel left to add."""
         return False

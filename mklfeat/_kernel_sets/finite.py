@@ -88,6 +88,10 @@ class FiniteSet(GivenSet):
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
         return None if self.is_whole(keys) else sorted({*keys, *scan.keys[: 2 * len(keys)]})
 
+    @property
+    def every_key(self) -> Keys:
+        return range(len(self))
+
     def is_whole(self, keys: Keys) -> bool:
         return len(keys) == len(self)
 

@@ -34,6 +34,16 @@ class BlockNorm(ABC):
     p: float
 
     @property
+    def is_convex(self) -> bool:
+        """Whether it is a norm indeed. If not, it has no form in CVXPY, and needs a search."""
+        return True
+
+    @property
+    def convex_hull(self) -> "BlockNorm":
+        """The greatest norm that is nowhere above it."""
+        return self
+
+    @property
     @abstractmethod
     def is_sparse(self) -> bool:
         """Whether only kernels of largest ``||Gamma_r||`` are active, so that a few will do."""

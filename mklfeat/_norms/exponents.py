@@ -50,16 +50,13 @@ def p_from_h(h: float) -> float:
 
 
 def checked_p(p: object) -> float:
-    """Return the exponent of a problem that can be solved: ``1 <= p < inf``."""
+    """Return the exponent of a problem that can be solved: ``0 < p < inf``."""
     if isinstance(p, float) and p == math.inf:
         raise InputError(
             "p = inf is not supported: the kernel side need not attain its value, because a "
             "weight can be infinite. Use a large finite p."
         )
-    value = validation.number("p", p)
-    if value < 1:
-        raise InputError(f"p must be at least 1; got {value:g}. Below 1 the problem is not convex.")
-    return value
+    return validation.number("p", p, above=0)
 
 
 def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
@@ -70,7 +67,7 @@ def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
     blocks : list of arrays or CVXPY expressions
         The blocks ``w_r``, of any sizes.
     p : float
-        The exponent, ``1 <= p <= inf``.
+        The exponent, ``0 < p <= inf``. For CVXPY expressions it must be at least 1.
 
     Returns
     -------
@@ -80,7 +77,7 @@ def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
     Raises
     ------
     InputError
-        If there is no block, an entry is not finite, or ``p < 1``.
+        If there is no block, an entry is not finite, or ``p`` is out of its range.
 
     Examples
     --------
@@ -92,6 +89,8 @@ def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
     if not isinstance(blocks, Iterable) or not (parts := list(blocks)):
         raise InputError(f"blocks must be a list with at least one block; got {blocks!r}.")
     if any(isinstance(part, cp.Expression) for part in parts):
+        if p < 1:
+            raise InputError(f"In CVXPY p must be at least 1; got {p:g}, which is not convex.")
         lengths = [cp.norm(cp.vec(part, order="F")) for part in parts]
         return norm_expression(cp.hstack(lengths), p)
     arrays = [validation.real_array(f"blocks[{r}]", part) for r, part in enumerate(parts)]

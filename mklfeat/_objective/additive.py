@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._convex.terms import Term
@@ -112,6 +113,34 @@ class AdditiveObjective(Objective):
             f"The loss {reason}, so its conjugate has no bound in NumPy: the lower bound rests on "
             "a solver's value of it."
         )
+
+    @property
+    def is_convex(self) -> bool:
+        return self.penalty._is_convex
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.penalty._notes
+
+    def penalties_at(self, norms: Vector) -> Vector:
+        """Return ``phi`` at many norms, which are in order."""
+        with np.errstate(over="ignore"):
+            return self.mu * self.penalty._values(norms)
+
+    def line_under_penalty(self, slope: float) -> tuple[float, float]:
+        """Return the slope, lowered if it must be, and the height at 0 of a line under ``phi``."""
+        shrink, conjugate = self._penalty_conjugate(slope * (1 + FORMULA))
+        return shrink * slope, -conjugate - function_error(conjugate)
+
+    def in_sum_of_powers(self, p: float) -> "AdditiveObjective":
+        """Return ``q`` as a convex function of ``u`` and ``s^p``, for ``p < 1``, or refuse."""
+        if (penalty := self.penalty._of_root(p)) is None:
+            raise InputError(
+                f"p = {p:g} with the penalty {self.penalty!r} is not offered. Below p = 1 it must "
+                "be convex in the sum of ||w_r||^p: NormPower with an exponent of at least p, "
+                "NormBall, or a from_cvxpy function that CVXPY's rules show to be nondecreasing."
+            )
+        return replace(self, penalty=penalty)
 
     @property
     def radius(self) -> float:

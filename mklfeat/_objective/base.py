@@ -155,6 +155,11 @@ class Objective(ABC):
         """Return ``q(u, norm_unit * s) / value_unit``."""
 
     @property
+    def is_convex(self) -> bool:
+        """Whether ``q`` is known to be convex in ``s``, as all but a search need it to be."""
+        return True
+
+    @property
     def radius(self) -> float:
         """The largest norm allowed."""
         return math.inf

@@ -99,6 +99,11 @@ def formulate(
     instance: Instance, keys: Keys, name: Any, present: Callable[[Certificate, float, int], Side]
 ) -> Formulation[Side]:
     """Write a formulation on the kernels ``keys``."""
+    if not instance.is_convex:
+        raise InputError(
+            "Below p = 1, or with a penalty that need not be convex, there is no single convex "
+            "problem to write down. solve() and verify() search over many."
+        )
     _formulations.require_applicable(name, instance)
     subproblem = instance.subproblem(keys)
     program: Program = _formulations.BUILDERS[name](subproblem)

@@ -10,6 +10,7 @@ from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
 from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.quasi import QuasiNorm
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.joint import JointObjective
@@ -50,6 +51,18 @@ def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLos
     return TotalLoss(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
 
 
+def _norm_for(p: float, objective: Objective) -> BlockNorm:
+    """Return the mixed norm. Below ``p = 1``, refuse an objective that the search cannot take."""
+    if p >= 1:
+        return LpNorm(p)
+    if (additive := as_additive(objective)) is None:
+        raise InputError(
+            f"p = {p:g} with a general objective is not offered. Use loss and penalty."
+        )
+    additive.in_sum_of_powers(p)
+    return QuasiNorm(p)
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
     """Everything that a problem is given besides its kernels."""
@@ -86,7 +99,7 @@ class Options:
             part = samples.unpenalized_part(fit_intercept)
             joint = JointObjective(function, samples.y.ravel(), part)
             joint.validate()
-            return cls(joint, LpNorm(p), p, normalize, samples)
+            return cls(joint, _norm_for(p, joint), p, normalize, samples)
 
         loss, penalty = chosen.get("loss", SquaredError()), chosen.get("penalty", SquaredNorm())
         _instance("loss", loss, Loss, "losses")
@@ -99,7 +112,8 @@ class Options:
             )
         total_loss = total_loss_on(samples, loss, fit_intercept)
         admit_loss(total_loss)
-        return cls(AdditiveObjective(total_loss, penalty, mu), LpNorm(p), p, normalize, samples)
+        objective = AdditiveObjective(total_loss, penalty, mu)
+        return cls(objective, _norm_for(p, objective), p, normalize, samples)
 
     def changed(self, changes: dict[str, Any]) -> "Options":
         """Return these options with some replaced; an objective and a loss replace each other."""

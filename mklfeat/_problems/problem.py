@@ -71,7 +71,8 @@ class Problem:
     mu : float, default 1
         The penalty's factor, above zero.
     p : float, default 1
-        The exponent of the mixed norm, ``1 <= p < inf``. At 1 the weights are sparse.
+        The exponent of the mixed norm, ``0 < p < inf``. At 1 the weights are sparse. Below 1 they
+        are sparser, and branch and bound finds the global minimum.
     fit_intercept : bool, default False
         Whether to add an unpenalised constant ``b``.
     sample_weight : array of shape (m,), optional
@@ -140,6 +141,11 @@ class Problem:
         )
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
+        if kernel_set.is_continuous and not options.norm.is_convex:
+            raise InputError(
+                f"A family needs p = 1; got p = {options.p:g}. Below 1 the search branches on each "
+                "kernel, so it needs a finite list of them."
+            )
         if kernel_set.is_continuous and not options.norm.is_sparse:
             raise InputError(
                 f"A family needs p = 1; got p = {options.p:g}. For p > 1 every parameter is active "
@@ -293,7 +299,8 @@ class Problem:
         tol : float, default 1e-6
             The relative gap to reach.
         max_iter : int, optional
-            A limit on the solver's iterations, over all working sets and retries.
+            A limit on the solver's iterations, over all working sets and retries. For a
+            nonconvex problem it counts convex solves, and has a default that depends on the size.
         solver_options : dict, optional
             Passed to the CVXPY solver, by default Clarabel.
         progress : bool, default False

@@ -11,6 +11,8 @@ from mklfeat._convex.terms import Cost
 from mklfeat._duality.instance import Instance
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._problems.searched_threshold import searched_mu_max
+from mklfeat._solvers.nonconvex.stand_in import additive_of, convex_part
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 from mklfeat.losses import Loss
@@ -87,7 +89,10 @@ def mu_max(instance: Instance, objective: AdditiveObjective) -> float:
     """Return the least ``mu`` with ``w = 0``: infinite if there is none, and 0 if all have it."""
     if not math.isfinite(objective.baseline.value):
         return math.inf
-    descent, slope = steepest_descent(instance, objective), objective.first_slope
+    convex = convex_part(instance)
+    descent, slope = steepest_descent(convex, additive_of(convex)), objective.first_slope
     if descent == 0:
         return 0.0
-    return descent / slope if slope > 0 else math.inf
+    if slope == 0:
+        return math.inf
+    return descent / slope if instance.is_convex else searched_mu_max(instance, objective, descent)

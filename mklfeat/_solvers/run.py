@@ -18,6 +18,7 @@ from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import relative_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
+from mklfeat._solvers.nonconvex.choice import search_for
 from mklfeat._solvers.progress import Watch
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
@@ -48,6 +49,7 @@ class Run:
             self._dual, instance.norm, slack=RANKING_SLACK, enough=0.0
         )
         self._keys: Keys | None = None
+        self._search = search_for(instance, settings, Run)
         self.iterations = 0
 
     def solve(self, instance: Instance) -> Certificate:
@@ -64,6 +66,8 @@ class Run:
     def _solve(self, instance: Instance, budget: Budget) -> Certificate:
         if instance.objective.only_constrains:
             return self._any_feasible(instance, budget)
+        if self._search:
+            return self._search.solve(instance, budget)
         if not self._solvers[0].is_conic and (zero := self._at_zero(instance)):
             return zero
         best = self._by_each_solver(instance, budget)

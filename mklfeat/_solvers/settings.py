@@ -12,6 +12,7 @@ from mklfeat._solvers.conic.calls import checked_solver
 from mklfeat._solvers.conic.solver import ConicSolver
 from mklfeat._solvers.newton.choice import newton_solvers
 from mklfeat._solvers.newton.requirements import newton_obstacle
+from mklfeat._solvers.nonconvex.stand_in import convex_part
 from mklfeat._solvers.protocol import Solver
 
 DEFAULT_TOL = 1e-6
@@ -47,7 +48,7 @@ class Settings:
             raise InputError(f"solver_options must be a dict; got {options!r}.")
         if isinstance(solver, str) and solver.lower() == "newton":
             solver = "newton"
-            _require_newton(instance, formulation, options)
+            _require_newton(convex_part(instance), formulation, options)
         elif solver is not None or options:
             solver = checked_solver("CLARABEL" if solver is None else solver)
         limit = None if max_iter is None else validation.count("max_iter", max_iter)
@@ -63,7 +64,8 @@ class Settings:
 
     def solvers(self, instance: Instance) -> list[Solver]:
         """Return the solvers to try, in order. A named solver is never replaced by another."""
-        return [solver for solver in self._route() if solver.obstacle(instance) is None]
+        convex = convex_part(instance)
+        return [solver for solver in self._route() if solver.obstacle(convex) is None]
 
     def _route(self) -> list[Solver]:
         if self.solver == "newton":

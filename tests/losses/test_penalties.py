@@ -158,7 +158,7 @@ def test_a_bad_objective_is_refused(objective, message):
         problem(objective=objective)
 
 
-@pytest.mark.parametrize(("kind", "argument"), [(NormPower, 0.5), (NormBall, 0)])
+@pytest.mark.parametrize(("kind", "argument"), [(NormPower, 0), (NormBall, 0)])
 def test_bad_arguments(kind, argument):
     with pytest.raises(mf.InputError, match=r"exponent|radius"):
         kind(argument)

@@ -65,7 +65,7 @@ def test_bad_blocks(blocks, message):
         ({"penalty": losses.Hinge()}, "mklfeat.penalties"),
         ({"mu": 0}, "mu must be a finite number above 0"),
         ({"mu": np.nan}, "mu must be"),
-        ({"p": 0.5}, "not convex"),
+        ({"p": 0}, "above 0"),
         ({"p": np.inf}, "need not attain"),
         ({"fit_intercept": "no"}, "True or False"),
         ({"normalize": True}, "'trace'"),

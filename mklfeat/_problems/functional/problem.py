@@ -126,6 +126,11 @@ class FunctionalProblem:
             p=p, fit_intercept=fit_intercept, sample_weight=sample_weight,
         )  # fmt: skip
         assert options.additive
+        if not (options.norm.is_convex and options.objective.is_convex):
+            raise InputError(
+                "For a FunctionalProblem p must be at least 1, and the penalty convex; got "
+                f"p = {options.p:g} and {options.additive.penalty!r}."
+            )
         box, m = Box.read(bounds), len(options.y)
         functionals = Functionals.read(phi, box, m)
         nu = None if density is None else Density(density)

@@ -39,7 +39,10 @@ def check_structure(
     if active := [side for side in sides if side.primal.block_norms.any()]:
         error = max(norm.weights_error(s.primal.weights, s.primal.block_norms) for s in active)
         checks.append(Check(norm.laws.weights, error, allowed))
-        checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
+        if norm.is_convex:
+            checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
+        else:
+            left_out.append("Below p = 1 an idle kernel may have any Gamma_r, so none is checked.")
     else:
         left_out.append("At w = 0 the conditions on the weights and on Gamma say nothing.")
     if norm.is_sparse:
@@ -56,9 +59,9 @@ def _gamma_error(instance: Instance, sides: list[Certificate], allowed: float) -
     """Return the worst miss in ``||Gamma||_q = ||w||_p``, and in Hoelder's equality between them.
 
     Any optimal ``w`` meets any optimal ``Gamma``, so each side is tried against the other too,
-    unless the penalty is flat, which leaves ``Gamma`` free.
+    unless the penalty is flat, which leaves ``Gamma`` free, or may have two distant minima.
     """
-    crossed = not any(is_slack(instance, side.primal) for side in sides)
+    crossed = instance.is_convex and not any(is_slack(instance, side.primal) for side in sides)
     errors = []
     for side in sides:
         coef = side.primal.coef
@@ -79,7 +82,7 @@ def _alignment(instance: Instance, side: Certificate, coef: Vector) -> float:
 def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoint) -> float | None:
     """Return the relative distance between the parts of the fit that are unique, if any is."""
     objective = as_additive(instance.objective)
-    if objective is None:
+    if objective is None or not instance.is_convex:
         return None
     strict_penalty = objective.power is not None and objective.power.exponent > 1
     if objective.total_loss.loss.strictly_convex:

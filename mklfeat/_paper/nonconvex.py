@@ -1,0 +1,40 @@
+"""The equality where neither side is convex, with each side searched for its global minimum."""
+
+import numpy as np
+
+from mklfeat._base.linalg import Vector
+from mklfeat._paper import routes
+from mklfeat._paper.claims import POINT, Evidence, claim, equal
+from mklfeat._paper.data import PAIR, PATH
+from mklfeat.penalties import from_function
+
+
+@claim("Section 3, h < 1, searched", "E_G = V_Phi at the global minimum")
+def searched_weights() -> Evidence:
+    """Two definite kernels with h = 1/2 and 1/3. Branch and bound runs on each side alone, and
+    both it and its lower bound must meet a scan of E(K) over all the weights.
+    """
+    for h, p in ((1 / 2, 2 / 3), (1 / 3, 1 / 2)):
+        weights, least = routes.scan_weights(PAIR, h)
+        report = PAIR.problem(p=p).verify()
+        yield equal(f"E_G and V_Phi, h = {h:.3g}", least, [report.E_G, report.V_Phi])
+        yield equal("the lower bound", least, report.lower_bound)
+        yield equal("the weights", weights, report.kernel.kernel_weights, POINT)
+
+
+@claim("Theorem 2.1, concave B", "E_G = V_Phi for B(t) = t^(1/4) and a log")
+def concave_penalty() -> Evidence:
+    """The path data at mu = 4, with B(t) = t^(1/4) and log(1 + sqrt(t)), both concave in the norm.
+    The first has a local minimum at w = 0. Each side's search must meet a scan over all of w.
+    """
+    mu = 4.0
+    for phi in (np.sqrt, np.log1p):
+
+        def feature(w: Vector, phi: np.ufunc = phi) -> float:
+            loss = np.sum((PATH.y - PATH.fitted(w[:, None])) ** 2)
+            return float(loss + mu * phi(np.abs(w).sum()))
+
+        least = routes.scan_plane(feature, 6)
+        report = PATH.problem(penalty=from_function(phi), mu=mu).verify()
+        yield equal(f"E_G and V_Phi, {phi.__name__}", least, [report.E_G, report.V_Phi])
+        yield equal("the lower bound", least, report.lower_bound)

@@ -1,0 +1,1 @@
+"""Global searches over convex solves, for a nonconvex penalty and for ``p < 1``."""

@@ -1,0 +1,79 @@
+"""``0 < p < 1``: start from ``p = 1``, descend to a local minimum, then branch and bound."""
+
+from dataclasses import replace
+
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._solvers.nonconvex.compiled import Compiled
+from mklfeat._solvers.nonconvex.incumbent import Incumbent
+from mklfeat._solvers.nonconvex.protocol import OpenRoute, settings_within
+from mklfeat._solvers.nonconvex.relaxation import (
+    ByRoute,
+    PricedSolver,
+    Relaxation,
+    has_linear_penalty,
+)
+from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
+from mklfeat._solvers.nonconvex.tree import Tree
+from mklfeat._solvers.protocol import Budget
+from mklfeat._solvers.settings import Settings
+
+#: The default budget of convex solves, for a small problem on the built-in solver.
+_MOST_SOLVES = 20_000
+#: A solve counts once more for every so many entries in the kernels, built in or through CVXPY.
+_ENTRIES_BUILT_IN, _ENTRIES_CONIC = 2e5, 1e3
+_CONIC_OVERHEAD = 3  # the smallest solve through CVXPY counts as this many
+_FEWEST_SOLVES = 10  # enough for most of a descent, however large the problem
+
+
+class BranchAndBound:
+    """Remembers its last answer, which is a good start for a nearby ``mu``."""
+
+    def __init__(self, instance: Instance, settings: Settings, open_route: OpenRoute) -> None:
+        self._keys, self._tol = instance.kernel_set.every_key, settings.tol
+        quiet = replace(settings, max_iter=None, progress=False)
+        self._hull_route = open_route(_at_p_one(instance), quiet)
+        self._last: list[PrimalPoint] = []
+
+        is_linear = has_linear_penalty(additive_of(instance).in_sum_of_powers(instance.norm.p))
+        convex = stand_in(instance, exponent=1.0 if is_linear else 2.0)
+        inner, matrices = (
+            settings_within(convex, settings),
+            instance.kernel_set.matrices(self._keys),
+        )
+        self._solver: PricedSolver = ByRoute(convex, matrices, inner, open_route)
+        if inner.solver == "newton":
+            cost = 1 + matrices.n_entries / _ENTRIES_BUILT_IN
+        else:
+            self._solver = Compiled(convex.subproblem(self._keys), inner, self._solver)
+            cost = _CONIC_OVERHEAD + matrices.factored().n_entries / _ENTRIES_CONIC
+        self._most_solves = max(round(_MOST_SOLVES / cost), _FEWEST_SOLVES)
+
+    def solve(self, instance: Instance, budget: Budget) -> Certificate:
+        budget.limit = budget.limit or self._most_solves
+        # ||w||_p is at least ||w||_1, so the bound of p = 1 holds, and its answer is a start.
+        budget.used += 1
+        hull = self._hull_route.solve(_at_p_one(instance)).on(self._keys)
+
+        whole, p = instance.subproblem(self._keys), instance.norm.p
+        in_sum = additive_of(instance).in_sum_of_powers(p)
+        relaxation = Relaxation(whole, in_sum, self._solver, budget)
+        incumbent = Incumbent(whole, hull, relaxation, self._tol, budget)
+        starts = [*self._last, hull.primal]
+        for start in starts:
+            incumbent.adopt(start)
+
+        bound = hull.dual
+        if bound.value < incumbent.cutoff:
+            loss_alone = stand_in(instance, exponent=1.0).subproblem(self._keys)
+            tree = Tree(loss_alone, in_sum, p, relaxation, incumbent)
+            for start in starts:
+                incumbent.descend(start, tree.price_at(start))
+            bound = tree.search(hull.primal, self._tol, budget)
+        self._last = [incumbent.best.primal]
+        return incumbent.best.with_dual(bound)
+
+
+def _at_p_one(instance: Instance) -> Instance:
+    return replace(instance, norm=instance.norm.convex_hull)

@@ -1,0 +1,198 @@
+"""Any nondecreasing penalty ``phi``: a search in one variable, the norm.
+
+``psi(s)``, the least loss at norm s, is convex and falls. A convex solve with the penalty
+``ridge * s^2`` gives a point on its graph, and its dual point a line under it. The search solves
+where the lines and ``phi`` together are lowest, until that is no lower than the best point.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mklfeat._base.errors import SolverError
+from mklfeat._base.linalg import Vector
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound, trivial_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._solvers.nonconvex.envelope import Line, lowest
+from mklfeat._solvers.nonconvex.plateau import Plateau
+from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
+from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
+from mklfeat._solvers.protocol import Budget
+from mklfeat._solvers.settings import Settings
+
+#: The default budget. A smooth penalty takes a fifth of it.
+_MOST_SOLVES = 100
+#: Each convex solve, and the bound between solves, may use this share of tol.
+_SHARE_OF_TOL = 0.1
+_ROUGHEST = 1e-2  # a solve that is rougher than this would misplace its norm
+#: Beyond the norms seen so far, the ridge changes by this factor at a time.
+_STRIDE = 30.0
+#: Between two solves, keep this share of the way from each, so that the interval always shrinks.
+_MARGIN = 0.05
+#: Solves in a row that may leave the gap as it was, before rounding is taken to be the cause.
+_PATIENCE = 6
+#: An answer that is scaled to a norm stops this far short, for ``phi`` may jump there.
+_SHORT = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """A point on the graph of ``psi``, and the solve that found it."""
+
+    ridge: float
+    norm: float
+    loss: float
+    found: Certificate
+
+
+class NormSearch:
+    """Remembers its points and lines, which hold for every ``mu``."""
+
+    def __init__(self, instance: Instance, settings: Settings, open_route: OpenRoute) -> None:
+        self._tol, self._convex = settings.tol, stand_in(instance)
+        self._negligible = _SHARE_OF_TOL**2 * settings.tol
+        inner = replace(settings_within(self._convex, settings), tol=_SHARE_OF_TOL * settings.tol)
+        self._settings, self._open_route = inner, open_route
+        self._route = open_route(self._convex, inner)
+        self._samples: list[_Sample] = []
+        self._lines = [Line(trivial_bound(self._convex.objective), 0.0)]
+        self._levelled: _Sample | None = None
+
+        # The norm that would remove the loss if it kept its first slope sets the scale.
+        objective = additive_of(self._convex)
+        descent = instance.kernel_set.scan(
+            objective.starting_dual(), instance.norm, slack=SCALE_SLACK
+        ).dual_norm
+        loss = objective.total_loss.removable
+        has_scale = descent > 0 and 0 < loss < math.inf
+        self._typical_norm = loss / descent if has_scale else 1.0
+        self._first_ridge = descent / (_STRIDE * self._typical_norm) if has_scale else 1.0
+
+    def solve(self, instance: Instance, budget: Budget) -> Certificate:
+        objective, budget.limit = additive_of(instance), budget.limit or _MOST_SOLVES
+        if not self._samples:
+            self._sample(self._first_ridge, 0.0, budget)
+            self._add_line(objective.starting_dual(), self._samples[0].found)
+        best = self._at_zero(instance)
+        for sample in self._samples:
+            best = best.merged(self._answer(instance, sample, sample.norm))
+
+        narrowest, waited = math.inf, 0
+        while True:
+            # 1. Bound the whole problem, and see which norm looks best.
+            precision = _SHARE_OF_TOL * self._tol * best.primal.unit
+            low = lowest(
+                self._lines,
+                objective.penalties_at,
+                self._typical_norm,
+                best.primal.value,
+                precision,
+            )
+            nearest = min(self._samples, key=lambda sample: abs(sample.norm - low.norm))
+            best = best.merged(self._answer(instance, nearest, low.norm)).with_dual(low.bound)
+            budget.watch.step(best.primal.value, best.dual.value)
+
+            # 2. Stop, or solve near that norm.
+            gap = best.relative_gap(objective)
+            narrowest, waited = (gap, 0) if gap < 0.99 * narrowest else (narrowest, waited + 1)
+            if (
+                gap <= self._tol / 2
+                or budget.exhausted
+                or waited > _PATIENCE + len(self._lines) // 4
+            ):
+                return best
+            if low.norm > self._samples[-1].norm and self._add_level_line():
+                continue
+            try:
+                sample = self._sample(self._ridge_for(low.norm), precision, budget)
+            except SolverError:
+                return best
+            best = best.merged(self._answer(instance, sample, sample.norm))
+
+    def _sample(self, ridge: float, precision: float, budget: Budget) -> _Sample:
+        """Solve one convex problem to an absolute precision, and keep its point and its line."""
+        budget.used += 1
+        convex = stand_in(self._convex, ridge)
+        found = self._route_for(convex, ridge, precision).solve(convex)
+        norm = convex.norm.bounding_norm(found.primal.weights, found.primal.block_norms)
+        sample = _Sample(ridge, norm, convex.objective.value(found.primal.fitted, 0.0), found)
+        self._samples = sorted([*self._samples, sample], key=lambda sample: -sample.ridge)
+        self._add_line(found.dual.point, found)
+        return sample
+
+    def _route_for(self, convex: Instance, ridge: float, precision: float) -> Route:
+        """Near interpolation the convex problem is hard, but its value too small to matter much."""
+        value = min(
+            (known.loss + ridge * known.norm**2 for known in self._samples), default=math.inf
+        )
+        accuracy = min(precision / convex.objective.gap_unit(value), _ROUGHEST)
+        if not accuracy > _STRIDE * self._settings.tol:
+            return self._route
+        return self._open_route(convex, replace(self._settings, tol=accuracy))
+
+    def _add_line(self, dual: Vector, near: Certificate) -> None:
+        """Any dual point a gives ``psi(s) >= -L*(-a) - d s``, where d is its dual norm."""
+        convex = self._convex
+        if (repaired := convex.objective.repair(dual)) is None:
+            return
+        slope = convex.kernel_set.scan(repaired, convex.norm, near=near.keys).dual_norm
+        if slope > 0:
+            # That is to say, L(u) + d s is at least the bound that a gives this convex problem.
+            tilted = replace(stand_in(convex, slope, exponent=1.0), negligible=self._negligible)
+            self._lines.append(
+                Line(instance_bound(tilted, repaired, near.primal, near.keys), slope)
+            )
+
+    def _add_level_line(self) -> bool:
+        """Level the line of the largest norm so far, and tell whether that gave a new line."""
+        last = self._samples[-1]
+        if self._levelled is last or self._plateau is None:
+            return False
+        self._levelled = last
+        line = self._plateau.line(last.found.dual.point, last.found.primal)
+        self._lines += [line] if line else []
+        return line is not None
+
+    @cached_property
+    def _plateau(self) -> Plateau | None:
+        return Plateau.of(self._convex)
+
+    def _ridge_for(self, norm: float) -> float:
+        """Return the ridge whose solution should have this norm: ``psi'(s) = -2 ridge s``."""
+        after = next((i for i, sample in enumerate(self._samples) if sample.norm > norm), None)
+        if after is None:
+            return self._samples[-1].ridge / _STRIDE
+        if after == 0:
+            return self._samples[0].ridge * _STRIDE
+        left, right = self._samples[after - 1 : after + 1]
+        chord = (left.loss - right.loss) / (right.norm - left.norm)
+        margin = (left.ridge / right.ridge) ** _MARGIN
+        wanted = chord / (2 * norm) if norm > 0 and math.isfinite(chord) else left.ridge
+        return float(np.clip(wanted, right.ridge * margin, left.ridge / margin))
+
+    def _answer(self, instance: Instance, sample: _Sample, norm: float) -> Certificate:
+        """Return a sample's function, scaled to this norm, as an answer to the real problem."""
+        found, factor = sample.found.primal, (1 - _SHORT) * norm / (sample.norm or 1.0)
+        answer = evaluate(
+            instance.subproblem(sample.found.keys),
+            found.weights,
+            found.coef * (1.0 if norm == sample.norm else factor),
+            found.free_coef,
+        )
+        return self._certificate(sample, answer)
+
+    def _at_zero(self, instance: Instance) -> Certificate:
+        first = self._samples[0]
+        matrices = instance.kernel_set.matrices(first.found.keys)
+        weights = instance.norm.weights_from_dual(matrices.gamma_norms(first.found.dual.point))
+        return self._certificate(first, zero_answer(instance.objective, weights))
+
+    def _certificate(self, sample: _Sample, answer: PrimalPoint) -> Certificate:
+        """The convex problem's bound says nothing of this one, so start from none."""
+        no_bound = replace(self._lines[0].height, value=-math.inf)
+        return Certificate(sample.found.keys, answer, no_bound, sample.found.solver)

@@ -1,0 +1,67 @@
+"""The level at which ``psi`` stops falling, where the kernels span too little to fit every target.
+
+A line under ``psi`` falls for ever, and in the end outruns a penalty that is bounded or grows as
+slowly as a logarithm. Only a level line bounds all large norms. It is a bound on the problem in
+which every function of the kernels is as free as the intercept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import svd
+
+from mklfeat._base.linalg import EPSILON, Vector, p_norm
+from mklfeat._duality.dual import DualPoint
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._kernel_sets.lists import unit_trace_scales
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
+from mklfeat._solvers.nonconvex.envelope import Line
+from mklfeat._solvers.nonconvex.stand_in import additive_of
+
+#: The rank is clear if every singular value is either rounding, or above this share of the largest.
+#: A smooth kernel's fade by degrees; then no level is claimed, as a huge norm does buy more.
+_CLEAR = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Plateau:
+    """The objective with the kernels' span unpenalised, and how far rounding may tilt that span."""
+
+    objective: AdditiveObjective
+    tilt: float
+
+    @classmethod
+    def of(cls, instance: Instance) -> "Plateau | None":
+        """Return it for a list of kernels whose rank is clear, and too low to interpolate."""
+        if instance.kernel_set.is_continuous:
+            return None
+        matrices = instance.kernel_set.matrices(instance.kernel_set.every_key).per_output
+        columns, m = matrices.span(unit_trace_scales(matrices.traces)), matrices.n_samples
+        vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
+        sizes = sizes[sizes > max(columns.shape) * EPSILON * sizes[0]]
+        if not 0 < len(sizes) < m or sizes[-1] < _CLEAR * sizes[0]:
+            return None
+
+        objective = additive_of(instance)
+        part = objective.unpenalized
+        wider = UnpenalizedPart.of(
+            m,
+            part.has_intercept,
+            covariates=Covariates(
+                np.column_stack([part.columns[:, part.has_intercept :], vectors[:, : len(sizes)]])
+            ),
+            offset=part.offset if part.has_offset else None,
+            n_outputs=part.n_outputs,
+            counted=objective.counted[:: part.n_outputs],
+        )
+        return cls(objective.with_unpenalized(wider), m * EPSILON * float(sizes[0] / sizes[-1]))
+
+    def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
+        """Return the level line of a nearby dual point that is orthogonal to the span."""
+        if (repaired := self.objective.repair(dual)) is None:
+            return None
+        level = self.objective.proven_bound(repaired, 0.0, near.fitted, 0.0).value
+        charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
+        return Line(DualPoint(level - charge, repaired), 0.0)

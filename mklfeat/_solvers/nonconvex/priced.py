@@ -1,0 +1,38 @@
+"""``sum_r prices_r ||w_r||``: the norm of the convex problems below ``p = 1``."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+
+from mklfeat._base.linalg import Vector
+from mklfeat._norms.lp import LpNorm
+
+
+@dataclass(frozen=True, eq=False)
+class PricedDual(LpNorm):
+    """Serves for its dual norm alone, to bound ``L(u) + sum_r prices_r ||w_r||`` from below."""
+
+    prices: Vector
+
+    @property
+    def is_sparse(self) -> bool:
+        """The largest ``||Gamma_r||`` need not be the largest for its price."""
+        return False
+
+    def dual_value(self, gamma_norms: Vector) -> float:
+        return float((gamma_norms / self.prices).max())
+
+
+@dataclass(frozen=True, eq=False)
+class PricedExpression(LpNorm):
+    """Serves for its two forms in CVXPY alone. A solved problem is read as at ``p = 1``."""
+
+    prices: cp.Parameter
+
+    def expression(self, block_norms: cp.Expression, norm: cp.Expression) -> list[cp.Constraint]:
+        return [self.prices @ block_norms <= norm]
+
+    def dual_expression(
+        self, gamma_norms: cp.Expression, dual_norm: cp.Expression
+    ) -> list[cp.Constraint]:
+        return [gamma_norms <= self.prices * dual_norm]

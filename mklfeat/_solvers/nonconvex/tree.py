@@ -1,0 +1,152 @@
+"""Falk and Soland's branch and bound on boxes of block norms, with bounds from dual points.
+
+In a box each ``t_r^p`` gives way to its secant, which leaves a convex problem. Its dual point
+bounds the box. The block whose secant is farthest below ``t_r^p`` at the convex answer is split
+there, and the same dual point bounds and trims both parts.
+"""
+
+import heapq
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mklfeat._base.linalg import Vector
+from mklfeat._duality.dual import DualPoint, better
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._solvers.nonconvex.boxes import Box, Gains, marginal_cost
+from mklfeat._solvers.nonconvex.incumbent import Incumbent
+from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
+from mklfeat._solvers.protocol import Budget
+
+#: A convex solve aims at this share of its box's gap, which counts as no more than ``_WIDEST``.
+_SHARE_OF_GAP, _WIDEST = 0.02, 1e-2
+#: A box is split once the secants explain this share of its gap; till then the solve is at fault.
+_EXPLAINED = 0.3
+#: The sizes that are tried for the first box, as multiples of the best answer's sum of powers.
+_REACHES = 2.0 ** np.arange(-200, 200, 0.25)
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    """A box, its bound so far, and its parent's block norms and price to start from."""
+
+    box: Box
+    bound: DualPoint
+    guess: Vector
+    price: float
+
+    def __lt__(self, other: "_Node") -> bool:
+        return self.bound.value < other.bound.value
+
+    @property
+    def aim(self) -> Aim:
+        """The convex problem of the box."""
+        box, guess = self.box, np.clip(self.guess, self.box.low, self.box.high)
+        offset = float(box.secants(0 * guess).sum())
+        return Aim(box.slopes, offset, guess if guess.any() else box.high / len(guess), self.price)
+
+
+class Tree:
+    """Whatever is better than the incumbent lies in an open box, or in one that was put aside.
+
+    ``in_sum`` is the objective as ``L(u) + Phi(z)``, and ``convex`` the loss with the kernels.
+    """
+
+    def __init__(
+        self,
+        convex: Subproblem,
+        in_sum: AdditiveObjective,
+        p: float,
+        relaxation: Relaxation,
+        incumbent: Incumbent,
+    ) -> None:
+        self._convex, self._in_sum, self._p = convex, in_sum, p
+        self._relaxation, self._incumbent = relaxation, incumbent
+        self._open: list[_Node] = []
+        self._aside = replace(incumbent.best.dual, value=math.inf)
+
+    def search(self, start: PrimalPoint, tol: float, budget: Budget) -> DualPoint:
+        """Work through the boxes, the lowest first, and return the bound over all of them."""
+        incumbent, n, reach = self._incumbent, len(start.weights), self._reach()
+        if not 0 < reach < math.inf:
+            return incumbent.best.dual
+        root = Box(np.zeros(n), np.full(n, reach), self._p)
+        self._open = [_Node(root, incumbent.best.dual, start.block_norms, self.price_at(start))]
+        visits = 0
+        while self._open and self._open[0].bound.value < incumbent.cutoff and not budget.exhausted:
+            visits += 1
+            # A descent, ever more seldom, finds answers that the boxes would reach only late.
+            self._visit(heapq.heappop(self._open), tol, descend=visits.bit_count() == 1)
+            budget.watch.step(incumbent.best.primal.value, self._lowest().value)
+        return self._lowest()
+
+    def price_at(self, answer: PrimalPoint) -> float:
+        """Return ``Phi'(z)`` at an answer or, where that is 0 or infinite, a price of its size."""
+        total = float(np.sum(answer.block_norms**self._p))
+        cost = marginal_cost(self._in_sum, total)
+        return cost if 0 < cost < math.inf else answer.unit / (total or 1.0)
+
+    def _lowest(self) -> DualPoint:
+        """What was trimmed off is above the incumbent, which therefore caps the bound."""
+        bounds = [self._aside, *(node.bound for node in self._open[:1])]
+        least = min(bounds, key=lambda bound: bound.value)
+        return replace(least, value=min(least.value, self._incumbent.best.primal.value))
+
+    def _reach(self) -> float:
+        """Return a norm whose penalty, even with the least loss, is above the best answer."""
+        best = self._incumbent.best.primal
+        least_loss = Gains.of(self._convex, 0 * best.coef, best).loss.value
+        totals = _REACHES * (float(np.sum(best.block_norms**self._p)) or 1.0)
+
+        def is_beyond(total: float) -> bool:
+            cost = self._in_sum.penalties_at(np.array([total]))[0]
+            return bool(cost == math.inf or least_loss + cost > best.value)
+
+        # One size more than the first that will do leaves room for rounding.
+        place = bisect_left(totals, True, key=is_beyond) + 1
+        with np.errstate(over="ignore"):
+            return float(totals[place] ** (1 / self._p)) if place < len(totals) else math.inf
+
+    def _visit(self, node: _Node, tol: float, *, descend: bool) -> None:
+        """Solve a box's convex problem; then split the box, or put it aside."""
+        box, incumbent, gains = node.box, self._incumbent, None
+        gap = incumbent.best.primal.gap_to(node.bound.value)
+        accuracy = _SHARE_OF_GAP * max(min(gap, _WIDEST), tol)
+        for relaxed in self._relaxation.solves(node.aim, accuracy):
+            gains = Gains.of(self._convex, relaxed.dual, relaxed.primal)
+            bound = better(node.bound, gains.minorant(box, self._in_sum).bound(box))
+            node = _Node(box, bound, relaxed.primal.block_norms, relaxed.price)
+
+            incumbent.offer(relaxed.primal, relaxed.solver)
+            if descend or incumbent.feature_value(relaxed.primal) < incumbent.cutoff:
+                incumbent.descend(relaxed.primal, relaxed.price)
+                descend = False
+            explained = node.price * box.errors(node.guess).sum()
+            if explained >= _EXPLAINED * (incumbent.cutoff - bound.value):
+                break
+
+        block = int(box.errors(node.guess).argmax())
+        is_inside = box.low[block] < node.guess[block] < box.high[block]
+        if gains is None or not is_inside or node.bound.value >= incumbent.cutoff:
+            self._put_aside(node.bound)
+            return
+        for part in box.split(block, node.guess[block]):
+            self._add(replace(node, box=part), gains)
+
+    def _add(self, node: _Node, gains: Gains) -> None:
+        """Bound and trim a new box by its parent's dual point, which costs no solve."""
+        minorant = gains.minorant(node.box, self._in_sum)
+        bound = better(node.bound, minorant.bound(node.box))
+        if bound.value >= self._incumbent.cutoff:
+            self._put_aside(bound)
+        else:
+            trimmed = minorant.trimmed(node.box, self._incumbent.best.primal.value)
+            heapq.heappush(self._open, replace(node, box=trimmed, bound=bound))
+
+    def _put_aside(self, bound: DualPoint) -> None:
+        if bound.value < self._aside.value:
+            self._aside = bound
