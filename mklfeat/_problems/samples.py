@@ -144,7 +144,7 @@ def read_covariates(
             f"and a column per covariate; got shape {np.shape(value)}."
         )
     validation.require_finite("unpenalized", array)
-    return Covariates(frozen(array.copy()), names or frames.column_names("unpenalized", value))
+    return Covariates(frozen(array.copy()), names or frames.column_names(value))
 
 
 def require_as_before(name: str, value: Any, was_given: bool, option: str | None = None) -> None:
