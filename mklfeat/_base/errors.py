@@ -15,6 +15,10 @@ class SolverError(RuntimeError):
     """A solver returned no answer at all, so there is nothing to certify."""
 
 
+class UnprovedVerdictError(SolverError):
+    """A solver called the problem infeasible or unbounded, and no ray bears that out."""
+
+
 class ConvergenceWarning(UserWarning):
     """An answer's relative gap is above ``tol``. Its bounds still hold."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mklfeat._base.errors import InfeasibleError, SolverError
+from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import hoped_bound, instance_bound, scanned_bound, trivial_bound
@@ -66,12 +66,10 @@ class WorkingSet:
             self._budget.has_all_kernels = instance.kernel_set.is_whole(keys)
             try:
                 proposal = self._solver.solve(subproblem, keys, accuracy, self._budget)
-            except (InfeasibleError, SolverError):
+            except (InfeasibleError, SolverError) as error:
                 if self._fall_back(keys):
                     break
-                if (wider := self._widened(keys)) is None:
-                    raise
-                keys = wider
+                keys = self._widened(keys, error)
                 continue
             progressed = self._take_primal(keys, proposal, is_final=is_final)
 
@@ -112,10 +110,17 @@ class WorkingSet:
             self._certify(keys, zero_answer(objective, np.ones(len(keys))))
         return self._best is not None
 
-    def _widened(self, keys: Keys) -> Keys | None:
-        if self._budget.exhausted:
-            return None
-        return self._instance.kernel_set.widened(keys, self._opening)
+    def _widened(self, keys: Keys, error: Exception) -> Keys:
+        """Return more kernels after a solver's failure, or else pass that on."""
+        kernel_set = self._instance.kernel_set
+        if not self._budget.exhausted and (wider := kernel_set.widened(keys, self._opening)):
+            return wider
+        if isinstance(error, InfeasibleError) and not kernel_set.is_whole(keys):
+            raise UnprovedVerdictError(
+                f"No function of the {len(keys):,} kernels that were tried meets the constraints, "
+                "but one of the others may. Loosen the constraints, or give a list of kernels."
+            ) from None
+        raise error
 
     def _take_primal(self, keys: Keys, proposal: Proposal, *, is_final: bool) -> bool:
         """Keep a proposal's answer if it is the best so far, and tell whether it is lower."""

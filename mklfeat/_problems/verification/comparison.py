@@ -135,9 +135,8 @@ def _verdict(
 ) -> Verdict:
     crossing = values.lower - min(feature.primal.value, kernel.primal.value)
     if crossing > tol * values.unit + _noise(instance.objective, feature, kernel):
-        return Verdict(
-            "failed", "The lower bound exceeds an upper bound. Test the loss with check_loss."
-        )
+        reason = "The lower bound exceeds an upper bound. Test the loss with check_loss."
+        return _contradiction(instance, reason)
     if not max(side.relative_gap(instance.objective) for side in (feature, kernel)) <= tol:
         return Verdict(
             "inconclusive",
@@ -152,8 +151,17 @@ def _verdict(
     weight = abs(inner(kernel.dual.point, function)) / values.unit
     refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
     if refuted or values.difference > 2 * tol:
-        return Verdict("failed")
+        return _contradiction(instance, None)
     return Verdict("inconclusive", "The objective is too flat to fix the solution; lower tol.")
+
+
+def _contradiction(instance: Instance, reason: str | None) -> Verdict:
+    """Every contradiction leans on the lower bound, so it counts only if that is a proof."""
+    if instance.caveat:
+        return Verdict(
+            "inconclusive", "The numbers disagree, but the lower bound is no proof here."
+        )
+    return Verdict("failed", reason)
 
 
 def _noise(objective: Objective, *sides: Certificate) -> float:

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.linalg import lstsq
 
-from mklfeat._base.errors import InfeasibleError, InputError, SolverError
+from mklfeat._base.errors import SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import p_norm
 from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
@@ -19,6 +19,7 @@ from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised, value_at
+from mklfeat._solvers.conic.verdicts import raise_verdict
 from mklfeat._solvers.protocol import Budget, Proposal
 
 
@@ -68,9 +69,9 @@ class ConicSolver:
         objective = subproblem.objective
         best: PrimalPoint | None = None
         bound, dual = trivial_bound(objective), None
-        failure: Exception = SolverError("max_iter left no iterations.")
+        failure = SolverError("max_iter left no iterations.")
         targets = standardised(objective)
-        for index, attempt in enumerate(self._attempts):
+        for attempt in self._attempts:
             if budget.exhausted:
                 break
             units = natural_units(subproblem, targets)
@@ -78,13 +79,9 @@ class ConicSolver:
                 units = _refitted(subproblem, units, best)
             try:
                 point = self._run(subproblem, attempt, units, budget)
-            except (SolverError, InfeasibleError, InputError) as error:
-                # One solver's word for "infeasible" may be poor scaling; two in a row is enough.
-                if isinstance(error, InputError | InfeasibleError) and type(error) is type(failure):
-                    if best is None:
-                        raise
-                    break
-                failure = error if index == 0 or isinstance(failure, SolverError) else failure
+            except SolverError as error:
+                # A claim that went unproved says more than a solver's mere failure.
+                failure = failure if isinstance(failure, UnprovedVerdictError) else error
                 continue
             answer = clean_answer(subproblem, point, self._tol / 10)
             if best is None or answer.value < best.value:
@@ -115,21 +112,7 @@ class ConicSolver:
         if status not in cp.settings.SOLUTION_PRESENT:
             if budget.exhausted:  # an early stop's verdict is a guess
                 raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
-            # The kernel formulation is the dual, so its two verdicts trade places.
-            unbounded = status.startswith("infeasible") == (self._formulation == "kernel")
-            objective = subproblem.objective
-            known = trivial_bound(objective).value if unbounded else objective.baseline.value
-            if math.isfinite(known):  # a = 0 bounds the problem, or w = 0 is feasible
-                raise SolverError(f"{attempt.solver} wrongly gave up with the status {status}.")
-            if unbounded:
-                raise InputError(
-                    "The problem is unbounded below: the loss falls faster than the penalty grows. "
-                    "Check the loss's sign (check_loss tests that it is nonnegative), or raise mu."
-                )
-            raise InfeasibleError(
-                "No function of these kernels meets the constraints of the loss and the penalty, "
-                f"by {attempt.solver}'s account. Loosen them, or add kernels."
-            )
+            raise_verdict(subproblem, attempt.solver, status)
         point = units.restore(program.read())
         if not all(np.isfinite(part).all() for part in vars(point).values()):
             raise SolverError(f"{attempt.solver} returned numbers that are not finite.")
