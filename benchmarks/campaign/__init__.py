@@ -1,0 +1,6 @@
+"""Seeded hard problems, whose every bound, status and verdict is checked at 400 bits.
+
+``kinds`` lists what a problem is drawn from, and ``routes`` how it is solved; to extend the
+campaign, add a line to one of their tables. ``cases`` draws a problem, ``judge`` puts its answers
+to the ``oracle``, and ``__main__`` keeps the tally.
+"""

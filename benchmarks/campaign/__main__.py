@@ -1,0 +1,72 @@
+"""Judge many seeded problems, and write the tally to the manual.
+
+python -m benchmarks.campaign [--count 20000] [--seed 0] [--jobs N] [--list ENDING]
+"""
+
+import argparse
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import measure
+from benchmarks.campaign.judge import judge
+from benchmarks.campaign.routes import ROUTES
+
+#: Only a run of this many problems is published.
+FULL_COUNT = 20_000
+LEAST_OPTIMAL = 0.95
+HEADER = ["Route", "Problems", "Feasible", "Of those, optimal", "`InfeasibleError`", "Faults"]
+
+
+def row(name, outcomes):
+    feasible = [outcome for outcome in outcomes if outcome.feasible]
+    infeasible = sum(outcome.ending == "infeasible" for outcome in outcomes)
+    faults = sum(bool(outcome.faults) for outcome in outcomes)
+    counts = [f"{count:,}" for count in (len(outcomes), len(feasible), infeasible, faults)]
+    return [name, *counts[:2], f"{optimal_share(outcomes):.1%}", *counts[2:]]
+
+
+def optimal_share(outcomes):
+    endings = [outcome.ending for outcome in outcomes if outcome.feasible]
+    return endings.count("optimal") / max(len(endings), 1)
+
+
+def tally(outcomes):
+    rows = [
+        row(f"`{route.name}`", [outcome for outcome in outcomes if outcome.route == route.name])
+        for _, route in ROUTES
+    ]
+    table = measure.markdown(HEADER, [*rows, row("All", outcomes)])
+    endings = Counter(outcome.ending for outcome in outcomes)
+    return (
+        f"{table}\n\nSeeds {outcomes[0].seed:,} to {outcomes[-1].seed:,}. Of these problems, "
+        f'{endings["inaccurate"]:,} end `"inaccurate"` and {endings["no answer"]:,} raise '
+        "`SolverError`."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=__doc__)
+    parser.add_argument("--count", type=int, default=FULL_COUNT, help="how many problems")
+    parser.add_argument("--seed", type=int, default=0, help="the first problem's seed")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--list", metavar="ENDING", help="name the seeds that end so")
+    arguments = parser.parse_args()
+
+    outcomes, seeds = [], range(arguments.seed, arguments.seed + arguments.count)
+    with ProcessPoolExecutor(arguments.jobs, initializer=threadpool_limits, initargs=(1,)) as pool:
+        for outcome in pool.map(judge, seeds, chunksize=10):
+            outcomes.append(outcome)
+            for line in outcome.faults + [outcome.ending] * (outcome.ending == arguments.list):
+                print(f"seed {outcome.seed}, {outcome.route}: {line}", flush=True)
+    text = tally(outcomes)
+    print(text)
+    if arguments.count >= FULL_COUNT:
+        measure.publish("performance.md", "campaign", text)
+    return any(outcome.faults for outcome in outcomes) or optimal_share(outcomes) < LEAST_OPTIMAL
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,180 @@
+"""What a problem is drawn from. Each table holds pairs of a relative share and a maker."""
+
+from dataclasses import dataclass, field
+
+import cvxpy as cp
+import numpy as np
+
+import mklfeat as mf
+from benchmarks.campaign import oracle
+from mklfeat import losses, penalties
+
+
+def pick(random, table):
+    shares = np.array([share for share, _ in table], dtype=float)
+    return table[random.choice(len(table), p=shares / shares.sum())][1]
+
+
+def decades(random, low, high):
+    return float(10 ** random.uniform(low, high))
+
+
+@dataclass(frozen=True)
+class LossKind:
+    """A loss, its twin in the oracle, and its targets: "real", "labels" or "counts"."""
+
+    loss: losses.Loss
+    exact: oracle.Loss
+    targets: str = "real"
+    has_newton: bool = True
+
+
+def one_line(function, exact, targets="real"):
+    return LossKind(losses.from_cvxpy(function), exact, targets, has_newton=False)
+
+
+def huber(random, unit):
+    delta = unit * decades(random, -2, 1)
+    return LossKind(losses.Huber(delta), oracle.huber(delta))
+
+
+def insensitive(random, unit):
+    epsilon = unit * decades(random, -3, 0)
+    return LossKind(losses.EpsilonInsensitive(epsilon), oracle.insensitive(epsilon))
+
+
+def pinball(random, unit):
+    quantile = float(random.uniform(0.05, 0.95))
+    return LossKind(losses.Pinball(quantile), oracle.pinball(quantile))
+
+
+def fixed(kind):
+    return lambda random, unit: kind
+
+
+ONE_LINERS = [
+    one_line(lambda y, u: (y - u) ** 2.0, oracle.SQUARE),
+    one_line(lambda y, u: cp.abs(y - u), oracle.insensitive(0.0)),
+    one_line(lambda y, u: cp.power(cp.abs(y - u), 1.5), oracle.residual_power(1.5)),
+    one_line(lambda y, u: cp.maximum(0.25 * (y - u), 0.75 * (u - y)), oracle.pinball(0.25)),
+    one_line(lambda y, u: cp.pos(1 - cp.multiply(y, u)), oracle.HINGE, "labels"),
+    one_line(lambda y, u: cp.logistic(-cp.multiply(y, u)), oracle.LOGISTIC, "labels"),
+    one_line(lambda y, u: cp.exp(u) - cp.multiply(y, u), oracle.BARE_POISSON, "counts"),
+]
+
+#: Makers of ``(random, the size of real targets)``.
+LOSSES = [
+    (24, fixed(LossKind(losses.SquaredError(), oracle.SQUARE))),
+    (8, fixed(LossKind(losses.AbsoluteError(), oracle.insensitive(0.0)))),
+    (9, huber),
+    (8, insensitive),
+    (8, pinball),
+    (9, fixed(LossKind(losses.Hinge(), oracle.HINGE, "labels"))),
+    (7, fixed(LossKind(losses.SquaredHinge(), oracle.SQUARED_HINGE, "labels"))),
+    (8, fixed(LossKind(losses.Logistic(), oracle.LOGISTIC, "labels"))),
+    (8, fixed(LossKind(losses.Poisson(), oracle.POISSON, "counts"))),
+    (6, fixed(LossKind(losses.Interpolation(), oracle.INTERPOLATION, has_newton=False))),
+    *((0.6, fixed(kind)) for kind in ONE_LINERS),
+]
+
+
+@dataclass(frozen=True)
+class PenaltyKind:
+    """A penalty, and its twin in the oracle."""
+
+    penalty: penalties.Penalty
+    exact: oracle.Penalty
+    has_newton: bool = False
+
+
+def power(exponent):
+    kind = PenaltyKind(penalties.NormPower(exponent), oracle.norm_power(exponent), has_newton=True)
+    return fixed(kind)
+
+
+def ball(random, norm):
+    radius = norm * decades(random, -2, 3)
+    return PenaltyKind(penalties.NormBall(radius), oracle.ball(radius))
+
+
+def elastic(random, norm):
+    penalty = penalties.from_cvxpy(lambda s: norm * s + cp.square(s))
+    return PenaltyKind(penalty, oracle.elastic(norm))
+
+
+#: Makers of ``(random, the norm of a typical function)``.
+PENALTIES = [
+    (42, power(2)),
+    (30, power(1)),
+    (9, power(1.5)),
+    (9, power(3)),
+    (8, ball),
+    (2, elastic),
+]
+
+
+@dataclass(frozen=True)
+class NormKind:
+    """The arguments of ``Problem`` that choose a norm, and its twin in the oracle."""
+
+    options: dict
+    exact: oracle.Norm
+    #: The routes that refuse it.
+    refused_by: tuple = field(default=())
+
+
+def lp(p):
+    return fixed(NormKind({"p": p}, oracle.p_norm(p), ("sdp",) if p > 2 else ()))
+
+
+#: Makers of ``(random, the number of kernels)``.
+NORMS = [(10, lp(1)), (1, lp(1.01)), (2, lp(4 / 3)), (2, lp(1.7)), (2, lp(2)), (2, lp(3))]
+
+
+def some_columns(random, x):
+    return x[:, random.permutation(x.shape[1])[: random.integers(1, x.shape[1] + 1)]]
+
+
+def collinear(random, x):
+    return np.outer(x[:, 0], random.normal(size=3))
+
+
+def waves(random, x):
+    return np.cos(x @ random.normal(size=(x.shape[1], len(x) + 2)) + random.uniform(0, 6))
+
+
+def uncentred(random, x):
+    return some_columns(random, x) + decades(random, 0, 3)
+
+
+#: Makers of ``(random, inputs)``, each of one block of features.
+FEATURES = [
+    (5, some_columns),
+    (3, waves),
+    (2, collinear),
+    (1, uncentred),
+    (1, lambda random, x: np.zeros((len(x), 2))),
+]
+
+
+def product(random, x):
+    block = pick(random, FEATURES)(random, x)
+    return block @ block.T
+
+
+def gaussian(random, x):
+    return mf.kernels.Gaussian(decades(random, -0.7, 0.7))(some_columns(random, x))
+
+
+def single_precision(random, x):
+    block = some_columns(random, x).astype(np.float32)
+    return block @ block.T
+
+
+def indefinite(random, x):
+    gram, noise = product(random, x), random.normal(size=(len(x), len(x)))
+    return gram + (noise + noise.T) * np.linalg.norm(gram) * decades(random, -13, -7) / len(x)
+
+
+#: Makers of ``(random, inputs)``, each of one Gram matrix.
+GRAMS = [(6, gaussian), (4, product), (1, single_precision), (1, indefinite)]

@@ -1,0 +1,249 @@
+"""The problem's definition in ball arithmetic. Nothing here imports mklfeat.
+
+Every float is taken as the exact number that it is. An answer is valued by the feature side's
+objective, and a dual point by weak duality once it has been moved, exactly, to feasibility.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb, arb_mat, ctx
+
+ctx.prec = 400
+INFINITY = arb("inf")
+ZERO, ONE = arb(0), arb(1)
+#: Constraints hold to this share of their size, by the manual.
+FORGIVEN = 1e-7
+
+
+def exact(values):
+    return [arb(value) for value in np.asarray(values, dtype=float).tolist()]
+
+
+def positive(x):
+    return x if x > 0 else ZERO
+
+
+def power(x, exponent):
+    return x**exponent if x > 0 else ZERO
+
+
+def x_log_x(x):
+    return x * x.log() if x > 0 else ZERO
+
+
+def _target_size(y, intercept):
+    largest, spread = float(np.abs(y).max()), float(np.ptp(y))
+    # An offset counts up to about ten times the spread, beyond which the intercept takes it over.
+    return min(largest, 11 * spread) if intercept and spread else largest or 1.0
+
+
+def _log_size(y, intercept):
+    return 1 + float(np.abs(np.log(y[y > 0])).max(initial=0.0))
+
+
+@dataclass(frozen=True)
+class Loss:
+    """``value(y, u)``, and ``conjugate(y, v)`` for ``v`` between the two ``slopes(y)``."""
+
+    value: Callable
+    conjugate: Callable
+    slopes: Callable = lambda y: (-INFINITY, INFINITY)
+    #: Whether it is the constraint ``u = y``, which ``value`` leaves out.
+    interpolates: bool = False
+    #: The size of fitted values that match the targets ``y``, with or without an intercept.
+    size: Callable = _target_size
+
+
+def _quadratic(y, v):
+    return v * y + v * v / 4
+
+
+def _margin(steepest):
+    return lambda y: (-steepest, ZERO) if y > 0 else (ZERO, steepest)
+
+
+SQUARE = Loss(lambda y, u: (y - u) * (y - u), _quadratic)
+HINGE = Loss(lambda y, u: positive(1 - y * u), lambda y, v: v * y, _margin(ONE))
+SQUARED_HINGE = Loss(lambda y, u: power(1 - y * u, 2), _quadratic, _margin(INFINITY))
+LOGISTIC = Loss(
+    lambda y, u: (-y * u).exp().log1p(),
+    lambda y, v: x_log_x(-y * v) + x_log_x(1 + y * v),
+    _margin(ONE),
+)
+POISSON = Loss(
+    lambda y, u: u.exp() - y * u + x_log_x(y) - y,
+    lambda y, v: x_log_x(y + v) - v - x_log_x(y),
+    lambda y: (-y, INFINITY),
+    size=_log_size,
+)
+BARE_POISSON = Loss(
+    lambda y, u: u.exp() - y * u, lambda y, v: x_log_x(y + v) - y - v, lambda y: (-y, INFINITY)
+)
+INTERPOLATION = Loss(lambda y, u: ZERO, lambda y, v: v * y, interpolates=True)
+
+
+def huber(delta):
+    delta = arb(delta)
+
+    def value(y, u):
+        size = abs(y - u)
+        return size * size if size < delta else 2 * delta * size - delta * delta
+
+    return Loss(value, _quadratic, lambda y: (-2 * delta, 2 * delta))
+
+
+def insensitive(epsilon):
+    return Loss(
+        lambda y, u: positive(abs(y - u) - epsilon),
+        lambda y, v: v * y + epsilon * abs(v),
+        lambda y: (-ONE, ONE),
+    )
+
+
+def pinball(quantile):
+    quantile = arb(quantile)
+    return Loss(
+        lambda y, u: quantile * (y - u) + positive(u - y),
+        lambda y, v: v * y,
+        lambda y: (-quantile, 1 - quantile),
+    )
+
+
+def residual_power(k):
+    k = arb(k)
+    return Loss(
+        lambda y, u: power(abs(y - u), k),
+        lambda y, v: v * y + (k - 1) * power(abs(v) / k, k / (k - 1)),
+    )
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """``value(s)``, and ``conjugate(d)`` for ``d`` up to ``steepest``."""
+
+    value: Callable
+    conjugate: Callable
+    steepest: arb = INFINITY
+    #: For a ball, which ``mu`` does not scale.
+    radius: float | None = None
+
+
+def norm_power(k):
+    if k == 1:
+        return Penalty(lambda s: s, lambda d: ZERO, ONE)
+    k = arb(k)
+    return Penalty(lambda s: power(s, k), lambda d: (k - 1) * power(d / k, k / (k - 1)))
+
+
+def ball(radius):
+    edge = arb(radius) * (1 + arb(FORGIVEN) * (1 + 1e-6))
+    return Penalty(lambda s: INFINITY if s > edge else ZERO, lambda d: radius * d, radius=radius)
+
+
+def elastic(slope):
+    return Penalty(lambda s: slope * s + s * s, lambda d: power(d - slope, 2) / 4)
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A norm of the block norms, and its dual."""
+
+    value: Callable
+    dual: Callable
+
+
+def p_norm(p):
+    def norm(exponent):
+        return lambda sizes: power(sum(power(size, exponent) for size in sizes), 1 / exponent)
+
+    return Norm(sum, max) if p == 1 else Norm(norm(arb(p)), norm(arb(p) / (arb(p) - 1)))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The exact fitted values of an answer, and the two parts of its objective."""
+
+    fitted: list
+    loss: arb
+    penalty: arb
+
+    @property
+    def value(self):
+        return self.loss + self.penalty
+
+
+class Problem:
+    """``matrices`` are Gram matrices or, if ``factored``, blocks of features."""
+
+    def __init__(self, matrices, factored, y, weights, intercept, loss, penalty, norm):
+        balls = [arb_mat(np.asarray(matrix, dtype=float).tolist()) for matrix in matrices]
+        self.grams = [block * block.transpose() for block in balls] if factored else balls
+        self.y, self.weights, self.intercept = exact(y), exact(weights), intercept
+        self.loss, self.penalty, self.norm = loss, penalty, norm
+        largest = float(np.abs(y).max()) or 1.0
+        spread = float(np.ptp(y)) if intercept else 0.0
+        self.allowed_miss = FORGIVEN * max(min(spread or largest, largest), FORGIVEN * largest)
+        self.fitted_size = loss.size(np.asarray(y)[np.asarray(weights) > 0], intercept)
+
+    def _images(self, vector):
+        """Return each ``G_r vector``, and each ``sqrt(vector' G_r vector)``."""
+        column = arb_mat(len(vector), 1, vector)
+        images = [gram * column for gram in self.grams]
+        row = column.transpose()
+        return images, [positive((row * image)[0, 0]).sqrt() for image in images]
+
+    def total_loss(self, fitted):
+        samples = [s for s in zip(self.weights, self.y, fitted, strict=True) if s[0] > 0]
+        if self.loss.interpolates and any(
+            abs(y - u) > self.allowed_miss * (1 + 1e-6) for _, y, u in samples
+        ):
+            return INFINITY
+        return sum((weight * self.loss.value(y, u) for weight, y, u in samples), ZERO)
+
+    def answer(self, mu, kernel_weights, coef, intercept):
+        """Value the function ``K c + b``, whose blocks are ``w_r = lambda_r F_r' c``."""
+        shares = exact(kernel_weights)
+        images, gammas = self._images(exact(coef))
+        fitted = [
+            sum((share * image[j, 0] for share, image in zip(shares, images, strict=True)), ZERO)
+            + intercept
+            for j in range(len(self.y))
+        ]
+        norm = self.norm.value([share * gamma for share, gamma in zip(shares, gammas, strict=True)])
+        return Answer(fitted, self.total_loss(fitted), self.penalty.value(norm) * mu)
+
+    def _feasible(self, point):
+        """Clip a dual point to the loss's slopes, and shrink its heavier sign to a sum of 0."""
+        dual = []
+        for a, weight, y in zip(exact(point), self.weights, self.y, strict=True):
+            low, high = self.loss.slopes(y)
+            dual.append(-weight * min(max(-a / weight, low), high) if weight > 0 else ZERO)
+        if not self.intercept:
+            return dual
+        above, below = sum(map(positive, dual)), sum(positive(-a) for a in dual)
+        if above > below:
+            return [a * below / above if a > 0 else a for a in dual]
+        return [a * above / below if a < 0 else a for a in dual]
+
+    def lower_bound(self, mu, point):
+        """Return a true lower bound on the optimum, from any vector."""
+        dual = self._feasible(point)
+        slope = self.norm.dual(self._images(dual)[1]) / mu
+        if slope > self.penalty.steepest:
+            dual, slope = [a * self.penalty.steepest / slope for a in dual], self.penalty.steepest
+        conjugates = (
+            weight * self.loss.conjugate(y, -a / weight)
+            for a, weight, y in zip(dual, self.weights, self.y, strict=True)
+            if weight > 0
+        )
+        return -sum(conjugates) - self.penalty.conjugate(slope) * mu
+
+    def rise(self, answer, step):
+        """Return the most that the loss can grow when each fitted value moves by ``step``."""
+        return sum(
+            weight * (max(self.loss.value(y, u + side) for side in (-step, step)))
+            - weight * self.loss.value(y, u)
+            for weight, y, u in zip(self.weights, self.y, answer.fitted, strict=True)
+        )

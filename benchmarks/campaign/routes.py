@@ -1,0 +1,70 @@
+"""The ways to an answer. Each returns its solutions, and a report if there is one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.campaign.kinds import pick
+
+
+@dataclass(frozen=True)
+class Result:
+    """``solutions`` pairs each with its ``mu``. Only those ``sought`` should end optimal."""
+
+    solutions: list
+    report: object = None
+    sought: int | None = None
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    run: Callable
+    applies: Callable = lambda case: True
+
+
+def solving(*arguments, **options):
+    return lambda problem, random: Result([(problem.mu, problem.solve(*arguments, **options))])
+
+
+def verifying(problem, random):
+    report = problem.verify()
+    return Result([(problem.mu, report.feature), (problem.mu, report.kernel)], report)
+
+
+def sweeping(problem, random):
+    path = problem.path(problem.mu * np.array([30.0, 5.0, 1.0]))
+    return Result(list(zip(path.mus.tolist(), path.solutions, strict=True)))
+
+
+def certifying(problem, random):
+    """Bracket the solution, and then a spoilt copy, whose bounds must hold as well."""
+    found = problem.solve()
+    given = {"kernel_weights": found.kernel_weights, "intercept": found.intercept}
+    noise = 10 ** random.uniform(-9, 0) * random.normal(size=len(found.dual_coef))
+    coefs = found.dual_coef, found.dual_coef * (1 + noise)
+    return Result([(problem.mu, problem.certify(dual_coef=c, **given)) for c in coefs], sought=1)
+
+
+def has_newton(case):
+    return case.loss.has_newton and case.penalty.has_newton
+
+
+ROUTES = [
+    (66, Route("solve()", solving())),
+    (8, Route("newton", solving(solver="newton"), has_newton)),
+    (5, Route("feature", solving("feature"))),
+    (5, Route("kernel", solving("kernel"))),
+    (2, Route("sdp", solving("sdp"))),
+    (7, Route("verify()", verifying)),
+    (4, Route("certify()", certifying)),
+    (3, Route("path()", sweeping, has_newton)),
+]
+
+
+def draw_route(random, case):
+    def applies(route):
+        return route.applies(case) and route.name not in case.norm.refused_by
+
+    return pick(random, [(share, route) for share, route in ROUTES if applies(route)])
