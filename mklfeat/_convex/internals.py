@@ -32,7 +32,7 @@ def _names(words: str) -> frozenset[str]:
 ENTRYWISE = _names(
     """AddExpression DivExpression NegExpression Promote multiply conj imag real abs entr exp huber
     HuberAtom HuberPerspectiveAtom kl_div log log1p logistic maximum minimum Power PowerApprox power
-    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap"""
+    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap Opaque"""
 )
 #: These only move entries about.
 REARRANGING = _names("Concatenate Hstack Vstack broadcast_to index reshape special_index transpose")
@@ -60,6 +60,8 @@ KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
 #: The atoms that have an exponent, which the "Approx" ones round to a fraction.
 Power, PowerApprox = atoms.Power, atoms.PowerApprox
 Pnorm, PnormApprox, GeoMeanApprox = atoms.Pnorm, atoms.PnormApprox, atoms.GeoMeanApprox
+#: The base of our own atom, ``opaque.Opaque``.
+Elementwise = atoms.elementwise.elementwise.Elementwise
 
 
 def kind(part: Any) -> str:

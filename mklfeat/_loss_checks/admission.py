@@ -7,8 +7,9 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import separability, terms
+from mklfeat._convex import opaque, separability, terms
 from mklfeat._loss_checks.probe import Probe
+from mklfeat._loss_checks.sampling import Sampled
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses import Loss
 from mklfeat.losses._base import overrides, traced
@@ -22,6 +23,8 @@ def admit_loss(total_loss: TotalLoss) -> None:
         require_well_formed(loss, y)
         require_shapes(loss, y, per_sample=total_loss.provable)
         require_agreement(loss, y, per_sample=total_loss.provable)
+        if total_loss.is_opaque:
+            Sampled(loss, y).require_derivatives()
         total_loss.require_unchanged()
 
 
@@ -40,6 +43,9 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
     if u.id not in term.variables():
         raise InputError("The loss does not depend on u, the fitted values.")
     terms.require_convex("The loss", term)
+    if opaque.is_opaque(term):
+        require_as_sampled(loss, y)
+        return
     in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
         in_doubt
@@ -51,6 +57,20 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
             "value. If y @ u crept in, write cp.multiply(y, u). If the coupling is meant, "
             "return the sum and pass separable=False."
         )
+
+
+def require_as_sampled(loss: Loss, y: Vector) -> None:
+    """Refuse a loss in NumPy that is seen to couple the samples, or not to be convex."""
+    u, term = traced(loss, y)
+    alone = loss.separable and term.variables() == {u.id} and separability.is_proven(term, len(y))
+    if not alone or separability.is_refuted(term.cost, u, y):
+        raise InputError(
+            "A loss in NumPy must act on one sample at a time, but one sample's entry depends on "
+            "another's fitted value. Write such a loss with from_cvxpy(fn, separable=False)."
+        )
+    sampled = Sampled(loss, y)
+    sampled.require_domain()
+    sampled.require_convex()
 
 
 def require_shapes(loss: Loss, y: Vector, *, per_sample: bool) -> None:

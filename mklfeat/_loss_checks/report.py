@@ -15,6 +15,7 @@ from mklfeat._base.linalg import Vector, frozen
 from mklfeat._loss_checks.admission import require_well_formed
 from mklfeat._loss_checks.comparisons import Comparisons
 from mklfeat._loss_checks.probe import ROUGH, TIGHT, Finding
+from mklfeat._loss_checks.sampling import Sampled
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, overrides
 
@@ -188,6 +189,8 @@ def _plan(loss: Loss, y: Vector) -> Iterator[_Step]:
         needed = step.name == "conjugate_kink" and overrides(loss, "conjugate_derivatives")
         if overrides(loss, step.name) or needed:
             yield step
+    if compare.total_loss.is_opaque and loss._second_derivative(y, y) is not None:
+        yield _Step("second_derivative", Sampled(loss, y).second_derivative_error, ROUGH)
 
 
 def _conjugate_steps(compare: Comparisons, searched: float) -> list[_Step]:

@@ -120,7 +120,7 @@ class AdditiveObjective(Objective):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.penalty._notes
+        return (*self.total_loss.notes, *self.penalty._notes)
 
     def penalties_at(self, norms: Vector) -> Vector:
         """Return ``phi`` at many norms, which are in order."""

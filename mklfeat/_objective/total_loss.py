@@ -10,15 +10,16 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
-from mklfeat._convex import conjugation, scalar, separability, terms
+from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Term
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
+from mklfeat._objective.modellers import best_free_coef
 from mklfeat._objective.unpenalized import UnpenalizedPart
-from mklfeat.losses import Loss, _classification, _regression
+from mklfeat.losses import Loss, _classification, _models, _regression
 from mklfeat.losses._base import definition, overrides, traced
 
 #: Targets are centred if their median is this many times as large as what is left. It would cost
@@ -30,10 +31,19 @@ _FAR_OFF = 10
 #: intercept put it there, or if a solver did.
 _ON_KINK, _ON_KINK_BY_SOLVER = 1e-13, 1e-9
 
+_SAMPLED = (
+    "The loss is a NumPy function, so its convexity was sampled, not proved. The lower bound holds "
+    "if it is convex and acts on one sample at a time."
+)
+
 
 def is_built_in(loss: Loss) -> bool:
     """Tell whether a loss is one of the package's own that act entry by entry."""
-    return type(loss).__module__ in (_classification.__name__, _regression.__name__)
+    return type(loss).__module__ in (
+        _classification.__name__,
+        _regression.__name__,
+        _models.__name__,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +94,16 @@ class TotalLoss:
             and self.explicit
             and separability.is_proven(self._traced[1], len(self.y))
         )
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether the loss is written in NumPy, so that CVXPY can solve only models of it."""
+        return not self.built_in and opaque.is_opaque(self._traced[1])
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of a solution should know of the loss."""
+        return (_SAMPLED,) if self.is_opaque else ()
 
     @cached_property
     def constrained(self) -> bool:
@@ -166,7 +186,7 @@ class TotalLoss:
         solved = named_variables(term, [point])
         return {name: value_of(solved[name]) for name in names}
 
-    def _curve(self) -> scalar.Function:
+    def curve(self) -> scalar.Function:
         """Return the loss per sample, for many calls, with no slack in its constraints."""
         if overrides(self.loss, "value"):
             return lambda u: self.loss.value(self.y, u)
@@ -174,7 +194,7 @@ class TotalLoss:
 
     def least_near(self, u: Vector, reach: float) -> Vector:
         """Return the minimiser of each sample's loss within ``reach`` of ``u``."""
-        curve = self._curve()
+        curve = self.curve()
 
         def near(trial: Vector) -> Vector:
             return np.where(np.abs(trial - u) <= reach, curve(trial), np.inf)
@@ -311,7 +331,7 @@ class TotalLoss:
 
             if (found := by_newton(part, gradient, start)) is not None:
                 return found
-        return by_solver(part, self.term, start)
+        return best_free_coef(self, start) if self.is_opaque else by_solver(part, self.term, start)
 
     def _intercept(self) -> float:
         """Return the best intercept, where nothing else is free."""
@@ -336,7 +356,9 @@ class TotalLoss:
 
     def _best_intercept(self, start: float) -> float:
         offset, unit = self.unpenalized.offset, magnitude(self.y[self.counted])
-        if not (self.explicit and math.isfinite(self.value(start + offset))):
+        if self.is_opaque and not math.isfinite(self.value(start + offset)):
+            start = float(best_free_coef(self, np.array([start]))[0])
+        elif not (self.explicit and math.isfinite(self.value(start + offset))):
             intercept = cp.Variable()
             if not math.isfinite(terms.minimum(*self.term(intercept + offset))):
                 return start
@@ -349,7 +371,7 @@ class TotalLoss:
                 return self._total(np.asarray(self.loss.derivative(self.y, b + offset)))
 
             return scalar.level_point(slope, start, unit)
-        curve = self._curve()
+        curve = self.curve()
 
         def total(b: Vector) -> Vector:
             return np.array([self._total(curve(b + offset))])
@@ -373,7 +395,7 @@ class TotalLoss:
             step = (_ON_KINK if self.unpenalized.is_one_number else _ON_KINK_BY_SOLVER) * unit
             left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
         else:
-            curve, step = self._curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
+            curve, step = self.curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
             before, at, after = (curve(u + k * step) for k in (-1, 0, 1))
             with np.errstate(invalid="ignore"):
                 left = np.where(np.isfinite(before), (at - before) / step, -np.inf)

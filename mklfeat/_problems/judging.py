@@ -16,6 +16,7 @@ from mklfeat._duality.primal import evaluate
 from mklfeat._formulations.recovery import clean_answer, faithful_answer
 from mklfeat._formulations.shared import Program
 from mklfeat._kernel_sets.base import Keys
+from mklfeat._objective.additive import as_additive
 from mklfeat._problems.results.report import Side
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings, checked_tol
@@ -103,6 +104,11 @@ def formulate(
         raise InputError(
             "Below p = 1, or with a penalty that need not be convex, there is no single convex "
             "problem to write down. solve() and verify() search over many."
+        )
+    if (additive := as_additive(instance.objective)) and additive.total_loss.is_opaque:
+        raise InputError(
+            f"formulate needs a loss that CVXPY can express, and {additive.total_loss.loss!r} is "
+            "written in NumPy. solve() and verify() take it, through a sequence of models."
         )
     _formulations.require_applicable(name, instance)
     subproblem = instance.subproblem(keys)

@@ -10,8 +10,8 @@ from mklfeat._duality.instance import Instance
 from mklfeat._formulations import require_applicable
 from mklfeat._solvers.conic.calls import checked_solver
 from mklfeat._solvers.conic.solver import ConicSolver
-from mklfeat._solvers.newton.choice import newton_solvers
-from mklfeat._solvers.newton.requirements import newton_obstacle
+from mklfeat._solvers.modelled import with_models
+from mklfeat._solvers.newton.choice import newton_refusal, newton_solvers
 from mklfeat._solvers.nonconvex.stand_in import convex_part
 from mklfeat._solvers.protocol import Solver
 
@@ -65,7 +65,8 @@ class Settings:
     def solvers(self, instance: Instance) -> list[Solver]:
         """Return the solvers to try, in order. A named solver is never replaced by another."""
         convex = convex_part(instance)
-        return [solver for solver in self._route() if solver.obstacle(convex) is None]
+        route = with_models(convex, self._route, self.tol)
+        return [solver for solver in route if solver.obstacle(convex) is None]
 
     def _route(self) -> list[Solver]:
         if self.solver == "newton":
@@ -80,7 +81,7 @@ def checked_tol(tol: Any) -> float:
 
 
 def _require_newton(instance: Instance, formulation: Any, options: Any) -> None:
-    if reason := newton_obstacle(instance):
+    if reason := newton_refusal(instance):
         raise InputError(f"solver='newton' does not apply: {reason}. Leave solver out.")
     if formulation not in (None, "kernel") or options:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from mklfeat.losses._base import Loss, from_cvxpy
 from mklfeat.losses._classification import Hinge, Logistic, SquaredHinge
+from mklfeat.losses._from_function import from_function
 from mklfeat.losses._regression import (
     AbsoluteError,
     EpsilonInsensitive,
@@ -25,4 +26,5 @@ __all__ = [
     "SquaredError",
     "SquaredHinge",
     "from_cvxpy",
+    "from_function",
 ]

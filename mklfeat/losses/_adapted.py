@@ -23,6 +23,7 @@ from mklfeat.losses._base import Loss, overrides
 #: The optional methods that return one array, or a pair, with an entry for each fitted value.
 _ENTRYWISE = (
     "derivative",
+    "_second_derivative",
     "conjugate",
     "conjugate_domain",
     "conjugate_derivatives",

@@ -246,6 +246,10 @@ class Loss(ABC):
         """The user's own function, whose parameters say which ``data`` the loss takes."""
         return self.expression
 
+    def _second_derivative(self, y: Vector, u: Vector) -> Vector | None:
+        """Return the second derivative in ``u``, or None to use differences."""
+        return None
+
     def _fitted_sizes(self, y: Vector) -> Vector:
         """Return the size of the number that each fitted value is compared with."""
         return np.abs(y)

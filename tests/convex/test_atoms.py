@@ -186,7 +186,7 @@ def test_every_class_is_compared_or_refused():
         compared |= set(map(internals.kind, internals.parts_of(term.cost, *term.constraints)))
     renamed = {"huber", "HuberAtom", "perspective", "PerspectiveAtom"}
     newer = set() if hasattr(cp, "RSOC") else {"RSOC", "HuberPerspectiveAtom"}
-    assert internals.KNOWN - compared - renamed - newer == set()
+    assert internals.KNOWN - compared - renamed - newer == {"Opaque"}  # ours, with no conic form
     logic = {"And", "Not", "Or", "Xor"}  # of integer variables
     solvable = {kind.__name__ for kind in CANON_METHODS} - logic - {"GeoMeanApprox"}
     assert solvable <= internals.KNOWN | set(atoms._REFUSED)

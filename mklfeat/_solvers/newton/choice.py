@@ -1,10 +1,24 @@
 """The methods behind ``solver="newton"``."""
 
+from mklfeat._duality.instance import Instance
+from mklfeat._objective.modellers import Parabolas
+from mklfeat._solvers.modelled import Modelled
 from mklfeat._solvers.newton.compressed import CompressedNewton
 from mklfeat._solvers.newton.interior import InteriorPoint
 from mklfeat._solvers.protocol import Solver
 
 
 def newton_solvers() -> list[Solver]:
-    """Return both methods, the faster first. The projected one takes fewer problems."""
-    return [CompressedNewton(), InteriorPoint()]
+    """Return both methods, the faster first. The projected one takes fewer problems.
+
+    A smooth loss whose conjugate they do not know reaches them as a sequence of square losses.
+    """
+    methods = (CompressedNewton, InteriorPoint)
+    direct: list[Solver] = [method() for method in methods]
+    return [*direct, *(Modelled(Parabolas, method()) for method in methods)]
+
+
+def newton_refusal(instance: Instance) -> str | None:
+    """Say why none of them applies, if none does: the reason of the one that takes the most."""
+    reasons = [solver.obstacle(instance) for solver in newton_solvers()]
+    return reasons[-1] if all(reasons) else None

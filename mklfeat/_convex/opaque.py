@@ -1,0 +1,77 @@
+"""A NumPy function as a CVXPY atom: it has values and a domain, but no solver can take it.
+
+So whatever evaluates or inspects an expression serves a loss in NumPy too. Solvers are given
+models of it instead: see ``_solvers.modelled``.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._convex import landmarks
+from mklfeat._convex.internals import Elementwise, parts_of
+from mklfeat._convex.scalar import Function
+from mklfeat._convex.terms import Term
+
+NO_FORMULA = "A loss made by from_function has no expression that CVXPY could solve."
+_BESIDE_ZERO = 1e-50  # an end nearer to 0 than this is where a power of u overflows
+
+
+class Opaque(Elementwise):  # type: ignore[misc]
+    """``function(u)``, taken to be convex in each entry. Its domain is sought around ``near``."""
+
+    def __init__(self, u: cp.Expression, function: Function, near: Vector) -> None:
+        self._function, self._near = function, near
+        super().__init__(u)
+
+    def get_data(self) -> list[Any]:
+        return [self._function, self._near]
+
+    def name(self) -> str:
+        return f"from_function({self.args[0].name()})"
+
+    def numeric(self, values: list[Vector]) -> Vector:
+        return self._function(values[0])
+
+    @cached_property
+    def _ends(self) -> landmarks.Domain:
+        return landmarks.domain(self._function, self._near)
+
+    def _domain(self) -> list[cp.Constraint]:
+        # As with CVXPY's own logarithm, the domain of one that ends beside 0 is closed at 0.
+        ends = np.array([self._ends.low, self._ends.high])
+        u, (low, high) = self.args[0], np.where(np.abs(ends) < _BESIDE_ZERO, 0.0, ends)
+        below, above = np.isfinite(low), np.isfinite(high)
+        floor = [u[below] >= low[below]] if below.any() else []
+        ceiling = [u[above] <= high[above]] if above.any() else []
+        return [*floor, *ceiling]
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def is_atom_convex(self) -> bool:
+        return True
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def _grad(self, values: list[Vector]) -> list[None]:
+        return [None]
+
+    def graph_implementation(self, *arguments: Any, **options: Any) -> Any:
+        raise InputError(NO_FORMULA)
+
+
+def is_opaque(term: Term) -> bool:
+    """Tell whether a term holds a NumPy function."""
+    return any(isinstance(part, Opaque) for part in parts_of(term.cost, *term.constraints))

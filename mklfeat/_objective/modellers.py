@@ -1,0 +1,267 @@
+"""Two ways to model a separable loss around the current fitted values, from its values alone."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._convex import landmarks
+from mklfeat.losses._base import Loss
+from mklfeat.losses._models import Parabola, Polyline
+
+if TYPE_CHECKING:  # a total loss finds its best fit at w = 0 by models of itself
+    from mklfeat._objective.total_loss import TotalLoss
+
+#: Steps of central differences, in lengths of the loss. The first is about the cube root of the
+#: rounding, which suits a slope, and the second its fourth root, which suits a curvature.
+_SLOPE_STEP, _FINEST_WIDTH = 1e-5, 1e-4
+_SHARPEST = 1e-3  # the steps shrink at most by this factor, or they would measure rounding
+_NEXT_MOVE = 0.3  # the next move is expected to be about this fraction of the last
+#: A straight part is given this share of a typical curvature, times the gap: Levenberg's damping.
+_DAMPING = 0.1
+#: Distances, in lengths, at which a bend is looked for. They give its curvature to an eighth, so
+#: it counts only where it is clearly more than the curvature at hand.
+_LOOKS_AHEAD, _CLEARLY_MORE = 2.0 ** np.arange(-18, 6), 1.5
+_ROUNDING = 1e-12  # of its terms; a smaller gap says nothing about curvature
+_LEAST_DAMPING = 1e-7  # with less, the model's own targets are so far off that they cost digits
+
+#: The distances of a polyline's nodes from its centre, in units of the last move. Dense ones
+#: cover the error that is left, and two sparse ones allow for a surprise.
+_RUNGS = np.array([*2.0 ** np.arange(-6, 2), 8, 64])
+_FAR = 4.0  # the last node is at least this many lengths away
+_TOO_HIGH = 10.0  # a node that costs this many times the whole loss only spoils the scaling
+#: A crossing this close to a node, as a share of their cell, would give a chord of pure rounding.
+_BESIDE_A_NODE = 1e-4
+_RETREATS = 60  # halvings that bring such a node back, from the farthest reach to rounding
+
+_FASTEST_CLOSING = 30  # a model may be this much finer than the last
+#: The search at w = 0 ends after moves below this many lengths, or after so many models.
+_SETTLED, _MOST_MODELS = 1e-6, 30
+_HALVINGS = 8  # of a step there; the next model goes on from a shortened one
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """Where a model must be good: near ``fitted``, which last moved by about ``move``.
+
+    ``gap`` and ``dual`` are the relative gap and the dual point that the last model gave.
+    """
+
+    fitted: Vector
+    move: float
+    gap: float
+    dual: Vector | None = None
+
+
+class Modeller(ABC):
+    """A maker of models of one loss. ``start`` are the fitted values at ``w = 0``."""
+
+    def __init__(self, total_loss: "TotalLoss", start: Vector) -> None:
+        self.total_loss, self._curve = total_loss, total_loss.curve()
+        self._domain = landmarks.domain(self._curve, total_loss.y)
+        self.start = np.where(np.isfinite(self._curve(start)), start, self._domain.inside)
+        low, high = total_loss.subgradients(self.start)
+        pull = np.nan_to_num((low + high) / 2, posinf=0.0, neginf=0.0)
+        #: How much of the loss a fit could remove.
+        self._stake = total_loss.value(self.start) + total_loss.conjugate(0 * pull)
+        if not 0 < self._stake < math.inf:
+            self._stake = abs(total_loss.value(self.start))
+        #: How far the fit must move for the loss to fall; ``u`` need not have the size of ``y``.
+        self.length = self._stake / (float(np.abs(pull).sum()) or math.inf)
+        if not (0 < self.length < math.inf and math.isfinite(total_loss.value(start))):
+            self.length = total_loss.unit
+            self._stake = max(self._stake, self._rise_over(self.length))
+        direction = pull / (float(np.abs(pull).mean()) or 1.0)
+        self._targets = self.start + self.length * direction
+
+    def _rise_over(self, length: float) -> float:
+        """Return how much the loss grows on its gentler side, at most half way to a wall."""
+        start, rises = self.start, []
+        for wall in (self._domain.low, self._domain.high):
+            moved = start + np.clip((wall - start) / 2, -length, length)
+            rises.append(self.total_loss.value(moved) - self.total_loss.value(start))
+        return min((rise for rise in rises if 0 < rise < math.inf), default=0.0)
+
+    @abstractmethod
+    def obstacle(self) -> str | None:
+        """Say why such models would not converge on this loss, if that is known."""
+
+    @abstractmethod
+    def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
+        """Return the model around a point of the domain."""
+
+    def around(self, near: Neighbourhood) -> "TotalLoss":
+        """Return the total loss with a model in place of each sample's term."""
+        # A solver's answer may be just outside the domain, and an uncounted sample's anywhere.
+        centre = np.clip(near.fitted, self._domain.low, self._domain.high)
+        centre = np.where(self.total_loss.counted, centre, self.start)
+        return replace(self.total_loss, loss=self._loss(centre, near), y=self._targets)
+
+    def mean_size(self, values: Vector) -> float:
+        """Return the mean absolute value, by the samples' weights."""
+        return float(np.average(np.abs(values), weights=self.total_loss.weights))
+
+
+class Parabolas(Modeller):
+    """Newton's model: each step is a weighted square loss."""
+
+    def obstacle(self) -> str | None:
+        loss = self.total_loss.loss
+        if self.total_loss.constrained:
+            return f"it needs a loss without constraints; got {loss!r}"
+        if self._has_corners:
+            return f"it needs a smooth loss, or one with conjugate_derivatives; got {loss!r}"
+        return None
+
+    @cached_property
+    def _has_corners(self) -> bool:
+        corners = landmarks.corners(self._curve, self.start, self.length)
+        corners |= landmarks.hard_walls(self._curve, self._domain, self.start, self.length)
+        return bool((corners & self.total_loss.counted).any())
+
+    def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
+        loss, y, counted = self.total_loss.loss, self.total_loss.y, self.total_loss.counted
+        height = self._curve(centre)
+        room = np.minimum(centre - self._domain.low, self._domain.high - centre)
+        scale = self._scale(centre, height, np.minimum(self.length, room))
+
+        # 1. The slope.
+        left, right = self._chord_slopes(centre, height, _SLOPE_STEP * scale)
+        slope = _given_or(loss.derivative(y, centre), (left + right) / 2)
+
+        # 2. The curvature. Over the width of the coming move, a nearby change is seen in time.
+        width = np.clip(_NEXT_MOVE * near.move, _FINEST_WIDTH * scale, room / 2)
+        left, right = self._chord_slopes(centre, height, width)
+        curvature = _given_or(loss._second_derivative(y, centre), (right - left) / width)
+        if not np.isfinite([slope[counted], curvature[counted]]).all():
+            raise FloatingPointError("The fit has reached the end of the loss's domain.")
+        height, slope, curvature = np.where(counted, [height, slope, curvature], 0.0)
+
+        # 3. More curvature where the loss is straight, or the step would have no end.
+        if near.dual is not None:
+            ahead = self._towards_dual(centre, height, slope, near.dual)
+            curvature = np.where(ahead > _CLEARLY_MORE * curvature, ahead, curvature)
+        typical = self.mean_size(slope) / self.length or self._stake / self.length**2 or 1.0
+        floor = typical * max(_DAMPING * min(near.gap, 1.0), _LEAST_DAMPING)
+        return Parabola(centre - self._targets, height, slope, np.maximum(curvature, floor))
+
+    def _scale(self, centre: Vector, height: Vector, longest: Vector) -> Vector:
+        """Return the length over which each slope changes: short near the tip of ``|r|^1.5``."""
+        step = _SLOPE_STEP * longest
+        left, right = self._chord_slopes(centre, height, step)
+        to_minimum = np.abs(left + right) / 2 * step / np.abs(right - left)
+        return np.asarray(np.fmin(np.maximum(to_minimum, _SHARPEST * longest), longest))
+
+    def _towards_dual(self, centre: Vector, height: Vector, slope: Vector, dual: Vector) -> Vector:
+        """Return the mean curvature on the way to where the loss has the dual point's slope ``v``.
+
+        A parabola has ``A(u) + A*(v) - u v = (A'(u) - v)^2 / (2 A'')``, and we solve for ``A''``.
+        So a sample on a straight part knows of a bend ahead, as in a primal-dual method.
+        """
+        v = self.total_loss.slopes(dual)
+        moves = _LOOKS_AHEAD[:, None] * self.length * np.sign(v - slope)
+        gap = np.max([v * move + height - self._curve(centre + move) for move in moves], axis=0)
+        is_real = self.total_loss.counted & (
+            gap > _ROUNDING * (np.abs(height) + np.abs(v * centre))
+        )
+        return np.where(is_real, (slope - v) ** 2 / (2 * gap), 0.0)
+
+    def _chord_slopes(self, centre: Vector, height: Vector, step: Vector) -> tuple[Vector, Vector]:
+        step = np.maximum(step, np.spacing(np.abs(centre)))
+        before, after = centre - step, centre + step
+        return (
+            (height - self._curve(before)) / (centre - before),
+            (self._curve(after) - height) / (after - centre),
+        )
+
+
+def _given_or(given: Vector | None, estimate: Vector) -> Vector:
+    return estimate if given is None else np.where(np.isfinite(given), given, estimate)
+
+
+class Polylines(Modeller):
+    """Chords on a grid that closes in on the fit. They take corners and domains as they come.
+
+    The model lies above the loss and meets it at the centre, so every step descends.
+    """
+
+    def obstacle(self) -> str | None:
+        return None
+
+    def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
+        counted, height = self.total_loss.counted, self._curve(centre)
+        distances = _RUNGS * max(near.move, _FINEST_WIDTH * self.length)
+        far = np.maximum(max(2 * distances[-1], _FAR * self.length), np.abs(self.start - centre))
+        weights = np.where(counted, self.total_loss.weights, self.total_loss.weights.max())
+        ceiling = height + _TOO_HIGH * self._stake / weights
+        left, right = (
+            self._ladder(centre, [side * distance for distance in (*distances, far)], ceiling)
+            for side in (-1, 1)
+        )
+        grid = np.array([*reversed(left), centre, *right])
+        nodes = np.sort([*grid, *_crossings(grid, self._heights(grid))], axis=0)
+        heights = np.where(counted, self._heights(nodes), 0.0)
+        return Polyline(nodes - self._targets, heights)
+
+    def _heights(self, nodes: Matrix) -> Matrix:
+        return np.array([self._curve(row) for row in nodes])
+
+    def _ladder(self, centre: Vector, offsets: list[Vector], ceiling: Vector) -> list[Vector]:
+        """Return nodes on one side, within the domain and where the loss is below the ceiling."""
+        nodes, last = [], centre
+        for offset in offsets:
+            node = np.clip(centre + offset, self._domain.low, self._domain.high)
+            for _ in range(_RETREATS):
+                if (allowed := self._curve(node) <= ceiling).all():
+                    break
+                node = np.where(allowed, node, (node + last) / 2)
+            last = np.where(allowed, node, last)
+            nodes.append(last)
+        return nodes
+
+
+def best_free_coef(total_loss: "TotalLoss", start: Vector) -> Vector:
+    """Return the best ``beta`` at ``w = 0`` for a loss that CVXPY cannot take, by its models."""
+    part, best = total_loss.unpenalized, start
+    least = total_loss.value(part.values(best))
+    with np.errstate(all="ignore"):
+        modeller: Modeller = Parabolas(total_loss, part.values(start))
+        if least == math.inf or modeller.obstacle():
+            modeller = Polylines(total_loss, part.values(start))
+        near = Neighbourhood(modeller.start, modeller.length, 1.0)
+        for _ in range(_MOST_MODELS):
+            step = modeller.around(near).baseline.free_coef - best
+            trials = [best + step / 2**halvings for halvings in range(_HALVINGS)]
+            trial = min(trials, key=lambda free_coef: total_loss.value(part.values(free_coef)))
+            if (value := total_loss.value(part.values(trial))) == math.inf:
+                break
+            move = modeller.mean_size(part.values(trial) - near.fitted)
+            if max(move, near.move) <= _SETTLED * modeller.length:
+                break
+            best, least = (trial, value) if value <= least else (best, least)
+            near = Neighbourhood(
+                part.values(best), next_move(near.move, move), move / modeller.length
+            )
+    return best
+
+
+def next_move(expected: float, made: float) -> float:
+    """Return the move to plan for. One of 0 may only mean that the last model was too coarse."""
+    return max(made, expected / _FASTEST_CLOSING)
+
+
+def _crossings(nodes: Matrix, heights: Matrix) -> Matrix:
+    """Return where, in each inner cell, the chords of the two cells beside it cross.
+
+    That is a corner if the cell holds one, and about the middle of a cell that is smooth.
+    """
+    runs = np.diff(nodes, axis=0)
+    slopes = np.diff(heights, axis=0) / runs
+    before, own, after = slopes[:-2], slopes[1:-1], slopes[2:]
+    share = (after - own) / (after - before)
+    share = np.where((share > _BESIDE_A_NODE) & (share < 1 - _BESIDE_A_NODE), share, 0.5)
+    return np.asarray(nodes[1:-2] + share * runs[1:-1])

@@ -1,0 +1,145 @@
+"""A loss that is written in NumPy, for what CVXPY cannot express."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex.opaque import Opaque
+from mklfeat._convex.terms import Cost
+from mklfeat.losses._adapted import named_by
+from mklfeat.losses._base import Loss
+
+PerSample: TypeAlias = Callable[..., Any]
+
+
+def _call(name: str, function: PerSample, y: Vector, u: Vector, data: Mapping[str, Any]) -> Vector:
+    """Call a user's function on copies, which it may overwrite, and check what it returns."""
+    try:
+        with np.errstate(all="ignore"):
+            copies = np.array(y, dtype=float), np.array(u, dtype=float)
+            given = np.asarray(function(*copies, **named_by(function, data)))
+    except Exception as error:
+        raise InputError(
+            f"The loss's {name} raised {type(error).__name__}: {error}\nIt is called as "
+            f"{name}(y, u), on two NumPy arrays, for any real u. Outside the loss's domain, return "
+            "np.inf."
+        ) from error
+    is_constant = given.ndim == 0 and name != "value"
+    if given.dtype.kind not in "iuf" or not (given.shape == np.shape(y) or is_constant):
+        raise InputError(
+            f"The loss's {name} must return real numbers of shape {np.shape(y)}, one for each "
+            f"sample and not their sum; got {given.dtype} of shape {given.shape}."
+        )
+    if given.dtype.kind == "f" and given.dtype.itemsize < np.dtype(float).itemsize:
+        raise InputError(
+            f"The loss's {name} returns {given.dtype}, which is too coarse for a certificate. "
+            "Compute it in float64."
+        )
+    return np.full(np.shape(y), given, dtype=float)
+
+
+def _values(function: PerSample, y: Vector, data: Mapping[str, Any], flat: Vector) -> Vector:
+    """Return the loss, flat. A NaN, such as the logarithm of -1, is outside its domain."""
+    values = _call("value", function, y, np.reshape(flat, np.shape(y)), data).ravel()
+    return np.where(values > -np.inf, values, np.inf)
+
+
+@dataclass(frozen=True, repr=False)
+class _FromFunction(Portable, Loss):
+    function: PerSample
+    first: PerSample | None
+    second: PerSample | None
+    inverse: Callable[[Vector], Vector] | None
+
+    def expression(self, y: Vector, u: cp.Expression, **data: Any) -> Cost:
+        curve = partial(_values, self.function, y, data)
+        if u.ndim == 1:
+            return Opaque(u, curve, y)
+        return Opaque(u.flatten(order="C"), curve, y.ravel()).reshape(u.shape, order="C")
+
+    @property
+    def _definition(self) -> Callable[..., Cost]:
+        # With the signature of the user's function, which says what data it takes.
+        return wraps(self.function)(partial(self.expression))
+
+    def _second_derivative(self, y: Vector, u: Vector, **data: Any) -> Vector | None:
+        return None if self.second is None else _call("second_derivative", self.second, y, u, data)
+
+    def inverse_link(self, u: Vector) -> Vector:
+        return u if self.inverse is None else self.inverse(u)
+
+    def __repr__(self) -> str:
+        link = "" if self.inverse is None else f", inverse_link={function_name(self.inverse)}"
+        return f"from_function({function_name(self.function)}{link})"
+
+
+class _WithDerivative(_FromFunction):
+    def derivative(self, y: Vector, u: Vector, **data: Any) -> Vector:
+        assert self.first
+        return _call("derivative", self.first, y, u, data)
+
+
+def from_function(
+    value: PerSample,
+    derivative: PerSample | None = None,
+    second_derivative: PerSample | None = None,
+    *,
+    inverse_link: Callable[[Vector], Vector] | None = None,
+) -> Loss:
+    """Make a loss of a NumPy function that is convex in ``u`` and acts on one sample at a time.
+
+    It is solved, certified and verified like any other loss, but ``formulate`` refuses it. Its
+    convexity can only be sampled, and the notes of a solution say so.
+
+    Parameters
+    ----------
+    value : callable
+        ``value(y, u)`` takes two float arrays of shape (m,), and returns the loss of each sample.
+        It may have corners, and may be ``inf`` or NaN outside an interval. Like a loss in
+        CVXPY it may name entries of ``data``; with several outputs it acts entry by entry.
+    derivative, second_derivative : callable, optional
+        Its derivatives in ``u``, called in the same way. They take the place of differences in
+        the solver's steps. The bounds use ``value`` alone.
+    inverse_link : callable, optional
+        A NumPy function from fitted values to predictions, such as ``scipy.special.ndtr``; see
+        :meth:`Loss.inverse_link`.
+
+    Returns
+    -------
+    Loss
+        A problem that is built with it refuses a function that is seen not to be convex, and a
+        derivative that disagrees with its differences.
+
+    Raises
+    ------
+    InputError
+        If an argument is not callable.
+
+    Examples
+    --------
+    >>> from scipy.special import log_ndtr
+    >>> probit = mf.losses.from_function(lambda y, u: -log_ndtr(y * u))
+    >>> x = np.linspace(0, 1, 8)
+    >>> problem = mf.Problem(x, np.sign(x - 0.4), [mf.kernels.Gaussian(0.5)], loss=probit)
+    >>> problem.solve().certified
+    True
+    """
+    if not callable(value):
+        raise InputError(f"value must be a function of (y, u); got {value!r}.")
+    optional = {
+        "derivative": derivative,
+        "second_derivative": second_derivative,
+        "inverse_link": inverse_link,
+    }
+    for name, function in optional.items():
+        if not (function is None or callable(function)):
+            raise InputError(f"{name} must be a function, or None; got {function!r}.")
+    kind = _FromFunction if derivative is None else _WithDerivative
+    return kind(value, derivative, second_derivative, inverse_link)

@@ -1,0 +1,112 @@
+"""The searches in one variable, against closed forms and a dense grid."""
+
+import numpy as np
+import pytest
+from scipy.special import xlogy
+
+from mklfeat._convex import landmarks, scalar
+
+SHIFTS = np.array([-300.0, -1.3, 0.0, 1e-3, 0.7, 41.0])
+ZEROS = np.zeros(len(SHIFTS))
+
+
+def walled(r):
+    return np.where(r >= -400, (r + 401) ** 2, np.inf)
+
+
+#: A function of r = u - shift, its conjugate, and the range of its slopes.
+FUNCTIONS = {
+    "square": (lambda r: r**2, lambda v: v**2 / 4, (-np.inf, np.inf)),
+    "cube": (lambda r: abs(r) ** 3, lambda v: 2 * abs(v / 3) ** 1.5, (-np.inf, np.inf)),
+    "pinball": (lambda r: np.maximum(-0.3 * r, 0.7 * r), lambda v: 0 * v, (-0.3, 0.7)),
+    "dead zone": (lambda r: np.maximum(abs(r) - 2, 0), lambda v: 2 * abs(v), (-1, 1)),
+    "softplus": (lambda r: np.logaddexp(0, r), lambda v: xlogy(v, v) + xlogy(1 - v, 1 - v), (0, 1)),
+    "wall": (
+        walled,
+        lambda v: np.where(v < 2, -400 * v - 1, v**2 / 4 - 401 * v),
+        (-np.inf, np.inf),
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_conjugate_is_just_above_the_closed_form(name):
+    function, exact, (low, high) = FUNCTIONS[name]
+    for slope in np.linspace(max(low, -5), min(high, 5), 7):
+        v = ZEROS + slope
+        expected = exact(v) + v * SHIFTS
+        found = scalar.conjugate(lambda u: function(u - SHIFTS), v, ZEROS, 300.0)
+        excess = (found - expected) / (1 + abs(v * SHIFTS) + abs(expected))
+        assert excess.min() > -1e-13
+        # At an end of the range the supremum is along a ray, a million units long.
+        assert excess.max() < (1e-4 if slope in (low, high) else 1e-12)
+
+
+@pytest.mark.parametrize("name", ["pinball", "dead zone", "softplus"])
+def test_slope_range_ends_where_the_conjugate_does(name):
+    function, _, ends = FUNCTIONS[name]
+    found = scalar.slope_range(lambda u: function(u - SHIFTS), ZEROS, 300.0)
+    for side, end, outward in zip(found, ends, (-1e-6, 1e-6), strict=True):
+        np.testing.assert_allclose(side, end, atol=1e-14)
+        beyond = scalar.conjugate(lambda u: function(u - SHIFTS), side + outward, ZEROS, 300.0)
+        assert (beyond == np.inf).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_minimise_beats_a_dense_grid_and_bounds_it_from_below(seed):
+    random = np.random.default_rng(seed)
+    slopes, levels = random.normal(size=(2, 5, 1, 8))
+    bends = random.random(8) * (random.random(8) < 0.5)
+
+    def function(u):
+        lines = (slopes * np.atleast_2d(u) + levels).max(axis=0).reshape(np.shape(u))
+        return lines + bends * u**2 + 4 * np.maximum(abs(u) - 1, 0)
+
+    point, lower = scalar.minimise(function, np.zeros(8), 1.0)
+
+    on_grid = function(np.linspace(-3, 3, 60_001)[:, None] + np.zeros(8)).min(axis=0)
+    assert (lower <= on_grid).all()
+    assert (function(point) <= on_grid + 1e-14).all()
+    np.testing.assert_allclose(lower, function(point), atol=1e-13)
+
+
+def test_level_point_finds_a_root_or_stops_at_the_reach():
+    assert scalar.level_point(lambda b: np.tanh(b - 1234.5), 0.0, 1.0) == pytest.approx(1234.5)
+    assert scalar.level_point(lambda b: np.sign(b + 0.25), 3.0, 1.0) == pytest.approx(-0.25)
+    assert scalar.level_point(lambda b: 0.0, 3.0, 1.0) == 3.0
+    assert 1e5 < scalar.level_point(lambda b: -1.0, 0.0, 1.0) < 1e7
+
+
+def test_domain_is_found_to_the_last_float():
+    low = np.array([-np.inf, 0.0, -3.7, 250.0, 0.3, -np.inf])
+    high = np.array([np.inf, np.inf, -1.1, 1e4, 0.3, 1e-9])
+    found = landmarks.domain(
+        lambda u: np.where((low <= u) & (u <= high), u**2, np.inf), ZEROS + 0.3
+    )
+    np.testing.assert_array_equal([found.low, found.high], [low, high])
+    assert ((low <= found.inside) & (found.inside <= high)).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "has_corner"),
+    [
+        (abs, True),
+        (lambda r: r**2 + 0.01 * abs(r), True),
+        (lambda r: np.maximum(abs(r) - 0.5, 0), True),
+        (lambda r: abs(r) ** 1.5, False),
+        (lambda r: np.maximum(r, 0) ** 2, False),
+        (lambda r: np.logaddexp(0, r), False),
+        (lambda r: np.where(r > -3, r - np.log(r + 3), np.inf), False),
+        (lambda r: 0.3 * r + 7, False),
+    ],
+)
+def test_corners_are_told_from_smooth_turns(function, has_corner):
+    shifts = np.random.default_rng(0).uniform(-2, 2, 50)
+    found = landmarks.corners(lambda u: function(u - shifts), np.zeros(50), 1.0)
+    assert (found == has_corner).all()
