@@ -1,5 +1,7 @@
 """Which search a nonconvex instance needs."""
 
+from dataclasses import replace
+
 from mklfeat._duality.instance import Instance
 from mklfeat._solvers.nonconvex.branching import BranchAndBound
 from mklfeat._solvers.nonconvex.norm_search import NormSearch
@@ -12,4 +14,4 @@ def search_for(instance: Instance, settings: Settings, open_route: OpenRoute) ->
     if instance.is_convex:
         return None
     search = NormSearch if instance.norm.is_convex else BranchAndBound
-    return search(instance, settings, open_route)
+    return search(replace(instance, objective=instance.objective.centred), settings, open_route)

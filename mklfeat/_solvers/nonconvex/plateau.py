@@ -20,9 +20,9 @@ from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._solvers.nonconvex.envelope import Line
 from mklfeat._solvers.nonconvex.stand_in import additive_of
 
-#: The rank is clear if every singular value is either rounding, or above this share of the largest.
+#: The rank is clear if every singular value is either rounding, or within this factor of the largest.
 #: A smooth kernel's fade by degrees; then no level is claimed, as a huge norm does buy more.
-_CLEAR = 1e-4
+_CLEAR = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,8 @@ class Plateau:
         columns, m = matrices.span(unit_trace_scales(matrices.traces)), matrices.n_samples
         vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
         sizes = sizes[sizes > max(columns.shape) * EPSILON * sizes[0]]
-        if not 0 < len(sizes) < m or sizes[-1] < _CLEAR * sizes[0]:
+        condition = float(sizes[0] / sizes[-1]) if len(sizes) else 1.0
+        if len(sizes) == m or condition > _CLEAR:
             return None
 
         objective = additive_of(instance)
@@ -56,7 +57,7 @@ class Plateau:
             n_outputs=part.n_outputs,
             counted=objective.counted[:: part.n_outputs],
         )
-        return cls(objective.with_unpenalized(wider), m * EPSILON * float(sizes[0] / sizes[-1]))
+        return cls(objective.with_unpenalized(wider), m * EPSILON * condition)
 
     def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
