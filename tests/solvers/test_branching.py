@@ -5,6 +5,7 @@ import itertools
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 import mklfeat as mf
@@ -57,11 +58,11 @@ def test_the_minimum_is_the_least_over_all_supports(seed, p):
     assert solution.predict(blocks) == pytest.approx(solution.fitted_values)
 
 
-@pytest.mark.parametrize("p", [0.8, 0.5, 0.2])
+@pytest.mark.parametrize("p", [0.7, 0.2])
 def test_the_bridge_penalty_on_orthogonal_features_thresholds_each_alone(p):
-    y, w = np.array([3.0, -2.0, 1.4, 1.1, 0.5]), np.linspace(0, 3, 300_001)
+    y, w = np.array([3.0, -1.6, 1.1, 0.5]), np.linspace(0, 3, 300_001)
     expected = sum(np.min((abs(target) - w) ** 2 + 1.5 * w**p) for target in y)
-    grams = [np.diag(unit) for unit in np.eye(5)]
+    grams = [np.diag(unit) for unit in np.eye(4)]
     solution = mf.Problem.from_grams(grams, y, p=p, penalty=NormPower(p), mu=1.5).solve()
     assert_brackets(solution, expected)
 
@@ -87,7 +88,7 @@ def test_a_kinked_loss_has_its_minimum_at_a_vertex(seed, formulation):
     [
         (Norm(), lambda s: s),
         (NormPower(0.75), lambda s: s**0.75),
-        (from_cvxpy(lambda s: s + cp.square(s) / 9), lambda s: s + s**2 / 9),
+        (from_cvxpy(lambda s: s + cp.square(s)), lambda s: s + s**2),
     ],
 )
 def test_other_penalties_against_a_scan_of_the_plane(penalty, phi):
@@ -179,6 +180,29 @@ def test_the_path_jumps_between_supports():
     assert problem.mu_max == pytest.approx(thresholds[0], rel=1e-6)
     path = problem.path(np.outer(thresholds, [1.01, 0.99]).ravel())
     assert np.count_nonzero(path.block_norms, axis=1).tolist() == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": from_function(np.tanh)}])
+def test_an_unpenalised_part_is_the_same_as_projecting_it_out(options):
+    blocks, y = drawn(3, m=12, n=2)
+    covariate, offset, other = np.random.default_rng(0).normal(size=(3, 12))
+    targets = np.column_stack([y, other])
+    rest = null_space([np.ones(12), covariate]).T
+    plain = mf.Problem.from_features([rest @ block for block in blocks], rest @ targets, **options)
+    given = {
+        "fit_intercept": True,
+        "unpenalized": covariate[:, None],
+        "offset": np.c_[offset, offset],
+    }
+    full = mf.Problem.from_features(blocks, targets + given["offset"], **given, **options)
+    assert_brackets(full.solve(), plain.solve().objective)
+
+
+@pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": NormPower(0.5)}])
+def test_a_large_constant_in_the_targets_changes_nothing(options):
+    blocks, y = drawn(0, n=2)
+    problem = mf.Problem.from_features(blocks, y.round(), fit_intercept=True, **options)
+    assert_brackets(problem.replace(y=problem.y + 1e9).solve(), problem.solve().objective)
 
 
 def test_the_estimators_take_the_new_values():

@@ -97,6 +97,21 @@ def test_an_infinite_penalty_is_a_ball():
     assert_brackets(problem.replace(penalty=wall).solve(), problem.solve(tol=1e-8).objective)
 
 
+def test_a_loss_that_couples_the_samples_with_kernels_that_interpolate():
+    """With G = I, the loss ||y - u|| falls in a straight line, so one of its ends is best."""
+    length = losses.from_cvxpy(lambda y, u: cp.norm(y - u), separable=False)
+    for mu in (1.0, 4.0):
+        options = {"loss": length, "penalty": from_function(np.log1p), "mu": mu}
+        solution = mf.Problem.from_grams([np.eye(2)], [3.0, 4.0], **options).solve()
+        assert solution.status == "optimal"
+        assert solution.objective == pytest.approx(min(5, mu * np.log(6)), rel=1e-6)
+
+
+def test_kernels_of_rank_zero_leave_the_loss_at_zero():
+    problem = mf.Problem.from_grams([np.zeros((2, 2))], [3.0, 4.0], penalty=from_function(np.tanh))
+    assert_brackets(problem.solve(), 25)
+
+
 def test_interpolation_takes_the_least_norm_whatever_the_penalty():
     problem = mf.Problem.from_features(*drawn(3, m=4), loss=losses.Interpolation(), penalty=Norm())
     solution = problem.replace(penalty=NormPower(0.3)).solve()

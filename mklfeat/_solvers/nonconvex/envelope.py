@@ -7,6 +7,7 @@ matter are cut until that bound is tight.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from mklfeat._duality.dual import DualPoint
 
 #: The first intervals are half a decade each, this many decades to either side of a typical norm.
 _DECADES = 30
-_PIECES = 8  # an interval is cut into this many
+_PIECES = 8  # an interval is cut into this many, if there is room
 #: About ``1 / sqrt(tol)`` intervals do at a strict minimum; a flat one would take ``1 / tol``.
-_MOST_INTERVALS = 2_000_000
+_MOST_INTERVALS = 3_000_000
 #: A product, two sums, and the last digits of ``phi`` itself.
 _ROUNDING = 8 * EPSILON
 
@@ -29,10 +30,39 @@ class Line:
     height: DualPoint
     slope: float
 
+    def crossing(self, flatter: "Line") -> float:
+        """Return the norm from which a flatter line is the higher."""
+        return (self.height.value - flatter.height.value) / (self.slope - flatter.slope)
+
+
+class Envelope:
+    """The highest of some lines. Every line is a bound, so a wrong choice could only be weaker."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        best_of_each_slope = {
+            line.slope: line for line in sorted(lines, key=lambda line: line.height.value)
+        }
+        kept: list[Line] = []
+        for _, line in sorted(best_of_each_slope.items(), reverse=True):
+            while len(kept) > 1 and not kept[-2].crossing(kept[-1]) < kept[-1].crossing(line):
+                kept.pop()
+            kept.append(line)
+        self.lines = kept
+        self._heights = _rounded_down(np.array([line.height.value for line in kept]))
+        self._slopes = (1 + _ROUNDING) * np.array([line.slope for line in kept])
+        self._crossings = np.array([first.crossing(second) for first, second in pairwise(kept)])
+
     def at(self, norms: Vector) -> Vector:
-        """Return the line's values, rounded down."""
-        fall = self.slope * (1 + _ROUNDING) * norms if self.slope else np.zeros(len(norms))
-        return self.height.value - _ROUNDING * abs(self.height.value) - fall
+        """Return its values, rounded down."""
+        chosen = np.searchsorted(self._crossings, norms)
+        slopes = self._slopes[chosen]
+        return np.asarray(self._heights[chosen] - slopes * np.where(slopes > 0, norms, 0.0))
+
+    def bound(self, right_end: float, left_cost: float) -> DualPoint:
+        """Return the bound on one interval, with the dual point that gives it."""
+        value = _sum(self.at(np.array([right_end])), np.array([left_cost]))[0]
+        line = self.lines[int(np.searchsorted(self._crossings, right_end))]
+        return DualPoint(float(value), line.height.point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +74,7 @@ class Lowest:
 
 
 def lowest(
-    lines: Sequence[Line],
+    envelope: Envelope,
     penalty: Callable[[Vector], Vector],
     typical_norm: float,
     upper: float,
@@ -54,10 +84,10 @@ def lowest(
     ends = np.append(0.0, typical_norm * np.logspace(-_DECADES, _DECADES, 4 * _DECADES + 1))
     # Each row is a run of neighbouring intervals. The last of all has no right end.
     rows, least, best_norm = ends[None], np.inf, 0.0
-    settled = _weakest(lines, np.array([np.inf]), _rounded_down(penalty(ends[-1:])))
+    settled = envelope.bound(np.inf, _rounded_down(penalty(ends[-1:]))[0])
     while rows.size:
         costs = _rounded_down(penalty(rows.ravel())).reshape(rows.shape)
-        heights = _highest(lines, rows.ravel()).reshape(rows.shape)
+        heights = envelope.at(rows.ravel()).reshape(rows.shape)
         sums = _sum(heights, costs)
         if sums.min() < least:
             least, best_norm = float(sums.min()), float(rows.flat[sums.argmin()])
@@ -68,33 +98,20 @@ def lowest(
         room = max(precision, (upper - least) / 100) if np.isfinite(upper - least) else np.inf
         loose = bounds < min(least, upper) - room
         loose &= right - left > np.maximum(_PIECES * np.spacing(right), EPSILON * ends[1])
-        if _PIECES * np.count_nonzero(loose) > _MOST_INTERVALS:
-            loose[:] = False
+        pieces = min(_PIECES, _MOST_INTERVALS // max(int(np.count_nonzero(loose)), 1))
+        loose &= pieces > 1
         if not loose.all():
-            weakest = np.flatnonzero(~loose)[[bounds[~loose].argmin()]]
-            found = _weakest(lines, right[weakest], left_costs[weakest])
+            weakest = np.flatnonzero(~loose)[bounds[~loose].argmin()]
+            found = envelope.bound(right[weakest], left_costs[weakest])
             settled = min(settled, found, key=lambda bound: bound.value)
-        rows = np.linspace(left[loose], right[loose], _PIECES + 1, axis=1)
+        rows = np.linspace(left[loose], right[loose], pieces + 1, axis=1)
     return Lowest(settled, best_norm)
 
 
-def _highest(lines: Sequence[Line], norms: Vector) -> Vector:
-    heights = np.full(len(norms), -np.inf)
-    for line in lines:
-        np.maximum(heights, line.at(norms), out=heights)
-    return heights
-
-
-def _rounded_down(costs: Vector) -> Vector:
-    return costs * (1 - _ROUNDING * np.sign(costs))
+def _rounded_down(values: Vector) -> Vector:
+    return np.asarray(values * (1 - _ROUNDING * np.sign(values)))
 
 
 def _sum(heights: Vector, costs: Vector) -> Vector:
     """A norm that the penalty forbids costs infinity, whatever is known of the loss there."""
     return np.where(costs == np.inf, 0.0, heights) + costs
-
-
-def _weakest(lines: Sequence[Line], right_end: Vector, left_cost: Vector) -> DualPoint:
-    """Return the bound on one interval, with the dual point that gives it."""
-    line = max(lines, key=lambda line: line.at(right_end)[0])
-    return DualPoint(float(_sum(line.at(right_end), left_cost)[0]), line.height.point)

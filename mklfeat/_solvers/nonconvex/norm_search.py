@@ -14,11 +14,11 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound, trivial_bound
+from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._kernel_sets.base import SCALE_SLACK
-from mklfeat._solvers.nonconvex.envelope import Line, lowest
+from mklfeat._solvers.nonconvex.envelope import Envelope, Line, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
 from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
@@ -35,7 +35,7 @@ _STRIDE = 30.0
 #: Between two solves, keep this share of the way from each, so that the interval always shrinks.
 _MARGIN = 0.05
 #: Solves in a row that may leave the gap as it was, before rounding is taken to be the cause.
-_PATIENCE = 6
+_PATIENCE = 12
 #: An answer that is scaled to a norm stops this far short, for ``phi`` may jump there.
 _SHORT = 1e-12
 
@@ -60,7 +60,7 @@ class NormSearch:
         self._settings, self._open_route = inner, open_route
         self._route = open_route(self._convex, inner)
         self._samples: list[_Sample] = []
-        self._lines = [Line(trivial_bound(self._convex.objective), 0.0)]
+        self._envelope = Envelope([Line(trivial_bound(self._convex.objective), 0.0)])
         self._levelled: _Sample | None = None
 
         # The norm that would remove the loss if it kept its first slope sets the scale.
@@ -76,18 +76,21 @@ class NormSearch:
     def solve(self, instance: Instance, budget: Budget) -> Certificate:
         objective, budget.limit = additive_of(instance), budget.limit or _MOST_SOLVES
         if not self._samples:
-            self._sample(self._first_ridge, 0.0, budget)
-            self._add_line(objective.starting_dual(), self._samples[0].found)
-        best = self._at_zero(instance)
-        for sample in self._samples:
-            best = best.merged(self._answer(instance, sample, sample.norm))
+            first = self._sample(self._first_ridge, 0.0, budget).found
+            self._add_line(objective.starting_dual(), first)
+            self._add(Line(_least_loss(self._convex, first.primal), 0.0))
+        known = min(
+            self._samples,
+            key=lambda one: one.loss + objective.mu * objective.penalty.value(one.norm),
+        )
+        best = self._at_zero(instance).merged(self._answer(instance, known, known.norm))
 
         narrowest, waited = math.inf, 0
         while True:
             # 1. Bound the whole problem, and see which norm looks best.
             precision = _SHARE_OF_TOL * self._tol * best.primal.unit
             low = lowest(
-                self._lines,
+                self._envelope,
                 objective.penalties_at,
                 self._typical_norm,
                 best.primal.value,
@@ -100,13 +103,10 @@ class NormSearch:
             # 2. Stop, or solve near that norm.
             gap = best.relative_gap(objective)
             narrowest, waited = (gap, 0) if gap < 0.99 * narrowest else (narrowest, waited + 1)
-            if (
-                gap <= self._tol / 2
-                or budget.exhausted
-                or waited > _PATIENCE + len(self._lines) // 4
-            ):
+            is_closed = gap <= (self._tol if waited else self._tol / 2)
+            if is_closed or budget.exhausted or waited > _PATIENCE:
                 return best
-            if low.norm > self._samples[-1].norm and self._add_level_line():
+            if low.norm >= self._samples[-1].norm and self._add_level_line():
                 continue
             try:
                 sample = self._sample(self._ridge_for(low.norm), precision, budget)
@@ -135,6 +135,9 @@ class NormSearch:
             return self._route
         return self._open_route(convex, replace(self._settings, tol=accuracy))
 
+    def _add(self, line: Line) -> None:
+        self._envelope = Envelope([*self._envelope.lines, line])
+
     def _add_line(self, dual: Vector, near: Certificate) -> None:
         """Any dual point a gives ``psi(s) >= -L*(-a) - d s``, where d is its dual norm."""
         convex = self._convex
@@ -144,9 +147,7 @@ class NormSearch:
         if slope > 0:
             # That is to say, L(u) + d s is at least the bound that a gives this convex problem.
             tilted = replace(stand_in(convex, slope, exponent=1.0), negligible=self._negligible)
-            self._lines.append(
-                Line(instance_bound(tilted, repaired, near.primal, near.keys), slope)
-            )
+            self._add(Line(instance_bound(tilted, repaired, near.primal, near.keys), slope))
 
     def _add_level_line(self) -> bool:
         """Level the line of the largest norm so far, and tell whether that gave a new line."""
@@ -155,7 +156,8 @@ class NormSearch:
             return False
         self._levelled = last
         line = self._plateau.line(last.found.dual.point, last.found.primal)
-        self._lines += [line] if line else []
+        if line:
+            self._add(line)
         return line is not None
 
     @cached_property
@@ -194,5 +196,11 @@ class NormSearch:
 
     def _certificate(self, sample: _Sample, answer: PrimalPoint) -> Certificate:
         """The convex problem's bound says nothing of this one, so start from none."""
-        no_bound = replace(self._lines[0].height, value=-math.inf)
+        no_bound = replace(sample.found.dual, value=-math.inf)
         return Certificate(sample.found.keys, answer, no_bound, sample.found.solver)
+
+
+def _least_loss(convex: Instance, near: PrimalPoint) -> DualPoint:
+    """Return the bound of ``a = 0`` on the loss alone, even where that takes a solver."""
+    zeros = 0 * near.coef
+    return DualPoint(convex.objective.proven_bound(zeros, 0.0, near.fitted, 0.0).value, zeros)

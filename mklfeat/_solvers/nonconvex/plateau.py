@@ -20,7 +20,7 @@ from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._solvers.nonconvex.envelope import Line
 from mklfeat._solvers.nonconvex.stand_in import additive_of
 
-#: The rank is clear if every singular value is either rounding, or within this factor of the largest.
+#: The rank is clear if each singular value is rounding, or within this factor of the largest.
 #: A smooth kernel's fade by degrees; then no level is claimed, as a huge norm does buy more.
 _CLEAR = 1e4
 
