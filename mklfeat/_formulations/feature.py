@@ -67,7 +67,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     def read() -> shared.RawSolution:
         return shared.point_from_blocks(subproblem, features, w.value, side.free_coef, side.dual)
 
-    return shared.Program(side.problem, {"w": w, **side.variables}, read)
+    return shared.Program(side.problem, {"w": w, **side.variables}, read, lambda: w.value)
 
 
 def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> StepProgram:

@@ -68,13 +68,16 @@ def formulate(subproblem: Subproblem) -> shared.Program:
         subproblem.objective, subproblem.norm, dual, gamma_norms, Term(cp.Constant(0.0), cones)
     )
 
-    def read() -> shared.RawSolution:
+    def blocks() -> Vector:
         w = np.empty(len(features.rows))
         for (group, _), cone in zip(groups, cones, strict=True):
             w[features.members(group)] = -np.ravel(cone.dual_value[1], order="F")
-        return shared.point_from_blocks(subproblem, features, w, side.free_coef, dual.value)
+        return w
 
-    return shared.Program(side.problem, side.variables, read)
+    def read() -> shared.RawSolution:
+        return shared.point_from_blocks(subproblem, features, blocks(), side.free_coef, dual.value)
+
+    return shared.Program(side.problem, side.variables, read, blocks)
 
 
 def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> StepProgram:

@@ -33,6 +33,8 @@ class Program:
     problem: cp.Problem
     variables: dict[str, cp.Variable]
     read: Callable[[], RawSolution]
+    #: Reads the solved ``w``, if the formulation has one.
+    blocks: Callable[[], Vector] | None = None
 
 
 def features_of(subproblem: Subproblem) -> Features:

@@ -140,8 +140,11 @@ class GivenSet(KernelSet):
         """The set, as a problem's one-line description has it."""
 
     @abstractmethod
-    def keys_at(self, parameters: Any) -> Keys:
-        """Return the kernels that a user's weights refer to, given the user's ``atoms``."""
+    def keys_at(self, parameters: Any, coef: Vector | None = None) -> Keys:
+        """Return the kernels that a user's weights refer to, given the user's ``atoms``.
+
+        ``coef``, the ``c`` that goes with them, can tell which family an atom is of.
+        """
 
     @abstractmethod
     def shown_keys(self, keys: Keys) -> Keys:

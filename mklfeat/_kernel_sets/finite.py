@@ -95,7 +95,7 @@ class FiniteSet(GivenSet):
     def is_whole(self, keys: Keys) -> bool:
         return len(keys) == len(self)
 
-    def keys_at(self, parameters: Any) -> Keys:
+    def keys_at(self, parameters: Any, coef: Vector | None = None) -> Keys:
         if parameters is not None:
             raise InputError("atoms are the parameters of a family, and this problem has none.")
         return range(len(self))

@@ -457,9 +457,10 @@ class Problem:
         >>> problem.certify(kernel_weights=[0.25, 0.75], dual_coef=[4 / 3, -4 / 3]).status
         'optimal'
         """
-        instance, keys, tol = self._instance, self._kernel_set.keys_at(atoms), checked_tol(tol)
-        weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
+        instance, tol = self._instance, checked_tol(tol)
         coef = shaped("dual_coef", dual_coef, self.y.shape).ravel()
+        keys = self._kernel_set.keys_at(atoms, coef)
+        weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
         free_coef = read_free_coef(instance.objective.unpenalized, intercept, unpenalized_coef)
         return self._present(instance, judge(instance, keys, weights, coef, free_coef, tol), tol, 0)
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.box import Box, grid
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner, magnitude
 from mklfeat._kernel_sets.base import GivenSet, Keys
-from mklfeat._kernel_sets.continuum import atoms
+from mklfeat._kernel_sets.continuum import atoms, naming
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.base import Continuum
 from mklfeat._kernel_sets.continuum.gaussian import GaussianProfiles
@@ -33,6 +34,11 @@ _PROOF_BUDGET = 100_000
 _WORKING_MATRICES, _MATRICES_PER_MEMBER = 30, 4
 #: A widened working set takes as many grid points as fit in these entries, within these limits.
 _WIDEST_ENTRIES, _WIDEST_LIMITS = 2**25, (16, 256)
+
+#: A family is recognised by its kernels at these points of the cube's diagonal, none of them round.
+_LANDMARKS = (0.11, 0.53, 0.97)
+#: The same matrix, evaluated again, may differ by this much relatively: sums in another order.
+_REEVALUATION = 1e-6
 
 Point: TypeAlias = Sequence[float] | Vector
 
@@ -55,6 +61,27 @@ class _Evaluator:
         self.pairs = pairs or Pairs(rows, rows)
         #: Of the matrices evaluated so far, the one that mending moved most.
         self.most_mended: Mending | None = None
+        self._fingerprint: Vector | None = None
+
+    def require_unchanged(self) -> None:
+        """Refuse a family that reads something, such as a captured list, that has since changed.
+
+        The first call takes the fingerprint: a few of its matrices, applied to one vector.
+        """
+        if isinstance(self.family, GaussianFamily):
+            return
+        vector = np.cos(np.arange(len(self._rows)))
+        kernels = [self._kernel([x] * self.box.dimension) for x in _LANDMARKS]
+        now = np.concatenate([dot(kernel._evaluate(self.pairs), vector) for kernel in kernels])
+        then = self._fingerprint = now if self._fingerprint is None else self._fingerprint
+        if np.abs(now - then).max() > _REEVALUATION * magnitude(then):
+            raise InputError(
+                f"The family {self.family!r} has changed since the problem was built, and a "
+                "problem is immutable. Build a new one."
+            )
+
+    def _kernel(self, point: Point) -> Kernel:
+        return self.family._kernel(self.parameter(point))._fitted(self._rows)
 
     def parameter(self, point: Point) -> Any:
         theta = self.box.parameters(np.array([point]))[0]
@@ -64,8 +91,7 @@ class _Evaluator:
         return self.evaluated(point).gram.matrix
 
     def evaluated(self, point: Point) -> _Evaluated:
-        theta = self.parameter(point)
-        kernel = self.family._kernel(theta)._fitted(self._rows)
+        theta, kernel = self.parameter(point), self._kernel(point)
         # Another kernel may hand back an array that it, or the user, still holds.
         fresh = isinstance(self.family, GaussianFamily)
         gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
@@ -116,6 +142,8 @@ class FamilySet(Continuum, GivenSet):
             for r, evaluator in self._families.items()
             if r not in self._gaussians
         }
+        for evaluator in self._families.values():
+            evaluator.require_unchanged()
 
     def _evaluators(self) -> dict[int, _Evaluator]:
         """Return one for each family. Those on the same columns share their distances."""
@@ -225,6 +253,7 @@ class FamilySet(Continuum, GivenSet):
             factor = 1 / len(self.rows) if self._normalize else 1.0
             return self._gaussians[member].profile(outputs, factor)
         family, box = self._families[member].family, self._families[member].box
+        self._families[member].require_unchanged()
 
         def squares(points: Matrix) -> Vector:
             keys = atoms.at(member, points)
@@ -239,30 +268,12 @@ class FamilySet(Continuum, GivenSet):
         samples = self._skeletons[member].samples(squares, outputs)
         return Profile(squares, samples, curvature if self._is_bounded(member) else None)
 
-    def keys_at(self, parameters: Any) -> list[Atom]:
+    def keys_at(self, parameters: Any, coef: Vector | None = None) -> list[Atom]:
         """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
-        count = len(self._families)
-        lists = [parameters] if count == 1 else parameters
-        if (
-            parameters is None
-            or not isinstance(lists, Sequence | np.ndarray)
-            or np.isscalar(lists)
-            or len(lists) != count
-        ):
-            raise InputError(
-                "A family is a continuum, so say which of its kernels to use: pass atoms=, an "
-                f"array of parameters, or a list of one array per family. Got {parameters!r}."
-            )
-        keys = self._fixed()
-        for (member, evaluator), theta in zip(self._families.items(), lists, strict=True):
-            if isinstance(theta, tuple):  # a solution's own atoms, with None for each fixed kernel
-                theta = [atom for atom in theta if atom is not None]
-            keys += atoms.at(member, evaluator.box.points("atoms", theta)) if np.size(theta) else []
-        if not keys or len(set(keys)) < len(keys):
-            raise InputError(
-                f"atoms must hold at least one parameter, and none twice; got {parameters!r}."
-            )
-        return sorted(keys, key=lambda key: key.member)
+        if coef is None:
+            return naming.read(self.boxes, parameters, None)
+        height = cache(lambda key: inner(coef, self.image(coef, key)))
+        return naming.read(self.boxes, parameters, height)
 
     def shown_keys(self, keys: Keys) -> list[Atom]:
         """Return the kernels that a solution lists: every fixed one, and its atoms."""
@@ -277,6 +288,8 @@ class FamilySet(Continuum, GivenSet):
 
     def as_list(self, keys: Keys) -> EvaluatedList:
         """Return these kernels as a finite list."""
+        for evaluator in self._families.values():
+            evaluator.require_unchanged()
         kernels, names = [], []
         for key, theta in zip(keys, self.atoms_of(keys), strict=True):
             member = self.members[key.member]
@@ -318,6 +331,14 @@ class GammaNorm:
     rows: Rows
     normalize: bool
     coef: Vector
+
+    def by_family(self, parameters: Sequence[Any]) -> list[list[Any]]:
+        """Group a solution's atoms, one for each kernel, into a list for each family."""
+        owned = list(zip(self.owners, parameters, strict=True))
+        return [
+            [theta for owner, theta in owned if owner == family]
+            for family in range(len(self.families))
+        ]
 
     def __call__(self, theta: Any, family: int) -> Vector:
         if validation.count("family", family, least=0) >= len(self.families):

@@ -12,6 +12,7 @@ from mklfeat._base import validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.portable import ReadOnly
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.continuum.atoms import at
 from mklfeat._norms.exponents import checked_p
@@ -42,7 +43,7 @@ _LEAST_REGION_NODES, _NODES_PER_REGION = 2**16, 64
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class FunctionalProblem:
+class FunctionalProblem(ReadOnly):
     """Learn ``omega`` on a box from the m integrals ``u_j`` of ``phi_j omega d nu``, as in (4.2).
 
     The value is ``min sum_j A(y_j, u_j) + mu ||omega||_p^p``. At ``p = 1`` the minimum is over

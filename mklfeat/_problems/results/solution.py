@@ -14,6 +14,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.lp import LpNorm
@@ -231,6 +232,13 @@ class Solution(SolutionBase):
             if pairs
         ]
 
+    def _family_atoms(self, atoms: list[Any] | None) -> list[Any] | None:
+        """Return ``atoms=`` as a user writes it: the parameters, or a list of them per family."""
+        if atoms is None or not isinstance(self._profile, GammaNorm):
+            return None
+        lists = self._profile.by_family(atoms)
+        return lists[0] if len(lists) == 1 else lists
+
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as strict JSON data.
 
@@ -239,7 +247,7 @@ class Solution(SolutionBase):
         dict
             Numbers, strings and lists, with None for an infinite number. ``Problem.certify`` takes
             its ``kernel_weights``, ``dual_coef``, ``intercept``, ``unpenalized_coef`` and ``atoms``
-            back.
+            back. ``family_atoms`` has the atoms in the form that says whose they are.
         """
         atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
         spreads, coef = self.component_spreads, self.unpenalized_coef
@@ -250,6 +258,7 @@ class Solution(SolutionBase):
             "block_norms": self.block_norms.tolist(),
             "component_spreads": None if spreads is None else [json_number(s) for s in spreads],
             "atoms": atoms,
+            "family_atoms": self._family_atoms(atoms),
             "unpenalized_coef": None if coef is None else json_numbers(coef),
             "latent": {name: json_numbers(value) for name, value in self._latent},
         }
