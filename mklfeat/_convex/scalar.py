@@ -10,11 +10,15 @@ import numpy as np
 from scipy.optimize import brentq
 
 from mklfeat._base.linalg import EPSILON, Vector
+from mklfeat._base.rounding import FORMULA
 
 Function = Callable[[Vector], Vector]
 
 _REACH = 2.0**20  # how far from the data we look, in units of the data
-_MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
+MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
+#: Each of a search's comparisons can be wrong by two rounding errors. The chord through two such
+#: points, extended over the next interval, then lies at most this many errors below them.
+_MISLED = 6
 _FINEST_STEP = 4 * EPSILON  # relative to a point; floats this close can still be told apart
 
 
@@ -69,10 +73,16 @@ def slope_range(function: Function, centre: Vector, unit: float) -> tuple[Vector
     return np.minimum(*slopes), np.maximum(*slopes)
 
 
-def conjugate(function: Function, slopes: Vector, centre: Vector, unit: float) -> Vector:
-    """Return an upper bound, tight to rounding, on ``sup_u slope * u - function(u)``."""
+def conjugate(
+    function: Function, slopes: Vector, centre: Vector, unit: float, error: Function | None = None
+) -> Vector:
+    """Return an upper bound, tight to rounding, on ``sup_u slope * u - function(u)``.
+
+    ``error`` bounds the rounding in ``function``; by default, that of a short formula. A slope at
+    an end of the range stands for one that is ``MARGIN`` of its size inside.
+    """
     low, high = slope_range(function, centre, unit)
-    margin, at_centre = _MARGIN * np.abs(slopes), function(centre)
+    margin, at_centre = MARGIN * np.abs(slopes), function(centre)
     inside = (slopes >= low - margin) & (slopes <= high + margin)
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.
     tilt = np.clip(slopes, low + margin, high - margin)
@@ -80,5 +90,9 @@ def conjugate(function: Function, slopes: Vector, centre: Vector, unit: float) -
         point, least = minimise(lambda u: function(u) - tilt * u, centre, unit)
         bound = (slopes - tilt) * point - least
         # A straight line has rays both ways, and there any point is as good as another.
-        bound = np.where(high - low <= 2 * margin, slopes * centre - at_centre, bound)
+        is_line = high - low <= 2 * margin
+        point = np.where(is_line, centre, point)
+        noise = FORMULA * np.abs(function(point)) if error is None else error(point)
+        bound = np.where(is_line, slopes * centre - at_centre, bound)
+        bound += _MISLED * (noise + EPSILON * np.abs(tilt * point))
     return np.where(inside & np.isfinite(at_centre), bound, np.inf)

@@ -78,17 +78,17 @@ def _refuse_out_of_range(total_loss: TotalLoss, basis: Matrix, distance: float) 
 
 
 def _range(subproblem: Subproblem) -> Matrix:
-    """Return an orthonormal basis of all possible fitted values, less the offset."""
+    """Return an orthonormal basis of all possible fitted values that count, less the offset."""
     columns = subproblem.matrices.span(unit_trace_scales(subproblem.matrices.traces))
-    part = subproblem.objective.unpenalized
+    part, counted = subproblem.objective.unpenalized, subproblem.objective.counted[:, None]
     free = np.kron(part.basis * len(part.basis) ** -0.5, np.eye(part.n_outputs))
-    return np.asarray(orth(np.column_stack([columns, free])))
+    return np.asarray(orth(np.column_stack([columns, free]) * counted) * counted)
 
 
 def _distance(objective: AdditiveObjective, basis: Matrix) -> tuple[float, Vector]:
     """Return how far the range is from the loss's domain, relative to y's size, and which way."""
     m, rank = basis.shape
-    if rank == m:
+    if rank == objective.counted.sum():
         return 0.0, np.zeros(m)
     targets = standardised(objective)
     additive = as_additive(targets.objective)
