@@ -8,10 +8,22 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 DOCS = Path(__file__).parent.parent / "docs"
+
+
+class Row(NamedTuple):
+    """One line of the speed table."""
+
+    work: str
+    ours: str
+    reference: str
+    ratio: str
+    target: str
+    met: bool
 
 
 def seconds(work, repeats=7):

@@ -7,27 +7,18 @@ Run it on an idle machine. With names it runs only those parts, and writes nothi
 
 import argparse
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 import mklfeat as mf
 from benchmarks import measure, peers, problems
-from benchmarks.measure import seconds, shown
+from benchmarks.measure import Row, seconds, shown
+from benchmarks.nonconvex import nonconvex
 from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
 
 LOSSES = {"square": SquaredError(), "hinge": Hinge(), "logistic": Logistic()}
-
-
-class Row(NamedTuple):
-    work: str
-    ours: str
-    reference: str
-    ratio: str
-    target: str
-    met: bool
 
 
 def faster(work, ours, peer, theirs, target):
@@ -264,7 +255,7 @@ def main():
     curves = {}
     parts = {
         part.__name__: part
-        for part in (against_cvxpy, group_lasso, sonar, against_ridge, path, family)
+        for part in (against_cvxpy, group_lasso, sonar, against_ridge, path, family, nonconvex)
     }
     parts["scaling"] = partial(scaling, curves)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

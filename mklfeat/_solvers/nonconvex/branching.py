@@ -5,6 +5,7 @@ from dataclasses import replace
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
+from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.nonconvex.compiled import Compiled
 from mklfeat._solvers.nonconvex.incumbent import Incumbent
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, settings_within
@@ -24,6 +25,7 @@ _MOST_SOLVES = 20_000
 #: A solve counts once more for every so many entries in the kernels, built in or through CVXPY.
 _ENTRIES_BUILT_IN, _ENTRIES_CONIC = 2e5, 1e3
 _CONIC_OVERHEAD = 3  # the smallest solve through CVXPY counts as this many
+_MODELS = 10  # and a solve through successive models of the loss as this many times more
 _FEWEST_SOLVES = 10  # enough for most of a descent, however large the problem
 
 
@@ -43,11 +45,16 @@ class BranchAndBound:
             instance.kernel_set.matrices(self._keys),
         )
         self._solver: PricedSolver = ByRoute(convex, matrices, inner, open_route)
-        if inner.solver == "newton":
-            cost = 1 + matrices.n_entries / _ENTRIES_BUILT_IN
-        else:
-            self._solver = Compiled(convex.subproblem(self._keys), inner, self._solver)
+        cost = 1 + matrices.n_entries / _ENTRIES_BUILT_IN
+        if inner.solvers(convex)[0].is_conic:
             cost = _CONIC_OVERHEAD + matrices.factored().n_entries / _ENTRIES_CONIC
+            # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
+            if additive_of(convex).total_loss.is_opaque:
+                cost *= _MODELS
+            else:
+                self._solver = Compiled(convex.subproblem(self._keys), inner, self._solver)
+        elif newton_obstacle(convex):
+            cost *= _MODELS
         self._most_solves = max(round(_MOST_SOLVES / cost), _FEWEST_SOLVES)
 
     def solve(self, instance: Instance, budget: Budget) -> Certificate:

@@ -1,0 +1,48 @@
+"""The searches for the nonconvex cases: convex solves and time, against the number of kernels."""
+
+import warnings
+
+import numpy as np
+
+import mklfeat as mf
+from benchmarks import problems
+from benchmarks.measure import Row, seconds, shown
+from mklfeat.penalties import NormPower, from_function
+
+PENALTIES = {"square root": NormPower(0.5), "log(1 + s)": from_function(np.log1p)}
+MOST_SOLVES = 30
+#: The bank that p < 1 must close on; the larger ones show where the default budget ends.
+TARGET_KERNELS = 20
+
+
+def additive(m, n):
+    """Return the synthetic regression with a Gaussian kernel on each of n inputs."""
+    X, y = problems.regression(m, d=n)
+    return mf.Problem(X, y, [mf.kernels.Gaussian(1.0, columns=j) for j in range(n)])
+
+
+def searched(work, problem, convex, repeats):
+    """Time a search beside one convex solve, and return its row with no target yet."""
+    with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
+        ours, solution = seconds(problem.solve, repeats)
+    theirs, _ = seconds(convex.solve)
+    result = f"{solution.iterations:,} convex solves, gap {solution.relative_gap:.0e}"
+    reference, ratio = f"one convex solve: {shown(theirs)}", f"{ours / theirs:,.0f} times"
+    return Row(f"{work} ({result})", shown(ours), reference, ratio, "none", True), solution
+
+
+def nonconvex(sizes=(10, TARGET_KERNELS, 40, 80)):
+    convex = additive(100, 8).replace(mu=10)
+    for name, penalty in PENALTIES.items():
+        work = f"m = 100, 8 kernels, {name}"
+        row, solution = searched(work, convex.replace(penalty=penalty), convex, 5)
+        met = solution.status == "optimal" and solution.iterations <= MOST_SOLVES
+        yield row._replace(target=f"1e-6 in {MOST_SOLVES} solves", met=met)
+
+    for n in sizes:
+        convex = additive(60, n).replace(mu=0.3)
+        for name, p in {"2/3": 2 / 3, "1/2": 1 / 2}.items():
+            work = f"m = 60, {n} kernels, p = {name}"
+            row, solution = searched(work, convex.replace(p=p), convex, 1)
+            closed = solution.status == "optimal"
+            yield row._replace(target="1e-6", met=closed) if n == TARGET_KERNELS else row
