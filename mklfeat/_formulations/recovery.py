@@ -13,6 +13,8 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._formulations.shared import RawSolution
 
+#: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
+CLEANING_SHARE = 0.1
 #: Dampings of the solve for c, relative to the largest eigenvalue of K, from safe to exact.
 _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -10,21 +11,41 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
-from mklfeat._loss_checks.probe import Finding, Probe, found, worst
+from mklfeat._loss_checks.probe import FAR, OVERFLOW, ROUGH, STEP, Finding, Probe, found, worst
 from mklfeat._objective.total_loss import TotalLoss, conjugate_formula
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, traced
 
+#: The automatic conjugate has a search's error, so its differences take a longer step than STEP.
+_CONJUGATE_STEP = 1e-4
+#: The step across a kink at 0, short so that the curvature beside it does not count as a jump; and
+#: how many such steps must fit in the domain on either side.
+_KINK_STEP, _KINK_CLEARANCE = 1e-5, 100
+#: The distances from the targets, in their units, at which a coupled loss's slopes are taken.
+_PROXIMAL_SIZES = np.array([0.1, 1.0, 3.0])
+#: A solver's slope may be this far past the edge of the domain, relatively.
+_OVERSHOOT = 1e-6
+#: The unit that ``rescaled`` is tried with; a power of 2, so that dividing by it is exact.
+_TRIAL_UNIT = 4.0
+
+
+class _Chords(NamedTuple):
+    """The slopes of the chords on either side of a point, and how far a slope is from between."""
+
+    miss: Vector
+    left: Vector
+    right: Vector
+
 
 def _outside_chords(
     function: scalar.Function, at: Vector, step: Vector | float, slope: Vector
-) -> tuple[Vector, Vector, Vector]:
-    """Return how far ``slope`` is from lying between the chords on either side, and the chords."""
+) -> _Chords:
+    """A convex function's derivative lies between its chords' slopes, but for their rounding."""
     before, here, after = (function(at + k * step) for k in (-1, 0, 1))
     left, right = (here - before) / step, (after - here) / step
-    miss = np.maximum(left - slope, slope - right) - 1e-13 * np.abs(here) / step
-    return np.where(np.isfinite(here), miss, 0.0), left, right
+    miss = np.maximum(left - slope, slope - right) - terms.ROUNDING * np.abs(here) / step
+    return _Chords(np.where(np.isfinite(here), miss, 0.0), left, right)
 
 
 class Comparisons:
@@ -52,7 +73,7 @@ class Comparisons:
             point = scalar.minimise(probe.truth.exact, probe.centre, probe.unit)[0]
             return point, probe.truth.exact(point)
         u, (cost, constraints) = traced(self.loss, self.y)
-        least = terms.minimum(cp.sum(cost), [*constraints, cp.abs(u) <= 1e3 * probe.unit])
+        least = terms.minimum(cp.sum(cost), [*constraints, cp.abs(u) <= FAR * probe.unit])
         return (u.value, cost.value) if np.isfinite(least) else (self.y, np.array(least))
 
     def nonnegative(self) -> Finding:
@@ -75,8 +96,8 @@ class Comparisons:
         for u, values in probe.samples:
             if (given := self.loss.derivative(self.y, u)) is None:
                 break
-            miss, left, right = _outside_chords(self._curve, u, 1e-6 * probe.unit, given)
-            errors = np.where(values < 1e100, miss / (np.abs(given) + probe.steepness), 0.0)
+            miss, left, right = _outside_chords(self._curve, u, STEP * probe.unit, given)
+            errors = np.where(values < OVERFLOW, miss / (np.abs(given) + probe.steepness), 0.0)
             sentence = (
                 "At y = {y}, u = {u}, derivative gives {given}, but the differences on either "
                 "side are {left} and {right}."
@@ -118,7 +139,7 @@ class Comparisons:
         findings = [self._against_automatic("conjugate", lambda v: self.loss.conjugate(self.y, v))]
         # Dual points often lie at the ends, where a formula may meet 0 log 0.
         for end, (inner, _) in zip(self.total_loss.slope_domain, self._conjugates, strict=False):
-            v = np.where(np.abs(end) < 1e3 * self._probe.steepness, end, inner)
+            v = np.where(np.abs(end) < FAR * self._probe.steepness, end, inner)
             undefined = np.isnan(self.loss.conjugate(self.y, v))
             sentence = "At y = {y}, v = {v}, an end of the domain, conjugate gives NaN."
             findings.append(found(np.where(undefined, np.inf, 0.0), sentence, y=self.y, v=v))
@@ -126,13 +147,13 @@ class Comparisons:
 
     def conjugate_domain(self) -> Finding:
         probe, findings = self._probe, []
-        farther = scalar.slope_range(self._curve, probe.centre, 1e3 * max(probe.unit, 1))
+        farther = scalar.slope_range(self._curve, probe.centre, FAR * max(probe.unit, 1))
         sides = zip(("lower", "upper"), (-1, 1), self.total_loss.slope_domain, strict=True)
         for (name, sign, given), far, true in zip(sides, self._range, farther, strict=True):
             size = np.minimum(np.abs(true), np.abs(given)) + probe.steepness
             wider = np.where(given == true, 0.0, sign * (given - true) / size)
             # A slope that is still growing that far out sets no limit.
-            settled = np.abs(true - far) <= 1e-5 * size
+            settled = np.abs(true - far) <= ROUGH * size
             sentence = (
                 f"At y = {{y}}, the {name} end is {{given}}, but far from the data the loss has "
                 "the slope {true}."
@@ -159,7 +180,8 @@ class Comparisons:
         for v, _ in self._conjugates:
             if (given := self._derivatives(v)) is None:
                 break
-            step = 1e-4 * np.minimum(np.minimum(v - low, high - v), self._probe.steepness)
+            room = np.minimum(v - low, high - v)
+            step = _CONJUGATE_STEP * np.minimum(room, self._probe.steepness)
             miss, left, right = _outside_chords(
                 lambda v: self._automatic(v) - kink * np.abs(v), v, step, given[0]
             )
@@ -179,11 +201,11 @@ class Comparisons:
         return worst(findings)
 
     def conjugate_kink(self) -> Finding:
-        (low, high), step = self._range, 1e-5 * self._probe.steepness
+        (low, high), step = self._range, _KINK_STEP * self._probe.steepness
         before, at, after = (self._automatic(np.full(len(low), k * step)) for k in (-1, 0, 1))
         given, jump = self.loss.conjugate_kink(self.y), (before + after - 2 * at) / (2 * step)
         # At an end of the domain, |v| is a straight line and any epsilon will do.
-        inside = (low < -100 * step) & (high > 100 * step)
+        inside = (low < -_KINK_CLEARANCE * step) & (high > _KINK_CLEARANCE * step)
         errors = np.where(inside, np.abs(given - jump) / self._probe.unit, 0.0)
         sentence = (
             "At y = {y}, conjugate_kink gives {given}, but at v = 0 the conjugate's slope jumps "
@@ -198,7 +220,7 @@ class Comparisons:
         so ``L*(v) = v'u - L(u)``.
         """
         random = np.random.default_rng(0)
-        for size in self._probe.unit * np.array([0.1, 1.0, 3.0]):
+        for size in self._probe.unit * _PROXIMAL_SIZES:
             z = self.y + size * random.normal(size=len(self.y))
             u, (cost, constraints) = traced(self.loss, self.y)
             least = terms.minimum(cp.sum(cost) + cp.sum_squares(u - z) / 2, constraints)
@@ -209,7 +231,7 @@ class Comparisons:
         findings = []
         for v, automatic in self._proximal_pairs():
             # The solver's slope may be just past the edge of the domain, which usually holds 0.
-            totals = (float(np.sum(formula(shrink * v))) for shrink in (1, 1 - 1e-6))
+            totals = (float(np.sum(formula(shrink * v))) for shrink in (1, 1 - _OVERSHOOT))
             given = min(totals, key=lambda total: np.nan_to_num(abs(total - automatic), nan=np.inf))
             error = np.array(abs(given - automatic) / (abs(automatic) + self._probe.level))
             sentence = "At v = {v}, it totals {given} but the automatic conjugate is {automatic}."
@@ -224,7 +246,7 @@ class Comparisons:
         return self._against_proximal(formula) if formula else Finding()
 
     def rescaled(self) -> Finding:
-        unit, probe = 4.0, self._probe
+        unit, probe = _TRIAL_UNIT, self._probe
         other = self.loss.rescaled(unit)
         if not isinstance(other, Loss):
             raise InputError(f"It must return a Loss; got {other!r}.")

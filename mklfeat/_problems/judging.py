@@ -10,10 +10,10 @@ from mklfeat import _formulations
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound, subproblem_bound, trivial_bound
+from mklfeat._duality.dual import instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import evaluate
-from mklfeat._formulations.recovery import clean_answer, faithful_answer
+from mklfeat._formulations.by_hand import solved_answer
 from mklfeat._formulations.shared import Program
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
@@ -75,12 +75,14 @@ class Formulation(Generic[Side]):
         Returns
         -------
         Solution or FunctionalSolution
-            Its lower bound is the original problem's, whatever constraints were added.
+            The function that was solved for, to ``sqrt(tol)`` if constraints were added. Its lower
+            bound is on the original problem, so the gap is at least what they cost.
 
         Raises
         ------
         InputError
-            If the variables have no values.
+            If the variables have no values, or an added constraint has left a function that no
+            ``(lambda, c, b)`` with weights of unit length expresses.
         """
         if any(variable.value is None for variable in self.variables.values()):
             raise InputError(
@@ -116,11 +118,7 @@ def formulate(
 
     def recover(tol: float) -> Side:
         point = program.read()
-        answer = clean_answer(subproblem, point, tol / 10)
-        own = subproblem_bound(subproblem, point.dual, answer).value
-        if answer.gap_to(own) > tol:
-            # Cleaning seeks this problem's optimum, and could undo a constraint that was added.
-            answer = faithful_answer(subproblem, point)
+        answer = solved_answer(subproblem, program, point, tol)
         certificate = Certificate(
             keys, answer, instance_bound(instance, point.dual, answer, keys), "by hand"
         )

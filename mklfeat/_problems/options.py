@@ -6,7 +6,6 @@ from typing import Any
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix
-from mklfeat._base.portable import ReadOnly
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
@@ -65,7 +64,7 @@ def _norm_for(p: float, objective: Objective) -> BlockNorm:
 
 
 @dataclass(frozen=True, eq=False)
-class Options(ReadOnly):
+class Options:
     """Everything that a problem is given besides its kernels."""
 
     objective: Objective

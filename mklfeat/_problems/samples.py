@@ -10,6 +10,7 @@ from scipy import sparse
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
+from mklfeat._base.portable import ReadOnly
 from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
 from mklfeat.losses._adapted import Setting
 
@@ -18,7 +19,7 @@ PER_SAMPLE = ("sample_weight", "unpenalized", "offset", "data")
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class Samples(ReadOnly):
     """Checked, read-only copies, in the user's shapes.
 
     Attributes

@@ -70,3 +70,55 @@ def test_recovery_keeps_the_value_of_a_rough_solve_on_singular_kernels(solver):
         cp.Problem(free.objective, [*free.constraints, extra]).solve(solver)
     expected = problem.replace(kernels=kernels[1:]).solve().objective
     assert form.recover().objective == pytest.approx(expected, rel=1e-4)
+
+
+BLOCKS = list(np.random.default_rng(0).normal(size=(3, 10, 8)))
+WIDE = mf.Problem.from_features(BLOCKS, BLOCKS[0].sum(axis=1), penalty=Norm(), mu=0.5)
+
+
+def solved_under(form, rule):
+    free = form.cvxpy_problem
+    return cp.Problem(free.objective, [*free.constraints, rule(form.variables)]).solve("CLARABEL")
+
+
+@pytest.mark.parametrize("options", [{}, {"p": 1.5, "fit_intercept": True}, {"mu": 1e3}], ids=str)
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda v: v["block_norms"] <= 1,
+        lambda v: v["block_norms"][0] == 0,
+        lambda v: v["norm"] <= 1,
+        lambda v: v["fitted"][0] == 1,
+        lambda v: v["norm"] <= 100,
+    ],
+)
+def test_recovery_returns_the_function_that_was_solved(rule, options):
+    form = WIDE.replace(**options).formulate("feature")
+    value, found = solved_under(form, rule), form.recover()
+    assert np.concatenate(found.feature_coef) == pytest.approx(form.variables["w"].value, abs=2e-3)
+    assert found.objective == pytest.approx(value, rel=1e-3)
+    assert found.lower_bound <= WIDE.replace(**options).solve().objective
+
+
+def test_recovery_follows_the_latest_solve_and_refuses_what_it_cannot_express():
+    form = WIDE.formulate("feature")
+    form.cvxpy_problem.solve("CLARABEL")
+    assert form.recover().status == "optimal"
+    solved_under(form, lambda v: v["w"] <= 0.1)
+    with pytest.raises(mf.InputError, match="not of the form"):
+        form.recover()
+
+
+def test_recovery_keeps_a_choice_between_equal_optima():
+    form = mf.Problem.from_features([BLOCKS[0]] * 2, WIDE.y).formulate("sdp")
+    solved_under(form, lambda v: v["kernel_weights"][0] == 0.2)
+    assert form.recover().kernel_weights == pytest.approx([0.2, 0.8], abs=1e-4)
+
+
+def test_weights_held_below_unit_length_are_not_rescaled():
+    form = mf.Problem.from_features(BLOCKS, WIDE.y, p=4 / 3).formulate("sdp")
+    value = solved_under(form, lambda v: v["kernel_weights"] <= 0.2)
+    with pytest.raises(mf.InputError, match=r"length 0\.346.*fix_kernel"):
+        form.recover()
+    fixed = mf.Problem.from_features(BLOCKS, WIDE.y).fix_kernel([0.2] * 3)
+    assert fixed.solve().objective == pytest.approx(value, rel=1e-5)

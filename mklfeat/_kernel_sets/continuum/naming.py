@@ -88,7 +88,8 @@ def _by_kernel(boxes: Boxes, entries: Any, height: Height | None) -> list[Atom] 
             options.append(_readings(boxes, range(walls[passed] + 1, walls[passed + 1]), entry))
     if not (options and all(options)):
         return None
-    first, last = (_best_in_order(options, lambda key, s=side: s * key.member) for side in (-1, 1))
+    first = _best_in_order(options, lambda key: -key.member)
+    last = _best_in_order(options, lambda key: key.member)
     if first == last or height is None:
         return first if first == last else None
     # Theorem 2.1: an optimum's atoms are where c' G(theta) c is greatest, over all the families.

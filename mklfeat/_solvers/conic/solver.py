@@ -15,7 +15,7 @@ from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._formulations import BUILDERS
-from mklfeat._formulations.recovery import clean_answer
+from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised, value_at
@@ -36,13 +36,32 @@ class _Attempt:
     refit: bool = False
 
 
+#: A solver's gap is in its own units, and the way back to c costs digits, so it aims far below tol.
+_FIRST_AIM, _CLOSER_AIM = 1e-10, 1e-12
+#: Clarabel's gap is absolute below 1, so a tiny objective needs all that it has.
+_UTMOST_AIM = 1e-16
+#: Clarabel's default regularisation, 1e-8, would swamp a small mu.
+_SLIGHT_REGULARIZATION = 1e-12
+#: Shorter steps stay near the central path where exponential and power cones stall.
+_SHORT_STEP = 0.6
+#: SCS is a first-order method, and reaches a digit less.
+_SCS_FIRST_AIM, _SCS_CLOSER_AIM = 1e-9, 1e-11
+#: Another attempt is made only if the gap is above this share of ``tol``.
+_GOOD_ENOUGH = 0.5
+
 _ATTEMPTS = (
-    _Attempt("CLARABEL", _clarabel(1e-10)),
-    _Attempt("CLARABEL", _clarabel(1e-12), refit=True),
-    _Attempt("CLARABEL", _clarabel(1e-16, static_regularization_constant=1e-12)),
-    _Attempt("CLARABEL", _clarabel(1e-12, use_quad_obj=False, max_step_fraction=0.6), refit=True),
-    _Attempt("SCS", options_for("SCS", 1e-9)),
-    _Attempt("SCS", options_for("SCS", 1e-11), refit=True),
+    _Attempt("CLARABEL", _clarabel(_FIRST_AIM)),
+    _Attempt("CLARABEL", _clarabel(_CLOSER_AIM), refit=True),
+    _Attempt(
+        "CLARABEL", _clarabel(_UTMOST_AIM, static_regularization_constant=_SLIGHT_REGULARIZATION)
+    ),
+    _Attempt(
+        "CLARABEL",
+        _clarabel(_CLOSER_AIM, use_quad_obj=False, max_step_fraction=_SHORT_STEP),
+        refit=True,
+    ),
+    _Attempt("SCS", options_for("SCS", _SCS_FIRST_AIM)),
+    _Attempt("SCS", options_for("SCS", _SCS_CLOSER_AIM), refit=True),
 )
 
 
@@ -83,7 +102,7 @@ class ConicSolver:
                 # A claim that went unproved says more than a solver's mere failure.
                 failure = failure if isinstance(failure, UnprovedVerdictError) else error
                 continue
-            answer = clean_answer(subproblem, point, self._tol / 10)
+            answer = clean_answer(subproblem, point, CLEANING_SHARE * self._tol)
             if best is None or answer.value < best.value:
                 best, self.name = answer, attempt.solver
             found = subproblem_bound(subproblem, point.dual, best)
@@ -91,7 +110,7 @@ class ConicSolver:
             # The trivial bound says nothing about which kernels to add, so keep a real point.
             dual = point.dual if dual is None or bound is found else dual
             gap = best.gap_to(bound.value)
-            if gap <= max(accuracy, self._tol / 2):
+            if gap <= max(accuracy, _GOOD_ENOUGH * self._tol):
                 break
         if best is None or dual is None:
             raise failure

@@ -16,6 +16,15 @@ from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
 
+#: An offset of more standard deviations than this costs a solver a digit, so it is taken out.
+_LARGE_OFFSET = 10
+#: Targets of about this size are left as they are; trying new units costs probes of the loss.
+_LEAST_SIZE, _GREATEST_SIZE = 0.3, 3
+#: The residuals at which a loss is probed, relative to the targets: two sizes to a decade.
+_PROBE_SIZES = np.geomspace(1e-4, 10, 11)
+#: Two losses count as proportional to this tolerance, which a solver's value of one can meet.
+_PROPORTIONAL = 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class Targets:
@@ -44,12 +53,13 @@ def standardised(objective: Objective) -> Targets:
     centre = float(np.median(total_loss.y))
     if (
         given.has_intercept
-        and abs(centre) > 10 * np.std(total_loss.y)
+        and abs(centre) > _LARGE_OFFSET * np.std(total_loss.y)
         and (moved := _moved(total_loss, centre, 1.0))
     ):
         targets = Targets(replace(additive, total_loss=moved), given, centre)
     unit = float(np.sqrt(np.mean((total_loss.y - targets.shift) ** 2))) or 1.0
-    if not 0.3 < unit < 3 and (moved := _moved(total_loss, targets.shift, unit)):
+    is_moderate = _LEAST_SIZE < unit < _GREATEST_SIZE
+    if not is_moderate and (moved := _moved(total_loss, targets.shift, unit)):
         targets = Targets(replace(additive, total_loss=moved), given, targets.shift, unit)
     return targets
 
@@ -65,22 +75,30 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
         y=(total_loss.y - shift) / unit,
         unpenalized=total_loss.unpenalized.standardised(unit),
     )
-    residuals = magnitude(total_loss.y - shift) * np.random.default_rng(0).normal(
-        size=len(total_loss.y)
-    )
-    # The fit lies near the targets or, if u is a logarithm, near the best fit at w = 0.
-    centres, sizes = (total_loss.baseline.fitted, total_loss.y), np.geomspace(1e-4, 10, 11)
-    probes = [centre + size * residuals for centre in centres for size in sizes]
+    probes = _probes(total_loss, magnitude(total_loss.y - shift))
     try:
         with np.errstate(all="ignore"):
             before = np.array([total_loss.value(u) for u in probes])
             after = np.array([moved.value((u - shift) / unit) for u in probes])
-            ratios = (before / after)[np.isfinite(before) & np.isfinite(after) & (after != 0)]
-            factor = float(ratios[-1]) if ratios.size else 1.0
-            same = 0 < factor < np.inf and np.allclose(before, factor * after, rtol=1e-5, atol=0)
+            factor = _common_factor(before, after)
     except Exception:  # a user's loss need not be defined for the moved targets
         return None
-    return replace(moved, weights=factor * total_loss.weights) if same else None
+    return None if factor is None else replace(moved, weights=factor * total_loss.weights)
+
+
+def _probes(total_loss: TotalLoss, spread: float) -> list[Vector]:
+    """The fit lies near the targets or, if ``u`` is a logarithm, near the best fit at ``w = 0``."""
+    residuals = spread * np.random.default_rng(0).normal(size=len(total_loss.y))
+    centres = total_loss.baseline.fitted, total_loss.y
+    return [centre + size * residuals for centre in centres for size in _PROBE_SIZES]
+
+
+def _common_factor(before: Vector, after: Vector) -> float | None:
+    """Return the positive ratio of ``before`` to ``after``, if it is the same throughout."""
+    ratios = (before / after)[np.isfinite(before) & np.isfinite(after) & (after != 0)]
+    factor = float(ratios[-1]) if ratios.size else 1.0
+    same = 0 < factor < np.inf and np.allclose(before, factor * after, rtol=_PROPORTIONAL, atol=0)
+    return factor if same else None
 
 
 @dataclass(frozen=True, eq=False)
