@@ -44,6 +44,8 @@ def dot(left: Matrix, right: Matrix) -> Matrix:
     first, first_flipped = _fortran(left)
     if right.ndim == 1:
         return np.asarray(blas.dgemv(1.0, first, right, trans=first_flipped))
+    if right.shape[1] == 1:  # gemm would first copy all of a tall matrix, which gemv only reads
+        return dot(left, right[:, 0])[:, None]
     second, second_flipped = _fortran(right)
     return np.asarray(blas.dgemm(1.0, first, second, trans_a=first_flipped, trans_b=second_flipped))
 

@@ -116,6 +116,10 @@ class KernelSet(ABC):
         """All the kernels, for a set that is a list."""
         raise TypeError("A continuum of kernels cannot be listed.")
 
+    def unabridged(self) -> "KernelSet | None":
+        """Return the same set with slower, tighter bounds, if these leave something out."""
+        return None
+
     def is_whole(self, keys: Keys) -> bool:
         """Tell whether there is no kernel left to add."""
         return False

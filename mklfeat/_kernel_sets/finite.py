@@ -1,6 +1,6 @@
 """A finite list as a set of kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,10 @@ class FiniteSet(GivenSet):
     def description(self) -> str:
         return f"{len(self):,} kernel" + "s" * (len(self) > 1)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.kernel_list.notes
+
     def matrices(self, keys: Keys) -> KernelMatrices:
         return self._matrices.take(np.array(keys))
 
@@ -91,6 +95,11 @@ class FiniteSet(GivenSet):
     @property
     def every_key(self) -> Keys:
         return range(len(self))
+
+    def unabridged(self) -> "FiniteSet | None":
+        if (matrices := self.kernel_list.matrices.unabridged()) is None:
+            return None
+        return replace(self, kernel_list=replace(self.kernel_list, matrices=matrices))
 
     def is_whole(self, keys: Keys) -> bool:
         return len(keys) == len(self)

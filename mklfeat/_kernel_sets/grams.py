@@ -22,14 +22,20 @@ _LEAST_SAMPLE = 16  # with fewer rows in the sample, Cholesky itself costs next 
 
 
 def allocate(n_kernels: int, n_samples: int) -> Matrix:
-    """Return room for a stack of Gram matrices, if it fits with a few more to work in."""
+    """Return room for a stack of Gram matrices."""
+    require_room(n_kernels, n_samples)
+    return np.empty((n_kernels, n_samples, n_samples))
+
+
+def require_room(n_kernels: int, n_samples: int) -> None:
+    """Refuse Gram matrices that would not fit with a few more to work in."""
+    count = f"{n_kernels:,} Gram matrices" if n_kernels > 1 else "A Gram matrix"
     validation.require_memory(
         8 * (n_kernels + 4) * n_samples**2,
-        f"{n_kernels:,} Gram matrices of {n_samples:,} x {n_samples:,}",
-        "Use fewer rows or kernels, or give explicit (for instance Nystroem) features to "
-        "Problem.from_features, which forms no m x m matrix.",
+        f"{count} of {n_samples:,} x {n_samples:,}",
+        "Use fewer rows or kernels; or smooth built-in kernels on a column or two, which are kept "
+        "as factors; or give explicit (for instance Nystroem) features to Problem.from_features.",
     )
-    return np.empty((n_kernels, n_samples, n_samples))
 
 
 def admit(name: str, gram: Matrix, *, trusted: bool = False) -> Mending | None:

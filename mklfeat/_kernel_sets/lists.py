@@ -10,8 +10,10 @@ import numpy as np
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, frozen
+from mklfeat._kernel_sets.factoring import pivot_coef
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
+from mklfeat._kernel_sets.holding import hold
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import Mending, notes_on
 from mklfeat._kernel_sets.predictors import (
@@ -21,6 +23,7 @@ from mklfeat._kernel_sets.predictors import (
     Predictor,
     SumPredictor,
 )
+from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks, unit_trace_scales
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -61,7 +64,7 @@ class KernelList(ABC):
 
     def feature_coef(self, weights: Vector, coef: Vector) -> list[Vector] | None:
         """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
-        if not isinstance(self.matrices, Features):
+        if not (isinstance(self.matrices, Features) and self.matrices.is_explicit):
             return None
         w = _feature_coef(self.matrices, weights, coef) + 0.0  # no -0.0
         return self.matrices.split(frozen(w))
@@ -69,19 +72,6 @@ class KernelList(ABC):
 
 def _feature_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
     return along_rows(features.spread(weights), coef) * dot(features.rows, coef)
-
-
-def unit_trace_scales(traces: Vector) -> Vector:
-    """Return the factors that give trace 1; a zero kernel stays as it is."""
-    return 1 / np.where(traces > 0, traces, 1.0)
-
-
-def _gram_blocks(stack: Matrix, normalize: bool) -> tuple[Grams, Vector]:
-    scales = np.ones(len(stack))
-    if normalize:
-        scales = unit_trace_scales(np.einsum("rii->r", stack))
-        stack *= scales[:, None, None]
-    return Grams.of(stack), scales
 
 
 def _fold_blocks(
@@ -92,7 +82,7 @@ def _fold_blocks(
     cross = np.empty((n_kernels, len(split.test), len(split.train)))
     for r, part in enumerate(parts):
         stack[r], cross[r] = part
-    grams, scales = _gram_blocks(stack, normalize)
+    grams, scales = gram_blocks(stack, normalize)
     cross *= scales[:, None, None]
     return grams, scales, HeldOutGrams(cross)
 
@@ -103,22 +93,6 @@ def _cut(kernel_list: KernelList, r: int, split: Split) -> tuple[Matrix, Matrix]
     own, cross = split.cut(kernel_list.matrices.grams[r].matrix)
     scale = kernel_list.scales[r]
     return np.divide(own, scale, out=own), np.divide(cross, scale, out=cross)
-
-
-def _feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:
-    n_entries = sum(block.size for block in blocks)
-    validation.require_memory(16 * n_entries, "These features", "Use fewer rows or features.")
-    features = Features.of(blocks)
-    for r in np.flatnonzero(~np.isfinite(features.traces)).tolist():
-        validation.require_finite(f"blocks[{r}]", blocks[r])
-        raise InputError(f"blocks[{r}] has entries too large to square; rescale it.")
-    scales = np.ones(len(blocks))
-    if normalize:
-        scales = unit_trace_scales(features.traces)
-        features.rows[...] *= features.spread(np.sqrt(scales))[:, None]
-        features = Features(features.rows, features.sizes)
-    frozen(features.rows)
-    return features, scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +118,7 @@ class GramList(KernelList):
                 mendings[r] = mending
         assert stack is not None
         names = labels or tuple(f"kernel {r}" for r in range(len(stack)))
-        return cls(*_gram_blocks(stack, normalize), names, mendings=mendings)
+        return cls(*gram_blocks(stack, normalize), names, mendings=mendings)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         own = {r: mending.own_coef(coef) for r, mending in self.mendings.items() if weights[r]}
@@ -155,7 +129,7 @@ class GramList(KernelList):
         stack = allocate(len(self.matrices), self.matrices.n_samples)
         for gram, scale, room in zip(self.matrices.grams, self.scales, stack, strict=True):
             np.divide(gram.matrix, scale, out=room)
-        return GramList(*_gram_blocks(stack, normalize), self.names, mendings=self.mendings)
+        return GramList(*gram_blocks(stack, normalize), self.names, mendings=self.mendings)
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
         parts = (_cut(self, r, split) for r in range(len(self.names)))
@@ -187,7 +161,7 @@ class FeatureList(KernelList):
         found = map(frames.column_names, given)
         columns = {r: named for r, named in enumerate(found) if named is not None}
         names = labels or tuple(_block_name(r, block) for r, block in enumerate(given))
-        return cls(*_feature_blocks(arrays, normalize), names, columns)
+        return cls(*feature_blocks(arrays, normalize), names, columns)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         w = _feature_coef(self.matrices, weights * np.sqrt(self.scales), coef)
@@ -205,7 +179,7 @@ class FeatureList(KernelList):
         return self._on(split.train, normalize), HeldOutInputs(self._given_blocks(split.test))
 
     def _on(self, samples: Indices | slice, normalize: bool) -> "FeatureList":
-        built = _feature_blocks(self._given_blocks(samples), normalize)
+        built = feature_blocks(self._given_blocks(samples), normalize)
         return FeatureList(*built, self.names, self.columns)
 
     def _given_blocks(self, samples: Indices | slice) -> list[Matrix]:
@@ -227,6 +201,8 @@ class EvaluatedList(KernelList):
     rows: Rows
     given: tuple[Kernel, ...]
     fitted: tuple[Kernel, ...]
+    #: For each kernel that is held as a factor, the samples whose columns the factor spans.
+    pivots: dict[int, Indices] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def read(
@@ -234,11 +210,11 @@ class EvaluatedList(KernelList):
     ) -> "EvaluatedList":
         fitted = tuple(kernel._fitted(rows) for kernel in kernels)
         names = tuple(kernel._label(rows) for kernel in fitted)
-        if not as_grams and (explicit := _explicit_features(rows, fitted)):
-            return cls(*_feature_blocks(explicit, normalize), names, rows, tuple(kernels), fitted)
-        stack, mendings = _evaluated(rows, fitted, names)
-        grams, scales = _gram_blocks(stack, normalize)
-        return cls(grams, scales, names, rows, tuple(kernels), fitted, mendings=mendings)
+        held = hold(rows, fitted, normalize, as_grams=as_grams)
+        return cls(
+            held.matrices, held.scales, names, rows, tuple(kernels), fitted,
+            mendings=held.mendings, pivots=held.pivots,
+        )  # fmt: skip
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -251,19 +227,23 @@ class EvaluatedList(KernelList):
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         support = np.flatnonzero(weights)
         kernels = tuple(self.fitted[r] for r in support)
-        own = {
-            place: self.mendings[r].own_coef(coef)
-            for place, r in enumerate(support.tolist())
-            if r in self.mendings
-        }
-        return KernelPredictor(self.rows, kernels, (weights * self.scales)[support], coef, own)
+        own_coefs, centres = {}, {}
+        for place, r in enumerate(support.tolist()):
+            if r in self.mendings:
+                own_coefs[place] = self.mendings[r].own_coef(coef)
+            elif r in self.pivots:
+                factor = self.matrices.take(np.array([r])).factored()
+                own_coefs[place] = pivot_coef(factor.rows, self.pivots[r], coef)
+                centres[place] = self.pivots[r]
+        shares = (weights * self.scales)[support]
+        return KernelPredictor(self.rows, kernels, shares, coef, own_coefs, centres)
 
     def renormalized(self, normalize: bool) -> KernelList:
         return EvaluatedList.read(self.rows, self.given, normalize)
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
         train, test = self.rows.take(split.train), self.rows.take(split.test)
-        if not isinstance(self.matrices, Grams):  # features are cheap to make again
+        if not isinstance(self.matrices, Grams):  # features and factors are cheap to make again
             return EvaluatedList.read(train, self.given, normalize), HeldOutInputs(test)
         fitted = tuple(kernel._fitted(train) for kernel in self.given)
         own, cross = Pairs(train, train), Pairs(test, train)
@@ -280,29 +260,6 @@ class EvaluatedList(KernelList):
         return EvaluatedList(grams, scales, self.names, train, self.given, fitted), held_out
 
 
-def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | None:
-    blocks = []
-    for kernel in kernels:
-        if (block := kernel._features(rows)) is None:
-            return None
-        blocks.append(block)
-    return blocks
-
-
-def _evaluated(
-    rows: Rows, kernels: Sequence[Kernel], names: Sequence[str]
-) -> tuple[Matrix, dict[int, Mending]]:
-    stack, mendings = allocate(len(kernels), len(rows)), {}
-    pairs = Pairs(rows, rows)
-    # Visit kernels on the same columns together, so that they share their distances.
-    for r in sorted(range(len(kernels)), key=lambda r: rows.positions(kernels[r].columns)):
-        stack[r] = kernels[r]._evaluate(pairs)
-        name = f"The Gram matrix of kernels[{r}] ({names[r]})"
-        if mending := admit(name, stack[r], trusted=kernels[r]._trusted):
-            mendings[r] = mending
-    return stack, mendings
-
-
 @dataclass(frozen=True, eq=False)
 class CombinedList(KernelList):
     """One fixed combination of another list's kernels; new points come as they do there."""
@@ -312,12 +269,10 @@ class CombinedList(KernelList):
 
     @classmethod
     def read(cls, parent: KernelList, mixture: Vector, normalize: bool = False) -> "CombinedList":
-        built: tuple[KernelMatrices, Vector]
-        if isinstance(parent.matrices, Features):
-            built = _feature_blocks([parent.matrices.weighted_rows(mixture).T], normalize)
-        else:
-            built = _gram_blocks(parent.matrices.combine(mixture).T[None], normalize)
-        return cls(built[0], built[1], ("fixed combination",), parent, mixture)
+        support = np.flatnonzero(mixture)
+        active, shares = parent.matrices.take(support), mixture[support]
+        scales = unit_trace_scales(np.array([shares @ active.traces])) if normalize else np.ones(1)
+        return cls(active.merged(shares * scales), scales, ("fixed combination",), parent, mixture)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -123,6 +123,19 @@ class KernelMatrices(ABC):
     def factored(self) -> "Features":
         """Return the same kernels as features."""
 
+    def formed(self, weights: Vector) -> Matrix:
+        """Return the whole of ``sum_r weights_r G_r``, with nothing left out."""
+        lower = np.tril(self.combine(weights))
+        return np.asarray(lower + np.tril(lower, -1).T)
+
+    def merged(self, weights: Vector) -> "KernelMatrices":
+        """Return the one kernel ``sum_r weights_r G_r``."""
+        return Grams.of(np.ascontiguousarray(self.formed(weights))[None])
+
+    def unabridged(self) -> "KernelMatrices | None":
+        """Return the same kernels with slower, tighter bounds, if these leave something out."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Gram:
@@ -272,6 +285,9 @@ class Grams(KernelMatrices):
             blas.daxpy(self.grams[index].matrix.ravel(), total, a=weights[index])
         return total.reshape(self.n_samples, -1).T
 
+    def formed(self, weights: Vector) -> Matrix:
+        return self.combine(weights).T
+
     def factored(self) -> "Features":
         return Features.of([gram.factor for gram in self.grams])
 
@@ -282,6 +298,9 @@ class Features(KernelMatrices):
 
     rows: Matrix
     sizes: Indices
+
+    #: Whether the features are the user's own, so that their coefficients mean something.
+    is_explicit = True
 
     @classmethod
     def of(cls, blocks: Sequence[Matrix]) -> "Features":
@@ -392,6 +411,10 @@ class Features(KernelMatrices):
         if not weights.any():
             return np.zeros((self.n_samples, self.n_samples), order="F")
         return lower_gram(self.weighted_rows(weights).T)
+
+    def merged(self, weights: Vector) -> "Features":
+        rows = frozen(self.weighted_rows(weights))
+        return Features(rows, np.array([len(rows)]))
 
     def factored(self) -> "Features":
         return self

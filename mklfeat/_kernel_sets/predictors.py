@@ -9,7 +9,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
-from mklfeat._base.linalg import Matrix, Vector, along_rows, dot
+from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -86,28 +86,38 @@ class KernelPredictor:
     kernels: tuple[Kernel, ...]
     weights: Vector
     coef: Vector
-    #: For each of ``kernels`` that was mended, what takes the place of ``coef``.
+    #: For each of ``kernels`` that was mended or factored, what takes the place of ``coef``.
     own_coefs: dict[int, Vector] | None = None
+    #: For each that was factored, the few training rows that its own coefficients belong to.
+    centres: dict[int, Indices] | None = None
 
     def __call__(self, new: Any) -> Matrix:
-        own = self.own_coefs or {}
-        rows = Rows.read(new).like(self.training)
-        components = np.empty((len(rows), len(self.kernels), *self.coef.shape[1:]))
+        rows, centres = Rows.read(new).like(self.training), self.centres or {}
+        components = np.zeros((len(rows), len(self.kernels), *self.coef.shape[1:]))
         implicit = []
         for index, kernel in enumerate(self.kernels):
-            old, fresh = kernel._features(self.training), kernel._features(rows)
-            if old is None or fresh is None:
+            if index in centres:
+                self._fill(components, [index], rows, self.training.take(centres[index]))
+            elif (old := kernel._features(self.training)) is None:
                 implicit.append(index)
             else:
+                fresh = kernel._features(rows)
+                assert fresh is not None
                 components[:, index] = dot(fresh, dot(old.T, self.coef))
-        step = max(_CHUNK // len(self.training), 1)
-        for start in range(0, len(rows) if implicit else 0, step):
-            pairs = Pairs(rows[start : start + step], self.training)
-            for index in implicit:
-                values = self.kernels[index]._evaluate(pairs)
-                components[start : start + step, index] = dot(values, own.get(index, self.coef))
+        self._fill(components, implicit, rows, self.training)
         validation.require_finite("The table of kernel values at the new rows", components)
         return components * along_rows(self.weights, self.coef)
+
+    def _fill(self, components: Matrix, indices: list[int], new: Rows, centres: Rows) -> None:
+        """Write the unweighted components of some kernels that share their centres."""
+        if not (indices and len(centres)):
+            return
+        own, step = self.own_coefs or {}, max(_CHUNK // len(centres), 1)
+        for start in range(0, len(new), step):
+            pairs = Pairs(new[start : start + step], centres, self.training)
+            for index in indices:
+                values = self.kernels[index]._evaluate(pairs)
+                components[start : start + step, index] = dot(values, own.get(index, self.coef))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from mklfeat._convex import terms
 from mklfeat._convex.rays import is_proved_empty
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
-from mklfeat._kernel_sets.lists import unit_trace_scales
+from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.conic.units import standardised

@@ -119,7 +119,7 @@ def test_a_solver_that_cannot_run_gives_a_plain_error(options):
 
 def test_a_problem_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(mf.InputError, match=r"GiB.*from_features"):
-        mf.Problem(np.zeros(10**6), np.zeros(10**6), [kernels.Gaussian()] * 10)
+        mf.Problem(np.arange(10**6), np.zeros(10**6), [kernels.Gaussian()] * 10)
 
 
 def test_a_large_sdp_is_refused_with_the_alternative():

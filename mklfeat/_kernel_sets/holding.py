@@ -1,0 +1,89 @@
+"""How kernel functions are held on the training rows: as features, as factors or as matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._kernel_sets import factoring
+from mklfeat._kernel_sets.factoring import Factor
+from mklfeat._kernel_sets.grams import admit, allocate, require_room
+from mklfeat._kernel_sets.low_rank import LowRank
+from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.mending import Mending
+from mklfeat._kernel_sets.mixed import Mixed, Part
+from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """Kernels on the training rows, each multiplied by its entry of ``scales``."""
+
+    matrices: KernelMatrices
+    scales: Vector
+    #: By position: what was done to each matrix that needed mending, and each factor's pivots.
+    mendings: dict[int, Mending] = field(default_factory=dict)
+    pivots: dict[int, Indices] = field(default_factory=dict)
+
+
+def hold(rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bool) -> Held:
+    """Evaluate fitted kernels, in the form that takes least room unless ``as_grams`` is asked."""
+    if not as_grams and (explicit := _explicit_features(rows, kernels)):
+        return Held(*feature_blocks(explicit, normalize))
+    scales, parts = np.ones(len(kernels)), []
+    mendings: dict[int, Mending] = {}
+    too_few = len(rows) < factoring.LEAST_ROWS
+    factors = {} if as_grams or too_few else _factors(rows, kernels, normalize)
+    if factors:
+        places = np.array(list(factors))
+        parts.append(Part(LowRank.gathered(list(factors.values()), rows), places))
+        scales[places] = [factor.scale for factor in factors.values()]
+    pivots = {r: factor.pivots for r, factor in factors.items()}
+    if others := [r for r in range(len(kernels)) if r not in factors]:
+        stack, mendings = _formed(rows, kernels, others)
+        grams, scales[others] = gram_blocks(stack, normalize)
+        parts.append(Part(grams, np.array(others)))
+    return Held(Mixed.of(parts), scales, mendings, pivots)
+
+
+def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | None:
+    blocks = []
+    for kernel in kernels:
+        if (block := kernel._features(rows)) is None:
+            return None
+        blocks.append(block)
+    return blocks
+
+
+def _factors(rows: Rows, kernels: Sequence[Kernel], normalize: bool) -> dict[int, Factor]:
+    """Factor the kernels of low rank. Stop at the first other, if not even one matrix fits."""
+    hopeful, factors = [], {}
+    for r, kernel in enumerate(kernels):
+        if factoring.seems_low_rank(kernel, rows):
+            hopeful.append(r)
+        else:
+            require_room(1, len(rows))
+    for r in hopeful:
+        if factor := factoring.factor(kernels[r], rows, normalize):
+            factors[r] = factor
+        else:
+            require_room(1, len(rows))
+    return factors
+
+
+def _formed(
+    rows: Rows, kernels: Sequence[Kernel], places: Sequence[int]
+) -> tuple[Matrix, dict[int, Mending]]:
+    """Return the checked Gram matrices of the kernels in these places, and any mendings."""
+    stack, pairs, mendings = allocate(len(places), len(rows)), Pairs(rows, rows), {}
+    rooms = dict(zip(places, stack, strict=True))
+    # Visit kernels on the same columns together, so that they share their distances.
+    for r in sorted(places, key=lambda r: rows.positions(kernels[r].columns)):
+        rooms[r][...] = kernels[r]._evaluate(pairs)
+        name = f"The Gram matrix of kernels[{r}] ({kernels[r]._label(rows)})"
+        if mending := admit(name, rooms[r], trusted=kernels[r]._trusted):
+            mendings[r] = mending
+    return stack, mendings
