@@ -25,8 +25,6 @@ from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term
 _TOLERANCES = (1e-12, 1e-9)
 #: The widest gap and dual residual at which a value is used: a hundredth of the default ``tol``.
 _VOUCHED = 1e-8
-#: The primal residual allowed where the value does not rest on it.
-_IDLE_RESIDUAL = 1e-4
 
 
 def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term:
@@ -47,16 +45,11 @@ def conjugate(term: Term, argument: cp.Expression, slope: cp.Expression) -> Term
     )
 
 
-def accurate_minimum(
-    cost: cp.Expression, constraints: list[cp.Constraint], unit: float, *, from_below: bool = False
-) -> float:
+def accurate_minimum(cost: cp.Expression, constraints: list[cp.Constraint], unit: float) -> float:
     """Return a minimum that Clarabel vouches for, or raise ``SolverError``.
 
     The variables are of size ``unit``. Dividing ``b`` by it brings them all near 1, the user's
     latent ones and CVXPY's own included, which no rewriting of the expression could.
-
-    A value ``from_below`` rests on the dual residual alone. That matters, because on second-order
-    cones Clarabel's primal residual can grow again after the value has converged.
     """
     problem = cp.Problem(cp.Minimize(cost), constraints)
     form = solving.compiled(problem, "CLARABEL", {"ignore_dpp": True})
@@ -69,7 +62,7 @@ def accurate_minimum(
         limits=given.limits / unit,
     )
     for tolerance in _TOLERANCES:
-        raw = solving.run_clarabel(arrays, _clarabel_options(tolerance, from_below))
+        raw = solving.run_clarabel(arrays, _clarabel_options(tolerance))
         status = str(raw.status)
         if status.endswith("Infeasible") or (status.endswith("Solved") and raw.r_dual <= _VOUCHED):
             solving.unpack(form, internals.in_other_units(raw, unit, height))
@@ -77,12 +70,12 @@ def accurate_minimum(
     raise SolverError(f"Clarabel stopped with the status {status}.")
 
 
-def _clarabel_options(tolerance: float, from_below: bool) -> dict[str, float]:
+def _clarabel_options(tolerance: float) -> dict[str, float]:
     """Aim at ``tolerance``. The "reduced" tolerances are what Clarabel settles for if it stalls."""
     options = dict(CLARABEL_STEPS)
     for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
         options |= {name: tolerance, f"reduced_{name}": _VOUCHED}
-    return options | {"reduced_tol_feas": _IDLE_RESIDUAL if from_below else FEASIBILITY}
+    return options | {"reduced_tol_feas": FEASIBILITY}
 
 
 def _dual_cones(y: cp.Variable, cones: Cones) -> Iterator[cp.Constraint]:

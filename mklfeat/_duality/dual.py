@@ -12,7 +12,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._objective.base import Objective
+from mklfeat._objective.base import Guess, Objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,8 @@ class DualPoint:
 
     value: float
     point: Vector
+    #: Why the value is not a proof, if it is not.
+    caveat: str | None = None
 
 
 def better(older: DualPoint, newer: DualPoint) -> DualPoint:
@@ -31,20 +33,30 @@ def better(older: DualPoint, newer: DualPoint) -> DualPoint:
 def trivial_bound(objective: Objective) -> DualPoint:
     """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
     zeros = np.zeros(len(objective.y))
-    value = -math.inf if objective.caveat else objective.proven_bound(zeros, 0.0, zeros, 0.0).value
-    return DualPoint(value, zeros)
+    found = objective.proven_bound(zeros, 0.0)
+    return DualPoint(found.value, zeros, found.caveat)
 
 
-def hoped_bound(objective: Objective, dual: Vector, dual_norm: float, near: PrimalPoint) -> float:
-    """Return what a repaired point would prove, were this its dual norm and nothing rounded."""
-    return objective.lower_bound(dual, dual_norm, near.fitted, float(near.block_norms.sum())).value
+def repaired_on(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> Vector | None:
+    """Repair any vector into a dual point for a working set, or return None."""
+
+    def dual_norm_of(point: Vector) -> float:
+        return subproblem.norm.dual_value(subproblem.matrices.gamma_norms(point))
+
+    return _repaired(subproblem.objective, dual, near, dual_norm_of)
+
+
+def _repaired(
+    objective: Objective, dual: Vector, near: PrimalPoint, dual_norm_of: Callable[[Vector], float]
+) -> Vector | None:
+    guess = Guess(near.fitted, float(near.block_norms.sum()), dual_norm_of)
+    return objective.repair(dual, guess) if np.isfinite(dual).all() else None
 
 
 def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
     """Repair any vector into a dual point, and return its bound on a working set alone."""
     objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
-    repaired = objective.repair(dual) if np.isfinite(dual).all() else None
-    if repaired is None:
+    if (repaired := repaired_on(subproblem, dual, near)) is None:
         return trivial_bound(objective)
     computed = matrices.gamma_norms(repaired)
     ceiling = partial(
@@ -57,11 +69,12 @@ def instance_bound(
     instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys = ()
 ) -> DualPoint:
     """Repair any vector into a dual point, and return its bound over the whole set of kernels."""
-    trivial, repaired = trivial_bound(instance.objective), instance.objective.repair(dual)
+    scan = partial(instance.kernel_set.scan, norm=instance.norm, near=keys)
+    trivial = trivial_bound(instance.objective)
+    repaired = _repaired(instance.objective, dual, near, lambda point: scan(point).dual_norm)
     if repaired is None:
         return trivial
-    scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
-    return better(trivial, scanned_bound(instance, repaired, scan, near, keys))
+    return better(trivial, scanned_bound(instance, repaired, scan(repaired), near, keys))
 
 
 def scanned_bound(
@@ -86,5 +99,5 @@ def _proven(
     charge = (dual_norm - computed) * (norm or near.unit / (dual_norm or 1.0))
     if not charge <= problem.negligible * near.unit < math.inf:
         dual_norm = ceiling(sharp=True)
-    found = problem.objective.proven_bound(dual, dual_norm, near.fitted, norm)
-    return DualPoint(found.value, found.shrink * dual)
+    found = problem.objective.proven_bound(dual, dual_norm)
+    return DualPoint(found.value, found.shrink * dual, found.caveat)

@@ -39,11 +39,6 @@ class Instance:
         return self.objective.is_convex and self.norm.is_convex
 
     @property
-    def caveat(self) -> str | None:
-        """Why the lower bound is not a proof, if it is not."""
-        return " ".join(filter(None, [self.objective.caveat, self.kernel_set.caveat])) or None
-
-    @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
         searched = () if self.is_convex else (_SEARCHED,)

@@ -12,11 +12,10 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._convex.terms import Term
-from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Objective, Power, PrimalValue
+from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Guess, Objective, Power, PrimalValue
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
-from mklfeat._objective.feasible import Feasible
-from mklfeat._objective.tilted import least_tilted, reach_around
+from mklfeat._objective.conic import Height
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.penalties import Penalty
@@ -53,9 +52,9 @@ class AdditiveObjective(Objective):
         total_loss = self.total_loss.centred if shift else self.total_loss
         taken = Enclosure.exact(self.unpenalized.constant(-shift))
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
-        loss, penalty = total_loss.value(u.values), self.mu * self.penalty.value(norm)
-        above = loss_above(total_loss, u, loss) + penalty + function_error(penalty)
-        return PrimalValue(above, loss + penalty, abs(loss) + abs(penalty))
+        loss, penalty = loss_above(total_loss, u), self.mu * self.penalty.value(norm)
+        above = loss.above + penalty + function_error(penalty)
+        return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
 
     @property
     def level(self) -> float:
@@ -99,20 +98,6 @@ class AdditiveObjective(Objective):
         penalty, factor = self.penalty._rescaled(norm_unit)
         total_loss = replace(self.total_loss, weights=self.total_loss.weights / value_unit)
         return AdditiveObjective(total_loss, penalty, self.mu * factor / value_unit)
-
-    @property
-    def caveat(self) -> str | None:
-        total_loss = self.total_loss
-        if total_loss.provable:
-            return None
-        if not total_loss.loss.separable:
-            reason = "couples the samples"
-        else:
-            reason = "may couple the samples" if total_loss.explicit else "has latent variables"
-        return (
-            f"The loss {reason}, so its conjugate has no bound in NumPy: the lower bound rests on "
-            "a solver's value of it."
-        )
 
     @property
     def is_convex(self) -> bool:
@@ -168,49 +153,57 @@ class AdditiveObjective(Objective):
 
     def starting_dual(self) -> Vector:
         """Return minus the loss's slope at ``w = 0``, where NumPy knows it."""
-        if self.total_loss.provable and math.isfinite(self.baseline.value):
+        if not self.total_loss.provable:
+            return super().starting_dual()
+        repaired = None
+        if math.isfinite(self.baseline.value):
             low, high = self.total_loss.subgradients(self.baseline.fitted)
             balanced = self.unpenalized.balanced(np.zeros(len(low)), low, high)
             repaired = self.repair(np.clip(0, low, high) if balanced is None else balanced)
-            if repaired is not None:
-                return repaired
-        return super().starting_dual()
+        if repaired is None:
+            repaired = self.repair(super().starting_dual())
+        return np.zeros(len(self.y)) if repaired is None else repaired
 
     def infeasibility(self, u: Vector, norm: float) -> float:
         return max(self.total_loss.infeasibility(u), super().infeasibility(u, norm))
 
-    def repair(self, dual: Vector) -> Vector | None:
-        if not self.total_loss.provable:
-            return super().repair(dual)
-        return self.total_loss.repair(dual)
+    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
+        if self.total_loss.provable:
+            return self.total_loss.repair(dual)
+        centre = (guess or self.baseline).fitted
+        return self.total_loss.conic.repair(-dual, centre, may_shrink=self._steepest < math.inf)
 
-    def feasible_near(self, dual: Vector) -> Feasible | None:
+    def drift(self, dual: Vector) -> float:
         if not self.total_loss.provable:
-            return super().feasible_near(dual)
-        return self.total_loss.feasible_near(dual)
+            return self.total_loss.conic.drift(dual)
+        feasible = self.total_loss.feasible_near(dual)
+        return feasible.distance_from(dual) if feasible else 0.0
 
     @cached_property
     def _steepest(self) -> float:
         return self.penalty._slopes()[1]
 
-    def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+    def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
+        if not self.total_loss.provable:
+            return self.proven_bound(dual, dual_norm)
         shrink, penalty = self._penalty_conjugate(dual_norm)
-        value = self._loss_bound(shrink * dual, u) - penalty
+        point = shrink * dual
+        conjugate = self.total_loss.conjugate(point) if self.total_loss.admits(point) else math.inf
+        value = -conjugate - inner(self.unpenalized.offset, point) - penalty
         return DualValue(-math.inf if math.isnan(value) else value, shrink)
 
-    def proven_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
-        if self.total_loss.provable:
+        if not self.total_loss.provable:
+            loss = self.total_loss.conic.height(dual, shrink)
+        elif near := self.total_loss.feasible_near(dual):
             # The feasible point sums to exactly 0, so it does not feel the level.
-            near = self.feasible_near(dual)
-            loss = (
-                -conjugate_above(self.total_loss.centred, near.scaled(shrink)) if near else -np.inf
-            )
+            loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
         else:
-            loss = self._loss_bound(shrink * dual, u)
-        value = loss - penalty - function_error(penalty)
-        return DualValue(-math.inf if math.isnan(value) else value, shrink)
+            loss = Height(-math.inf)
+        value = loss.value - penalty - function_error(penalty)
+        return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.caveat)
 
     def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
         """Return the factor ``t <= 1`` that makes ``phi*(t d)`` finite, and that value."""
@@ -218,16 +211,6 @@ class AdditiveObjective(Objective):
         slope = min(dual_norm / self.mu, self._steepest)
         shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
         return shrink, self.mu * self.penalty.conjugate(slope)
-
-    def _loss_bound(self, dual: Vector, u: Vector) -> float:
-        """Return ``-L*(-a) - offset'a``."""
-        return self._least_tilted(dual, u) - inner(self.unpenalized.offset, dual)
-
-    def _least_tilted(self, dual: Vector, u: Vector) -> float:
-        if not self.total_loss.provable:
-            point, reach = cp.Variable(len(u)), reach_around(self, u)
-            return least_tilted(self.total_loss.term(point), point, dual, u, reach, self.gap_floor)
-        return -self.total_loss.conjugate(dual) if self.total_loss.admits(dual) else -math.inf
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

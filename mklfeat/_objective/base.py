@@ -16,10 +16,9 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Mask, Vector, magnitude
-from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._objective.baseline import Baseline
-from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.
@@ -45,6 +44,18 @@ class DualValue:
 
     value: float
     shrink: float
+    #: Why the value is not a proof, if it is not.
+    caveat: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """The best answer so far, for a solver that needs a place to look for multipliers."""
+
+    fitted: Vector
+    norm: float
+    #: About the dual norm ``d`` of a vector.
+    dual_norm_of: Callable[[Vector], float]
 
 
 @dataclass(frozen=True)
@@ -94,11 +105,6 @@ class Objective(ABC):
 
     @property
     @abstractmethod
-    def caveat(self) -> str | None:
-        """Why the lower bound is not a proof, if it is not."""
-
-    @property
-    @abstractmethod
     def baseline(self) -> Baseline:
         """The best ``beta`` at ``w = 0``, and the objective there."""
 
@@ -106,25 +112,20 @@ class Objective(ABC):
     def value(self, u: Vector, norm: float) -> float:
         """Return ``q(u, norm)``."""
 
-    @abstractmethod
-    def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
+    def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return the dual value of a repaired point ``a`` with the dual norm ``d``.
 
-        ``(u, norm)`` is the best answer so far, for a solver that needs a place to look. The
-        value holds only to rounding, so it may steer a solver, but see :meth:`proven_bound`.
+        It need hold only to rounding, so it may steer a solver, but see :meth:`proven_bound`.
         """
+        return self.proven_bound(dual, dual_norm)
 
-    def proven_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
-        """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`.
+    @abstractmethod
+    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+        """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`."""
 
-        By default nothing is charged, which is right only beside a ``caveat``.
-        """
-        return self.lower_bound(dual, dual_norm, u, norm)
-
+    @abstractmethod
     def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
         """Return ``q(function + Z beta + offset, norm)``, charged for all their rounding."""
-        value = self.value(function.values + self.unpenalized.values(free_coef), norm)
-        return PrimalValue(value + FORMULA * abs(value), value, abs(value))
 
     @cached_property
     def value_at_zero(self) -> PrimalValue:
@@ -187,27 +188,20 @@ class Objective(ABC):
         """Return the largest relative violation of a constraint."""
         return max(norm / self.radius - 1, 0.0)
 
-    def repair(self, dual: Vector) -> Vector | None:
+    @abstractmethod
+    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
         """Return a nearby point that meets the dual's constraints on ``a`` alone."""
-        return self.unpenalized.residual(dual)
 
-    def feasible_near(self, dual: Vector) -> Feasible | None:
-        """Enclose an exactly feasible point next to a repaired one, if there provably is one."""
-        unbounded = np.full(len(dual), np.inf)
-        return self.unpenalized.feasible_near(dual, -unbounded, unbounded)
-
+    @abstractmethod
     def drift(self, dual: Vector) -> float:
-        """Bound the distance to that point, relative to the length of ``dual``.
+        """Bound the distance from a repaired point to an exactly feasible one, over its length.
 
         Where there is none, :meth:`proven_bound` gives no bound, and this does not matter.
         """
-        feasible = self.feasible_near(dual)
-        return feasible.distance_from(dual) if feasible else 0.0
 
     def starting_dual(self) -> Vector:
         """Return a guess at the dual point of ``w = 0``: by default, the targets."""
-        repaired = self.repair(self.unpenalized.residual(self.y - self.unpenalized.offset))
-        return np.zeros(len(self.y)) if repaired is None else repaired
+        return self.unpenalized.residual(self.y - self.unpenalized.offset)
 
     def may_be_zero(self, u: Vector, norm: float, value: float) -> bool:
         """Tell whether an answer has next to no loss left, and a norm that costs nothing."""
@@ -248,12 +242,6 @@ class Objective(ABC):
     def gap_unit(self, value: float) -> float:
         """Return the size that a solver measures gaps against: ``|value|``, or 1 if that is 0."""
         return abs(value) or 1.0
-
-    @property
-    def gap_floor(self) -> float:
-        """The size below which a solver's value of a conjugate is noise."""
-        at_zero = abs(self.baseline.value)
-        return _NEARLY_ZERO * at_zero if math.isfinite(at_zero) else 0.0
 
     def relative_gap(self, upper: float, lower: float) -> float:
         """Return the gap that steers a solver. ``PrimalPoint.gap_to`` is the one that counts."""

@@ -10,18 +10,30 @@ import numpy as np
 
 from mklfeat._base.linalg import EPSILON, Vector, inner
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
+from mklfeat._objective.base import PrimalValue
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.total_loss import TotalLoss
 
 
-def loss_above(total_loss: TotalLoss, u: Enclosure, computed: float) -> float:
-    """Return the most that ``L`` can be on the enclosure, given its ``computed`` value there."""
-    if not (total_loss.provable and math.isfinite(computed)):
-        return computed + FORMULA * abs(computed)
+def value_above(value: Enclosure) -> PrimalValue:
+    """Return the upper end of an enclosed number."""
+    computed = float(value.values)
+    return PrimalValue(
+        computed + float(value.errors) + FORMULA * abs(computed), computed, abs(computed)
+    )
+
+
+def loss_above(total_loss: TotalLoss, u: Enclosure) -> PrimalValue:
+    """Return the most that ``L`` can be on the enclosure."""
+    if not total_loss.provable:
+        return value_above(total_loss.evaluator().enclosed(u))
+    if not math.isfinite(computed := total_loss.value(u.values)):
+        return value_above(Enclosure(np.array(computed), np.array(0.0)))
     # A convex function is greatest at an end of an interval.
     reach = u.errors + FORMULA * total_loss.loss._cancelled(total_loss.y)
     reach += EPSILON * np.abs(u.values) * (reach > 0)  # the ends are rounded too
-    return sum_above(np.maximum(*(total_loss.values(u.values + side) for side in (-reach, reach))))
+    ends = (total_loss.values(u.values + side) for side in (-reach, reach))
+    return PrimalValue(sum_above(np.maximum(*ends)), computed, abs(computed))
 
 
 def conjugate_above(total_loss: TotalLoss, feasible: Feasible) -> float:

@@ -9,18 +9,18 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector, frozen, inner, magnitude
+from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._objective.base import DualValue, Objective
+from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver
-from mklfeat._objective.tilted import least_tilted, reach_around
+from mklfeat._objective.charges import value_above
+from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.unpenalized import UnpenalizedPart
-
-_MOST_GROWTH = 1e3  # where q is flat in the norm, d is noise, and would ask for any norm at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,20 +102,38 @@ class JointObjective(Portable, Objective):
     def infeasibility(self, u: Vector, norm: float) -> float:
         return float(self._evaluator().violation(u, norm))
 
-    def lower_bound(self, dual: Vector, dual_norm: float, u: Vector, norm: float) -> DualValue:
-        point, size, reach = cp.Variable(len(u)), cp.Variable(nonneg=True), reach_around(self, u)
-        # The norm at which a function could move the fitted values that far.
-        needed = float(reach @ np.abs(dual)) / dual_norm / 4 if dual_norm > 0 else 0.0
-        needed = min(needed, _MOST_GROWTH * max(norm, reach[0]))
-        value = least_tilted(
-            self.term(point, size),
-            cp.hstack([point, size]),
-            np.append(dual, -dual_norm),
-            np.append(u, norm),
-            np.append(reach, max(3 * norm, needed) or 1.0),
-            self.gap_floor,
-        )
-        return DualValue(value - inner(self.unpenalized.offset, dual), 1.0)
+    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
+        u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef)))
+        return value_above(self._evaluator().enclosed(u, Enclosure.exact(norm)))
+
+    @cached_property
+    def _conic(self) -> ConicDual:
+        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        return ConicDual(self.term(u, norm), cp.hstack([u, norm]), self.unpenalized)
+
+    def __getstate__(self) -> bytes:
+        return Portable.__getstate__(replace(self))  # without the conic form, which is large
+
+    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
+        """Find a minorant with the slope ``(-a, d)``. Only a ``guess`` knows ``d``."""
+        dual = self.unpenalized.residual(dual)
+        if guess is None:
+            return dual
+        slope = np.append(-dual, guess.dual_norm_of(dual))
+        return self._conic.repair(slope, np.append(guess.fitted, guess.norm), may_shrink=True)
+
+    def drift(self, dual: Vector) -> float:
+        return self._conic.drift(dual)
+
+    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+        """Shrink the minorant's point until its dual norm is within the minorant's slope in s."""
+        found, shrink = self._conic.minorant(dual), 0.0
+        if found:
+            # As q does not decrease in s, a negative slope may be replaced by 0.
+            allowed = max(found.slope[-1] - found.error[-1], 0.0) * (1 - FORMULA)
+            shrink = 1.0 if dual_norm <= allowed else float(allowed / dual_norm)
+        height = self._conic.height(dual, shrink)
+        return DualValue(height.value, shrink, height.caveat)
 
     @property
     def description(self) -> str:
@@ -142,11 +160,4 @@ class JointObjective(Portable, Objective):
     def rescaled(self, norm_unit: float, value_unit: float) -> "JointObjective":
         return replace(
             self, norm_unit=self.norm_unit * norm_unit, value_unit=self.value_unit * value_unit
-        )
-
-    @property
-    def caveat(self) -> str:
-        return (
-            "A general objective has no conjugate in NumPy: the lower bound rests on a solver's "
-            "value of it."
         )

@@ -15,6 +15,7 @@ from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Term
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver
+from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
 from mklfeat._objective.modellers import best_free_coef
@@ -78,8 +79,11 @@ class TotalLoss:
         return traced(self.loss, self.y)
 
     def __getstate__(self) -> dict[str, object]:
-        # CVXPY numbers its variables per process, so traced expressions must not travel.
-        return {name: value for name, value in vars(self).items() if name != "_traced"}
+        # CVXPY numbers its variables per process, so traced expressions must not travel. The
+        # conic form is large, and is quickly made again.
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_traced", "conic")
+        }
 
     @cached_property
     def explicit(self) -> bool:
@@ -169,12 +173,22 @@ class TotalLoss:
             total = self._total(self.loss.value(self.y, u))
         elif self.provable:
             total = self._total(definition(self.loss, self.y)(u))
-        else:  # only the whole term knows which constraints a weight of zero lifts
-            point = cp.Variable(len(u))
-            total = float(Evaluator(self.term(point), [point], self.unit, magnitude(self.y))(u))
+        else:
+            total = float(self.evaluator()(u))
         if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
             return math.inf
         return total
+
+    def evaluator(self) -> Evaluator:
+        """Return the whole term in NumPy. Only it knows which constraints a weight of 0 lifts."""
+        point = cp.Variable(len(self.y))
+        return Evaluator(self.term(point), [point], self.unit, magnitude(self.y))
+
+    @cached_property
+    def conic(self) -> ConicDual:
+        """The dual points and their bounds, for a loss that is not ``provable``."""
+        point = cp.Variable(len(self.y))
+        return ConicDual(self.term(point), point, self.unpenalized)
 
     def latent(self, u: Vector) -> dict[str, Any]:
         """Return the best values at ``u`` of the variables that the loss has named."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import better, hoped_bound, instance_bound, scanned_bound, trivial_bound
+from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._formulations.recovery import clean_answer
@@ -114,7 +114,7 @@ class Run:
         zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
 
         def gap(dual_norm: float) -> float:
-            hoped = hoped_bound(objective, self._dual, dual_norm, zero)
+            hoped = objective.lower_bound(self._dual, dual_norm).value
             return relative_gap(objective.baseline.value, hoped, zero.unit)
 
         if gap(norm.dual_value(opening.gamma_norms)) > _ZERO_HOPED:

@@ -11,7 +11,7 @@ import numpy as np
 from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import hoped_bound, instance_bound, scanned_bound, trivial_bound
+from mklfeat._duality.dual import instance_bound, repaired_on, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, zero_answer
 from mklfeat._kernel_sets.base import Keys, Scan
@@ -133,8 +133,9 @@ class WorkingSet:
     def _survey(
         self, subproblem: Subproblem, keys: Keys, proposed: Vector, accuracy: float
     ) -> Survey | None:
+        assert self._best
         kernel_set, norm = self._instance.kernel_set, self._instance.norm
-        if (dual := subproblem.objective.repair(proposed)) is None:
+        if (dual := repaired_on(subproblem, proposed, self._best.primal)) is None:
             return None
         if kernel_set.is_continuous:  # a search may stop at the first clear violator
             gamma_norms = subproblem.matrices.gamma_norms(dual)
@@ -155,7 +156,7 @@ class WorkingSet:
             found = scanned_bound(instance, survey.dual, scan, answer, keys)
             self._best, hoped = self._best.with_dual(found), found.value
         else:
-            hoped = hoped_bound(instance.objective, survey.dual, scan.dual_norm, answer)
+            hoped = instance.objective.lower_bound(survey.dual, scan.dual_norm).value
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
         self._unchecked = None if scan.complete else survey.dual
         return max(self._best.dual.value, hoped)

@@ -45,8 +45,7 @@ def test_verifies_against_a_hand_written_primal(name, p, fit_intercept):
     loss, y = custom(name)
     report = problem(y, loss=loss, mu=0.3, p=p, fit_intercept=fit_intercept).verify()
     assert_verified_at(report, by_hand(CASES[name][0], y, p=p, fit_intercept=fit_intercept))
-    assert report.certified == (name in SEPARABLE)
-    assert report.certified != ("rests on a solver's value" in str(report))
+    assert report.certified
 
 
 @pytest.mark.parametrize("name", ["square root", "cvar", "latent", "constrained"])
@@ -138,13 +137,14 @@ def test_any_dual_point_gives_a_true_bound(name):
         assert instance_bound(instance, dual, near).value <= value
 
 
-def test_a_coupling_that_probes_miss_is_not_certified():
+def test_a_coupling_that_probes_miss_is_not_bounded_by_chords():
     def hidden(y, u):
         return cp.square(y - u) + cp.pos(cp.sum(u) - 100)
 
-    report = problem(loss=from_cvxpy(hidden), mu=0.3).verify()
-    assert_verified_at(report, by_hand(hidden, Y))
-    assert not report.certified
+    given = problem(loss=from_cvxpy(hidden), mu=0.3)
+    assert not given._instance.objective.total_loss.provable
+    assert_verified_at(report := given.verify(), by_hand(hidden, Y))
+    assert report.certified
 
 
 def test_formulas_open_the_newton_solver():

@@ -87,7 +87,7 @@ def test_a_general_objective_verifies(name, p, fit_intercept):
     general = problem(objective=objective, p=p, fit_intercept=fit_intercept)
     report = pickle.loads(pickle.dumps(general)).verify()
     assert report
-    assert not report.certified
+    assert report.certified
 
     norm = cp.Variable(nonneg=True)
     value = by_hand(

@@ -96,7 +96,7 @@ class SolutionBase(Displayed):
 
     @property
     def certified(self) -> bool:
-        """Whether NumPy alone gave the lower bound, with no search and no solver's value."""
+        """Whether NumPy proved the lower bound, so that it rests on no search and no solver."""
         return self.caveat is None
 
     @property
@@ -163,12 +163,13 @@ def base_fields(
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     part = instance.objective.unpenalized
+    caveats = certificate.dual.caveat, instance.kernel_set.caveat
     return {
         "objective": float(answer.value),
         "lower_bound": float(certificate.dual.value) + 0.0,
         "relative_gap": float(certificate.relative_gap(instance.objective)),
         "tol": tol,
-        "caveat": instance.caveat,
+        "caveat": " ".join(filter(None, caveats)) or None,
         "infeasibility": instance.objective.infeasibility(answer.fitted, bounding),
         "dual_point": frozen(part.shaped(certificate.dual.point).copy()),
         "dual_coef": frozen(part.shaped(answer.coef).copy()),

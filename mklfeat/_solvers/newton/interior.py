@@ -78,7 +78,7 @@ class _Record:
         dual = objective.repair(point.dual)
         lower = -math.inf
         if dual is not None:
-            lower = objective.lower_bound(dual, norm.dual_value(gammas), dual, 0.0).value
+            lower = objective.lower_bound(dual, norm.dual_value(gammas)).value
         if self.lower is None or lower > self.lower.value:
             self.lower = _Bound(lower, point)
 

@@ -214,4 +214,4 @@ def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, f
     upper = objective.value(dot(images.T, eta) + objective.unpenalized.values(fit.free_coef), norm)
     low, high = parts_of(subproblem).total_loss.dual_box
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
-    return upper, objective.lower_bound(inside, float(np.sqrt(squares.max())), dual, 0.0).value
+    return upper, objective.lower_bound(inside, float(np.sqrt(squares.max()))).value

@@ -63,6 +63,6 @@ class Plateau:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
         if (repaired := self.objective.repair(dual)) is None:
             return None
-        level = self.objective.proven_bound(repaired, 0.0, near.fitted, 0.0).value
+        level = self.objective.proven_bound(repaired, 0.0)
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
-        return Line(DualPoint(level - charge, repaired), 0.0)
+        return Line(DualPoint(level.value - charge, repaired, level.caveat), 0.0)

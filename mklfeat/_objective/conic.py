@@ -1,0 +1,103 @@
+"""Lower bounds for what has no conjugate in NumPy: coupled losses, latent variables, any ``q``.
+
+A proved minorant has a slope of its own, near the one asked. So repairing a dual point is finding
+that minorant, and the bound of the repaired point is the minorant's height.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import EPSILON, Vector, p_norm
+from mklfeat._convex.minorants import NEAR, Minorant, Minorants
+from mklfeat._convex.terms import Term
+from mklfeat._objective.unpenalized import UnpenalizedPart
+
+#: A solve asks again only about its last few points.
+_REMEMBERED = 32
+#: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand.
+_SPARE = 1e-7
+
+_ESTIMATED = "The lower bound rests on a solver's value of the conjugate, and is no proof: {}."
+_NONE_FOUND = "There is no lower bound: no dual point was found at which the conjugate is finite."
+
+
+@dataclass(frozen=True)
+class Height:
+    """A lower bound on ``-f*``, and why it is no proof, if it is not."""
+
+    value: float
+    caveat: str | None = None
+
+
+class ConicDual:
+    """The dual points of ``f(u)`` or ``f(u, s)``, and their bounds.
+
+    The exact point behind each has ``Z'a = 0``, and its height includes ``-offset'a``.
+    """
+
+    def __init__(self, term: Term, argument: cp.Expression, part: UnpenalizedPart) -> None:
+        self._n_samples = len(part.offset)
+        rows = (0, argument.size - self._n_samples)
+        balance = np.kron(part.columns[:, part.span.kept], np.eye(part.n_outputs))
+        self._minorants = Minorants.of(
+            term, argument, np.pad(balance, (rows, (0, 0))), np.pad(part.offset, rows)
+        )
+        #: A constant below ``f`` that takes no solver.
+        self._plain_floor = Height(0.0) if term.cost.is_nonneg() else Height(-math.inf, _NONE_FOUND)
+        #: Minorants by the slope that was asked for, and by their own dual point.
+        self._found: dict[bytes, Minorant] = {}
+
+    def repair(self, slope: Vector, centre: Vector, *, may_shrink: bool) -> Vector | None:
+        """Return the dual point of a minorant whose slope is near ``(-a)`` or ``(-a, d)``."""
+        m, asked = self._n_samples, slope.tobytes()
+        if (found := self._found.get(asked)) is None:
+            if may_shrink and self._plain_floor.caveat and self._floor.value == -math.inf:
+                slope = np.append((1 - _SPARE) * slope[:m], slope[m:])
+            if (found := self._minorants.near(slope, centre)) is None:
+                return None
+        kept = dict(list(self._found.items())[-_REMEMBERED:])
+        kept[found.slope[:m].tobytes()] = found
+        # A slope that moved far might move less from another centre, so it is found anew.
+        if np.abs(found.slope - slope).max() <= NEAR * np.abs(slope).max():
+            kept[asked] = found
+        self._found = kept
+        return -found.slope[:m]
+
+    def minorant(self, dual: Vector) -> Minorant | None:
+        """Return the minorant behind a point, if :meth:`repair` gave it."""
+        found = self._found.get((-dual).tobytes()) if dual.any() else None
+        return found if found and np.array_equal(found.slope[: len(dual)], -dual) else None
+
+    def drift(self, dual: Vector) -> float:
+        """Return the distance from a repaired point to the exact one, over its length."""
+        found = self.minorant(dual)
+        return 2 * p_norm(found.error[: len(dual)], 2) / p_norm(dual, 2) if found else 0.0
+
+    def height(self, dual: Vector, shrink: float) -> Height:
+        """Bound ``-f*`` at ``shrink`` times a minorant's slope, by mixing it with the floor."""
+        if (found := self.minorant(dual)) is None:
+            return self._plain_floor
+        own = _height(found)
+        if shrink == 1:
+            return own
+        if self._floor.value == -math.inf:
+            return self._floor
+        parts = shrink * own.value, (1 - shrink) * self._floor.value
+        mixed = sum(parts) - 2 * EPSILON * sum(map(abs, parts))
+        return Height(mixed, own.caveat or self._floor.caveat)
+
+    @cached_property
+    def _floor(self) -> Height:
+        """The highest constant below ``f`` that we can prove, or else estimate."""
+        plain, found = self._plain_floor, self._minorants.floor
+        if found is None or (not plain.caveat and (found.doubt or found.height < plain.value)):
+            return plain
+        return _height(found)
+
+
+def _height(minorant: Minorant) -> Height:
+    return Height(minorant.height, _ESTIMATED.format(minorant.doubt) if minorant.doubt else None)
