@@ -202,8 +202,12 @@ class AdditiveObjective(Objective):
             loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
         else:
             loss = Height(-math.inf)
-        value = loss.value - penalty - function_error(penalty)
-        return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.caveat)
+        return _less_penalty(loss, penalty, shrink)
+
+    def floor(self) -> DualValue:
+        if self.total_loss.provable:
+            return super().floor()
+        return _less_penalty(self.total_loss.conic.floor, self._penalty_conjugate(0.0)[1], 0.0)
 
     def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
         """Return the factor ``t <= 1`` that makes ``phi*(t d)`` finite, and that value."""
@@ -211,6 +215,12 @@ class AdditiveObjective(Objective):
         slope = min(dual_norm / self.mu, self._steepest)
         shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
         return shrink, self.mu * self.penalty.conjugate(slope)
+
+
+def _less_penalty(loss: Height, conjugate: float, shrink: float) -> DualValue:
+    """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
+    value = loss.value - conjugate - function_error(conjugate)
+    return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.caveat)
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

@@ -123,6 +123,10 @@ class Objective(ABC):
     def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`."""
 
+    def floor(self) -> DualValue:
+        """Return the best bound of ``a = 0``. Unlike :meth:`proven_bound`, it may run a solver."""
+        return self.proven_bound(np.zeros(len(self.y)), 0.0)
+
     @abstractmethod
     def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
         """Return ``q(function + Z beta + offset, norm)``, charged for all their rounding."""

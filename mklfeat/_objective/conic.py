@@ -7,6 +7,7 @@ that minorant, and the bound of the repaired point is the minorant's height.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -21,6 +22,8 @@ _REMEMBERED = 32
 #: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand.
 _SPARE = 1e-7
 
+Kept = TypeVar("Kept")
+
 _ESTIMATED = "The lower bound rests on a solver's value of the conjugate, and is no proof: {}."
 _NONE_FOUND = "There is no lower bound: no dual point was found at which the conjugate is finite."
 
@@ -31,6 +34,14 @@ class Height:
 
     value: float
     caveat: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """A minorant, and the best answer when it was last asked for."""
+
+    minorant: Minorant
+    centre: Vector
 
 
 class ConicDual:
@@ -48,55 +59,60 @@ class ConicDual:
         )
         #: A constant below ``f`` that takes no solver.
         self._plain_floor = Height(0.0) if term.cost.is_nonneg() else Height(-math.inf, _NONE_FOUND)
-        #: Minorants by the slope that was asked for, and by their own dual point.
-        self._found: dict[bytes, Minorant] = {}
+        #: The last few minorants by the slope that was asked for, and by their own.
+        self._asked: dict[bytes, Minorant] = {}
+        self._repairs: dict[bytes, Repair] = {}
 
     def repair(self, slope: Vector, centre: Vector, *, may_shrink: bool) -> Vector | None:
         """Return the dual point of a minorant whose slope is near ``(-a)`` or ``(-a, d)``."""
         m, asked = self._n_samples, slope.tobytes()
-        if (found := self._found.get(asked)) is None:
-            if may_shrink and self._plain_floor.caveat and self._floor.value == -math.inf:
+        if (found := self._asked.get(asked)) is None:
+            if may_shrink and self._plain_floor.caveat and self.floor.value == -math.inf:
                 slope = np.append((1 - _SPARE) * slope[:m], slope[m:])
             if (found := self._minorants.near(slope, centre)) is None:
                 return None
-        kept = dict(list(self._found.items())[-_REMEMBERED:])
-        kept[found.slope[:m].tobytes()] = found
+        self._repairs = _with(self._repairs, found.slope[:m].tobytes(), Repair(found, centre))
+        self._asked = _with(self._asked, found.slope.tobytes(), found)
         # A slope that moved far might move less from another centre, so it is found anew.
         if np.abs(found.slope - slope).max() <= NEAR * np.abs(slope).max():
-            kept[asked] = found
-        self._found = kept
+            self._asked = _with(self._asked, asked, found)
         return -found.slope[:m]
 
-    def minorant(self, dual: Vector) -> Minorant | None:
-        """Return the minorant behind a point, if :meth:`repair` gave it."""
-        found = self._found.get((-dual).tobytes()) if dual.any() else None
-        return found if found and np.array_equal(found.slope[: len(dual)], -dual) else None
+    def behind(self, dual: Vector) -> Repair | None:
+        """Return what is behind a point, if :meth:`repair` gave it."""
+        return self._repairs.get((-dual).tobytes()) if dual.any() else None
 
     def drift(self, dual: Vector) -> float:
         """Return the distance from a repaired point to the exact one, over its length."""
-        found = self.minorant(dual)
-        return 2 * p_norm(found.error[: len(dual)], 2) / p_norm(dual, 2) if found else 0.0
+        found = self.behind(dual)
+        return 2 * p_norm(found.minorant.error[: len(dual)], 2) / p_norm(dual, 2) if found else 0.0
 
     def height(self, dual: Vector, shrink: float) -> Height:
         """Bound ``-f*`` at ``shrink`` times a minorant's slope, by mixing it with the floor."""
-        if (found := self.minorant(dual)) is None:
+        if (found := self.behind(dual)) is None:
             return self._plain_floor
-        own = _height(found)
+        own = _height(found.minorant)
         if shrink == 1:
             return own
-        if self._floor.value == -math.inf:
-            return self._floor
-        parts = shrink * own.value, (1 - shrink) * self._floor.value
+        if self.floor.value == -math.inf:
+            return self.floor
+        parts = shrink * own.value, (1 - shrink) * self.floor.value
         mixed = sum(parts) - 2 * EPSILON * sum(map(abs, parts))
-        return Height(mixed, own.caveat or self._floor.caveat)
+        return Height(mixed, own.caveat or self.floor.caveat)
 
     @cached_property
-    def _floor(self) -> Height:
+    def floor(self) -> Height:
         """The highest constant below ``f`` that we can prove, or else estimate."""
         plain, found = self._plain_floor, self._minorants.floor
         if found is None or (not plain.caveat and (found.doubt or found.height < plain.value)):
             return plain
         return _height(found)
+
+
+def _with(memory: dict[bytes, Kept], key: bytes, value: Kept) -> dict[bytes, Kept]:
+    """Return a new dictionary, since another thread may be reading the old one."""
+    others = [item for item in memory.items() if item[0] != key]
+    return dict([*others[-_REMEMBERED:], (key, value)])
 
 
 def _height(minorant: Minorant) -> Height:

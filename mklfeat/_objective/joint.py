@@ -15,12 +15,22 @@ from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
+from mklfeat._convex.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.charges import value_above
-from mklfeat._objective.conic import ConicDual
+from mklfeat._objective.conic import ConicDual, Repair
 from mklfeat._objective.unpenalized import UnpenalizedPart
+
+#: An objective is taken to ignore the norm if it does so this far out.
+_FAR = 1e6
+#: Its lower bound then covers norms up to this many times the answer's.
+_FLAT_REACH = 4
+_FLAT = (
+    "The objective does not grow with the norm, so no dual point can be checked: the lower bound "
+    "holds only among functions of norm at most {:.3g}."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +137,30 @@ class JointObjective(Portable, Objective):
 
     def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Shrink the minorant's point until its dual norm is within the minorant's slope in s."""
-        found, shrink = self._conic.minorant(dual), 0.0
+        found, shrink = self._conic.behind(dual), 0.0
         if found:
             # As q does not decrease in s, a negative slope may be replaced by 0.
-            allowed = max(found.slope[-1] - found.error[-1], 0.0) * (1 - FORMULA)
+            allowed = max(found.minorant.slope[-1] - found.minorant.error[-1], 0.0) * (1 - FORMULA)
             shrink = 1.0 if dual_norm <= allowed else float(allowed / dual_norm)
         height = self._conic.height(dual, shrink)
-        return DualValue(height.value, shrink, height.caveat)
+        proven = DualValue(height.value, shrink, height.caveat)
+        return (self._if_flat(found, dual_norm, proven) if found else None) or proven
+
+    def _if_flat(self, found: Repair, dual_norm: float, proven: DualValue) -> DualValue | None:
+        """Where the norm costs nothing, ``d`` must be exactly 0, which floats cannot show.
+
+        If it is all but 0, bound the functions whose norm is not far above the answer's.
+        """
+        u, norm, height = found.centre[:-1], float(found.centre[-1]), found.minorant.height
+        charge = _FLAT_REACH * norm * dual_norm
+        if not 0 < charge < NEAR * abs(height) < height - proven.value:
+            return None
+        if not self.is_flat_at(u, _FAR * max(norm, 1.0)):
+            return None
+        return DualValue(height - charge, 1.0, _FLAT.format(_FLAT_REACH * norm))
+
+    def floor(self) -> DualValue:
+        return DualValue(self._conic.floor.value, 0.0, self._conic.floor.caveat)
 
     @property
     def description(self) -> str:

@@ -9,6 +9,8 @@ from conic_cases import LOSSES, cvar
 from custom_cases import BLOCKS, TARGETS, by_hand, problem
 
 import mklfeat as mf
+from mklfeat._duality.dual import instance_bound
+from mklfeat._duality.primal import zero_answer
 
 Y = TARGETS["real"]
 HAND = 1e-7  # how far the hand-written solve may be from the optimum
@@ -32,6 +34,7 @@ def test_a_coupled_loss_is_certified(name, fit_intercept):
     penalty, plain = (mf.penalties.Norm(), lambda s: s) if fit_intercept else (None, cp.square)
     options = {"mu": 0.05, "fit_intercept": fit_intercept}
     solution = problem(loss=coupled(LOSSES[name]), penalty=penalty, **options).solve()
+    options["fit_intercept"] &= "cox" not in name  # which ignores it, and so upsets Clarabel
     assert_brackets(solution, by_hand(LOSSES[name], Y, penalty=plain, **options))
 
 
@@ -88,9 +91,6 @@ def test_a_bound_that_is_no_proof_says_why():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_any_vector_gives_a_true_bound(seed):
-    from mklfeat._duality.dual import instance_bound
-    from mklfeat._duality.primal import zero_answer
-
     given = problem(loss=coupled(cvar), mu=0.3, fit_intercept=bool(seed % 2))
     instance, dual = given._instance, np.random.default_rng(seed).normal(size=len(Y)) / 10**seed
     found = instance_bound(instance, dual, zero_answer(instance.objective, np.ones(len(BLOCKS))))
@@ -104,5 +104,7 @@ def test_a_solved_problem_still_pickles_and_certifies():
         problem(objective=lambda y, u, norm: cp.norm(y - u) + norm),
     ):
         first = given.solve()
-        again = pickle.loads(pickle.dumps(given)).certify(first.kernel_weights, first.dual_coef)
+        again = pickle.loads(pickle.dumps(given)).certify(
+            kernel_weights=first.kernel_weights, dual_coef=first.dual_coef
+        )
         assert (again.status, again.certified) == ("optimal", True)

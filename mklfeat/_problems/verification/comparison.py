@@ -136,7 +136,7 @@ def _verdict(
     crossing = values.lower - min(feature.primal.value, kernel.primal.value)
     if crossing > tol * values.unit + _noise(instance.objective, feature, kernel):
         reason = "The lower bound exceeds an upper bound. Test the loss with check_loss."
-        return _contradiction(instance, reason)
+        return _contradiction(instance, (feature, kernel), reason)
     if not max(side.relative_gap(instance.objective) for side in (feature, kernel)) <= tol:
         return Verdict(
             "inconclusive",
@@ -151,13 +151,15 @@ def _verdict(
     weight = abs(inner(kernel.dual.point, function)) / values.unit
     refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
     if refuted or values.difference > 2 * tol:
-        return _contradiction(instance, None)
+        return _contradiction(instance, (feature, kernel), None)
     return Verdict("inconclusive", "The objective is too flat to fix the solution; lower tol.")
 
 
-def _contradiction(instance: Instance, reason: str | None) -> Verdict:
+def _contradiction(
+    instance: Instance, sides: tuple[Certificate, ...], reason: str | None
+) -> Verdict:
     """Every contradiction leans on the lower bound, so it counts only if that is a proof."""
-    if instance.caveat:
+    if instance.kernel_set.caveat or any(side.dual.caveat for side in sides):
         return Verdict(
             "inconclusive", "The numbers disagree, but the lower bound is no proof here."
         )

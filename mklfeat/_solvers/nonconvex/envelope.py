@@ -6,7 +6,7 @@ matter are cut until that bound is tight.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -62,7 +62,7 @@ class Envelope:
         """Return the bound on one interval, with the dual point that gives it."""
         value = _sum(self.at(np.array([right_end])), np.array([left_cost]))[0]
         line = self.lines[int(np.searchsorted(self._crossings, right_end))]
-        return DualPoint(float(value), line.height.point)
+        return replace(line.height, value=float(value))
 
 
 @dataclass(frozen=True, eq=False)

@@ -202,5 +202,5 @@ class NormSearch:
 
 def _least_loss(convex: Instance, near: PrimalPoint) -> DualPoint:
     """Return the bound of ``a = 0`` on the loss alone, even where that takes a solver."""
-    zeros = 0 * near.coef
-    return DualPoint(convex.objective.proven_bound(zeros, 0.0, near.fitted, 0.0).value, zeros)
+    floor = convex.objective.floor()
+    return DualPoint(floor.value, 0 * near.coef, floor.caveat)
