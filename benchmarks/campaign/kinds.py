@@ -33,6 +33,15 @@ def one_line(function, exact, targets="real"):
     return LossKind(losses.from_cvxpy(function), exact, targets, has_newton=False)
 
 
+def in_numpy(function, exact, targets="real"):
+    return LossKind(losses.from_function(function), exact, targets, has_newton=False)
+
+
+def own_huber(random, unit):
+    delta = unit * decades(random, -2, 1)
+    return one_line(lambda y, u: cp.huber(y - u, delta), oracle.huber(delta))
+
+
 def huber(random, unit):
     delta = unit * decades(random, -2, 1)
     return LossKind(losses.Huber(delta), oracle.huber(delta))
@@ -62,6 +71,15 @@ ONE_LINERS = [
     one_line(lambda y, u: cp.exp(u) - cp.multiply(y, u), oracle.BARE_POISSON, "counts"),
 ]
 
+IN_NUMPY = [
+    in_numpy(lambda y, u: np.abs(y - u) ** 3, oracle.residual_power(3)),
+    in_numpy(lambda y, u: np.maximum(0.25 * (y - u), 0.75 * (u - y)), oracle.pinball(0.25)),
+    in_numpy(lambda y, u: np.maximum(1 - y * u, 0), oracle.HINGE, "labels"),
+    in_numpy(lambda y, u: np.maximum(1 - y * u, 0) ** 2, oracle.SQUARED_HINGE, "labels"),
+    in_numpy(lambda y, u: np.logaddexp(0, -y * u), oracle.LOGISTIC, "labels"),
+    in_numpy(lambda y, u: np.exp(u) - y * u, oracle.BARE_POISSON, "counts"),
+]
+
 #: Makers of ``(random, the size of real targets)``.
 LOSSES = [
     (24, fixed(LossKind(losses.SquaredError(), oracle.SQUARE))),
@@ -74,7 +92,8 @@ LOSSES = [
     (8, fixed(LossKind(losses.Logistic(), oracle.LOGISTIC, "labels"))),
     (8, fixed(LossKind(losses.Poisson(), oracle.POISSON, "counts"))),
     (6, fixed(LossKind(losses.Interpolation(), oracle.INTERPOLATION, has_newton=False))),
-    *((0.6, fixed(kind)) for kind in ONE_LINERS),
+    (0.6, own_huber),
+    *((0.6, fixed(kind)) for kind in ONE_LINERS + IN_NUMPY),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +19,12 @@ _SOLVER_SLACK = 1e-10
 #: Variables are taken to be at least this fraction of the targets' size, which leaves a solver
 #: digits to work with where the targets are all but constant.
 _LEAST_SPREAD = 1e-4
+
+
+def _holds_by_sign(rule: cp.Constraint) -> bool:
+    """Tell whether a rule holds at any point, as ``abs(r) >= 0`` does. It would double the cost."""
+    is_signed = any(leaf.is_nonneg() or leaf.is_nonpos() for leaf in rule.variables())
+    return internals.kind(rule) == "Inequality" and not is_signed and rule.expr.is_nonpos()
 
 
 class Evaluator:
@@ -41,7 +48,7 @@ class Evaluator:
         #: What must hold exactly, and what to a tolerance. No solver's matrix is exactly in a cone.
         self._domain: list[cp.Constraint] = []
         self._rules = list(term.constraints)
-        for rule in term.domain():
+        for rule in filterfalse(_holds_by_sign, term.domain()):
             is_strict = self.explicit or internals.kind(rule) in internals.LINEAR
             (self._domain if is_strict else self._rules).append(rule)
         self.constrained = bool(term.constraints)
@@ -117,8 +124,9 @@ class Evaluator:
                     raise
                 return np.full(self._term.cost.shape, np.inf)
         # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
-        allowed = (cost > -np.inf) & (self._excess(self._domain) <= 0)
-        allowed &= self._excess(self._rules) <= slack * self._unit
+        allowed = cost > -np.inf
+        for rules, limit in ((self._domain, 0.0), (self._rules, slack * self._unit)):
+            allowed &= self._excess(rules) <= limit if rules else True
         return np.where(allowed, cost, np.inf)
 
     def _solved(self, points: Sequence[Vector | float]) -> Vector:

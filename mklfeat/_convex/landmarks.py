@@ -98,10 +98,12 @@ def corners(function: Function, centre: Vector, unit: float) -> Mask:
         step /= 2
         values = np.array([left, function(middle - step), here, function(middle + step), right])
         bends = np.diff(values, 2, axis=0)
+        # The points are rounded too, which a large offset in the targets makes felt.
+        jitter = 4 * np.spacing(np.abs(middle)) * np.abs(np.diff(values, axis=0)).max(axis=0) / step
+        real = np.where(bends > _NOISE * np.abs(values).max(axis=0) + jitter, bends, 0.0)
         # Towards the end of a domain any function turns sharply, and that is no corner.
-        bends = np.where(bends > _NOISE * np.abs(values).max(axis=0), bends, 0.0)
-        turns.append(np.where(np.isfinite(values).all(axis=0), bends.sum(axis=0) / step, np.nan))
-        sharpest = np.nan_to_num(np.diff(values, 2, axis=0), nan=0.0, posinf=0.0).argmax(axis=0)
+        turns.append(np.where(np.isfinite(values).all(axis=0), real.sum(axis=0) / step, np.nan))
+        sharpest = np.nan_to_num(bends, nan=0.0, posinf=0.0).argmax(axis=0)
         middle = middle + (sharpest - 1) * step
         left, here, right = np.take_along_axis(values, sharpest + np.arange(3)[:, None], axis=0)
     return np.asarray(turns[-1] > _PERSISTS * turns[_COARSE - 1])

@@ -101,9 +101,9 @@ class Sampled:
             left, right = (np.take_along_axis(u, end, axis=0) for end in ends)
             first, last = (np.take_along_axis(values, end, axis=0) for end in ends)
             middle, value = u[stride:-stride], values[stride:-stride]
-            share = (middle - left) / (right - left)
-            chord = (1 - share) * first + share * last
-            size = (1 - share) * np.abs(first) + share * np.abs(last) + level
+            of_first, of_last = (right - middle) / (right - left), (middle - left) / (right - left)
+            chord = of_first * first + of_last * last
+            size = of_first * np.abs(first) + of_last * np.abs(last) + level
             allowed = np.where(is_far[stride:-stride], _FAR_DENT, _DENT) * size
             # The points are rounded too, which a large offset in the targets makes felt.
             allowed += EPSILON * np.abs(middle * (last - first) / (right - left))

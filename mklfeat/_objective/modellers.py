@@ -101,6 +101,11 @@ class Modeller(ABC):
         centre = np.where(self.total_loss.counted, centre, self.start)
         return replace(self.total_loss, loss=self._loss(centre, near), y=self._targets)
 
+    def is_spanned_by(self, model: "TotalLoss") -> bool:
+        """Tell whether a model allows all the fitted values that the loss allows."""
+        ends = np.where(self.total_loss.counted, [self._domain.low, self._domain.high], self.start)
+        return bool(np.isfinite(ends).all()) and all(model.value(end) < math.inf for end in ends)
+
     def mean_size(self, values: Vector) -> float:
         """Return the mean absolute value, by the samples' weights."""
         return float(np.average(np.abs(values), weights=self.total_loss.weights))

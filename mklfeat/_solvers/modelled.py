@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mklfeat._base.errors import InfeasibleError, SolverError
+from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.dual import subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
@@ -127,6 +127,9 @@ class Modelled:
                 break
         assert best
         assert dual is not None
+        if bound.value == -math.inf and not budget.exhausted:
+            # Every model has a minimum, so only another solver can tell if the problem has none.
+            raise FloatingPointError("No lower bound was found: the problem may be unbounded.")
         return Proposal(best, dual, gap)
 
     def _solve_model(
@@ -145,8 +148,16 @@ class Modelled:
             model = modeller.around(Neighbourhood(self._centre.fitted, self._move, gap, self._dual))
         modelled = replace(subproblem, objective=replace(objective, total_loss=model))
         used = budget.used
-        with budget.unwatched():
-            proposal = self._inner.solve(modelled, keys, accuracy, budget)
+        try:
+            with budget.unwatched():
+                proposal = self._inner.solve(modelled, keys, accuracy, budget)
+        except InfeasibleError:
+            if modeller.is_spanned_by(model):
+                raise
+            raise UnprovedVerdictError(
+                "No function of these kernels was found in the loss's domain, as far out as it was "
+                "modelled. Loosen the loss or the penalty, or add kernels."
+            ) from None
         budget.used = max(budget.used, used + 1)  # a model solved outright is still a step
         self.name = self._inner.name
         return proposal

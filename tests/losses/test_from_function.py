@@ -220,3 +220,39 @@ def test_a_function_may_overwrite_its_arguments():
     assert_brackets(
         problem(from_function(careless)).solve(), problem(losses.SquaredError()).solve()
     )
+
+
+@pytest.mark.parametrize(
+    ("function", "twin"),
+    [
+        (lambda y, u: (y - u) ** 2, losses.SquaredError()),
+        (lambda y, u: abs(y - u), losses.AbsoluteError()),
+    ],
+    ids=["smooth", "kinked"],
+)
+def test_covariates_and_several_outputs(function, twin):
+    richer = {"unpenalized": X[:, :1] ** 2, "fit_intercept": True, "penalty": penalties.Norm()}
+    own, reference = (
+        problem(loss, np.c_[Y, COUNTS], **richer) for loss in (from_function(function), twin)
+    )
+    assert_brackets(own.solve(), reference.solve())
+    assert own.mu_max == pytest.approx(reference.mu_max, rel=1e-6)
+
+
+def test_side_data():
+    scaled = from_function(lambda y, u, w: w * (y - u) ** 2, lambda y, u, w: 2 * w * (u - y))
+    reference = problem(losses.SquaredError(), sample_weight=1 + COUNTS).solve()
+    assert_brackets(problem(scaled, data={"w": 1 + COUNTS}).solve(), reference)
+
+
+def test_infeasibility_is_claimed_only_if_the_whole_domain_was_modelled():
+    tube = from_function(lambda y, u: np.where(abs(y - u) <= 0.1, 0.0, np.inf))
+    with pytest.raises(mf.InfeasibleError):
+        mf.Problem(
+            X, Y, [mf.kernels.Gaussian(0.1)], loss=tube, penalty=penalties.NormBall(0.1)
+        ).solve()
+    # This one is feasible, though only a million units from where the loss is least.
+    far = from_function(lambda y, u: np.where(y * u >= 1, abs(u), np.inf))
+    features = np.array([[1.0], [1e-6]])
+    with pytest.raises(mf.SolverError, match="as far out as it was modelled"):
+        mf.Problem.from_features([features], [1, 1], loss=far, penalty=penalties.Norm()).solve()

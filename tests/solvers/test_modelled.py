@@ -90,3 +90,17 @@ def test_the_models_formulas_agree_with_their_expressions():
     parabola = Parabola(y / 2, y + 9, y[::-1], 1 + y**2)
     for model in (parabola, Polyline(nodes, (nodes - y) ** 2)):
         assert mf.check_loss(model, y)
+
+
+def test_a_problem_without_a_minimum_is_still_called_unbounded():
+    linear = from_cvxpy(lambda y, u: -cp.multiply(y, u))
+    with pytest.raises(mf.InputError, match="unbounded below"):
+        mf.Problem(X, Y, KERNELS, loss=linear, penalty=penalties.Norm(), mu=1e-3).solve()
+
+
+def test_the_rounding_of_a_large_offset_is_not_taken_for_a_corner():
+    own, built_in = (
+        mf.Problem(X, Y + 1e7, KERNELS, loss=loss, fit_intercept=True)
+        for loss in (from_cvxpy(lambda y, u: cp.square(y - u)), mf.losses.SquaredError())
+    )
+    assert own.solve(solver="newton").objective == pytest.approx(built_in.solve().objective, 1e-6)
