@@ -41,6 +41,30 @@ def shown(duration):
     return f"{duration:.3g} s" if duration >= 1 else f"{1e3 * duration:.3g} ms"
 
 
+def faster(work, ours, peer, theirs, target):
+    ratio = theirs / ours
+    return Row(
+        work,
+        shown(ours),
+        f"{peer}: {shown(theirs)}",
+        f"{ratio:.3g}x faster",
+        f"{target}x faster",
+        ratio >= target,
+    )
+
+
+def at_most(work, ours, unit, theirs, target):
+    ratio = ours / theirs
+    return Row(
+        work,
+        shown(ours),
+        f"{unit}: {shown(theirs)}",
+        f"{ratio:.3g} times",
+        f"at most {target}",
+        ratio <= target,
+    )
+
+
 def in_new_process(function, *arguments):
     """Run a function alone, so that the process's peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:

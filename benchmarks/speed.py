@@ -13,36 +13,13 @@ import psutil
 
 import mklfeat as mf
 from benchmarks import measure, peers, problems
-from benchmarks.measure import Row, seconds, shown
+from benchmarks.measure import Row, at_most, faster, seconds, shown
 from benchmarks.nonconvex import nonconvex
+from benchmarks.own_losses import own_losses
 from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
 
 LOSSES = {"square": SquaredError(), "hinge": Hinge(), "logistic": Logistic()}
-
-
-def faster(work, ours, peer, theirs, target):
-    ratio = theirs / ours
-    return Row(
-        work,
-        shown(ours),
-        f"{peer}: {shown(theirs)}",
-        f"{ratio:.3g}x faster",
-        f"{target}x faster",
-        ratio >= target,
-    )
-
-
-def at_most(work, ours, unit, theirs, target):
-    ratio = ours / theirs
-    return Row(
-        work,
-        shown(ours),
-        f"{unit}: {shown(theirs)}",
-        f"{ratio:.3g} times",
-        f"at most {target}",
-        ratio <= target,
-    )
 
 
 def solved(problem, tol, expected=None):
@@ -255,7 +232,16 @@ def main():
     curves = {}
     parts = {
         part.__name__: part
-        for part in (against_cvxpy, group_lasso, sonar, against_ridge, path, family, nonconvex)
+        for part in (
+            against_cvxpy,
+            group_lasso,
+            sonar,
+            against_ridge,
+            path,
+            family,
+            own_losses,
+            nonconvex,
+        )
     }
     parts["scaling"] = partial(scaling, curves)
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
