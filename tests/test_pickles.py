@@ -64,3 +64,7 @@ def test_it_opens_before_mklfeat_is_imported(name):
     stored = (FOLDER / f"{name}.pickle").read_bytes()
     run = subprocess.run([sys.executable, "-c", code], input=stored, capture_output=True)
     assert run.stdout.strip() == b"optimal", run.stderr
+
+
+def test_results_from_before_spreads_have_none():
+    assert opened("path").component_spreads is opened("kernels").component_spreads is None

@@ -239,7 +239,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         several = len(solutions) > 1
         self.kernel_names_ = table.kernel_names
         self.kernel_weights_ = table.kernel_weights if several else table.kernel_weights[0]
-        spreads = table.component_spreads
+        spreads = np.asarray(table.component_spreads)
         self.component_spreads_ = spreads if several else spreads[0]
         self.mu_ = table.mus if several else mus[0]
         self.solution_: Any = table.solutions if several else solutions[0]

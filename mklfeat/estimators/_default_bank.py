@@ -16,9 +16,10 @@ from mklfeat.kernels._rows import Pairs, Positions, Rows
 _WIDTHS = (0.25, 0.5, 1.0, 2.0)
 #: On more columns than this, the narrowest is nearly the identity, and only memorises noise.
 _FEW_COLUMNS = 3
-#: Columns share kernels where one each would pass either limit.
-_MOST_BYTES = 2**30
+#: Up to this many columns get a kernel each, of low rank on any number of rows. More share them.
 _MOST_GROUPS = 100
+#: A shared kernel has no low rank, so a wide table gets no more of them than fit in these bytes.
+_MOST_BYTES = 2**30
 #: A spread below this share of a column's size is the rounding of its mean: it is constant.
 _CONSTANT = 16 * EPSILON
 #: Text is taken for spoilt numbers if at most one level in this many is a word.
@@ -129,7 +130,9 @@ def default_bank(rows: Rows) -> list[Kernel]:
     for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
         scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"
         bank.append(_StandardisedGaussian(scale, columns=used, name=name))
-    n_groups = min(len(used), _MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
+    n_groups = len(used)
+    if n_groups > _MOST_GROUPS:
+        n_groups = min(_MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
     for group in np.array_split(used, n_groups) if n_groups > 1 else ():
         name = " to ".join(rows.label(at) for at in sorted({group[0], group[-1]}))
         bank.append(_StandardisedGaussian(math.sqrt(len(group)), columns=group.tolist(), name=name))

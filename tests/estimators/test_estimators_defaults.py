@@ -101,12 +101,22 @@ def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
     assert MKLRegressor().fit(inputs, targets).predict(X) == pytest.approx(targets.mean())
 
 
-@pytest.mark.parametrize(("shape", "size"), [((3000, 40), 14), ((20, 5000), 104), ((9000, 5), 4)])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((3000, 101), 14), ((20, 5000), 104), ((9000, 101), 4)]
+)
 def test_columns_share_kernels_to_keep_the_bank_small(shape, size):
     bank = _default_bank.default_bank(Rows.read(np.indices(shape)[0]))
     covered = [at for kernel in bank[4:] for at in kernel.columns]
     assert len(bank) == size
     assert covered == (list(range(shape[1])) if size > 4 else [])
+
+
+@pytest.mark.parametrize("n_columns", [2, 40, 100])
+def test_the_bank_does_not_depend_on_the_number_of_rows(n_columns):
+    few, many = (Rows.read(np.indices((m, n_columns))[0]) for m in (10, 20_000))
+    bank = _default_bank.default_bank(many)
+    assert bank == _default_bank.default_bank(few)
+    assert [kernel.columns for kernel in bank[-n_columns:]] == [(at,) for at in range(n_columns)]
 
 
 @pytest.mark.parametrize("separable", [True, False])

@@ -64,8 +64,10 @@ class Path(Displayed):
         return self._table("block_norms")
 
     @cached_property
-    def component_spreads(self) -> Matrix:
+    def component_spreads(self) -> Matrix | None:
         """The standard deviation of each ``f_r`` over the samples, with a row for each ``mu``."""
+        if self.solutions[0].component_spreads is None:  # pickled by release 0.1.0
+            return None
         return self._table("component_spreads")
 
     def __repr__(self) -> str:
