@@ -11,8 +11,9 @@ from mklfeat.penalties import NormPower, from_function
 
 PENALTIES = {"square root": NormPower(0.5), "log(1 + s)": from_function(np.log1p)}
 MOST_SOLVES = 30
-#: The bank that p < 1 must close on; the larger ones show where the default budget ends.
-TARGET_KERNELS = 20
+#: Kernels, mu, and whether the penalty is the bridge. With 20 kernels the gap must close.
+BRANCHINGS = [(10, 0.3, False), (20, 0.3, False), (40, 0.3, False), (80, 0.3, False)]
+BRANCHINGS += [(20, 0.03, False), (10, 5.0, True)]
 
 
 def additive(m, n):
@@ -26,12 +27,15 @@ def searched(work, problem, convex, repeats):
     with warnings.catch_warnings(action="ignore", category=mf.ConvergenceWarning):
         ours, solution = seconds(problem.solve, repeats)
     theirs, _ = seconds(convex.solve)
-    result = f"{solution.iterations:,} convex solves, gap {solution.relative_gap:.0e}"
+    active = np.count_nonzero(solution.block_norms)
+    result = (
+        f"{active} active, {solution.iterations:,} convex solves, gap {solution.relative_gap:.0e}"
+    )
     reference, ratio = f"one convex solve: {shown(theirs)}", f"{ours / theirs:,.0f} times"
     return Row(f"{work} ({result})", shown(ours), reference, ratio, "none", True), solution
 
 
-def nonconvex(sizes=(10, TARGET_KERNELS, 40, 80)):
+def nonconvex(branchings=BRANCHINGS):
     convex = additive(100, 8).replace(mu=10)
     for name, penalty in PENALTIES.items():
         work = f"m = 100, 8 kernels, {name}"
@@ -39,10 +43,11 @@ def nonconvex(sizes=(10, TARGET_KERNELS, 40, 80)):
         met = solution.status == "optimal" and solution.iterations <= MOST_SOLVES
         yield row._replace(target=f"1e-6 in {MOST_SOLVES} solves", met=met)
 
-    for n in sizes:
-        convex = additive(60, n).replace(mu=0.3)
+    for n, mu, is_bridge in branchings:
+        convex = additive(60, n).replace(mu=mu)
         for name, p in {"2/3": 2 / 3, "1/2": 1 / 2}.items():
-            work = f"m = 60, {n} kernels, p = {name}"
-            row, solution = searched(work, convex.replace(p=p), convex, 1)
+            problem = convex.replace(p=p, penalty=NormPower(p if is_bridge else 2))
+            work = f"m = 60, {n} kernels, p = {name}, mu = {mu:g}" + ", bridge" * is_bridge
+            row, solution = searched(work, problem, convex, 1)
             closed = solution.status == "optimal"
-            yield row._replace(target="1e-6", met=closed) if n == TARGET_KERNELS else row
+            yield row._replace(target="1e-6", met=closed) if n == 20 else row

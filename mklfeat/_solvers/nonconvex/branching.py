@@ -21,11 +21,11 @@ from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
 
 #: The default budget of convex solves, for a small problem on the built-in solver.
-_MOST_SOLVES = 20_000
+_MOST_SOLVES = 15_000
 #: A solve counts once more for every so many entries in the kernels, built in or through CVXPY.
 _ENTRIES_BUILT_IN, _ENTRIES_CONIC = 2e5, 1e3
 _CONIC_OVERHEAD = 3  # the smallest solve through CVXPY counts as this many
-_MODELS = 10  # and a solve through successive models of the loss as this many times more
+_MODELS = 15  # and a solve through successive models of the loss as this many times more
 _FEWEST_SOLVES = 10  # enough for most of a descent, however large the problem
 
 
@@ -40,21 +40,7 @@ class BranchAndBound:
 
         is_linear = has_linear_penalty(additive_of(instance).in_sum_of_powers(instance.norm.p))
         convex = stand_in(instance, exponent=1.0 if is_linear else 2.0)
-        inner, matrices = (
-            settings_within(convex, settings),
-            instance.kernel_set.matrices(self._keys),
-        )
-        self._solver: PricedSolver = ByRoute(convex, matrices, inner, open_route)
-        cost = 1 + matrices.n_entries / _ENTRIES_BUILT_IN
-        if inner.solvers(convex)[0].is_conic:
-            cost = _CONIC_OVERHEAD + matrices.factored().n_entries / _ENTRIES_CONIC
-            # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
-            if additive_of(convex).total_loss.is_opaque:
-                cost *= _MODELS
-            else:
-                self._solver = Compiled(convex.subproblem(self._keys), inner, self._solver)
-        elif newton_obstacle(convex):
-            cost *= _MODELS
+        self._solver, cost = _priced_solver(convex, settings_within(convex, settings), open_route)
         self._most_solves = max(round(_MOST_SOLVES / cost), _FEWEST_SOLVES)
 
     def solve(self, instance: Instance, budget: Budget) -> Certificate:
@@ -80,6 +66,25 @@ class BranchAndBound:
             bound = tree.search(hull.primal, self._tol, budget)
         self._last = [incumbent.best.primal]
         return incumbent.best.with_dual(bound)
+
+
+def _priced_solver(
+    convex: Instance, settings: Settings, open_route: OpenRoute
+) -> tuple[PricedSolver, float]:
+    """Return the cheaper way to solve the boxes, and about how many small solves one counts as."""
+    subproblem = convex.subproblem(convex.kernel_set.every_key)
+    by_route = ByRoute(convex, subproblem.matrices, settings, open_route)
+    models = _MODELS if newton_obstacle(convex) else 1
+    built_in = models * (1 + subproblem.matrices.n_entries / _ENTRIES_BUILT_IN)
+    if settings.solver == "newton":
+        return by_route, built_in
+
+    conic = _CONIC_OVERHEAD + subproblem.matrices.factored().n_entries / _ENTRIES_CONIC
+    routed = models * conic if settings.solvers(convex)[0].is_conic else built_in
+    # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
+    if routed < conic or additive_of(convex).total_loss.is_opaque:
+        return by_route, routed
+    return Compiled(subproblem, settings, by_route), conic
 
 
 def _at_p_one(instance: Instance) -> Instance:
