@@ -104,10 +104,13 @@ class TotalLoss:
         """Whether the loss is written in NumPy, so that CVXPY can solve only models of it."""
         return not self.built_in and opaque.is_opaque(self._traced[1])
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         """What a reader of a solution should know of the loss."""
-        return (_SAMPLED,) if self.is_opaque else ()
+        if self.built_in:
+            return ()
+        written = terms.notes("The loss", self.loss.expression, self.y, cp.Variable(len(self.y)))
+        return (_SAMPLED, *written) if self.is_opaque else written
 
     @cached_property
     def constrained(self) -> bool:

@@ -11,6 +11,7 @@ from cvxpy.atoms.affine import wraps
 from cvxpy.constraints.power import PowCone3DApprox
 from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from cvxpy.transforms.partial_optimize import partial_optimize
+from scipy.special import log_ndtr
 
 import mklfeat as mf
 from mklfeat._convex import atoms, internals, separability, solving, terms
@@ -304,3 +305,37 @@ def test_a_norm_atom_of_the_norm_is_the_norm(penalty):
     solution = found.solve()
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(right.solve().objective, rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"loss": lambda y, u: cp.square(y - u) + cp.loggamma(u + 3)}, "loss uses cp.loggamma"),
+        ({"loss": lambda y, u: cp.square(y - u) + cp.loggamma(y + 3)}, "loss uses cp.loggamma"),
+        ({"loss": lambda y, u: cp.abs(y - u) ** math.sqrt(2)}, "would approximate by"),
+        ({"loss": lambda y, u: (y - u + 1) ** 6}, "one-sided"),
+        ({"penalty": lambda s: cp.pnorm(cp.hstack([s, 1]), math.e)}, "penalty uses cp.pnorm"),
+        (
+            {"objective": lambda y, u, s: s - cp.geo_mean(3 - cp.abs(y - u), math.pi + Y)},
+            "objective uses cp.geo_mean, and CVXPY approximates",
+        ),
+    ],
+)
+def test_an_approximation_gets_a_note(options, words):
+    wrap = {
+        "loss": mf.losses.from_cvxpy,
+        "penalty": mf.penalties.from_cvxpy,
+        "objective": lambda f: f,
+    }
+    problem = posed(**{name: wrap[name](function) for name, function in options.items()})
+    assert any(words in note for note in problem._instance.notes)
+
+
+def test_a_probit_report_says_that_it_is_approximate():
+    loss = mf.losses.from_cvxpy(lambda y, u: -cp.log_normcdf(cp.multiply(y, u)))
+    report = mf.Problem(X, np.sign(Y), RIDGE.kernels, loss=loss).verify()
+    assert (report.status, report.certified) == ("verified", True)
+    assert all("approximates" in str(result) for result in (report, report.feature))
+    margins = np.sign(Y) * report.feature.fitted_values
+    true = report.feature.norm**2 - log_ndtr(margins).sum()
+    assert 1e-5 < abs(true / report.V_Phi - 1) < 0.05  # the note is called for
