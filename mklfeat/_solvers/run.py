@@ -11,6 +11,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
@@ -58,7 +59,9 @@ class Run:
         instance = replace(instance, negligible=_ROUNDING_SHARE * self._settings.tol)
         with closing(budget.watch):
             centred = replace(instance, objective=instance.objective.centred)
-            certificate = _with_level(instance, self._solve(centred, budget))
+            certificate = _with_level(instance, found := self._solve(centred, budget))
+            if certificate is not found:
+                certificate = without_remainder(instance, certificate, self._settings.tol)
             history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
         return replace(certificate, history=history)
@@ -95,6 +98,7 @@ class Run:
                     raise SolverError(f"{error} Rescale the data, or leave solver out.") from None
                 continue
             self._keys = working_set.resumed_keys(found)
+            found = without_remainder(instance, found, tol)
             best = best.merged(found) if best else found
             if best.relative_gap(instance.objective) <= tol or budget.exhausted:
                 break

@@ -162,6 +162,16 @@ def test_both_bounds_hold_for_the_kernels_when_the_factors_are_coarse(few_rows, 
     assert bare.solve().lower_bound > formed.solve().objective  # false, were nothing charged
 
 
+@pytest.mark.parametrize("kernels", [SMOOTH, [*SMOOTH, 1e-9 * ROUGH]], ids=["all", "mixed"])
+def test_the_matrices_are_visited_where_the_remainder_would_cost_the_status(few_rows, kernels):
+    problem, formed = both(kernels, Y + 100, mu=1e-7, fit_intercept=True)
+    solution = problem.solve(solver="newton")
+    assert solution.status == formed.solve().status == "optimal"
+    answer = {"kernel_weights": solution.kernel_weights, "dual_coef": solution.dual_coef}
+    judged = formed.certify(**answer, intercept=solution.intercept)
+    assert solution.objective == pytest.approx(judged.objective, rel=1e-7)
+
+
 def test_a_users_function_is_formed_and_checked(few_rows):
     def indefinite(A, B):  # its remainder after one column has a zero diagonal
         return 1.0 + np.not_equal.outer(A[:, 0], B[:, 0])

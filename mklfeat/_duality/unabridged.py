@@ -1,0 +1,38 @@
+"""Both bounds once more, from whole Gram matrices, where factors leave too much to be charged."""
+
+import math
+from dataclasses import replace
+
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import instance_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import evaluate
+from mklfeat._kernel_sets.near_dual import NearDual
+
+#: The lower bound bears about a quarter of the charge for a remainder. If it has lost less than
+#: this share of the gap, the gap has another cause.
+_TELLING_SHARE = 0.01
+
+
+def without_remainder(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
+    """Value the same two points again, if the remainder may be what keeps the gap above ``tol``."""
+    answer, bound = certificate.primal, certificate.dual
+    if answer.gap_to(bound.value) <= tol or not instance.is_convex:
+        return certificate
+    if (whole := instance.kernel_set.unabridged()) is None:
+        return certificate
+    if _lost(instance, certificate) < _TELLING_SHARE * (answer.value - bound.value) < math.inf:
+        return certificate
+    instance = replace(instance, kernel_set=whole)
+    subproblem = instance.subproblem(certificate.keys)
+    again = evaluate(subproblem, answer.weights, answer.coef, answer.free_coef)
+    dual = instance_bound(instance, bound.point, again, certificate.keys)
+    return certificate.merged(replace(certificate, primal=again, dual=dual))
+
+
+def _lost(instance: Instance, certificate: Certificate) -> float:
+    """Estimate the lower bound's charge: it falls with the dual norm at the rate of the norm."""
+    kernel_set, norm, point = instance.kernel_set, instance.norm, certificate.dual.point
+    scan = kernel_set.scan(point, norm)
+    ceiling = kernel_set.ceiling(NearDual(point, 0.0), scan, norm, certificate.keys, sharp=True)
+    return (ceiling - scan.dual_norm) * float(certificate.primal.block_norms.sum())
