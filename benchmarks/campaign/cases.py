@@ -1,11 +1,12 @@
 """One seed, one small problem that is hard in a few ways at once."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 import mklfeat as mf
-from benchmarks.campaign import kinds, oracle
+from benchmarks.campaign import factors, kinds, oracle
 from benchmarks.campaign.kinds import decades, pick
 
 
@@ -23,11 +24,13 @@ class Case:
     penalty: kinds.PenaltyKind
     norm: kinds.NormKind
     feasible: bool | None
+    #: If given, the problem is built from these, whose Gram matrices are ``matrices``.
+    functions: factors.Functions | None = None
 
     def problem(self):
         build = mf.Problem.from_features if self.factored else mf.Problem.from_grams
+        build = self.functions.problem if self.functions else partial(build, self.matrices)
         return build(
-            self.matrices,
             self.y,
             loss=self.loss.loss,
             penalty=self.penalty.penalty,
@@ -103,10 +106,14 @@ def planted(random, matrices, factored, unit, intercept):
 
 def draw(random):
     m, factored, intercept = random.integers(3, 15), *(random.random(2) < [0.45, 0.5]).tolist()
+    if as_functions := random.random() < factors.SHARE:
+        m, factored = random.integers(*factors.ROWS), False
     x = random.normal(size=(m, 3))
     if repeats := random.random() < 0.2:
         x[1] = x[0]
-    matrices, unit = draw_kernels(random, x, factored), scale(random)
+    functions = factors.Functions.draw(random, x, scale(random)) if as_functions else None
+    matrices = functions.grams() if functions else draw_kernels(random, x, factored)
+    unit = scale(random)
     loss, weights = pick(random, kinds.LOSSES)(random, unit), draw_weights(random, m)
     unit = unit if loss.targets == "real" else 1.0
     y = draw_targets(random, loss.targets, x, unit, intercept)
@@ -121,4 +128,6 @@ def draw(random):
             feasible = True if 1.01 * enough < (penalty.exact.radius or np.inf) else None
     mu = draw_mu(random, loss, penalty, weights, unit, norm)
     norm_kind = pick(random, kinds.NORMS)(random, len(matrices))
-    return Case(matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible)
+    return Case(
+        matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible, functions
+    )
