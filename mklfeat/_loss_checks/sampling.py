@@ -14,6 +14,8 @@ from mklfeat.losses._base import Loss, definition
 #: Distances from the data, in its units: an even grid where fits lie, and ladders to either end.
 _EVEN = np.linspace(-4, 4, 65)
 _LADDER = np.geomspace(1e-4, 1e7, 45)
+#: Up to about this many samples each try every distance; at most this many share one set.
+_ALONE, _MOST_SHARING = 300, 12
 #: Neighbours show a small dent, and points far apart a shallow one.
 _STRIDES = (1, 4, 16, 64)
 #: A dent counts from this share of the values around it. Far from the data, plain formulas such
@@ -41,7 +43,11 @@ class Sampled:
     def _points(self) -> Matrix:
         """Each sample's points in rising order. They differ, so that together they miss little."""
         y, unit = self._y, self._unit
-        offsets = np.concatenate([_EVEN, -_LADDER, _LADDER])[:, None]
+        offsets = np.sort(np.concatenate([_EVEN, -_LADDER, _LADDER]))
+        # Many samples share the offsets out, so that tall data need no more memory than a solve.
+        sharing = int(np.clip(len(y) // _ALONE, 1, _MOST_SHARING))
+        turns = np.arange(len(offsets) // sharing)[:, None] * sharing + np.arange(len(y)) % sharing
+        offsets = offsets[turns]
         stretch = np.random.default_rng(0).uniform(0.75, 1.25, (2, len(y)))
         # The fitted values may have the size of the targets, or be logarithms or log odds.
         rows = [y + unit * stretch[0] * offsets, self._domain.inside + stretch[1] * offsets]
@@ -96,7 +102,7 @@ class Sampled:
         rows = np.arange(len(u))[:, None]
         before = np.maximum.accumulate(np.where(finite, rows, 0))
         after = np.minimum.accumulate(np.where(finite, rows, len(u) - 1)[::-1])[::-1]
-        for stride in _STRIDES:
+        for stride in (stride for stride in _STRIDES if 2 * stride < len(u)):
             ends = before[: -2 * stride], after[2 * stride :]
             left, right = (np.take_along_axis(u, end, axis=0) for end in ends)
             first, last = (np.take_along_axis(values, end, axis=0) for end in ends)

@@ -1,9 +1,10 @@
 """The total loss ``L(u) = sum_j weight_j A(y_j, u_j)`` on one set of targets."""
 
 import math
+import threading
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
@@ -78,11 +79,25 @@ class TotalLoss:
     def _traced(self) -> tuple[cp.Variable, Term]:
         return traced(self.loss, self.y)
 
+    @cached_property
+    def _per_thread(self) -> threading.local:
+        return threading.local()
+
+    @property
+    def _definition(self) -> Evaluator:
+        """The expression in NumPy. It is traced once in each thread, since it writes to ``u``."""
+        kept = vars(self._per_thread)
+        if not kept:
+            kept["evaluator"] = definition(self.loss, self.y)
+        return cast(Evaluator, kept["evaluator"])
+
     def __getstate__(self) -> dict[str, object]:
         # CVXPY numbers its variables per process, so traced expressions must not travel. The
         # conic form is large, and is quickly made again.
         return {
-            name: value for name, value in vars(self).items() if name not in ("_traced", "conic")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_per_thread", "_traced", "conic")
         }
 
     @cached_property
@@ -160,7 +175,8 @@ class TotalLoss:
 
     def values(self, u: Vector) -> Vector:
         """Return the terms of ``L(u)``, for a loss that is ``provable``."""
-        return self._weighted(self.loss.value(self.y, u))
+        has_formula = overrides(self.loss, "value")
+        return self._weighted(self.loss.value(self.y, u) if has_formula else self._definition(u))
 
     def _weighted(self, values: Vector) -> Vector:
         return self.weights * np.where(self.counted, values, 0.0)
@@ -175,7 +191,7 @@ class TotalLoss:
         if overrides(self.loss, "value"):
             total = self._total(self.loss.value(self.y, u))
         elif self.provable:
-            total = self._total(definition(self.loss, self.y)(u))
+            total = self._total(self._definition(u))
         else:
             total = float(self.evaluator()(u))
         if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
@@ -207,7 +223,7 @@ class TotalLoss:
         """Return the loss per sample, for many calls, with no slack in its constraints."""
         if overrides(self.loss, "value"):
             return lambda u: self.loss.value(self.y, u)
-        return definition(self.loss, self.y).exact
+        return self._definition.exact
 
     def least_near(self, u: Vector, reach: float) -> Vector:
         """Return the minimiser of each sample's loss within ``reach`` of ``u``."""
@@ -222,7 +238,7 @@ class TotalLoss:
         """Return the largest violation of the loss's constraints, in units of ``unit``."""
         if not self.constrained and (self.built_in or not self._traced[1].domain()):
             return 0.0
-        worst = float(np.max(definition(self.loss, self.y).violation(u) * self.counted))
+        worst = float(np.max(self._definition.violation(u) * self.counted))
         return worst * magnitude(self.y) / self.unit
 
     def term(self, u: cp.Expression) -> Term:

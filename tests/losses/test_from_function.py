@@ -256,3 +256,10 @@ def test_infeasibility_is_claimed_only_if_the_whole_domain_was_modelled():
     features = np.array([[1.0], [1e-6]])
     with pytest.raises(mf.SolverError, match="as far out as it was modelled"):
         mf.Problem.from_features([features], [1, 1], loss=far, penalty=penalties.Norm()).solve()
+
+
+def test_tall_data_are_sampled_too():
+    y = np.random.default_rng(0).normal(size=4000)
+    ripple = from_function(lambda y, u: (y - u) ** 2 + 0.3 * np.cos(4 * u))
+    with pytest.raises(mf.InputError, match="is not convex"):
+        mf.Problem.from_features([np.ones((len(y), 1))], y, loss=ripple)
