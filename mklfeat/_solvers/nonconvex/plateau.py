@@ -14,7 +14,7 @@ from mklfeat._base.linalg import EPSILON, Vector, p_norm
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
-from mklfeat._kernel_sets.lists import unit_trace_scales
+from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._solvers.nonconvex.envelope import Line
