@@ -67,35 +67,43 @@ def function_error(value: float) -> float:
     return size * (FORMULA + EPSILON * abs(math.log(size))) if 0 < size < math.inf else 0.0
 
 
-def sharp_product(matrix: Matrix, vector: Enclosure) -> Enclosure:
+def sharp_product(matrix: Matrix, vector: Enclosure, largest: float | None = None) -> Enclosure:
     """Return ``matrix @ vector`` with about six more digits than a plain product has.
 
     This is Ozaki's splitting. Both factors are cut into a head, so short that the heads' products
     and their sums are exact, and a tail, so small that its rounding hardly matters.
+
+    Given a bound on the ``largest`` entry, it is three times as fast, but measures the error of
+    every row against that bound.
     """
     x, n = vector.values, len(vector.values)
     bits = (_MANTISSA - n.bit_length()) // 2
-    x_head = _head(x, bits)
+    x_head = _head(x, bits, np.abs(x).max(initial=0.0))
     x_tail = x - x_head
     on_heads = sum_error(n) * np.abs(x_tail) + vector.errors
     on_tails = sum_error(n) * np.abs(x) + vector.errors
 
     values, errors = np.empty((2, len(matrix)))
+    if largest is not None:  # a head is at most twice that, and a tail 2^-bits of it
+        errors[:] = largest * (2 * on_heads.sum() + 2.0**-bits * on_tails.sum())
     step = max(_CHUNK // max(n, 1), 1)
     for start in range(0, len(matrix), step):
         part = slice(start, start + step)
-        head = _head(matrix[part], bits)
-        tail = matrix[part] - head
-        values[part] = dot(head, x_head) + (dot(head, x_tail) + dot(tail, x))
-        errors[part] = dot(np.abs(head, out=head), on_heads) + dot(np.abs(tail, out=tail), on_tails)
+        rows = matrix[part]
+        if largest is None:
+            head = _head(rows, bits, np.abs(rows).max(axis=1, keepdims=True, initial=0.0))
+            errors[part] = dot(np.abs(head), on_heads) + dot(np.abs(rows - head), on_tails)
+        else:
+            head = _head(rows, bits, largest)
+        exact, rest = dot(head, x_head), dot(head, x_tail)
+        values[part] = exact + (rest + dot(np.subtract(rows, head, out=head), x))
     return Enclosure(values, errors + EPSILON * np.abs(values))
 
 
-def _head(rows: Matrix, bits: int) -> Matrix:
-    """Round each row to whole multiples of ``2^-bits`` times a power of two above its entries."""
-    _, exponents = np.frexp(np.abs(rows).max(axis=-1, keepdims=True, initial=0.0))
+def _head(values: Matrix, bits: int, largest: Matrix | float) -> Matrix:
+    """Round to whole multiples of ``2^-bits`` times the next power of two above ``largest``."""
     # Adding this pushes the lower bits out of the mantissa, and taking it away again is exact.
-    lever = np.ldexp(0.75, exponents + _MANTISSA - bits)
-    head = rows + lever
+    lever = np.ldexp(0.75, np.frexp(largest)[1] + _MANTISSA - bits)
+    head = values + lever
     head -= lever
     return np.asarray(head)

@@ -28,6 +28,8 @@ from mklfeat._base.rounding import Enclosure, sharp_product, sum_error
 
 #: One call beats a loop over small matrices. From this many rows symv wins, as it reads half.
 _SYMV_ROWS = 500
+#: From this many rows, the time of a sharp product is in its entries rather than in its calls.
+_LARGE_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +157,12 @@ class Gram:
     def diagonal(self) -> Vector:
         return np.abs(self.matrix.diagonal())
 
+    def sharp_image(self, vector: Enclosure) -> Enclosure:
+        """Return ``G vector``. A large matrix saves time, as its diagonal bounds the rest."""
+        is_large = len(self.matrix) >= _LARGE_ROWS
+        # Twice the diagonal leaves room for a matrix that is definite only to rounding.
+        return sharp_product(self.matrix, vector, 2 * self.diagonal.max() if is_large else None)
+
 
 @dataclass(frozen=True, eq=False)
 class Grams(KernelMatrices):
@@ -231,7 +239,7 @@ class Grams(KernelMatrices):
     def _sharp_images(self, vector: Vector) -> tuple[Enclosure, Enclosure]:
         """Return each ``G_r vector`` as a row, and each ``vector' G_r vector``."""
         exact = Enclosure.exact(vector)
-        products = [sharp_product(gram.matrix, exact) for gram in self.grams]
+        products = [gram.sharp_image(exact) for gram in self.grams]
         images = np.array([product.values for product in products])
         errors = np.array([product.errors for product in products])
         squares = sharp_product(images, exact)
