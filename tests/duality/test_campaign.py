@@ -1,0 +1,53 @@
+"""The first seeds of the campaign, and proof that its oracle would notice a falsehood."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from flint import arb
+
+import mklfeat as mf
+from benchmarks.campaign import judge, oracle
+
+Y = [3.0, -1.0]
+BLOCKS = [[[2.0], [1.0]], [[1.0], [0.0]]]
+EXACT = oracle.Problem(
+    BLOCKS, True, Y, [1, 1], False, oracle.SQUARE, oracle.norm_power(2), oracle.p_norm(1)
+)
+
+
+def test_nothing_is_false_and_nearly_all_is_optimal():
+    outcomes = [judge.judge(seed) for seed in range(80)]
+    assert {outcome.seed: outcome.faults for outcome in outcomes if outcome.faults} == {}
+    endings = [outcome.ending for outcome in outcomes if outcome.feasible]
+    assert endings.count("optimal") >= 0.9 * len(endings) > 60
+
+
+def test_the_oracle_knows_a_closed_form():
+    """The optimum is 16/3, at w = (1/3, 1) with a = 2 (y - u) = (8/3, -8/3)."""
+    assert abs(EXACT.lower_bound(1, [8 / 3, -8 / 3]) - arb(16) / 3) < 1e-14
+    assert abs(EXACT.answer(1, [0.25, 0.75], [4 / 3, -4 / 3], 0.0).value - arb(16) / 3) < 1e-14
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"objective": np.nextafter(16 / 3, 0)}, "objective"),
+        ({"lower_bound": np.nextafter(16 / 3, 6)}, "lower bound"),
+        ({"lower_bound": 5.333}, "optimal"),
+    ],
+)
+def test_the_oracle_notices_the_last_digit(change, word):
+    found = mf.Problem.from_features(BLOCKS, Y).solve()
+    assert list(judge.false_bounds(EXACT, 1, found)) == []
+    (fault,) = judge.false_bounds(EXACT, 1, replace(found, **change))
+    assert fault.startswith(word)
+
+
+def test_the_oracle_shares_no_code():
+    script = (
+        f"import runpy, sys; runpy.run_path({oracle.__file__!r}); exit('mklfeat' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
