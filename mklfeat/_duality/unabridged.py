@@ -21,18 +21,18 @@ def without_remainder(instance: Instance, certificate: Certificate, tol: float) 
         return certificate
     if (whole := instance.kernel_set.unabridged()) is None:
         return certificate
-    if _lost(instance, certificate) < _TELLING_SHARE * (answer.value - bound.value) < math.inf:
+    scan = instance.kernel_set.scan(bound.point, instance.norm)
+    near = NearDual(bound.point, 0.0)
+    ceiling = instance.kernel_set.ceiling(near, scan, instance.norm, certificate.keys, sharp=True)
+    # The lower bound falls with the dual norm at the rate of the answer's norm.
+    lost = (ceiling - scan.dual_norm) * float(answer.block_norms.sum())
+    if lost < _TELLING_SHARE * (answer.value - bound.value) < math.inf:
         return certificate
+
     instance = replace(instance, kernel_set=whole)
     subproblem = instance.subproblem(certificate.keys)
     again = evaluate(subproblem, answer.weights, answer.coef, answer.free_coef)
-    dual = instance_bound(instance, bound.point, again, certificate.keys)
+    # Where the penalty caps the dual norm, the charge has shrunk the point itself. Undo that.
+    restored = bound.point * (ceiling / scan.dual_norm if scan.dual_norm else 1.0)
+    dual = instance_bound(instance, restored, again, certificate.keys)
     return certificate.merged(replace(certificate, primal=again, dual=dual))
-
-
-def _lost(instance: Instance, certificate: Certificate) -> float:
-    """Estimate the lower bound's charge: it falls with the dual norm at the rate of the norm."""
-    kernel_set, norm, point = instance.kernel_set, instance.norm, certificate.dual.point
-    scan = kernel_set.scan(point, norm)
-    ceiling = kernel_set.ceiling(NearDual(point, 0.0), scan, norm, certificate.keys, sharp=True)
-    return (ceiling - scan.dual_norm) * float(certificate.primal.block_norms.sum())

@@ -172,6 +172,13 @@ def test_the_matrices_are_visited_where_the_remainder_would_cost_the_status(few_
     assert solution.objective == pytest.approx(judged.objective, rel=1e-7)
 
 
+def test_a_dual_point_that_the_remainder_shrank_is_restored(few_rows):
+    problem, formed = both(SMOOTH[:2], penalty=mf.penalties.Norm(), mu=3e-4)
+    solution = problem.solve(solver="newton")
+    assert solution.status == "optimal"
+    assert solution.lower_bound <= formed.solve(solver="newton").objective
+
+
 def test_a_users_function_is_formed_and_checked(few_rows):
     def indefinite(A, B):  # its remainder after one column has a zero diagonal
         return 1.0 + np.not_equal.outer(A[:, 0], B[:, 0])
