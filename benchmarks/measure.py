@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -62,6 +63,18 @@ def at_most(work, ours, unit, theirs, target):
         f"{ratio:.3g} times",
         f"at most {target}",
         ratio <= target,
+    )
+
+
+def growth(work, sizes, times):
+    exponent = np.polyfit(np.log(sizes), np.log(times), 1)[0]
+    return Row(
+        work,
+        f"{shown(times[0])} to {shown(times[-1])}",
+        "",
+        f"exponent {exponent:.2f}",
+        "about 1",
+        exponent <= 1.2,
     )
 
 

@@ -13,9 +13,10 @@ import psutil
 
 import mklfeat as mf
 from benchmarks import measure, peers, problems
-from benchmarks.measure import Row, at_most, faster, seconds, shown
+from benchmarks.measure import Row, at_most, faster, growth, seconds, shown
 from benchmarks.nonconvex import nonconvex
 from benchmarks.own_losses import own_losses
+from benchmarks.tall import tall
 from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
 
@@ -134,18 +135,6 @@ def many_once(m, n):
     return duration, (measure.peak_bytes() - before) / grams.nbytes
 
 
-def growth(work, sizes, times):
-    exponent = np.polyfit(np.log(sizes), np.log(times), 1)[0]
-    return Row(
-        work,
-        f"{shown(times[0])} to {shown(times[-1])}",
-        "",
-        f"exponent {exponent:.2f}",
-        "about 1",
-        exponent <= 1.2,
-    )
-
-
 def scaling(curves):
     import celer
 
@@ -241,6 +230,7 @@ def main():
             family,
             own_losses,
             nonconvex,
+            tall,
         )
     }
     parts["scaling"] = partial(scaling, curves)
