@@ -210,7 +210,8 @@ def test_a_users_loss_matches_the_built_in_one(verified, small, text):
         ("--kernels bank,linear", "stand alone"),
         ("--mu 0", "mu must be"),
         ("--mu nan", "finite number"),
-        ("--p 0.5", "convex"),
+        ("--p 0", "above 0"),
+        ("--p 0.5 --penalty log", "not offered"),
         ("--solver nothing", "CLARABEL"),
         ("--loss interpolation --kernels linear", "error"),
         ("--plot absent/a.png", "no folder"),
@@ -301,3 +302,18 @@ def test_paper_checks_one_claim(run):
     status, out, err = run("paper", "Lemma 99")
     assert (status, out) == (2, "")
     assert "Theorem 2.1" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (["--p", "2/3"], {"p": 2 / 3}),
+        (["--penalty", "log"], {"penalty": mf.penalties.from_function(np.log1p)}),
+    ],
+)
+def test_the_nonconvex_cases(verified, small, flags, options):
+    X, y, file = small
+    result = verified(*file, "--kernels", "linear", "--mu", "3", *flags)
+    scaled = ((X - X.mean()) / X.std()).to_numpy()
+    same = mf.Problem.from_features(list(scaled.T), y, mu=3, fit_intercept=True, **options)
+    assert result["E_G"] == pytest.approx(same.solve().objective, rel=2e-6)

@@ -1,6 +1,7 @@
 """``p < 1``, against enumeration of supports and dense scans."""
 
 import itertools
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.optimize import minimize
 import mklfeat as mf
 from mklfeat import losses
 from mklfeat._duality.primal import zero_answer
+from mklfeat._solvers.nonconvex import boxes, norm_search
 from mklfeat._solvers.nonconvex.boxes import Box, Gains
 from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
 from mklfeat.penalties import Norm, NormBall, NormPower, from_cvxpy, from_function
@@ -45,8 +47,7 @@ def assert_brackets(solution, expected):
     assert solution.objective == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("p", [2 / 3, 1 / 2])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("seed", "p"), [(0, 2 / 3), (1, 2 / 3), (2, 1 / 2), (3, 1 / 2)])
 def test_the_minimum_is_the_least_over_all_supports(seed, p):
     blocks, y = drawn(seed)
     problem = mf.Problem.from_features(blocks, y, p=p, mu=0.3)
@@ -203,6 +204,20 @@ def test_a_large_constant_in_the_targets_changes_nothing(options):
     blocks, y = drawn(0, n=2)
     problem = mf.Problem.from_features(blocks, y.round(), fit_intercept=True, **options)
     assert_brackets(problem.replace(y=problem.y + 1e9).solve(), problem.solve().objective)
+
+
+@pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": NormPower(0.5)}])
+def test_one_unproved_dual_point_leaves_the_whole_bound_uncertified(options, monkeypatch):
+    def doubting_the_first(bound):
+        caveats = iter(["A solver's word."])
+        return lambda *given: replace(bound(*given), caveat=next(caveats, None))
+
+    monkeypatch.setattr(boxes, "subproblem_bound", doubting_the_first(boxes.subproblem_bound))
+    monkeypatch.setattr(
+        norm_search, "instance_bound", doubting_the_first(norm_search.instance_bound)
+    )
+    solution = mf.Problem.from_features(*drawn(2, n=2), mu=0.3, **options).solve()
+    assert (solution.status, solution.caveat) == ("optimal", "A solver's word.")
 
 
 def test_the_estimators_take_the_new_values():

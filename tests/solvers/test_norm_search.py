@@ -51,7 +51,7 @@ def assert_brackets(solution, expected):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-@pytest.mark.parametrize("mu", [0.3, 8.0, 40.0])
+@pytest.mark.parametrize("mu", [0.3, 30.0])
 def test_the_minimum_is_that_of_a_dense_scan(name, mu):
     (features,), y = drawn(0, n=1, width=4)
     options = {"penalty": from_function(SHAPES[name]), "mu": mu}

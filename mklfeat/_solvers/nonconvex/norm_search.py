@@ -36,6 +36,8 @@ _STRIDE = 30.0
 _MARGIN = 0.05
 #: Solves in a row that may leave the gap as it was, before rounding is taken to be the cause.
 _PATIENCE = 12
+#: A loss that falls by less than this share from one solve to the next may have levelled off.
+_LEVEL = 0.1
 #: An answer that is scaled to a norm stops this far short, for ``phi`` may jump there.
 _SHORT = 1e-12
 
@@ -78,7 +80,7 @@ class NormSearch:
         if not self._samples:
             first = self._sample(self._first_ridge, 0.0, budget).found
             self._add_line(objective.starting_dual(), first)
-            self._add(Line(_least_loss(self._convex, first.primal), 0.0))
+            self._add(Line(_least_loss(self._convex), 0.0))
         known = min(
             self._samples,
             key=lambda one: one.loss + objective.mu * objective.penalty.value(one.norm),
@@ -151,8 +153,10 @@ class NormSearch:
 
     def _add_level_line(self) -> bool:
         """Level the line of the largest norm so far, and tell whether that gave a new line."""
-        last = self._samples[-1]
-        if self._levelled is last or self._plateau is None:
+        last, before = self._samples[-1], self._samples[-2:][0]
+        # Finding the kernels' span is dear, so wait until the loss has all but stopped falling.
+        is_level = before is not last and before.loss - last.loss <= _LEVEL * abs(last.loss)
+        if not is_level or self._levelled is last or self._plateau is None:
             return False
         self._levelled = last
         line = self._plateau.line(last.found.dual.point, last.found.primal)
@@ -200,7 +204,7 @@ class NormSearch:
         return Certificate(sample.found.keys, answer, no_bound, sample.found.solver)
 
 
-def _least_loss(convex: Instance, near: PrimalPoint) -> DualPoint:
+def _least_loss(convex: Instance) -> DualPoint:
     """Return the bound of ``a = 0`` on the loss alone, even where that takes a solver."""
     floor = convex.objective.floor()
-    return DualPoint(floor.value, 0 * near.coef, floor.caveat)
+    return DualPoint(floor.value, np.zeros(len(convex.objective.y)), floor.caveat)

@@ -68,6 +68,8 @@ class Tree:
         self._relaxation, self._incumbent = relaxation, incumbent
         self._open: list[_Node] = []
         self._aside = replace(incumbent.best.dual, value=math.inf)
+        #: The bound rests on every box, so it is a proof only if each of theirs is.
+        self._caveat = incumbent.best.dual.caveat
 
     def search(self, start: PrimalPoint, tol: float, budget: Budget) -> DualPoint:
         """Work through the boxes, the lowest first, and return the bound over all of them."""
@@ -94,12 +96,18 @@ class Tree:
         """What was trimmed off is above the incumbent, which therefore caps the bound."""
         bounds = [self._aside, *(node.bound for node in self._open[:1])]
         least = min(bounds, key=lambda bound: bound.value)
-        return replace(least, value=min(least.value, self._incumbent.best.primal.value))
+        value = min(least.value, self._incumbent.best.primal.value)
+        return replace(least, value=value, caveat=self._caveat)
+
+    def _gains(self, dual: Vector, near: PrimalPoint) -> Gains:
+        gains = Gains.of(self._convex, dual, near)
+        self._caveat = self._caveat or gains.loss.caveat
+        return gains
 
     def _reach(self) -> float:
         """Return a norm whose penalty, even with the least loss, is above the best answer."""
         best = self._incumbent.best.primal
-        least_loss = Gains.of(self._convex, 0 * best.coef, best).loss.value
+        least_loss = self._gains(0 * best.coef, best).loss.value
         totals = _REACHES * (float(np.sum(best.block_norms**self._p)) or 1.0)
 
         def is_beyond(total: float) -> bool:
@@ -117,7 +125,7 @@ class Tree:
         gap = incumbent.best.primal.gap_to(node.bound.value)
         accuracy = _SHARE_OF_GAP * max(min(gap, _WIDEST), tol)
         for relaxed in self._relaxation.solves(node.aim, accuracy):
-            gains = Gains.of(self._convex, relaxed.dual, relaxed.primal)
+            gains = self._gains(relaxed.dual, relaxed.primal)
             bound = better(node.bound, gains.minorant(box, self._in_sum).bound(box))
             node = _Node(box, bound, relaxed.primal.block_norms, relaxed.price)
 
