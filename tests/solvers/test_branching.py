@@ -179,7 +179,7 @@ def test_the_path_jumps_between_supports():
     problem = mf.Problem.from_features(list(np.eye(2)), [3.0, 2.0], p=0.5, penalty=NormPower(0.5))
     thresholds = 2 * (2 * np.array([3.0, 2.0]) / 3) ** 1.5
     assert problem.mu_max == pytest.approx(thresholds[0], rel=1e-6)
-    path = problem.path(np.outer(thresholds, [1.01, 0.99]).ravel())
+    path = problem.path(np.outer(thresholds, [1.01, 0.99]).ravel(), tol=1e-3)
     assert np.count_nonzero(path.block_norms, axis=1).tolist() == [0, 1, 1, 2]
 
 

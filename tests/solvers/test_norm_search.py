@@ -80,7 +80,7 @@ def test_a_kinked_loss_has_its_minimum_at_a_vertex(seed):
     [
         {"loss": losses.Hinge(), "fit_intercept": True},
         {"loss": losses.Logistic(), "p": 1.5},
-        {"loss": losses.from_cvxpy(lambda y, u: cp.huber(y - u)), "p": 3},
+        {"loss": losses.from_cvxpy(lambda y, u: cp.abs(y - u)), "p": 3},
         {"sample_weight": np.arange(12.0), "fit_intercept": True},
     ],
 )
