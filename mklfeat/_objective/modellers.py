@@ -170,9 +170,8 @@ class Parabolas(Modeller):
         v = self.total_loss.slopes(dual)
         moves = _LOOKS_AHEAD[:, None] * self.length * np.sign(v - slope)
         gap = np.max([v * move + height - self._curve(centre + move) for move in moves], axis=0)
-        is_real = self.total_loss.counted & (
-            gap > _ROUNDING * (np.abs(height) + np.abs(v * centre))
-        )
+        noise = _ROUNDING * (np.abs(height) + np.abs(v * centre))
+        is_real = self.total_loss.counted & (gap > noise)
         return np.where(is_real, (slope - v) ** 2 / (2 * gap), 0.0)
 
     def _chord_slopes(self, centre: Vector, height: Vector, step: Vector) -> tuple[Vector, Vector]:
@@ -248,9 +247,8 @@ def best_free_coef(total_loss: "TotalLoss", start: Vector) -> Vector:
             if max(move, near.move) <= _SETTLED * modeller.length:
                 break
             best, least = (trial, value) if value <= least else (best, least)
-            near = Neighbourhood(
-                part.values(best), next_move(near.move, move), move / modeller.length
-            )
+            expected = next_move(near.move, move)
+            near = Neighbourhood(part.values(best), expected, gap=move / modeller.length)
     return best
 
 

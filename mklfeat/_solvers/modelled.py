@@ -25,9 +25,7 @@ from mklfeat.losses import SquaredError
 _MOST_STEPS = 60
 _PATIENCE = 5  # steps without progress before the next solver is left to try
 _PROGRESS = 0.7  # the gap must fall to this fraction to count as progress
-_MODEL_SHARE = (
-    1e-2  # a model is solved to this share of the last gap, and no better: it will change
-)
+_MODEL_SHARE = 1e-2  # of the last gap; a model that will change is not worth solving better
 _SOLVERS_OWN = 1.5  # a gap within this factor of the model's own is no fault of the model
 _BACKTRACK, _SHORTEST_STEP = 0.7, 1e-3  # gentle, since a trial costs one value of the loss
 _CONIC_SHARE = 0.1  # of tol; through CVXPY a further step is too dear to take for its own sake
@@ -55,7 +53,7 @@ class Modelled:
 
     def __init__(self, modeller: type[Modeller], inner: Solver, enough: float = 0.0) -> None:
         self._kind, self._inner, self._enough = modeller, inner, enough
-        self.name, self.resumes, self.is_conic = inner.name, True, inner.is_conic
+        self.name, self.resumes, self.is_conic = inner.name, inner.resumes, inner.is_conic
         self._modeller: Modeller | None = None
         self._centre: _Centre | None = None
         self._move = math.inf
@@ -117,9 +115,9 @@ class Modelled:
 
             # 3. Move the centre towards it.
             value, self._dual = self._advance(subproblem, answer, wanted), proposal.dual
-            remaining = abs(value - bound.value)
 
-            waited += 1
+            # 4. Stop at the goal, at the inner solver's own limit, or when progress has ended.
+            remaining, waited = abs(value - bound.value), waited + 1
             if remaining < _PROGRESS * least:
                 least, waited = remaining, 0
             is_solvers_limit = wanted < proposal.gap and gap <= _SOLVERS_OWN * proposal.gap
@@ -206,7 +204,7 @@ def _line_search(objective: Objective, start: _Centre, end: _Centre, accuracy: f
     while length > _SHORTEST_STEP:
         trial = start.towards(end, length)
         value = _value(objective, trial)
-        if value > least - noise * (best is end) and least < math.inf:
+        if value > (least - noise if best is end else least) and least < math.inf:
             return best
         best, least, length = trial, value, length * _BACKTRACK
     return best if least < math.inf else start
