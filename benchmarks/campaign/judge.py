@@ -111,7 +111,7 @@ def false_bounds(exact, mu, solution):
 def meets(exact, answer, lower, tol):
     """Tell whether a bound is within ``tol`` of an answer, or else the answer an exact fit."""
     size = abs(answer.loss) + abs(answer.penalty)
-    if not answer.value - lower > tol * (1 + 1e-3) * size:
+    if not answer.value - lower > tol * (1 + 1e-3) * size + UNDERFLOW:
         return True
     step = EXACT_FIT * exact.fitted_size
     return answer.penalty == 0 and not answer.loss > exact.rise(answer, step)

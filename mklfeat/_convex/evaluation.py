@@ -66,10 +66,10 @@ class Evaluator:
         """Return the value, with a bound on what rounding and the points' errors can do to it."""
         shaped = list(zip(self._arguments, points, strict=True))
         values = self(*(point.values.reshape(argument.shape) for argument, point in shaped))
-        if not np.isfinite(values).all():
+        if not (is_finite := np.isfinite(values)).any():
             return Enclosure(values, np.zeros(values.shape))
         errors = {argument.id: point.errors.reshape(argument.shape) for argument, point in shaped}
-        return Enclosure(values, error_bound(self._term.cost, errors))
+        return Enclosure(values, np.where(is_finite, error_bound(self._term.cost, errors), 0.0))
 
     def _forgiving(self, points: Sequence[Vector | float]) -> Vector:
         values = self._within(FEASIBILITY, points)

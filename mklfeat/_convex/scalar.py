@@ -62,15 +62,26 @@ def level_point(slope: Callable[[float], float], start: float, unit: float) -> f
     return float(near)
 
 
-def slope_range(function: Function, centre: Vector, unit: float) -> tuple[Vector, Vector]:
-    """Return the slopes of a far chord on each side; between them the conjugate is finite."""
-    slopes = []
+def slope_range(
+    function: Function, centre: Vector, unit: float, error: Function | None = None
+) -> tuple[Vector, Vector]:
+    """Return the slopes of a far chord on each side; between them the conjugate is finite.
+
+    Where the function's rounding ``error`` outweighs the ``MARGIN``, they draw back towards 0.
+    """
+    slopes, drawn = [], []
     for side in (-_reach(unit), _reach(unit)):
-        near, far = function(centre + side), function(centre + 2 * side)
+        near, far = centre + side, centre + 2 * side
+        height = function(far)
         with np.errstate(invalid="ignore"):
-            slopes.append(np.where(np.isfinite(far), (far - near) / side, side * np.inf))
+            slope = np.where(np.isfinite(height), (height - function(near)) / side, side * np.inf)
+            doubt = 0.0 if error is None else (error(near) + error(far)) / abs(side)
+            sure = np.sign(slope) * np.maximum(np.abs(slope) - doubt, 0)
+        slopes.append(slope)
+        drawn.append(np.where(doubt > MARGIN * np.abs(slope), sure, slope))
     # Rounding can put the two slopes of a straight line out of order.
-    return np.minimum(*slopes), np.maximum(*slopes)
+    ends = np.clip(drawn, np.minimum(*slopes), np.maximum(*slopes))
+    return ends.min(axis=0), ends.max(axis=0)
 
 
 def conjugate(
@@ -81,7 +92,7 @@ def conjugate(
     ``error`` bounds the rounding in ``function``; by default, that of a short formula. A slope at
     an end of the range stands for one that is ``MARGIN`` of its size inside.
     """
-    low, high = slope_range(function, centre, unit)
+    low, high = slope_range(function, centre, unit, error)
     margin, at_centre = MARGIN * np.abs(slopes), function(centre)
     inside = (slopes >= low - margin) & (slopes <= high + margin)
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.

@@ -1,7 +1,8 @@
 """The total loss and its conjugate from above, whatever rounding has done.
 
 A loss's formula is taken to be backward stable: its result is within ``FORMULA`` of the exact one
-for a target that is off by no more than ``FORMULA`` of its size. Convexity does the rest.
+for a target that is off by no more than ``FORMULA`` of its size. An expression bounds its own
+rounding. Convexity does the rest.
 """
 
 import math
@@ -13,6 +14,7 @@ from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
 from mklfeat._objective.base import PrimalValue
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat.losses._base import overrides
 
 
 def value_above(value: Enclosure) -> PrimalValue:
@@ -33,7 +35,10 @@ def loss_above(total_loss: TotalLoss, u: Enclosure) -> PrimalValue:
     reach = u.errors + FORMULA * total_loss.loss._cancelled(total_loss.y)
     reach += EPSILON * np.abs(u.values) * (reach > 0)  # the ends are rounded too
     ends = (total_loss.values(u.values + side) for side in (-reach, reach))
-    return PrimalValue(sum_above(np.maximum(*ends)), computed, abs(computed))
+    terms = np.maximum(*ends)
+    if not overrides(total_loss.loss, "value"):
+        terms += total_loss.value_errors(u.values)
+    return PrimalValue(sum_above(terms), computed, abs(computed))
 
 
 def conjugate_above(total_loss: TotalLoss, feasible: Feasible) -> float:

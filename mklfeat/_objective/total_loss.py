@@ -14,6 +14,8 @@ from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
+from mklfeat._convex.rays import falls_without_end
+from mklfeat._convex.residuals import in_residuals
 from mklfeat._convex.terms import Term
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver
 from mklfeat._objective.conic import ConicDual
@@ -22,12 +24,13 @@ from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
 from mklfeat._objective.modellers import best_free_coef
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _models, _regression
-from mklfeat.losses._base import definition, overrides, traced
+from mklfeat.losses._base import definition, overrides, rounding_in, traced
 
 #: Targets are centred if their median is this many times as large as what is left. It would cost
 #: a digit, and so near the median the subtraction is exact.
 _FAR_OFF = 10
-
+#: An intercept that has moved this many times the targets' size may be running off for good.
+_RUNAWAY = 1e5
 
 #: A fitted value this near a kink, relative to the targets, is on it: if the search for one
 #: intercept put it there, or if a solver did.
@@ -155,18 +158,42 @@ class TotalLoss:
     @cached_property
     def level(self) -> float:
         """The targets' median, if it is large and the intercept can take it over; or else 0."""
-        if not (self.unpenalized.has_intercept and self.built_in and self.loss._of_residual):
+        if not (self.unpenalized.has_intercept and self.provable):
             return 0.0
         y = self.y[self.counted]
         median = float(np.median(y))
-        return median if abs(median) > _FAR_OFF * np.abs(y - median).max() else 0.0
+        is_far = abs(median) > _FAR_OFF * np.abs(y - median).max()
+        return median if is_far and self._is_same_less(median) else 0.0
+
+    def _less(self, level: float) -> Vector:
+        return np.where(self.counted, self.y - level, 0.0)
+
+    def _is_same_less(self, level: float) -> bool:
+        """Tell whether the loss stays the same when ``level`` is taken from ``y`` and ``u``."""
+        if self.built_in:
+            return self.loss._of_residual
+        (u, term), y = self._traced, self._less(level)
+        try:
+            moved_u, moved = traced(self.loss, y)
+        except InputError:  # a user's loss need not be defined for the moved targets
+            return False
+        same = in_residuals(term.cost, u, self.y) == in_residuals(moved.cost, moved_u, y)
+        return same and not (term.constraints or moved.constraints)
 
     @cached_property
     def centred(self) -> "TotalLoss":
         """The same loss, of the fitted values ``u - level``."""
         if not self.level:
             return self
-        return replace(self, y=np.where(self.counted, self.y - self.level, 0.0))
+        moved = replace(self, y=self._less(self.level))
+        # From now on the moved loss watches for changes, so it must start from an unchanged one.
+        self.require_unchanged()
+        moved.require_unchanged()
+        return moved
+
+    def value_errors(self, u: Vector) -> Vector:
+        """Bound the rounding in each term of ``L(u)``, as a user's expression computes it."""
+        return self._weighted(rounding_in(self._definition)(u))
 
     @cached_property
     def sizes(self) -> Vector:
@@ -288,7 +315,11 @@ class TotalLoss:
 
     def feasible_near(self, dual: Vector) -> Feasible | None:
         """Enclose a point where that holds exactly, next to a repaired one."""
-        return self.unpenalized.feasible_near(dual, *self.dual_box)
+        found = self.unpenalized.feasible_near(dual, *self.dual_box)
+        if found is None or overrides(self.loss, "conjugate"):
+            return found
+        # Chords vouch for the ends of an interval only from a little way inside.
+        return replace(found, drift=found.drift + 2 * scalar.MARGIN)
 
     def conjugates(self, dual: Vector) -> Vector:
         """Return the terms of ``L*(-a)``, for ``a`` in the dual box."""
@@ -410,14 +441,13 @@ class TotalLoss:
             return np.array([self._total(curve(b + offset))])
 
         best = scalar.minimise(total, np.array([start]), unit)[0]
-        if abs(best[0] - start) > 1e5 * unit:
-            # A loss that is bounded below falls by less and less with each doubling.
-            near, far, farther = (total(k * best)[0] for k in (1, 2, 4))
-            if farther < min(0, far - 0.99 * (near - far)) and far < near:
+        if abs(best[0] - start) > _RUNAWAY * unit:
+            side = np.sign(best - start) * unit
+            if falls_without_end(lambda distance: float(total(distance * side)[0])):
                 raise InputError(
                     "The problem is unbounded below: the loss falls without end as the intercept "
-                    f"moves, to {farther:.3g} at {4 * best[0]:.3g}. Check the loss's sign "
-                    "(check_loss tests that it is nonnegative), or drop fit_intercept."
+                    f"moves, to {total(best)[0]:.3g} at {best[0]:.3g} and on. Check the loss's "
+                    "sign (check_loss tests that it is nonnegative), or drop fit_intercept."
                 )
         return float(best[0])
 

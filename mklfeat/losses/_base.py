@@ -12,6 +12,7 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.terms import Cost, Term
@@ -122,7 +123,7 @@ class Loss(ABC):
             If the default is used for a loss that couples the samples.
         """
         curve, centre = _chords(self, y)
-        return scalar.conjugate(curve, v, centre, magnitude(y))
+        return scalar.conjugate(curve, v, centre, magnitude(y), _chord_errors(self, y))
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
         """Return the interval where ``A*`` is finite: the range of A's slopes.
@@ -142,7 +143,7 @@ class Loss(ABC):
         InputError
             If the default is used for a loss that couples the samples.
         """
-        return scalar.slope_range(*_chords(self, y), magnitude(y))
+        return scalar.slope_range(*_chords(self, y), magnitude(y), _chord_errors(self, y))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
         """Return ``A*(y, v)`` in CVXPY.
@@ -255,8 +256,8 @@ class Loss(ABC):
         return np.abs(y)
 
     def _cancelled(self, y: Vector) -> Vector | float:
-        """Return the size of what :meth:`value` subtracts from a number that it has rounded."""
-        return self._fitted_sizes(y)
+        """Return the size of what the value's formula takes from a number that it has rounded."""
+        return self._fitted_sizes(y) if overrides(self, "value") else 0.0
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -297,6 +298,11 @@ def definition(loss: Loss, y: Vector) -> Evaluator:
     return Evaluator(term, [u], magnitude(y))
 
 
+def rounding_in(evaluator: Evaluator) -> scalar.Function:
+    """Return the function that bounds the rounding in an expression's value."""
+    return lambda u: evaluator.enclosed(Enclosure.exact(u)).errors
+
+
 def centre_of(loss: Loss, y: Vector, curve: scalar.Function) -> Vector:
     """Return fitted values at which ``curve``, the loss, is finite, if there are any."""
     centre = np.zeros(len(y))
@@ -324,6 +330,12 @@ def _chords(loss: Loss, y: Vector) -> tuple[scalar.Function, Vector]:
     truth = definition(loss, y)
     curve = truth.exact if truth.explicit else partial(loss.value, y)
     return curve, centre_of(loss, y, curve)
+
+
+def _chord_errors(loss: Loss, y: Vector) -> scalar.Function | None:
+    """Return the rounding in the function of :func:`_chords`, or None if that is a formula."""
+    truth = definition(loss, y)
+    return rounding_in(truth) if truth.explicit else None
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,0 +1,81 @@
+"""Infeasible and unbounded are said only on a checked ray."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import mklfeat as mf
+from mklfeat import losses, penalties
+from mklfeat._convex.rays import is_proved_empty
+from mklfeat._solvers.conic import solver as conic
+
+Y = np.array([3.0, 4.0])
+LINEAR = losses.from_cvxpy(lambda y, u: -cp.multiply(y, u))
+AT_LEAST_Y = losses.from_cvxpy(lambda y, u: (cp.square(u), [u >= y]))
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        lambda x, edge: [x >= 1, x <= edge],
+        lambda x, edge: [cp.norm(x) <= 5e6 * edge, x == 1e6 * Y],
+        lambda x, edge: [cp.exp(x) <= np.e * edge, x >= 1],
+    ],
+    ids=["linear", "second-order", "exponential"],
+)
+def test_a_ray_is_found_just_where_there_is_no_point(constraints):
+    assert is_proved_empty(constraints(cp.Variable(2), 0.999))
+    assert not is_proved_empty(constraints(cp.Variable(2), 1.0))
+    assert not is_proved_empty(constraints(cp.Variable(2), 1.001))
+
+
+@pytest.mark.parametrize("route", ["feature", "kernel"])
+def test_the_verdicts_turn_at_the_norm_of_y(route):
+    """With the identity for a kernel, a function's norm is that of its values: 5, for y."""
+    problem = mf.Problem.from_grams([np.eye(2)], Y, loss=LINEAR, penalty=penalties.Norm())
+    assert problem.replace(mu=5.01).solve(route).objective == 0
+    with pytest.raises(mf.InputError, match="unbounded below"):
+        problem.replace(mu=4.99).solve(route)
+
+    problem = problem.replace(loss=AT_LEAST_Y)
+    roomy = problem.replace(penalty=penalties.NormBall(5.01))
+    assert roomy.solve(route).objective == pytest.approx(25)
+    with pytest.raises(mf.InfeasibleError):
+        problem.replace(penalty=penalties.NormBall(4.99)).solve(route)
+
+
+@pytest.mark.parametrize("status", [cp.INFEASIBLE, cp.UNBOUNDED])
+@pytest.mark.parametrize("loss", [LINEAR, AT_LEAST_Y], ids=["no least loss", "w = 0 infeasible"])
+def test_a_solver_that_lies_is_not_believed(monkeypatch, loss, status):
+    monkeypatch.setattr(conic, "run_solver", lambda *given: status)
+    problem = mf.Problem.from_grams([np.eye(2)], Y, loss=loss)
+    with pytest.raises(mf.SolverError, match="no ray"):
+        problem.solve("feature")
+    report = problem.verify()
+    assert report.status == "inconclusive"
+    assert "no ray" in str(report)
+
+
+def test_poor_scaling_is_not_infeasibility():
+    y, penalty = 1e6 + np.arange(3.0), penalties.from_cvxpy(lambda s: s + cp.square(s))
+    report = mf.Problem.from_grams(
+        [np.eye(3)], y, loss=losses.Interpolation(), penalty=penalty
+    ).verify()
+    assert report.status != "failed"
+    assert report.V_Phi == pytest.approx(y @ y + np.sqrt(y @ y), rel=1e-6)
+
+
+def test_a_sample_of_no_weight_does_not_hide_a_clash():
+    problem = mf.Problem.from_features(
+        [[[1, 0], [1, 0], [0, 1]]], [1, 2, 3], loss=losses.Interpolation(), sample_weight=[1, 1, 0]
+    )
+    with pytest.raises(mf.InfeasibleError, match="misses by"):
+        problem.solve()
+
+
+@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
+def test_a_far_minimum_is_not_unbounded():
+    """The loss falls in a straight line for 1e9, far beyond any search for the intercept."""
+    loss = losses.from_cvxpy(lambda y, u: cp.maximum(y - u, -1e9))
+    found = mf.Problem.from_grams([np.eye(2)], Y, loss=loss, fit_intercept=True).solve()
+    assert found.lower_bound <= -2e9 <= found.objective
