@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound
+from mklfeat._duality.dual import better, instance_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.near_dual import NearDual
@@ -32,7 +32,9 @@ def without_remainder(instance: Instance, certificate: Certificate, tol: float) 
     instance = replace(instance, kernel_set=whole)
     subproblem = instance.subproblem(certificate.keys)
     again = evaluate(subproblem, answer.weights, answer.coef, answer.free_coef)
-    # Where the penalty caps the dual norm, the charge has shrunk the point itself. Undo that.
-    restored = bound.point * (ceiling / scan.dual_norm if scan.dual_norm else 1.0)
-    dual = instance_bound(instance, restored, again, certificate.keys)
+    dual = instance_bound(instance, bound.point, again, certificate.keys)
+    if again.gap_to(dual.value) > tol and scan.dual_norm > 0:
+        # Where the penalty caps the dual norm, the charge has shrunk the point itself. Undo that.
+        restored = bound.point * (ceiling / scan.dual_norm)
+        dual = better(dual, instance_bound(instance, restored, again, certificate.keys))
     return certificate.merged(replace(certificate, primal=again, dual=dual))

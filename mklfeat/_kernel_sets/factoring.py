@@ -26,6 +26,7 @@ _FIRST_SAMPLE = 128  # rows that show the rank of a kernel on one column
 _FLOOR = 16 * EPSILON
 #: Rounding goes both ways, so errors are taken to reach this many times those seen or expected.
 _NOISE_MARGIN = 2
+_UNSEEN = 2  # the m entries of the diagonal are a small sample of the m^2 that can err
 _ROOM = 32  # columns that the factor's array first has room for
 
 
@@ -134,7 +135,7 @@ def _slack(found: _Cholesky, diagonal: Vector) -> Vector:
     exposure = diagonal + dot(np.square(weights, out=weights).T, diagonal[pivots])
     # An exact remainder has no negative diagonal entry, so one shows how rough the kernel is.
     seen = np.max(-remainder / np.where(exposure > 0, exposure, 1.0))
-    noise = _NOISE_MARGIN * max(EPSILON * math.sqrt(len(pivots) + 1), seen)
+    noise = _NOISE_MARGIN * max(EPSILON * math.sqrt(len(pivots) + 1), _UNSEEN * seen)
     return np.asarray(np.sqrt(np.maximum(remainder, 0) + noise * exposure))
 
 

@@ -172,8 +172,12 @@ def test_the_matrices_are_visited_where_the_remainder_would_cost_the_status(few_
     assert solution.objective == pytest.approx(judged.objective, rel=1e-7)
 
 
-def test_a_dual_point_that_the_remainder_shrank_is_restored(few_rows):
-    problem, formed = both(SMOOTH[:2], penalty=mf.penalties.Norm(), mu=3e-4)
+@pytest.mark.parametrize(
+    ("kernels", "penalty", "mu"),
+    [(SMOOTH[:2], mf.penalties.Norm(), 3e-4), (SMOOTH[2:], mf.penalties.SquaredNorm(), 3e-7)],
+)
+def test_the_dual_point_is_restored_only_if_the_remainder_shrank_it(few_rows, kernels, penalty, mu):
+    problem, formed = both(kernels, penalty=penalty, mu=mu)
     solution = problem.solve(solver="newton")
     assert solution.status == "optimal"
     assert solution.lower_bound <= formed.solve(solver="newton").objective
