@@ -115,6 +115,7 @@ def draw(random):
     matrices = functions.grams() if functions else draw_kernels(random, x, factored)
     unit = scale(random)
     loss, weights = pick(random, kinds.LOSSES)(random, unit), draw_weights(random, m)
+    weights = weights if loss.loss.separable else None
     unit = unit if loss.targets == "real" else 1.0
     y = draw_targets(random, loss.targets, x, unit, intercept)
 

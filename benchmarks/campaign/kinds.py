@@ -80,6 +80,41 @@ IN_NUMPY = [
     in_numpy(lambda y, u: np.exp(u) - y * u, oracle.BARE_POISSON, "counts"),
 ]
 
+
+def coupled(function, norm):
+    loss = losses.from_cvxpy(function, separable=False)
+    return LossKind(loss, oracle.of_residuals(norm), has_newton=False)
+
+
+def worst_two(y, u):
+    level = cp.Variable()
+    return 2 * level + cp.sum(cp.pos(cp.abs(y - u) - level))
+
+
+COUPLED = [
+    coupled(lambda y, u: cp.norm(y - u), oracle.p_norm(2)),
+    coupled(lambda y, u: cp.pnorm(y - u, 2.5, approx=False), oracle.p_norm(2.5)),
+    coupled(lambda y, u: cp.sigma_max(cp.diag(y - u)), oracle.largest_sum(1)),
+    coupled(lambda y, u: cp.sum_largest(cp.abs(y - u), 2), oracle.largest_sum(2)),
+    coupled(worst_two, oracle.largest_sum(2)),
+]
+
+
+def latent_outliers(random, unit):
+    delta = unit * decades(random, -2, 1)
+
+    def robust(y, u):
+        outlier = cp.Variable(len(y))
+        return cp.square(y - u - outlier) + 2 * delta * cp.abs(outlier)
+
+    return one_line(robust, oracle.huber(delta))
+
+
+def latent_logistic(y, u):
+    shortfall = cp.Variable(len(y))
+    return cp.logistic(shortfall), [shortfall >= -cp.multiply(y, u)]
+
+
 #: Makers of ``(random, the size of real targets)``.
 LOSSES = [
     (24, fixed(LossKind(losses.SquaredError(), oracle.SQUARE))),
@@ -94,6 +129,9 @@ LOSSES = [
     (6, fixed(LossKind(losses.Interpolation(), oracle.INTERPOLATION, has_newton=False))),
     (0.6, own_huber),
     *((0.6, fixed(kind)) for kind in ONE_LINERS + IN_NUMPY),
+    *((0.3, fixed(kind)) for kind in COUPLED),
+    (0.3, latent_outliers),
+    (0.3, fixed(one_line(latent_logistic, oracle.LOGISTIC, "labels"))),
 ]
 
 

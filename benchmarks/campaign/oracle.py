@@ -54,6 +54,8 @@ class Loss:
     interpolates: bool = False
     #: The size of fitted values that match the targets ``y``, with or without an intercept.
     size: Callable = _target_size
+    #: For a loss that couples the samples: the norm that it takes of the ``value``s, ``|y - u|``.
+    norm: "Norm | None" = None
 
 
 def _quadratic(y, v):
@@ -161,6 +163,19 @@ def p_norm(p):
     return Norm(sum, max) if p == 1 else Norm(norm(arb(p)), norm(arb(p) / (arb(p) - 1)))
 
 
+def largest_sum(count):
+    """The sum of the ``count`` largest sizes; of one, it is the maximum."""
+    return Norm(
+        lambda sizes: sum(sorted(sizes, key=arb.mid)[-count:]),
+        lambda sizes: max(*sizes, sum(sizes) / count),
+    )
+
+
+def of_residuals(norm):
+    """A norm of ``y - u``, whose conjugate is ``v'y`` on the dual norm's unit ball."""
+    return Loss(lambda y, u: abs(y - u), lambda y, v: v * y, norm=norm)
+
+
 @dataclass(frozen=True)
 class Answer:
     """The exact fitted values of an answer, and the two parts of its objective."""
@@ -200,7 +215,8 @@ class Problem:
             abs(y - u) > self.allowed_miss * (1 + 1e-6) for _, y, u in samples
         ):
             return INFINITY
-        return sum((weight * self.loss.value(y, u) for weight, y, u in samples), ZERO)
+        terms = [weight * self.loss.value(y, u) for weight, y, u in samples]
+        return self.loss.norm.value(terms) if self.loss.norm else sum(terms, ZERO)
 
     def answer(self, mu, kernel_weights, coef, intercept):
         """Value the function ``K c + b``, whose blocks are ``w_r = lambda_r F_r' c``."""
@@ -230,6 +246,9 @@ class Problem:
     def lower_bound(self, mu, point):
         """Return a true lower bound on the optimum, from any vector."""
         dual = self._feasible(point)
+        if self.loss.norm:
+            length = max(self.loss.norm.dual([abs(a) for a in dual]).upper(), ONE)
+            dual = [a / length for a in dual]
         slope = self.norm.dual(self._images(dual)[1]) / mu
         if slope > self.penalty.steepest:
             dual, slope = [a * self.penalty.steepest / slope for a in dual], self.penalty.steepest
@@ -242,6 +261,8 @@ class Problem:
 
     def rise(self, answer, step):
         """Return the most that the loss can grow when each fitted value moves by ``step``."""
+        if self.loss.norm:
+            return self.loss.norm.value([arb(step)] * len(self.y))
         return sum(
             weight * (max(self.loss.value(y, u + side) for side in (-step, step)))
             - weight * self.loss.value(y, u)
