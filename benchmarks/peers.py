@@ -1,6 +1,7 @@
 """The same problems in other hands, and their gaps by a certificate written out here."""
 
 import warnings
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -15,16 +16,30 @@ CVXPY_LOSSES = {
 }
 
 
-def handwritten(grams, y, loss, mu, fit_intercept=False):
-    """Solve the feature side as a careful user would, at Clarabel's default gap of 1e-8."""
+def feature_side(grams, cost, penalty, fit_intercept=False):
+    """Solve the feature side as a careful user would, at Clarabel's default gap of 1e-8.
+
+    ``cost`` takes the fitted values. ``penalty`` takes the block norms, and adds constraints.
+    """
     blocks = factors(grams)
     ws = [cp.Variable(block.shape[1]) for block in blocks]
-    fitted = np.hstack(blocks) @ cp.hstack(ws) + (cp.Variable() if fit_intercept else 0)
-    norm = cp.sum(cp.hstack([cp.norm(w) for w in ws]))
-    problem = cp.Problem(cp.Minimize(CVXPY_LOSSES[loss](y, fitted) + mu * cp.square(norm)))
+    # A variable of their own keeps the dense features out of each of the loss's terms.
+    fitted, lengths = cp.Variable(len(grams[0])), cp.Variable(len(ws), nonneg=True)
+    function = np.hstack(blocks) @ cp.hstack(ws) + (cp.Variable() if fit_intercept else 0)
+    price, constraints = penalty(lengths)
+    cones = [cp.norm(w) <= length for w, length in zip(ws, lengths, strict=True)]
+    problem = cp.Problem(
+        cp.Minimize(cost(fitted) + price), [fitted == function, *cones, *constraints]
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return problem.solve("CLARABEL")
+
+
+def handwritten(grams, y, loss, mu, fit_intercept=False):
+    """The same for a loss by its name, with the squared norm at p = 1."""
+    cost = partial(CVXPY_LOSSES[loss], y)
+    return feature_side(grams, cost, lambda t: (mu * cp.square(cp.sum(t)), []), fit_intercept)
 
 
 def ridge(grams, y, mu):

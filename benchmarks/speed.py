@@ -16,6 +16,7 @@ from benchmarks import measure, peers, problems
 from benchmarks.measure import Row, at_most, faster, growth, seconds, shown
 from benchmarks.nonconvex import nonconvex
 from benchmarks.own_losses import own_losses
+from benchmarks.own_problems import both_sides, kernel_sets, one_liners, survival
 from benchmarks.tall import tall
 from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
@@ -229,6 +230,10 @@ def main():
             path,
             family,
             own_losses,
+            one_liners,
+            both_sides,
+            survival,
+            kernel_sets,
             nonconvex,
             tall,
         )

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import Keys, Scan
@@ -58,6 +58,8 @@ def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) ->
     objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
     if (repaired := repaired_on(subproblem, dual, near)) is None:
         return trivial_bound(objective)
+    if not norm.ties_blocks:
+        return _block_by_block(subproblem, repaired, near)
     computed = matrices.gamma_norms(repaired)
     ceiling = partial(
         NearDual(repaired, objective.drift(repaired)).norm_ceiling, matrices, norm, computed
@@ -81,6 +83,8 @@ def scanned_bound(
     instance: Instance, dual: Vector, scan: Scan, near: PrimalPoint, keys: Keys
 ) -> DualPoint:
     """Return the bound of a repaired point over the whole set, given its complete scan."""
+    if not instance.norm.ties_blocks:
+        return _block_by_block(instance.subproblem(sorted(scan.keys)), dual, near)
     near_dual = NearDual(dual, instance.objective.drift(dual))
     ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
     return _proven(instance, dual, scan.dual_norm, ceiling, near)
@@ -100,4 +104,13 @@ def _proven(
     if not charge <= problem.negligible * near.unit < math.inf:
         dual_norm = ceiling(sharp=True)
     found = problem.objective.proven_bound(dual, dual_norm)
+    return DualPoint(found.value, found.shrink * dual, found.caveat)
+
+
+def _block_by_block(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
+    """Value a point at a ceiling on each ``||Gamma_r||``, for an objective that reads them all."""
+    objective, matrices = subproblem.objective, subproblem.matrices
+    ceilings = NearDual(dual, objective.drift(dual)).ceilings(matrices, None)
+    most = np.sqrt(matrices.traces) * p_norm(dual, 2)
+    found = objective.bound_on_blocks(dual, ceilings, most, near.block_norms)
     return DualPoint(found.value, found.shrink * dual, found.caveat)

@@ -70,6 +70,7 @@ def evaluate(
         if not (np.isfinite(applied.function.largest).all() and math.isfinite(ceiling)):
             value = PrimalValue(math.inf, math.inf, math.inf)
             break
+        objective = subproblem.objective.along(applied.ceilings)
         value = objective.proven_value(applied.function, free_coef, stretch * ceiling)
         # A penalty grows about as the square of the norm.
         charge = value.above - value.computed + 2 * (ceiling / (norm or 1.0) - 1) * value.size

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import qr
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
 from mklfeat._kernel_sets.matrices import KernelMatrices
@@ -30,13 +31,21 @@ class Expansion:
     @classmethod
     def around(cls, matrices: KernelMatrices, dual: Vector, eta: Vector) -> "Expansion":
         """Expand around the dual point ``a``. A block with ``Gamma_r = 0`` has no direction."""
-        images = matrices.images(dual)
-        gamma_norms = np.sqrt(np.maximum(dot(images, dual), 0))
-        # Below this, a' G_r a is rounding, and dividing by it would stretch the kernel.
-        noise = np.sqrt(len(dual) * EPSILON * matrices.traces) * p_norm(dual, 2)
-        directions = images.T / np.where(gamma_norms > noise, gamma_norms, np.inf)
-        curvature = matrices.combine(eta) - lower_gram(directions * np.sqrt(eta))
-        return cls(directions, pivoted_factor(curvature.T))
+        gamma_norms = matrices.gamma_norms(dual)
+        known = gamma_norms > gamma_noise(matrices, dual)
+        directions = matrices.images(dual).T / np.where(known, gamma_norms, np.inf)
+        along = directions * np.sqrt(eta)
+        if matrices.n_entries >= matrices.n_samples**2:
+            return cls(directions, pivoted_factor((matrices.combine(eta) - lower_gram(along)).T))
+        # With few features, form nothing of size m x m: work in a basis of their span.
+        basis, within = qr(matrices.span(eta) if eta.any() else along, mode="economic")
+        curvature = lower_gram(within) - lower_gram(dot(basis.T, along))
+        return cls(directions, dot(basis, pivoted_factor(curvature.T)))
+
+
+def gamma_noise(matrices: KernelMatrices, dual: Vector) -> Vector:
+    """Return the size below which each ``||Gamma_r||`` is the rounding in ``a' G_r a``."""
+    return np.sqrt(EPSILON * matrices.traces) * p_norm(dual, 2)
 
 
 @dataclass(frozen=True, eq=False)

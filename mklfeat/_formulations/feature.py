@@ -28,14 +28,14 @@ class _FeatureSide:
         self._free = shared.FreeVariables(objective.unpenalized)
         self._prediction = fitted == self._free.added_to(function)
         mixed_norm = [*own.constraints, *block_norm.expression(block_norms, norm)]
-        cost, constraints = objective.term(fitted, norm)
+        cost, constraints = objective.along(block_norms).term(fitted, norm)
         self.problem = cp.Problem(
             cp.Minimize(cost if own.cost.is_constant() else cost + own.cost),
             [self._prediction, *mixed_norm, *constraints],
         )
         self.variables = {
             "block_norms": block_norms,
-            "norm": norm,
+            **({"norm": norm} if block_norm.ties_blocks else {}),
             "fitted": fitted,
             **self._free.by_name,
         }

@@ -34,13 +34,17 @@ class _KernelSide:
         bounded = block_norm.dual_expression(gamma_norms, dual_norm)
         self._part = part = objective.unpenalized
         self._balanced = [_moments(part, dual) == 0] if part.basis.size else []
-        cost, constraints = objective.conjugate_term(dual, dual_norm)
+        cost, constraints = objective.along(gamma_norms).conjugate_term(dual, dual_norm)
         cost = cost + part.offset @ dual if part.has_offset else cost
         self.problem = cp.Problem(
             cp.Maximize(-cost if own.cost.is_constant() else -cost - own.cost),
             [*own.constraints, *bounded, *self._balanced, *constraints],
         )
-        self.variables = {"dual_point": dual, "gamma_norms": gamma_norms, "dual_norm": dual_norm}
+        self.variables = {
+            "dual_point": dual,
+            "gamma_norms": gamma_norms,
+        }
+        self.variables |= {"dual_norm": dual_norm} if block_norm.ties_blocks else {}
 
     @property
     def free_coef(self) -> Vector:

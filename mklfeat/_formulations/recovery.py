@@ -7,16 +7,17 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import eigh, svd
 
-from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
-from mklfeat._formulations.shared import RawSolution
+from mklfeat._formulations.shared import RawSolution, factor_of_sum
 
 #: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
 CLEANING_SHARE = 0.1
 #: Dampings of the solve for c, relative to the largest eigenvalue of K, from safe to exact.
 _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
+_REWEIGHTINGS = 8  # each gains a fixed share, and costs a factorisation of K
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,9 @@ def _spectrum_of_factors(subproblem: Subproblem, weights: Vector) -> Spectrum:
 
 
 def _spectrum_of_sum(subproblem: Subproblem, weights: Vector) -> Spectrum:
-    columns = pivoted_factor(subproblem.matrices.combine(weights).T)
+    if subproblem.matrices.n_entries < subproblem.matrices.n_samples**2:
+        return _spectrum_of_factors(subproblem, weights)  # the features are few, and at hand
+    columns = factor_of_sum(subproblem.matrices, weights)
     columns = subproblem.objective.unpenalized.residual(columns.T).T
     values, vectors = eigh(lower_gram(columns), driver="evd", check_finite=False)
     kept = np.flatnonzero(values > EPSILON * values[-1])[::-1]
@@ -72,6 +75,11 @@ def first_answer_below(
     return _or_zero(subproblem, point, first_good(subproblem, answers, accuracy))
 
 
+def rough_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
+    """Return the answer with the point's own weights, and its dual point for ``c``."""
+    return next(_matching(subproblem, point, point.weights, _spectrum_of_sum))
+
+
 def _answers_near(
     subproblem: Subproblem, point: RawSolution, spectrum_of: SpectrumOf
 ) -> Iterator[PrimalPoint]:
@@ -83,6 +91,26 @@ def _answers_near(
     distinct = {weights.tobytes(): weights for weights in [*options, point.weights]}
     for weights in distinct.values():
         yield from _matching(subproblem, point, weights, spectrum_of)
+    if point.block_norms is not None and not subproblem.norm.has_weights_in_blocks:
+        yield from _reweighted(subproblem, point, point.block_norms, spectrum_of)
+
+
+def _reweighted(
+    subproblem: Subproblem, point: RawSolution, wanted: Vector, spectrum_of: SpectrumOf
+) -> Iterator[PrimalPoint]:
+    """Yield answers whose blocks come ever closer to the ``wanted`` lengths.
+
+    Where ``Gamma`` is noise, so are the weights that were read from it. But a larger weight draws
+    more of the function into its block, so each is corrected by what its block lacks.
+    """
+    weights = point.weights
+    for _ in range(_REWEIGHTINGS):
+        answers = list(_matching(subproblem, replace(point, weights=weights), weights, spectrum_of))
+        yield from answers
+        reached = answers[-2].block_norms
+        weights = weights * np.divide(wanted, reached, out=np.ones(len(wanted)), where=reached > 0)
+        if not weights.any():
+            return
 
 
 def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) -> PrimalPoint:
@@ -115,7 +143,11 @@ def _matching(
     but, for a singular ``K``, spoils ``Gamma``. So correct ``c`` by less and less damped steps.
     """
     # At the optimum c is the dual point, scaled so that ||Gamma||_q = ||w||_p.
-    dual_norm = subproblem.norm.dual_value(subproblem.matrices.gamma_norms(point.dual))
+    gamma_norms, norm = subproblem.matrices.gamma_norms(point.dual), subproblem.norm
+    if norm.has_weights_in_blocks:
+        dual_norm = norm.dual_value(gamma_norms)
+    else:
+        dual_norm = norm.value(weights * gamma_norms)
     guess = point.dual * (point.norm / dual_norm if dual_norm > 0 else 0.0)
     fitted = point.fitted
     yield evaluate(subproblem, weights, guess, point.free_coef)

@@ -10,11 +10,8 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import p_norm
-from mklfeat._convex.powers import norm_expression
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
-from mklfeat._norms.lp import as_lp
 from mklfeat._objective.additive import as_additive
 
 #: An interior-point step costs m^6 here: seconds at m = 60, and minutes past this limit.
@@ -23,18 +20,9 @@ MOST_SAMPLES = 100
 
 def require_expressible(instance: Instance) -> None:
     """Refuse a problem that is no SDP, or too large a one."""
-    norm, n_samples = as_lp(instance.norm), len(instance.objective.y)
-    assert norm
-    p = norm.p
-    if p < 1:
-        raise InputError(
-            f"The 'sdp' formulation needs p >= 1; got p = {p:g}. Use 'kernel' or 'feature'."
-        )
-    if p > 2:
-        raise InputError(
-            f"The 'sdp' formulation needs p <= 2; got p = {p:g}, where E_G is a maximum over the "
-            "kernel weights. Use 'kernel' or 'feature'."
-        )
+    n_samples = len(instance.objective.y)
+    if needed := instance.norm.sdp_obstacle:
+        raise InputError(f"The 'sdp' formulation needs {needed}. Use 'kernel' or 'feature'.")
     if n_samples > MOST_SAMPLES:
         raise InputError(
             f"The 'sdp' formulation is limited to m = {MOST_SAMPLES} samples; got m = {n_samples}. "
@@ -44,9 +32,7 @@ def require_expressible(instance: Instance) -> None:
 
 def formulate(subproblem: Subproblem) -> shared.Program:
     features, objective = shared.features_of(subproblem), subproblem.objective
-    lp_norm, additive = as_lp(subproblem.norm), as_additive(objective)
-    assert lp_norm
-    h = lp_norm.h
+    block_norm, additive = subproblem.norm, as_additive(objective)
     m, n = features.n_samples, len(features)
     validation.require_memory(
         shared.BYTES_PER_ENTRY * n * m**2, f"An SDP with {n:,} kernels", "Use 'kernel'."
@@ -63,24 +49,25 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     column = cp.reshape(function, (m, 1), order="C")
     schur = cp.bmat([[kernel, column], [column.T, cp.reshape(corner, (1, 1), order="C")]]) >> 0
     prediction = fitted == free.added_to(function)
-    length = cp.sum(weights) if h == 1 else norm_expression(weights, h)
 
     squared = objective.power is not None and objective.power.exponent == 2
     if additive and squared:
         loss, constraints = additive.total_loss.term(fitted)
-        cost, budget = loss + additive.mu * corner, (length == 1 if h == 1 else length <= 1)
+        cost, budget = loss + additive.mu * corner, block_norm.weights_expression(weights, 1)
         variables = {"kernel_weights": weights, "squared_norm": corner}
     else:
-        (cost, constraints), budget = objective.term(fitted, corner), length <= corner
+        cost, constraints = objective.term(fitted, corner)
+        budget = block_norm.weights_expression(weights, corner)
         variables = {"eta": weights, "norm": corner}
-    problem = cp.Problem(cp.Minimize(cost), [schur, budget, prediction, *constraints])
+    problem = cp.Problem(cp.Minimize(cost), [schur, *budget, prediction, *constraints])
 
     def read() -> shared.RawSolution:
         found = np.maximum(weights.value, 0)
         found = found if found.any() else np.ones(n)
         norm = max(float(corner.value), 0.0) ** (0.5 if squared else 1)
-        return shared.RawSolution(
-            found / p_norm(found, h), norm, fitted.value, free.value, prediction.dual_value
-        )
+        if not squared and norm:
+            found = found / norm
+        found = found / block_norm.weights_length(found)
+        return shared.RawSolution(found, norm, fitted.value, free.value, prediction.dual_value)
 
     return shared.Program(problem, {**variables, "fitted": fitted, **free.by_name}, read)

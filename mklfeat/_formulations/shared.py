@@ -7,9 +7,9 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base import validation
-from mklfeat._base.linalg import Indices, Vector
+from mklfeat._base.linalg import Indices, Matrix, Vector, pivoted_factor
 from mklfeat._duality.instance import Subproblem
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
 
 BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
@@ -24,6 +24,22 @@ class RawSolution:
     fitted: Vector
     free_coef: Vector
     dual: Vector
+    #: Each ``||w_r||``, if the formulation has them.
+    block_norms: Vector | None = None
+
+    @classmethod
+    def of_blocks(
+        cls,
+        subproblem: Subproblem,
+        block_norms: Vector,
+        fitted: Vector,
+        free_coef: Vector,
+        dual: Vector,
+    ) -> "RawSolution":
+        """Go from the block norms to the kernel weights, as in equation (3.8)."""
+        norm = subproblem.norm
+        weights = norm.weights_for(block_norms, subproblem.matrices.gamma_norms(dual))
+        return cls(weights, norm.value(block_norms), fitted, free_coef, dual, block_norms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +79,9 @@ def point_from_blocks(
     subproblem: Subproblem, features: Features, w: Vector, free_coef: Vector, dual: Vector
 ) -> RawSolution:
     """Go from feature coefficients to kernel weights by equation (3.8)."""
-    norm, block_norms = subproblem.norm, np.sqrt(features.block_sums(w**2))
+    block_norms = np.sqrt(features.block_sums(w**2))
     fitted = features.rows.T @ w + subproblem.objective.unpenalized.values(free_coef)
-    return RawSolution(
-        norm.weights_from_blocks(block_norms), norm.value(block_norms), fitted, free_coef, dual
-    )
+    return RawSolution.of_blocks(subproblem, block_norms, fitted, free_coef, dual)
 
 
 class FreeVariables:
@@ -96,3 +110,10 @@ class FreeVariables:
     def value(self) -> Vector:
         """The solved ``free_coef``."""
         return np.concatenate([[], *(np.ravel(each.value) for each in self.by_name.values())])
+
+
+def factor_of_sum(matrices: KernelMatrices, weights: Vector) -> Matrix:
+    """Return ``M`` with ``M M' = K``: the features if they are few, else one pivoted Cholesky."""
+    if matrices.n_entries < matrices.n_samples**2:
+        return matrices.span(weights)
+    return pivoted_factor(matrices.combine(weights).T)

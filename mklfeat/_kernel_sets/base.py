@@ -59,6 +59,11 @@ class KernelSet(ABC):
         """What a reader of its solutions should know, though the bounds hold."""
         return ()
 
+    @property
+    def extra_features(self) -> int:
+        """About how many features a working set has, beyond one for each kernel."""
+        return 0
+
     @abstractmethod
     def matrices(self, keys: Keys) -> KernelMatrices:
         """Return the named kernels."""

@@ -53,6 +53,11 @@ class FiniteSet(GivenSet):
     def notes(self) -> tuple[str, ...]:
         return self.kernel_list.notes
 
+    @property
+    def extra_features(self) -> int:
+        matrices = self._matrices
+        return matrices.n_entries // matrices.n_samples - len(matrices)
+
     def matrices(self, keys: Keys) -> KernelMatrices:
         return self._matrices.take(np.array(keys))
 

@@ -15,6 +15,8 @@ from mklfeat._convex.powers import norm_expression
 
 def h_from_p(p: float) -> float:
     """Return ``h = p / (2 - p)``, the norm in which the kernel weights have length one."""
+    if p == math.inf:
+        return -1.0
     return math.inf if p == 2 else p / (2 - p)
 
 
@@ -24,7 +26,7 @@ def p_from_h(h: float) -> float:
     Parameters
     ----------
     h : float
-        Positive, or below -1 for ``p > 2``. An infinite h gives 2.
+        Positive, or at most -1 for ``p > 2``. An infinite h gives 2, and -1 gives ``inf``.
 
     Returns
     -------
@@ -34,7 +36,7 @@ def p_from_h(h: float) -> float:
     Raises
     ------
     InputError
-        If ``-1 <= h <= 0``.
+        If ``-1 < h <= 0``.
 
     Examples
     --------
@@ -44,19 +46,18 @@ def p_from_h(h: float) -> float:
     if h in (math.inf, -math.inf):
         return 2.0
     h = validation.number("h", h)
-    if -1 <= h <= 0:
-        raise InputError(f"h must be positive, or below -1 for p > 2; got {h:g}.")
+    if h == -1:
+        return math.inf
+    if -1 < h <= 0:
+        raise InputError(f"h must be positive, or at most -1 for p > 2; got {h:g}.")
     return 2 * h / (h + 1)
 
 
 def checked_p(p: object) -> float:
-    """Return the exponent of a problem that can be solved: ``0 < p < inf``."""
-    if isinstance(p, float) and p == math.inf:
-        raise InputError(
-            "p = inf is not supported: the kernel side need not attain its value, because a "
-            "weight can be infinite. Use a large finite p."
-        )
-    return validation.number("p", p, above=0)
+    """Return the exponent of a mixed norm: ``0 < p <= inf``."""
+    return (
+        math.inf if isinstance(p, float) and p == math.inf else validation.number("p", p, above=0)
+    )
 
 
 def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
@@ -84,8 +85,7 @@ def mixed_norm(blocks: Iterable[Any], p: float) -> Any:
     >>> mf.mixed_norm([[3, 4], [-2]], p=1)
     7.0
     """
-    if p != math.inf:
-        p = checked_p(p)
+    p = checked_p(p)
     if not isinstance(blocks, Iterable) or not (parts := list(blocks)):
         raise InputError(f"blocks must be a list with at least one block; got {blocks!r}.")
     if any(isinstance(part, cp.Expression) for part in parts):

@@ -1,6 +1,7 @@
 """The paper's mixed norm ``||w||_p``, whose kernel weights have unit h-norm."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -59,7 +60,7 @@ class LpNorm(BlockNorm):
             return ("The weights sum to 1.",)
         length = f"The weights have h-norm 1, with h = {self.h:.6g}."
         turned = "As p > 2, h is negative and E_G is a maximum over the weights, not a minimum."
-        return (length, turned) if self.p > 2 else (length,)
+        return (length, turned) if self.is_maximum else (length,)
 
     def value(self, block_norms: Vector) -> float:
         return p_norm(block_norms, self.p)
@@ -126,6 +127,18 @@ class LpNorm(BlockNorm):
         if self.is_sparse:
             return [gamma_norms <= dual_norm]
         return [norm_expression(gamma_norms, self.q) <= dual_norm]
+
+    def weights_expression(self, weights: cp.Expression, multiple: Any) -> list[cp.Constraint]:
+        if self.h != 1:
+            return [norm_expression(weights, self.h) <= multiple]
+        on_simplex = not isinstance(multiple, cp.Expression)
+        return [cp.sum(weights) == multiple if on_simplex else cp.sum(weights) <= multiple]
+
+    @property
+    def sdp_obstacle(self) -> str | None:
+        if self.is_maximum:
+            return f"p <= 2; got p = {self.p:g}, where E_G is a maximum over the kernel weights"
+        return f"p >= 1; got p = {self.p:g}" if self.p < 1 else None
 
 
 def as_lp(norm: BlockNorm) -> LpNorm | None:

@@ -34,6 +34,11 @@ class AdditiveObjective(Objective):
         return self.total_loss.y
 
     @property
+    def given_penalty(self) -> Penalty:
+        """The penalty as the user gave it."""
+        return self.penalty
+
+    @property
     def unpenalized(self) -> UnpenalizedPart:
         return self.total_loss.unpenalized
 
@@ -97,7 +102,9 @@ class AdditiveObjective(Objective):
     def rescaled(self, norm_unit: float, value_unit: float) -> "AdditiveObjective":
         penalty, factor = self.penalty._rescaled(norm_unit)
         total_loss = replace(self.total_loss, weights=self.total_loss.weights / value_unit)
-        return AdditiveObjective(total_loss, penalty, self.mu * factor / value_unit)
+        return replace(
+            self, total_loss=total_loss, penalty=penalty, mu=self.mu * factor / value_unit
+        )
 
     @property
     def is_convex(self) -> bool:
@@ -134,6 +141,11 @@ class AdditiveObjective(Objective):
     @property
     def power(self) -> Power | None:
         return None if self.penalty._power is None else Power(self.mu, self.penalty._power)
+
+    @property
+    def may_vanish(self) -> bool:
+        """Whether a large ``mu`` can give ``w = 0``, so that ``mu_max`` is worth asking for."""
+        return self.first_slope > 0
 
     @property
     def first_slope(self) -> float:

@@ -159,6 +159,23 @@ class Objective(ABC):
     def rescaled(self, norm_unit: float, value_unit: float) -> "Objective":
         """Return ``q(u, norm_unit * s) / value_unit``."""
 
+    def along(self, direction: Vector | cp.Expression) -> "Objective":
+        """Return it for block norms, or ``||Gamma_r||``, in these proportions; in CVXPY, for these.
+
+        Only an objective that reads each block needs to be told. Any other sees just their norm.
+        """
+        return self
+
+    def bound_on_blocks(
+        self, dual: Vector, gamma_norms: Vector, largest: Vector, block_norms: Vector
+    ) -> DualValue:
+        """Return :meth:`proven_bound` from a ceiling on each ``||Gamma_r||``, as at ``p = 1``.
+
+        ``largest`` is the most that each can be for a point of this length, and ``block_norms``
+        are those of the best answer so far.
+        """
+        return self.along(gamma_norms).proven_bound(dual, float(gamma_norms.max()))
+
     @property
     def is_convex(self) -> bool:
         """Whether ``q`` is known to be convex in ``s``, as all but a search need it to be."""

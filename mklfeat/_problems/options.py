@@ -1,18 +1,25 @@
 """A problem's targets and options, checked once and turned into an objective and a norm."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix
+from mklfeat._base.portable import Portable
+from mklfeat._convex import terms
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
 from mklfeat._norms.lp import LpNorm
 from mklfeat._norms.quasi import QuasiNorm
+from mklfeat._norms.unattained import MaxNorm, SeparateBlocks
+from mklfeat._norms.weight_set import WeightSetNorm
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
+from mklfeat._objective.blocks import BlockObjective
 from mklfeat._objective.joint import JointObjective
 from mklfeat._objective.total_loss import TotalLoss, is_built_in
 from mklfeat._problems.samples import Samples, read_targets
@@ -30,6 +37,7 @@ _NAMES = (
     "unpenalized",
     "offset",
     "data",
+    "weight_set",
 )
 
 
@@ -51,10 +59,36 @@ def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLos
     return TotalLoss(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
 
 
+@dataclass(frozen=True)
+class _Held(Portable):
+    """A user's function, in a form that pickles and that later changes to its arrays miss."""
+
+    function: Callable[..., Any]
+
+
+def _read_weight_set(given: dict[str, Any], p: float) -> _Held | None:
+    """Return ``weight_set``, if it is given. It, ``of_blocks`` and ``p`` exclude each other."""
+    weight_set, penalty = given.get("weight_set"), given.get("penalty")
+    of_blocks = isinstance(penalty, Penalty) and penalty._of_blocks is not None
+    if weight_set is not None and of_blocks:
+        raise InputError("weight_set and of_blocks each describe the norm. Give only one of them.")
+    if p != 1 and (weight_set is not None or of_blocks):
+        name = "of_blocks" if of_blocks else "weight_set"
+        raise InputError(f"{name} stands in place of p; got p = {p:g} as well. Leave p out.")
+    if weight_set is None:
+        return None
+    if not callable(weight_set):
+        raise InputError(
+            "weight_set must be a function from the weights to a list of CVXPY constraints, "
+            f"such as lambda lam: [cp.sum(lam) == 1]; got {weight_set!r}."
+        )
+    return terms.snapshot(_Held(weight_set))
+
+
 def _norm_for(p: float, objective: Objective) -> BlockNorm:
     """Return the mixed norm. Below ``p = 1``, refuse an objective that the search cannot take."""
     if p >= 1:
-        return LpNorm(p)
+        return MaxNorm() if p == math.inf else LpNorm(p)
     if (additive := as_additive(objective)) is None:
         raise InputError(
             f"p = {p:g} with a general objective is not offered. Use loss and penalty."
@@ -72,6 +106,9 @@ class Options:
     p: float
     normalize: str | None
     samples: Samples
+    _weight_set: _Held | None = None
+    #: How many kernels the norm and the penalty have been fitted to, if they need to know.
+    _n_kernels: int | None = None
 
     @classmethod
     def read(cls, y: Any, **given: Any) -> "Options":
@@ -87,6 +124,8 @@ class Options:
             raise InputError(f"normalize must be None or 'trace'; got {normalize!r}.")
         chosen = {name: given[name] for name in _ADDITIVE if given.get(name) is not None}
 
+        weight_set = _read_weight_set(given, p)
+
         if given.get("objective") is not None:
             if chosen:
                 raise InputError(
@@ -99,7 +138,7 @@ class Options:
             part = samples.unpenalized_part(fit_intercept)
             joint = JointObjective(function, samples.y.ravel(), part)
             joint.validate()
-            return cls(joint, _norm_for(p, joint), p, normalize, samples)
+            return cls(joint, _norm_for(p, joint), p, normalize, samples, weight_set)
 
         loss, penalty = chosen.get("loss", SquaredError()), chosen.get("penalty", SquaredNorm())
         _instance("loss", loss, Loss, "losses")
@@ -113,7 +152,7 @@ class Options:
         total_loss = total_loss_on(samples, loss, fit_intercept)
         admit_loss(total_loss)
         objective = AdditiveObjective(total_loss, penalty, mu)
-        return cls(objective, _norm_for(p, objective), p, normalize, samples)
+        return cls(objective, _norm_for(p, objective), p, normalize, samples, weight_set)
 
     def changed(self, changes: dict[str, Any]) -> "Options":
         """Return these options with some replaced; an objective and a loss replace each other."""
@@ -127,7 +166,36 @@ class Options:
 
     def on(self, samples: Samples) -> "Options":
         """Return the same options for other samples."""
-        return Options.read(samples.y, **(self._arguments() | samples.as_options()))
+        read = Options.read(samples.y, **(self._arguments() | samples.as_options()))
+        return read.for_kernels(self._n_kernels) if self._n_kernels else read
+
+    @property
+    def in_place_of_p(self) -> str | None:
+        """The name of the option that describes the norm, if ``p`` does not."""
+        if self._weight_set:
+            return "weight_set"
+        return "of_blocks" if self.penalty and self.penalty._of_blocks else None
+
+    def for_kernels(self, n_kernels: int) -> "Options":
+        """Fit a set of weights or a penalty on the blocks to this many kernels, and check it."""
+        if not self.in_place_of_p or self._n_kernels == n_kernels:
+            return self
+        if self.weight_set:
+            norm = WeightSetNorm.read(self.weight_set, n_kernels)
+            return replace(self, norm=norm, _n_kernels=n_kernels)
+        assert self.additive
+        objective = BlockObjective.of(self.additive, n_kernels)
+        return replace(self, objective=objective, norm=SeparateBlocks(), _n_kernels=n_kernels)
+
+    def for_one_kernel(self) -> "Options":
+        """Return the options of ``E(K)``, in which there are no weights left to choose."""
+        if not self.norm.ties_blocks:
+            raise InputError("E(K) needs a penalty of the norm, and of_blocks has no norm.")
+        return replace(self, norm=LpNorm(1.0), p=1.0, normalize=None, _weight_set=None)
+
+    @property
+    def weight_set(self) -> Callable[..., Any] | None:
+        return self._weight_set.function if self._weight_set else None
 
     def _arguments(self) -> dict[str, Any]:
         own = self.samples.as_options() | {"objective": as_given(self.objective.function)}
@@ -160,7 +228,7 @@ class Options:
 
     @property
     def penalty(self) -> Penalty | None:
-        return self.additive.penalty if self.additive else None
+        return self.additive.given_penalty if self.additive else None
 
     @property
     def mu(self) -> float | None:

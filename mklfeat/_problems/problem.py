@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
+
+import cvxpy as cp
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -17,7 +20,6 @@ from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._norms.exponents import h_from_p
-from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.cross_validation import (
     DEFAULT_MUS,
@@ -71,7 +73,7 @@ class Problem:
     mu : float, default 1
         The penalty's factor, above zero.
     p : float, default 1
-        The exponent of the mixed norm, ``0 < p < inf``. At 1 the weights are sparse. Below 1 they
+        The exponent of the mixed norm, ``0 < p <= inf``. At 1 the weights are sparse. Below 1 they
         are sparser, and branch and bound finds the global minimum.
     fit_intercept : bool, default False
         Whether to add an unpenalised constant ``b``.
@@ -88,6 +90,9 @@ class Problem:
         A known term of the fitted values, such as the logarithm of an exposure.
     data : dict of arrays with m rows, optional
         Side data, passed to the loss or the objective as keyword arguments.
+    weight_set : callable, optional
+        In place of ``p``: takes the kernel weights, a CVXPY vector, and returns the constraints of
+        a compact convex set for them. Only ``lam >= 0`` is implied.
 
     Raises
     ------
@@ -130,11 +135,12 @@ class Problem:
         unpenalized: Any = None,
         offset: Any = None,
         data: Mapping[str, Any] | None = None,
+        weight_set: Callable[[cp.Expression], Any] | None = None,
     ) -> None:
         options = Options.read(
             y, loss=loss, penalty=penalty, mu=mu, p=p, fit_intercept=fit_intercept,
             sample_weight=sample_weight, normalize=normalize, objective=objective,
-            unpenalized=unpenalized, offset=offset, data=data,
+            unpenalized=unpenalized, offset=offset, data=data, weight_set=weight_set,
         )  # fmt: skip
         self._assemble(
             kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized), options
@@ -146,6 +152,13 @@ class Problem:
                 f"A family needs p = 1; got p = {options.p:g}. Below 1 the search branches on each "
                 "kernel, so it needs a finite list of them."
             )
+        if options.in_place_of_p:
+            if kernel_set.is_continuous:
+                raise InputError(
+                    f"{options.in_place_of_p} needs a list of kernels, and a family is a "
+                    "continuum. List the kernels that you mean."
+                )
+            options = options.for_kernels(len(kernel_set.keys_at(None)))
         if kernel_set.is_continuous and not options.norm.is_sparse:
             raise InputError(
                 f"A family needs p = 1; got p = {options.p:g}. For p > 1 every parameter is active "
@@ -252,6 +265,11 @@ class Problem:
     def h(self) -> float:
         """``p / (2 - p)``: the kernel weights have unit h-norm."""
         return h_from_p(self.p)
+
+    @property
+    def weight_set(self) -> Callable[[cp.Expression], Any] | None:
+        """The function that gives the set of kernel weights, or None if ``p`` does."""
+        return self._options.weight_set
 
     @property
     def fit_intercept(self) -> bool:
@@ -461,6 +479,11 @@ class Problem:
         coef = shaped("dual_coef", dual_coef, self.y.shape).ravel()
         keys = self._kernel_set.keys_at(atoms, coef)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
+        if not instance.norm.admits(weights):
+            raise InputError(
+                f"kernel_weights must lie in weight_set; got {terms.shown(weights)}. They are not "
+                "rescaled."
+            )
         free_coef = read_free_coef(instance.objective.unpenalized, intercept, unpenalized_coef)
         return self._present(instance, judge(instance, keys, weights, coef, free_coef, tol), tol, 0)
 
@@ -643,8 +666,7 @@ class Problem:
         keys = self._kernel_set.keys_at(atoms)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
         combined = CombinedList.read(self._kernel_set.as_list(keys), weights)
-        options = replace(self._options, norm=LpNorm(1.0), p=1.0, normalize=None)
-        return self._of(FiniteSet(combined), options)
+        return self._of(FiniteSet(combined), self._options.for_one_kernel())
 
     def __repr__(self) -> str:
         return f"Problem({self._description()})"
@@ -672,7 +694,7 @@ class Problem:
                 "mu plays no part with NormBall. Sweep the radius with replace(penalty=...)."
             )
         if mus is None:
-            top = self.mu_max if objective.first_slope > 0 else math.inf
+            top = self.mu_max if objective.may_vanish else math.inf
             mus = default_grid(self._instance, objective, top, validation.count("n_mus", size))
         return checked_mus(mus)
 

@@ -9,17 +9,27 @@ import numpy as np
 from mklfeat._base.linalg import Vector, magnitude, p_norm
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.instance import Instance
+from mklfeat._norms.weight_set import WeightSetNorm
 from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._objective.blocks import BlockObjective, as_blocks
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.searched_threshold import searched_mu_max
+from mklfeat._solvers.conic.steps import NewtonSteps
 from mklfeat._solvers.nonconvex.stand_in import additive_of, convex_part
+from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 from mklfeat.losses import Loss
-from mklfeat.penalties import NormBall, SquaredNorm
+from mklfeat.penalties import Norm, NormBall, Penalty, SquaredNorm
 
 #: A ball that moves the fit by this fraction of the residuals sees only the loss's first slope.
 _SMALL_BALL = 1e-5
+#: The sizes of step to try for a penalty on the blocks, as shares of one that would remove the
+#: loss. The smaller sees less of the curvature, and the larger less of the solver's noise.
+_SMALL_STEPS = (1e-2, 1e-4)
+#: A chord this share of that step is short enough for a slope, and long enough for its rounding.
+_CHORD = 1e-6
+_SAME_SLOPE = 0.99  # two such chords agree this well if the penalty starts with a slope
 #: A dual point is good to about the root of the gap, so this gives mu_max five digits or more.
 _SLOPE_TOL = 1e-10
 #: A descent below this fraction of the first estimate is the solver's noise around none.
@@ -85,11 +95,65 @@ def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
     return least if not total_loss.provable or least > _NO_DESCENT * rough else 0.0
 
 
+def _best_rate(instance: Instance, objective: BlockObjective) -> float:
+    """Return the most that the loss can fall from ``w = 0``, per unit that the penalty rises.
+
+    A penalty on the blocks has no one slope. So find the best step that a small allowance of it
+    buys, and divide the two slopes along that step. Any step gives a rate from below.
+    """
+    total_loss, at_zero = objective.total_loss, objective.total_loss.baseline
+    plain = replace(instance, norm=instance.norm.convex_hull)
+    plain_objective = AdditiveObjective(total_loss, Norm(), 1.0)
+    descent = steepest_descent(plain, plain_objective)
+    if descent == 0:
+        return 0.0
+    length = total_loss.removable / descent
+    # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
+    n_kernels = len(objective.free)
+    alone = (objective.along(np.eye(1, n_kernels, r)[0]).penalty for r in range(n_kernels))
+    flat = np.array([_first_slope(penalty, length) == 0 for penalty in alone])
+    if flat.any():
+        only_flat = WeightSetNorm.read(lambda lam: [cp.sum(lam) <= 1, lam <= 1.0 * flat], n_kernels)
+        if (
+            steepest_descent(replace(plain, norm=only_flat), plain_objective)
+            > _NO_DESCENT * descent
+        ):
+            return math.inf
+    rates = []
+    for share in _SMALL_STEPS:
+        inner = replace(instance, objective=objective.within(share * length))
+        # Only the answer matters, so no second solver need try to tighten its bound.
+        keys = range(n_kernels)
+        solver = NewtonSteps("feature", None, {}, _SLOPE_TOL)
+        found = solver.solve(inner.subproblem(keys), keys, _SLOPE_TOL, Budget())
+        step, dual = found.primal.fitted - at_zero.fitted, found.dual
+        if not found.primal.block_norms.any():
+            continue
+        low, high = total_loss.subgradients(at_zero.fitted) if total_loss.provable else (dual, dual)
+        fall = np.where(step > 0, low, high)
+        fall = np.where(np.isfinite(fall), fall, dual) @ step / found.primal.block_norms.sum()
+        slope = _first_slope(objective.along(found.primal.block_norms).penalty, length)
+        rates.append(fall / slope if slope > 0 else math.inf)
+    return float(max(rates, default=0.0))
+
+
+def _first_slope(penalty: Penalty, length: float) -> float:
+    """Return the penalty's slope at 0 along its direction, from two chords."""
+    near, far = (
+        (penalty.value(step) - penalty.value(0.0)) / step
+        for step in (_CHORD * length, 2 * _CHORD * length)
+    )
+    # A chord's slope grows in proportion to its length, all of it if the penalty starts flat.
+    return 2 * near - far if near > _SAME_SLOPE * far else 0.0
+
+
 def mu_max(instance: Instance, objective: AdditiveObjective) -> float:
     """Return the least ``mu`` with ``w = 0``: infinite if there is none, and 0 if all have it."""
     if not math.isfinite(objective.baseline.value):
         return math.inf
     convex = convex_part(instance)
+    if blocks := as_blocks(objective):
+        return _best_rate(instance, blocks)
     descent, slope = steepest_descent(convex, additive_of(convex)), objective.first_slope
     if descent == 0:
         return 0.0

@@ -27,7 +27,8 @@ from mklfeat._solvers.working_set import WorkingSet
 from mklfeat.losses._regression import Interpolation
 from mklfeat.penalties import Norm
 
-#: The default route falls back on CVXPY only below this many entries; above, it takes hours.
+#: The default route falls back on a whole formulation only below this many entries; above, it takes
+#: hours.
 _FALLBACK_ENTRIES = 2e7
 #: The size of a first working set. An SDP costs the same for any number of kernels.
 _FIRST_KERNELS, _FIRST_SDP_KERNELS = 40, 200
@@ -84,15 +85,15 @@ class Run:
         best: Certificate | None = None
         for solver in self._solvers:
             keys = best.keys if best else self._keys or self._first_keys(instance)
-            if best and solver.is_conic and _is_too_large(instance, keys):
+            if best and solver.is_conic and not solver.resumes and _is_too_large(instance, keys):
                 break
             working_set = WorkingSet(instance, solver, self._opening, tol, budget)
             try:
                 found = working_set.grow(keys, warm=warm)
             except (SolverError, InfeasibleError, InputError):
-                if best is None:
+                if best is None and (solver is self._solvers[-1] or budget.exhausted):
                     raise
-                break
+                continue
             except FloatingPointError as error:
                 if best is None and solver is self._solvers[-1]:
                     raise SolverError(f"{error} Rescale the data, or leave solver out.") from None
@@ -134,7 +135,8 @@ class Run:
 
     def _least_norm(self, instance: Instance, total_loss: TotalLoss, budget: Budget) -> Certificate:
         """Minimise the norm under the constraints of ``total_loss``."""
-        inner = replace(instance, objective=AdditiveObjective(total_loss, Norm(), 1.0))
+        least = AdditiveObjective(total_loss, Norm(), 1.0)
+        inner = replace(instance, objective=least, norm=instance.norm.convex_hull)
         with budget.unwatched():
             return Run(inner, self._settings)._solve(inner, budget)
 
@@ -200,7 +202,7 @@ def _with_level(instance: Instance, centred: Certificate) -> Certificate:
 def is_slack(instance: Instance, answer: PrimalPoint) -> bool:
     """Tell whether the penalty is flat at this answer, as inside a ball."""
     norm = instance.norm.value(answer.block_norms) * (1 + _EDGE)
-    return norm > 0 and instance.objective.is_flat_at(answer.fitted, norm)
+    return norm > 0 and instance.objective.along(answer.block_norms).is_flat_at(answer.fitted, norm)
 
 
 def _is_too_large(instance: Instance, keys: Keys) -> bool:

@@ -10,6 +10,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._formulations import require_applicable
 from mklfeat._solvers.conic.calls import checked_solver
 from mklfeat._solvers.conic.solver import ConicSolver
+from mklfeat._solvers.conic.steps import NewtonSteps
 from mklfeat._solvers.modelled import with_models
 from mklfeat._solvers.newton.choice import newton_refusal, newton_solvers
 from mklfeat._solvers.nonconvex.stand_in import convex_part
@@ -29,6 +30,8 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Whether to show the bounds as they close.
     progress: bool = False
+    #: Whether a named side may be solved by Newton's steps, rather than as one whole formulation.
+    by_steps: bool = False
 
     @classmethod
     def read(
@@ -71,8 +74,17 @@ class Settings:
     def _route(self) -> list[Solver]:
         if self.solver == "newton":
             return newton_solvers()
-        conic = ConicSolver(self.formulation or "feature", self.solver, self.options, self.tol)
-        return [conic] if self.formulation or self.solver else [*newton_solvers(), conic]
+        side = self.formulation or "feature"
+        whole = ConicSolver(side, self.solver, self.options, self.tol)
+        if self.formulation and not self.by_steps:
+            return [whole]
+        through_cvxpy: list[Solver] = [
+            NewtonSteps(side, self.solver, self.options, self.tol),
+            whole,
+        ]
+        return (
+            through_cvxpy if self.formulation or self.solver else newton_solvers() + through_cvxpy
+        )
 
 
 def checked_tol(tol: Any) -> float:

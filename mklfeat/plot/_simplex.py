@@ -25,11 +25,13 @@ _LEAST_SHARE = 1e-3
 
 
 def _value(problem: Problem, shares: Vector) -> float:
-    """Return E(K) for the weights of unit h-norm that have these proportions."""
-    shares = np.maximum(shares, _LEAST_SHARE) if problem.h < 0 else shares
-    shares = shares / shares.max()
+    """Return E(K) for the largest weights in their set with these proportions, if any."""
+    norm = problem._options.norm
+    weights = norm.weights_towards(np.maximum(shares, _LEAST_SHARE) if norm.is_maximum else shares)
+    if weights is None:
+        return math.inf
     try:
-        fixed = problem.fix_kernel(shares / np.linalg.norm(shares, problem.h))
+        fixed = problem.fix_kernel(weights)
         return fixed.solve(tol=_VISIBLE_GAP).objective
     except InfeasibleError:
         return math.inf

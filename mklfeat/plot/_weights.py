@@ -68,11 +68,12 @@ def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axe
     _canvas.name_rows(ax, _canvas.labels(solution.kernel_names, shown.tolist()))
     total = f" of {len(solution.kernel_names):,}" if solution.atoms is None else ""
     title = f"Active kernels: {len(active):,}{total}"
-    if len(shown) < len(active):
+    if len(shown) < len(active) and not solution._norm_name:
         share = np.sum((solution.block_norms[shown] / solution.norm) ** solution.p)
         title += f"\nthese {len(shown)} hold {share:.0%} of " + r"$\Sigma_r \|w_r\|^p$"
     ax.set_title(title)
-    ax.set_xlabel(f"{_QUANTITIES['kernel_weights']}, $p$ = {solution.p:.4g}")
+    norm = solution._norm_name or f"$p$ = {solution.p:.4g}"
+    ax.set_xlabel(f"{_QUANTITIES['kernel_weights']}, {norm}")
     return ax
 
 

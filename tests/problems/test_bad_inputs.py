@@ -66,7 +66,7 @@ def test_bad_blocks(blocks, message):
         ({"mu": 0}, "mu must be a finite number above 0"),
         ({"mu": np.nan}, "mu must be"),
         ({"p": 0}, "above 0"),
-        ({"p": np.inf}, "need not attain"),
+        ({"p": -np.inf}, "p must be"),
         ({"fit_intercept": "no"}, "True or False"),
         ({"normalize": True}, "'trace'"),
         ({"sample_weight": [1, -1, 1]}, "entry 1 is -1"),

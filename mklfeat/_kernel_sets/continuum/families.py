@@ -30,6 +30,7 @@ from mklfeat.kernels._rows import Pairs, Rows
 
 #: The most Gram matrices that one proof over a user's family may evaluate.
 _PROOF_BUDGET = 100_000
+_USUAL_ATOMS = 10  # in a working set: a few peaks, each with its ring of neighbours
 #: About how many m x m matrices a solve holds: for its working set, and for each member.
 _WORKING_MATRICES, _MATRICES_PER_MEMBER = 30, 4
 #: A widened working set takes as many grid points as fit in these entries, within these limits.
@@ -194,6 +195,10 @@ class FamilySet(Continuum, GivenSet):
     @property
     def widest(self) -> int:
         return int(np.clip(_WIDEST_ENTRIES // len(self.rows) ** 2, *_WIDEST_LIMITS))
+
+    @property
+    def extra_features(self) -> int:
+        return _USUAL_ATOMS * len(self.rows)
 
     @property
     def description(self) -> str:

@@ -121,6 +121,10 @@ class FunctionalProblem(ReadOnly):
         curvature: Any = None,
         resolution: int | None = None,
     ) -> None:
+        if checked_p(p) == np.inf:
+            raise InputError("p = inf is not offered for functionals. Use a large finite p.")
+        if penalty is not None and getattr(penalty, "_of_blocks", None):
+            raise InputError("of_blocks needs a list of kernels, and functionals have none.")
         options = Options.read(
             validation.vector("y", y), loss=loss, mu=mu,
             penalty=NormPower(checked_p(p)) if penalty is None else penalty,

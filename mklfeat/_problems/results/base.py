@@ -163,14 +163,17 @@ def base_fields(
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     part = instance.objective.unpenalized
-    caveats = certificate.dual.caveat, instance.kernel_set.caveat
+    caveats = certificate.dual.caveat, instance.norm.caveat, instance.kernel_set.caveat
     return {
         "objective": float(answer.value),
         "lower_bound": float(certificate.dual.value) + 0.0,
         "relative_gap": float(certificate.relative_gap(instance.objective)),
         "tol": tol,
         "caveat": " ".join(filter(None, caveats)) or None,
-        "infeasibility": instance.objective.infeasibility(answer.fitted, bounding),
+        "infeasibility": max(
+            instance.objective.along(answer.block_norms).infeasibility(answer.fitted, bounding),
+            instance.norm.infeasibility(answer.weights),
+        ),
         "dual_point": frozen(part.shaped(certificate.dual.point).copy()),
         "dual_coef": frozen(part.shaped(answer.coef).copy()),
         "intercept": part.intercept(answer.free_coef),

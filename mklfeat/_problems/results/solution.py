@@ -98,6 +98,9 @@ class Solution(SolutionBase):
     kernel_names: tuple[str, ...]
     kernel_scales: Vector
     atoms: Any = None
+    #: How to read the weights, and the norm's name. Pickles of 0.1.0 have only ``p``.
+    _weight_notes: tuple[str, ...] = ()
+    _norm_name: str | None = None
     component_spreads: Vector | None = None  # only in a pickle of release 0.1.0
     unpenalized_coef: Matrix | None = None
     _latent: tuple[tuple[str, Any], ...] = ()
@@ -212,7 +215,7 @@ class Solution(SolutionBase):
         if self.component_spreads is not None:
             columns["spread"] = [f"{spread:.4g}" for spread in self.component_spreads[order]]
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
-        notes = list(LpNorm(self.p).notes)
+        notes = list(self._weight_notes or LpNorm(self.p).notes)
         if self.norm == 0:
             rows = []
             notes = [
@@ -304,6 +307,8 @@ def solution_of(
         kernel_names=kernel_list.names,
         kernel_scales=frozen(kernel_list.scales),
         atoms=kernel_set.atoms_of(keys),
+        _weight_notes=instance.norm.notes_on(answer.weights, answer.block_norms),
+        _norm_name=instance.norm.label,
         unpenalized_coef=part.covariate_coef(answer.free_coef),
         _latent=tuple(instance.objective.latent(answer.fitted, fields["norm"]).items()),
         _covariate_names=part.covariates.names if part.covariates else None,

@@ -10,7 +10,6 @@ from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
-from mklfeat._norms.base import kernel_norm
 from mklfeat._objective.base import Objective, relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
@@ -113,7 +112,7 @@ def _recomputed(instance: Instance, side: Certificate) -> Certificate:
 
 def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> Values:
     v_phi = _again(instance, feature, lambda _, block_norms: instance.norm.value(block_norms))
-    e_g = _again(instance, kernel, kernel_norm)
+    e_g = _again(instance, kernel, instance.norm.kernel_side_norm)
     lower = max(feature.dual.value, kernel.dual.value) + 0.0  # no -0.0
     return Values(
         E_G=e_g.value,
@@ -150,7 +149,9 @@ def _verdict(
     function = kernel.primal.fitted - instance.objective.unpenalized.values(kernel.primal.free_coef)
     weight = abs(inner(kernel.dual.point, function)) / values.unit
     refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
-    if refuted or values.difference > 2 * tol:
+    # Where E_G is a maximum, weights that are slightly off fall below it and contradict nothing.
+    may_fall_short = instance.norm.is_maximum and values.V_Phi > values.E_G
+    if refuted or (values.difference > 2 * tol and not may_fall_short):
         return _contradiction(instance, (feature, kernel), None)
     return Verdict("inconclusive", "The objective is too flat to fix the solution; lower tol.")
 
@@ -159,7 +160,11 @@ def _contradiction(
     instance: Instance, sides: tuple[Certificate, ...], reason: str | None
 ) -> Verdict:
     """Every contradiction leans on the lower bound, so it counts only if that is a proof."""
-    if instance.kernel_set.caveat or any(side.dual.caveat for side in sides):
+    if (
+        instance.kernel_set.caveat
+        or instance.norm.caveat
+        or any(side.dual.caveat for side in sides)
+    ):
         return Verdict(
             "inconclusive", "The numbers disagree, but the lower bound is no proof here."
         )

@@ -38,7 +38,7 @@ class BothSettings:
             Settings.read(instance, side, solver, tol, progress=progress)
             for side in ("feature", "kernel")
         )
-        return cls(feature, kernel)
+        return cls(replace(feature, by_steps=True), replace(kernel, by_steps=True))
 
 
 def verify(

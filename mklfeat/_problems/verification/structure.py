@@ -5,6 +5,7 @@ Solutions need not be unique, so the two sides' weights are never compared with 
 
 import math
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
@@ -37,9 +38,15 @@ def check_structure(
     norm, sides = instance.norm, (feature, kernel)
     checks, left_out = [], []
     if active := [side for side in sides if side.primal.block_norms.any()]:
-        error = max(norm.weights_error(s.primal.weights, s.primal.block_norms) for s in active)
-        checks.append(Check(norm.laws.weights, error, allowed))
-        if norm.is_convex:
+        answers = [(side.primal.weights, side.primal.block_norms) for side in active]
+        if not all(norm.is_attained(*answer) for answer in answers):
+            left_out.append("The best weights are infinite, so they are not checked.")
+        elif norm.laws.weights:
+            error = max(norm.weights_error(*answer) for answer in answers)
+            checks.append(Check(norm.laws.weights, error, allowed))
+        if not norm.ties_blocks:
+            checks.append(Check(norm.laws.gamma, _turn(instance, feature, kernel), allowed))
+        elif norm.is_convex:
             checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
         else:
             left_out.append("Below p = 1 an idle kernel may have any Gamma_r, so none is checked.")
@@ -70,6 +77,21 @@ def _gamma_error(instance: Instance, sides: list[Certificate], allowed: float) -
         for other in sides if crossed else [side]:
             errors.append(1 - _alignment(instance, other, coef) / (scan.dual_norm or math.inf))
     return max(errors)
+
+
+def _turn(instance: Instance, *sides: Certificate) -> float:
+    """Return the most by which one side's blocks miss the directions of another's dual point.
+
+    Block by block, ``a'F_r w_r <= ||w_r|| ||F_r'a||``, with equality between any two optima.
+    """
+    misses = []
+    for side, other in permutations(sides):
+        matrices, answer = instance.kernel_set.matrices(side.keys), side.primal
+        most = inner(answer.block_norms, matrices.gamma_norms(other.dual.point))
+        reached = inner(other.dual.point, matrices.function(answer.weights, answer.coef))
+        # Where the penalty is flat both vanish, and only their part in the value means anything.
+        misses.append((most - reached) / max(most, answer.unit))
+    return max(misses)
 
 
 def _alignment(instance: Instance, side: Certificate, coef: Vector) -> float:

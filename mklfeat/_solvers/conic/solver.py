@@ -133,7 +133,7 @@ class ConicSolver:
                 raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
             raise_verdict(subproblem, attempt.solver, status)
         point = units.restore(program.read())
-        if not all(np.isfinite(part).all() for part in vars(point).values()):
+        if not all(np.isfinite(part).all() for part in vars(point).values() if part is not None):
             raise SolverError(f"{attempt.solver} returned numbers that are not finite.")
         return point
 

@@ -15,15 +15,14 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import SolverError
-from mklfeat._base.linalg import Vector, dot, pivoted_factor
+from mklfeat._base.linalg import Vector, dot
 from mklfeat._convex import terms
 from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import zero_answer
 from mklfeat._formulations import BUILDERS, STEPS
-from mklfeat._formulations.expansion import Expansion
-from mklfeat._formulations.recovery import first_answer_below
-from mklfeat._formulations.shared import RawSolution
+from mklfeat._formulations.expansion import Expansion, gamma_noise
+from mklfeat._formulations.recovery import first_answer_below, rough_answer
+from mklfeat._formulations.shared import RawSolution, factor_of_sum
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.base import Objective
@@ -40,6 +39,7 @@ _PATIENCE = 6  # steps that fail to halve the gap, before the whole formulation 
 _ROUGHEST, _FINEST = 1e-6, 1e-11
 #: Clarabel's own long steps halve its iterations, but can stall. Past this many, take short ones.
 _HASTY_ITERATIONS = 50
+_FREEING = 0.1  # a block's price falls by at most this factor more than its Gamma_r, in a step
 #: At ``w = 0`` a block has no length to set its curvature by, so it gets this share of a unit.
 _LEAST_NORM = 1e-2
 
@@ -70,7 +70,9 @@ class NewtonSteps:
 
     def obstacle(self, instance: Instance) -> str | None:
         m, folded = len(instance.objective.y), instance.kernel_set.extra_features
-        if folded <= 2 * m or m * folded < _SMALL_ENTRIES:
+        is_small = folded <= 2 * m or m * folded < _SMALL_ENTRIES
+        # Weights that are read off Gamma need more digits of it than a whole formulation gives.
+        if is_small and instance.norm.has_weights_in_blocks:
             return "the whole formulation is about as small as a step"
         return None
 
@@ -79,12 +81,13 @@ class NewtonSteps:
     ) -> Proposal:
         objective, accuracy = subproblem.objective, max(accuracy, self._tol / 10)
         best, dual, bound = None, None, trivial_bound(objective)
-        near = zero_answer(objective, np.ones(len(keys)))
         gap, least, waited = 1.0, math.inf, 0
         iterates = self._iterates(subproblem, keys, budget, lambda: gap)
         for iterate in islice(iterates, _MOST_STEPS):
             best = iterate if best is None or iterate.value <= best.value else best
-            found = subproblem_bound(subproblem, iterate.point.dual, near)
+            found = subproblem_bound(
+                subproblem, iterate.point.dual, rough_answer(subproblem, best.point)
+            )
             bound = better(bound, found)
             # The trivial bound says nothing about which kernels to add, so keep a real point.
             dual = iterate.point.dual if dual is None or bound is found else dual
@@ -98,7 +101,13 @@ class NewtonSteps:
         assert best is not None
         assert dual is not None
         enough = best.value + accuracy * objective.gap_unit(best.value) / 4
-        answer = first_answer_below(subproblem, best.point, enough, accuracy)
+        point = best.point
+        if not subproblem.norm.has_weights_in_blocks and point.block_norms is not None:
+            # The weights are read off Gamma, which the best dual point knows best.
+            point = RawSolution.of_blocks(
+                subproblem, point.block_norms, point.fitted, point.free_coef, dual
+            )
+        answer = first_answer_below(subproblem, point, enough, accuracy)
         return Proposal(answer, dual, answer.gap_to(bound.value))
 
     def _iterates(
@@ -130,7 +139,7 @@ class NewtonSteps:
         """Solve with equal weights, which sizes ``a`` and ``eta`` whatever the units."""
         objective = subproblem.objective
         weights = subproblem.norm.weights_from_blocks(np.ones(len(keys)))
-        average = Features.of([pivoted_factor(subproblem.matrices.combine(weights).T)])
+        average = Features.of([factor_of_sum(subproblem.matrices, weights)])
         single = Subproblem(average, objective, LpNorm(1.0))
         program = BUILDERS[self._side](units.convert(single))
         self._run(program.problem, _ROUGHEST, budget)
@@ -139,7 +148,9 @@ class NewtonSteps:
         eta = weights * max(point.norm, _LEAST_NORM * units.norm) / dual_norm
         # For p > 2 the blocks have a larger norm than the function has under this kernel.
         block_norms = weights * subproblem.matrices.gamma_norms(point.dual) * point.norm / dual_norm
-        point = replace(point, norm=max(point.norm, subproblem.norm.value(block_norms)))
+        point = replace(
+            point, norm=max(point.norm, subproblem.norm.value(block_norms)), block_norms=block_norms
+        )
         return _Iterate(keys, point, _value_at(objective, point), eta)
 
     def _step(
@@ -163,16 +174,18 @@ class NewtonSteps:
         gamma_norms = matrices.gamma_norms(step.dual)
         along = dot(expansion.directions.T, step.dual)
         block_norms = np.hypot(
-            step.lengths, eta * np.sqrt(np.maximum(gamma_norms**2 - along**2, 0))
+            step.lengths * expansion.directions.any(axis=0),
+            eta * np.sqrt(np.maximum(gamma_norms**2 - along**2, 0)),
         )
-        point = RawSolution(
-            norm.weights_from_blocks(block_norms),
-            norm.value(block_norms),
-            step.fitted,
-            step.free_coef,
-            step.dual,
+        point = RawSolution.of_blocks(
+            subproblem, block_norms, step.fitted, step.free_coef, step.dual
         )
-        next_eta = block_norms / np.where(gamma_norms > 0, gamma_norms, np.inf)
+        # The step priced each length at Gamma_r's part along it. Where that is far less than all of
+        # Gamma_r, the block is becoming free, and its turning must get cheap quickly.
+        is_long = step.lengths > block_norms / 2
+        prices = np.where(is_long, np.maximum(along, _FREEING * gamma_norms), gamma_norms)
+        prices = np.maximum(prices, gamma_noise(matrices, step.dual))
+        next_eta = block_norms / np.where(prices > 0, prices, np.inf)
         return _Iterate(keys, point, _value_at(subproblem.objective, point), next_eta)
 
     def _run(self, problem: cp.Problem, tolerance: float, budget: Budget) -> None:
@@ -196,6 +209,8 @@ class NewtonSteps:
 
 def _value_at(objective: Objective, point: RawSolution) -> float:
     """Return the feature objective at a point, shrunk into the ball if there is one."""
+    if point.block_norms is not None:
+        objective = objective.along(point.block_norms)
     if point.norm <= objective.radius:
         return objective.value(point.fitted, point.norm)
     free = objective.unpenalized.values(point.free_coef)

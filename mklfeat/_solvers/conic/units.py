@@ -129,6 +129,7 @@ class Units:
             point.fitted * unit + shift,
             self.targets.free_coef(point.free_coef),
             point.dual * (self.value / unit),
+            None if point.block_norms is None else point.block_norms * self.norm,
         )
 
     def convert_expansion(self, expansion: Expansion) -> Expansion:

@@ -27,6 +27,8 @@ def newton_obstacle(instance: Instance) -> str | None:
         return "it needs a loss and a penalty, not a general objective"
     if additive.power is None:
         return f"it needs SquaredNorm, Norm or NormPower as the penalty; got {additive.penalty!r}"
+    if as_lp(instance.norm) is None:
+        return f"it needs a finite p as the norm; got {instance.norm.description}"
     total_loss, zeros = additive.total_loss, np.zeros(len(additive.y))
     with np.errstate(all="ignore"):
         known = total_loss.provable and total_loss.conjugate_derivatives(zeros) is not None

@@ -1,0 +1,117 @@
+"""A user's CVXPY function of one nonnegative vector with an entry for each kernel.
+
+A set of kernel weights is one, with the cost 0, and so is a penalty on the block norms.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from mklfeat._base.errors import InputError, SolverError
+from mklfeat._base.linalg import EPSILON, Vector
+from mklfeat._base.portable import Portable
+from mklfeat._convex import conjugation, solving, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.minorants import Domination, Minorants
+from mklfeat._convex.terms import Cost, Term
+
+#: The small problems over n variables cost little, so they are solved nearly to rounding.
+_TOLERANCE = 1e-11
+#: A slope is kept this far inside the conjugate's domain: more than the solver misses its edge by.
+_MARGIN = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class VectorFunction(Portable):
+    """``function`` on vectors of ``size`` entries. ``what`` names it in messages."""
+
+    what: str
+    function: Callable[[cp.Expression], Cost]
+    size: int
+
+    def term(self, argument: cp.Expression) -> Term:
+        """Return its cost, a scalar, and its constraints at a CVXPY vector."""
+        cost, constraints = terms.trace(self.what, self.function, argument)
+        if cost.size != 1:
+            raise InputError(f"{self.what} must be a scalar; got shape {cost.shape}. Sum it.")
+        return Term(cp.sum(cost), constraints)
+
+    @classmethod
+    def of_blocks(cls, function: Callable[[cp.Expression], Cost], size: int) -> "VectorFunction":
+        """Return a penalty on ``size`` block norms."""
+        return cls(f"The penalty, given the block norms of {size:,} kernels,", function, size)
+
+    def traced(self) -> tuple[cp.Variable, Term]:
+        """Return a new variable and the term in it, unless the function has changed."""
+        variable = cp.Variable(self.size, nonneg=True)
+        term = self.term(variable)
+        if _constants_of(term) != self._constants:
+            raise InputError(
+                f"{self.what} has changed since the problem was built, and a problem is "
+                "immutable. Build a new one."
+            )
+        return variable, term
+
+    @cached_property
+    def _constants(self) -> list[bytes]:
+        return _constants_of(self.term(cp.Variable(self.size, nonneg=True)))
+
+    def evaluator(self, unit: float) -> Evaluator:
+        """Return it as a NumPy function, whose constraints are measured against ``unit``."""
+        variable, term = self.traced()
+        return Evaluator(term, [variable], unit)
+
+    @cached_property
+    def minorants(self) -> Minorants:
+        """The affine functions below it, which bound its conjugate."""
+        variable, term = self.traced()
+        return Minorants.of(term, variable)
+
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why bounds on its conjugate are only a solver's estimates, if they are."""
+        floor = self.minorants.near(np.zeros(self.size), np.zeros(self.size))
+        return floor.doubt if floor else None
+
+    def conjugate_above(self, slope: Vector, centre: Vector, *, increasing: bool) -> Domination:
+        """Bound its conjugate at a multiple of ``slope``: proved, unless there is a ``doubt``."""
+        found = self.minorants.above(slope, centre, increasing=increasing)
+        if found.shrink < 1 - _MARGIN:
+            # The nearest slope in the domain may have lost a small entry altogether.
+            share = self._share_in_domain(slope) * (1 - _MARGIN)
+            along = self.minorants.above(share * slope, centre, increasing=increasing)
+            if share * along.shrink > found.shrink:
+                found = replace(along, shrink=share * along.shrink * (1 - 2 * EPSILON))
+        return Domination(0.0, math.inf) if found.doubt and not self.doubt else found
+
+    def _share_in_domain(self, slope: Vector) -> float:
+        """Estimate the largest multiple of it, up to 1, at which the conjugate is finite."""
+        (variable, term), share = self.traced(), cp.Variable()
+        domain = conjugation.conjugate(term, variable, share * slope).constraints
+        try:
+            status = solve_small(-share, [*domain, share <= 1])
+        except SolverError:
+            return 0.0
+        return max(float(share.value), 0.0) if status in cp.settings.SOLUTION_PRESENT else 0.0
+
+
+def _constants_of(term: Term) -> list[bytes]:
+    leaves = [leaf for part in (term.cost, *term.constraints) for leaf in part.constants()]
+    dense = [leaf.value.toarray() if sparse.issparse(leaf.value) else leaf.value for leaf in leaves]
+    return [np.asarray(value).tobytes() for value in dense]
+
+
+def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:
+    """Minimise tightly, and return the status. The variables' values are only proposals."""
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], _TOLERANCE)
+    try:
+        solving.solve(problem, "CLARABEL", **tight, **terms.CLARABEL_STEPS)
+    except SolverError:  # it can overshoot a tolerance that tight, and lose a good iterate
+        solving.solve(problem, "CLARABEL", **terms.CLARABEL_STEPS)
+    return str(problem.status)

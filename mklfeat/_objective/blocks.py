@@ -1,0 +1,200 @@
+"""A loss plus a penalty on the block norms: ``q(u, t) = L(u) + mu fn(t)``.
+
+Its dual is ``-L*(-a) - (mu fn)*(g)``, with ``g_r = ||Gamma_r||``. Once it is told the direction of
+``t`` or of ``g``, the penalty is a function of one length again, and the rest is as for any other.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError, SolverError
+from mklfeat._base.linalg import Mask, Vector, inner, magnitude
+from mklfeat._base.rounding import FORMULA
+from mklfeat._convex import conjugation, terms
+from mklfeat._convex.minorants import Domination
+from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.vector_functions import VectorFunction, solve_small
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._objective.base import DualValue, Objective
+from mklfeat.penalties import Penalty, _Slopes
+
+#: The lengths at which to look for a decrease. A penalty does not see the data, so they are fixed.
+_PROBE_LENGTHS = (1e-3, 1.0, 1e3)
+_MOST_SHARES = 1e3  # how much longer than the others a cheap block may be in a small step
+_FAR = 1e12  # a block that costs nothing at this length is taken to be free
+#: A free block's ``||Gamma_r||`` must be 0. Below this share of its largest, it counts as 0.
+_BALANCED = 1e-6
+#: A fall of this share of the value is more than a solver's value of a latent variable can explain.
+_CLEAR_FALL = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class _Along(Penalty):
+    """``fn(unit t)`` along one ``direction``. A single entry stands for equal shares of it."""
+
+    given: Penalty
+    function: VectorFunction
+    direction: Vector | cp.Expression
+    unit: float = 1.0
+
+    def _blocks(self, lengths: Any) -> Any:
+        size = self.function.size
+        return self.unit * (lengths if lengths.size == size else lengths[0] * np.ones(size) / size)
+
+    def value(self, norm: float) -> float:
+        """Return ``fn(t)`` at the ``t`` along the direction whose entries sum to ``norm``."""
+        lengths = self._blocks(self.direction * (norm / (self.direction.sum() or 1.0)))
+        return float(self.function.evaluator(magnitude(lengths))(lengths))
+
+    def dominated(self, slope: float, centre: Vector) -> Domination:
+        """Bound ``fn*`` at the ``g`` along the direction whose largest entry is ``slope``."""
+        slopes = np.broadcast_to(self.direction / magnitude(self.direction), self.function.size)
+        if slope == 0:  # a nondecreasing function is least at zero
+            return Domination(1.0, -self.value(0.0))
+        # Rounded up, since the conjugate of a function of t >= 0 grows with each slope.
+        slopes = slopes * (slope / self.unit * (1 + FORMULA))
+        return self.function.conjugate_above(slopes, centre * self.unit, increasing=True)
+
+    def conjugate(self, slope: float) -> float:
+        found = self.dominated(slope, np.zeros(self.function.size))
+        return found.conjugate if found.shrink == 1 else math.inf
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        return self._term_at(self.direction, mu)
+
+    def _term_at(self, lengths: cp.Expression, mu: float) -> Term:
+        cost, constraints = self.function.term(self._blocks(lengths))
+        return Term(mu * cost, constraints)
+
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        lengths = cp.Variable(self.direction.size, nonneg=True)
+        return conjugation.conjugate(self._term_at(lengths, mu), lengths, self.direction)
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return replace(self, unit=self.unit * unit), 1.0
+
+    def _slopes(self) -> _Slopes:
+        return _Slopes(0.0, math.inf)
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return terms.notes(
+            "The penalty", self.function.function, cp.Variable(self.function.size, nonneg=True)
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.given)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockObjective(AdditiveObjective):
+    """``L(u) + mu fn(t)``. Its norm is ``sum_r t_r``, and its dual norm ``max_r g_r``."""
+
+    penalty: _Along
+    #: The blocks that cost nothing, however long they are.
+    free: Mask
+
+    @classmethod
+    def of(cls, additive: AdditiveObjective, n_kernels: int) -> "BlockObjective":
+        """Fit an ``of_blocks`` penalty to this many kernels, or refuse it."""
+        assert additive.penalty._of_blocks
+        function = VectorFunction.of_blocks(additive.penalty._of_blocks, n_kernels)
+        terms.require_convex("The penalty", function.traced()[1])
+        _require_nondecreasing(function)
+        penalty = _Along(additive.penalty, function, np.ones(1))
+        at = function.evaluator(_FAR)
+        costs = np.array([at(_FAR * np.eye(1, n_kernels, r)[0]) for r in range(n_kernels)])
+        return cls(additive.total_loss, penalty, additive.mu, costs == penalty.value(0.0))
+
+    @property
+    def given_penalty(self) -> Penalty:
+        return self.penalty.given
+
+    @property
+    def may_vanish(self) -> bool:
+        return True
+
+    def along(self, direction: Vector | cp.Expression) -> "BlockObjective":
+        return replace(self, penalty=replace(self.penalty, direction=direction))
+
+    def bound_on_blocks(
+        self, dual: Vector, gamma_norms: Vector, largest: Vector, block_norms: Vector
+    ) -> DualValue:
+        doubt = self.penalty.function.doubt
+        caveats = [f"The penalty's conjugate rests on a solver's value: {doubt}."] if doubt else []
+        left_out = self.free & (gamma_norms > 0) & (gamma_norms <= _BALANCED * largest)
+        if left_out.any():
+            caveats.append(
+                "The penalty leaves a block free, so a dual point needs Gamma_r = 0 exactly, and "
+                "the lower bound only estimates what rounding adds. For a proof, give that "
+                "block's features as unpenalized=."
+            )
+        priced = np.where(left_out, 0.0, gamma_norms)
+        found = super().bound_on_blocks(dual, priced, largest, block_norms)
+        value = found.value - 2 * inner(gamma_norms[left_out], block_norms[left_out])
+        caveat = " ".join(filter(None, [found.caveat, *caveats])) or None
+        return DualValue(value, found.shrink, caveat)
+
+    def within(self, length: float) -> "BlockObjective":
+        """Return the loss alone, where the penalty is at most its value at equal shares of this."""
+        function, limit = self.penalty.function, self.penalty.value(length)
+
+        def allowed(lengths: cp.Expression) -> Cost:
+            cost, constraints = function.term(lengths)
+            return cp.Constant(0.0), [*constraints, cost <= limit, lengths <= _MOST_SHARES * length]
+
+        limited = replace(function, function=allowed)
+        return replace(self, penalty=replace(self.penalty, function=limited))
+
+    def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
+        self.total_loss.require_unchanged()
+        found = self.penalty.dominated(dual_norm / self.mu, np.zeros(self.penalty.function.size))
+        return found.shrink, self.mu * found.conjugate
+
+
+def _require_nondecreasing(function: VectorFunction) -> None:
+    """Refuse a function that is seen to fall. A solver finds the fall, and NumPy confirms it."""
+    if function.evaluator(1.0)(np.zeros(function.size)) == math.inf:
+        raise InputError(
+            "The penalty is infinite at w = 0, so it decreases from there. The duality needs it "
+            "nondecreasing; drop any lower limit on the block norms."
+        )
+    for start in _starts(function.size):
+        reach = magnitude(start)
+        move, at = cp.Variable(function.size, nonneg=True), function.evaluator(reach)
+        cost, constraints = function.term(start + reach * move)
+        try:
+            status = solve_small(cost, [*constraints, move <= 1])
+        except SolverError:
+            continue
+        if status not in cp.settings.SOLUTION_PRESENT:
+            continue
+        end = start + reach * np.maximum(move.value, 0)
+        before, after = float(at(start)), float(at(end))
+        if math.isfinite(after) and after + _CLEAR_FALL * max(abs(after), reach) < before:
+            raise InputError(
+                f"The penalty decreases in the block norms: it is {before:.9g} at "
+                f"{terms.shown(start.round(6))} and {after:.9g} at {terms.shown(end.round(6))}. "
+                "The duality needs it nondecreasing in each; for (t - c)^2, write "
+                "cp.square(cp.pos(t - c))."
+            )
+
+
+def _starts(size: int) -> Iterator[Vector]:
+    """Yield 0, and then at each length a random half of the blocks, and the other half."""
+    yield np.zeros(size)
+    random = np.random.default_rng(0)
+    for length in _PROBE_LENGTHS:
+        half = random.permutation(size) % 2 == 0
+        for chosen in (half, ~half):
+            yield length * chosen * random.uniform(0.5, 1, size)
+
+
+def as_blocks(objective: Objective) -> BlockObjective | None:
+    """Return the objective if its penalty reads each block."""
+    return objective if isinstance(objective, BlockObjective) else None

@@ -1,0 +1,214 @@
+"""Sets of kernel weights, against closed forms, other norms and the constrained SDP."""
+
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matplotlib import pyplot
+
+import mklfeat as mf
+from mklfeat import losses, penalties
+from mklfeat._solvers.conic import solver, steps
+
+RANDOM = np.random.default_rng(1)
+X = RANDOM.normal(size=(20, 5))
+Y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * RANDOM.normal(size=20)
+KERNELS = [mf.kernels.Gaussian(1.0, columns=j) for j in range(5)]
+PROBLEM = mf.Problem(X, Y, KERNELS, mu=0.5, fit_intercept=True)
+
+
+def simplex(lam):
+    return [cp.sum(lam) == 1]
+
+
+def capped(lam):
+    return [cp.sum(lam) == 1, lam <= 0.4]
+
+
+def tree(lam):
+    return [cp.sum(lam) <= 3, lam[2] <= lam[3], lam[0] <= lam[4]]
+
+
+def near_prior(lam):
+    return [cp.sum(cp.kl_div(lam, np.full(5, 0.2))) <= 0.05]
+
+
+def with_latent(lam):
+    mixture = cp.Variable(2, nonneg=True)
+    return [lam == np.array([[1, 1, 0, 0, 0], [0, 1, 2, 2, 1]]).T @ mixture, cp.sum(mixture) == 1]
+
+
+SETS = [capped, tree, near_prior, with_latent]
+
+
+def k_support_norm(w, k):
+    """The closed form of Argyriou, Foygel and Srebro (2012), Proposition 2.1."""
+    sizes = np.sort(np.abs(w))[::-1]
+    for head in range(k - 1, -1, -1):
+        mean = sizes[head:].sum() / (k - head)
+        if head == 0 or sizes[head - 1] > mean:
+            return np.sqrt(np.sum(sizes[:head] ** 2) + (k - head) * mean**2)
+    raise AssertionError
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_capped_weights_give_the_k_support_norm(seed, k):
+    w = np.random.default_rng(seed).normal(size=6) ** 3
+    solution = mf.Problem.from_features(
+        list(np.eye(6)),
+        w,
+        loss=losses.Interpolation(),
+        penalty=penalties.Norm(),
+        weight_set=lambda lam: [cp.sum(lam) <= k, lam <= 1],
+    ).solve()
+    assert solution.certified
+    assert solution.objective == pytest.approx(k_support_norm(w, k), rel=1e-6)
+    assert solution.lower_bound <= k_support_norm(w, k)
+
+
+@pytest.mark.parametrize(
+    ("weight_set", "p"),
+    [(simplex, 1), (lambda lam: [cp.norm(lam) <= 1], 4 / 3), (lambda lam: [lam <= 1], 2)],
+)
+@pytest.mark.parametrize("penalty", [penalties.Norm(), penalties.NormBall(1.5)])
+def test_a_ball_of_weights_is_a_p_norm(weight_set, p, penalty):
+    problem = PROBLEM.replace(penalty=penalty, mu=3)
+    expected, found = problem.replace(p=p).solve(), problem.replace(weight_set=weight_set).solve()
+    assert found.objective == pytest.approx(expected.objective, rel=1e-6)
+    assert found.kernel_weights == pytest.approx(expected.kernel_weights, abs=2e-3)
+    assert found.support.tolist() == expected.support.tolist()
+
+
+def by_sdp(weight_set):
+    weights, t, b = cp.Variable(5, nonneg=True), cp.Variable((1, 1)), cp.Variable()
+    f = cp.Variable((20, 1))
+    kernel = sum(weights[r] * each(X) for r, each in enumerate(KERNELS))
+    constraints = [cp.bmat([[kernel, f], [f.T, t]]) >> 0, *weight_set(weights)]
+    cost = cp.sum_squares(Y - f[:, 0] - b) + 0.5 * t[0, 0]
+    return cp.Problem(cp.Minimize(cost), constraints).solve(cp.CLARABEL)
+
+
+@pytest.mark.parametrize("weight_set", SETS)
+def test_every_route_meets_the_sdp_written_by_hand(weight_set, monkeypatch):
+    problem, expected = PROBLEM.replace(weight_set=weight_set), by_sdp(weight_set)
+    whole, sdp = problem.verify(), problem.solve("sdp")
+    monkeypatch.setattr(steps, "_SMALL_ENTRIES", 0)
+    monkeypatch.delattr(solver.ConicSolver, "solve")
+    stepped = problem.verify()
+    assert (whole.status, stepped.status) == ("verified", "verified")
+    assert whole.certified
+    values = [whole.E_G, whole.V_Phi, sdp.objective, stepped.E_G, stepped.V_Phi]
+    assert values == pytest.approx([expected] * 5, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"y": np.sign(Y), "loss": losses.Hinge()},
+        {"y": np.sign(Y), "loss": losses.Logistic(), "penalty": penalties.NormPower(1.5)},
+        {"loss": losses.from_cvxpy(lambda y, u: cp.norm(y - u), separable=False)},
+        {"penalty": penalties.from_cvxpy(lambda s: s + cp.square(s))},
+        {"objective": lambda y, u, norm: (norm, [cp.norm(y - u) <= 2])},
+    ],
+)
+def test_a_set_goes_with_any_objective(options):
+    report = PROBLEM.replace(weight_set=capped, **options).verify()
+    assert report.status == "verified"
+    assert report.certified
+    for side in (report.feature, report.kernel):
+        assert side.kernel_weights.sum() == pytest.approx(1, abs=1e-7)
+        assert side.kernel_weights.max() <= 0.4 + 1e-7
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e6])
+def test_the_weights_are_not_rescaled(size):
+    scaled = PROBLEM.replace(weight_set=lambda lam: [cp.sum(lam) == size], mu=0.5 * size).solve()
+    assert scaled.objective == pytest.approx(PROBLEM.solve().objective, rel=1e-6)
+    assert scaled.kernel_weights.sum() == pytest.approx(size, rel=1e-7)
+
+
+def test_a_weight_that_is_forced_to_zero_drops_its_kernel():
+    found = PROBLEM.replace(weight_set=lambda lam: [cp.sum(lam) == 1, lam[1] <= 0]).verify()
+    expected = PROBLEM.replace(kernels=KERNELS[:1] + KERNELS[2:]).solve()
+    assert found.status == "verified"
+    assert found.V_Phi == pytest.approx(expected.objective, rel=1e-6)
+    assert found.kernel.kernel_weights[1] == found.feature.block_norms[1] == 0
+
+
+def test_mu_max_is_the_dual_norm_of_the_gradient():
+    problem = PROBLEM.replace(weight_set=capped, penalty=penalties.Norm())
+    gradient = 2 * (Y - Y.mean())
+    squares = np.sort([gradient @ kernel(X) @ gradient for kernel in KERNELS])
+    assert problem.mu_max == pytest.approx(np.sqrt(squares[-3:] @ [0.2, 0.4, 0.4]), rel=1e-8)
+    norms = [solution.norm for solution in problem.path(n_mus=3).solutions]
+    assert 0 == norms[0] < norms[1] < norms[2]
+
+
+def test_certify_takes_weights_in_the_set_and_no_others():
+    problem = pickle.loads(pickle.dumps(PROBLEM.replace(weight_set=lambda lam: capped(lam))))
+    stored = problem.solve().to_dict()
+    answer = {key: stored[key] for key in ("kernel_weights", "dual_coef", "intercept")}
+    assert problem.certify(**answer).status == "optimal"
+    with pytest.raises(mf.InputError, match="must lie in weight_set"):
+        problem.certify(**answer | {"kernel_weights": [1, 0, 0, 0, 0]})
+
+
+@pytest.mark.parametrize("name", ["feature", "kernel", "sdp"])
+def test_a_formulation_solved_by_hand(name):
+    form = PROBLEM.replace(weight_set=tree).formulate(name)
+    assert form.cvxpy_problem.solve(cp.CLARABEL) == pytest.approx(by_sdp(tree), rel=1e-6)
+    assert form.recover(tol=1e-5).status == "optimal"
+
+
+def test_the_plots_take_a_set():
+    problem = PROBLEM.replace(kernels=KERNELS[:3], weight_set=capped)
+    solution = problem.solve()
+    assert "weight_set" in mf.plot.weights(solution).get_xlabel()
+    title = mf.plot.simplex(problem, resolution=5).get_title()
+    assert f"Minimum {solution.objective:.6g}" in title
+    pyplot.close("all")
+
+
+LIMIT = [0.4]
+
+
+def reads_a_global(lam):
+    return [cp.sum(lam) == 1, lam <= LIMIT[0]]
+
+
+def test_a_set_that_changes_afterwards_is_caught(monkeypatch):
+    problem = PROBLEM.replace(weight_set=reads_a_global)
+    monkeypatch.setitem(globals(), "LIMIT", [0.9])
+    with pytest.raises(mf.InputError, match="has changed"):
+        problem.solve()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weight_set": lambda lam: [cp.sum(lam) == 1, lam <= 0.1]}, "is empty"),
+        ({"weight_set": lambda lam: [lam[0] <= 1]}, "is unbounded"),
+        ({"weight_set": lambda lam: []}, "is unbounded"),
+        ({"weight_set": lambda lam: [lam <= 0]}, "only weights of zero"),
+        ({"weight_set": lambda lam: [cp.norm(lam) == 1]}, "not convex"),
+        ({"weight_set": lambda lam: [lam <= np.ones(3)]}, "5 kernels"),
+        ({"weight_set": lambda lam: [lam[7] <= 1]}, "5 kernels"),
+        ({"weight_set": lambda lam: cp.sum(lam)}, "list of CVXPY constraints"),
+        ({"weight_set": [0.2] * 5}, "must be a function"),
+        ({"weight_set": simplex, "p": 2}, "weight_set stands in place of p"),
+        ({"weight_set": simplex, "penalty": penalties.of_blocks(cp.sum)}, "of_blocks"),
+        ({"weight_set": simplex, "kernels": mf.kernels.GaussianFamily((1, 2))}, "family"),
+    ],
+)
+def test_a_bad_set_is_refused_when_the_problem_is_built(options, message):
+    with pytest.raises(mf.InputError, match=message):
+        PROBLEM.replace(**options)
+
+
+def test_newton_says_that_it_needs_a_p():
+    with pytest.raises(mf.InputError, match="weight_set"):
+        PROBLEM.replace(weight_set=simplex).solve(solver="newton")
