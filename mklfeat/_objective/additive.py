@@ -71,7 +71,7 @@ class AdditiveObjective(Objective):
 
     @property
     def fitted_size(self) -> float:
-        return magnitude(self.total_loss.centred.sizes[self.counted])
+        return min(magnitude(self.total_loss.centred.sizes[self.counted]), self._most_fitted_size)
 
     def perfect_fit(self, u: Vector) -> Vector:
         if not self.total_loss.provable:

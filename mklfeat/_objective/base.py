@@ -23,6 +23,8 @@ from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.
 EXACT_FIT = 1e-9
+#: With an intercept, that size is at most this many spreads, as it is for centred targets.
+_OFFSET_IN_SPREADS = 11
 #: An exact fit has lost all but this share of the objective at ``w = 0``, with room to spare.
 _NEARLY_ZERO = 1e-6
 #: A conic solver's fit is this near to a perfect one, if there is one, and its value this near to
@@ -258,7 +260,13 @@ class Objective(ABC):
     @property
     def fitted_size(self) -> float:
         """The size of fitted values that match the targets, apart from their ``level``."""
-        return magnitude(self.y[self.counted] - self.level)
+        return min(magnitude(self.y[self.counted] - self.level), self._most_fitted_size)
+
+    @property
+    def _most_fitted_size(self) -> float:
+        """An offset that no ``level`` takes out is still no measure of what is left to fit."""
+        spread = float(np.ptp(self.y[self.counted])) if self.unpenalized.has_intercept else 0.0
+        return _OFFSET_IN_SPREADS * spread or math.inf
 
     def gap_unit(self, value: float) -> float:
         """Return the size that a solver measures gaps against: ``|value|``, or 1 if that is 0."""

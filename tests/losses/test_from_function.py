@@ -263,3 +263,12 @@ def test_tall_data_are_sampled_too():
     ripple = from_function(lambda y, u: (y - u) ** 2 + 0.3 * np.cos(4 * u))
     with pytest.raises(mf.InputError, match="is not convex"):
         mf.Problem.from_features([np.ones((len(y), 1))], y, loss=ripple)
+
+
+@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
+def test_a_large_offset_does_not_make_w_0_an_exact_fit():
+    own = problem(from_function(lambda y, u: (y - u) ** 2), Y + 1e11, fit_intercept=True)
+    solution = own.solve(solver="newton")
+    expected = problem(losses.SquaredError(), fit_intercept=True).solve().objective
+    assert solution.objective == pytest.approx(expected, rel=1e-2)
+    assert solution.relative_gap >= (solution.objective - solution.lower_bound) / (2 * expected)

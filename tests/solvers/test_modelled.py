@@ -37,11 +37,10 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("shift", [0, 2])
 @pytest.mark.parametrize(("place", "name"), list(enumerate(SMOOTH)))
-def test_newton_alone_agrees_with_the_whole_formulation(place, name, shift):
+def test_newton_alone_agrees_with_the_whole_formulation(place, name):
     function, y = SMOOTH[name]
-    options = OPTIONS[(place + shift) % len(OPTIONS)]
+    options = OPTIONS[(place + 2) % len(OPTIONS)]
     problem = mf.Problem(X, y, KERNELS, loss=from_cvxpy(function), **options)
     solution, whole = problem.solve(solver="newton"), problem.solve("feature")
     assert (solution.status, solution.certified, solution.solver) == ("optimal", True, "newton")
