@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 
+from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.lp import LpNorm
+
+#: With n active kernels the weights are about ``n^(-2/p)``, which below this p can underflow.
+LEAST_P = 0.05
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,13 @@ class QuasiNorm(LpNorm):
 
     The convex hull of its unit ball is the ball of ``p = 1``, so the two have the same dual norm.
     """
+
+    def __post_init__(self) -> None:
+        if self.p < LEAST_P:
+            raise InputError(
+                f"p must be at least {LEAST_P:g}; got {self.p:g}. Below that, the kernel weights "
+                "leave the range of floating point."
+            )
 
     @property
     def q(self) -> float:

@@ -234,6 +234,7 @@ def test_the_estimators_take_the_new_values():
     [
         ({"p": 0}, "above 0"),
         ({"p": -1}, "above 0"),
+        ({"p": 0.01}, "at least 0.05"),
         ({"penalty": NormPower(0.4)}, "not offered"),
         ({"penalty": from_function(np.log1p)}, "not offered"),
         ({"objective": lambda y, u, norm: cp.norm(y - u) + norm}, "not offered"),

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import PrimalPoint, evaluate
 from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.nonconvex.compiled import Compiled
 from mklfeat._solvers.nonconvex.incumbent import Incumbent
@@ -26,6 +28,9 @@ _MOST_SOLVES = 15_000
 _ENTRIES_BUILT_IN, _ENTRIES_CONIC = 2e5, 1e3
 _CONIC_OVERHEAD = 3  # the smallest solve through CVXPY counts as this many
 _MODELS = 15  # and a solve through successive models of the loss as this many times more
+_KERNELS_OF_A_BOX = 100  # bounding and trimming so many intervals costs as much as a small solve
+#: A box that takes more is too badly scaled to gain from them; its dual point holds all the same.
+_MOST_NEWTON_STEPS = 150
 _FEWEST_SOLVES = 10  # enough for most of a descent, however large the problem
 
 
@@ -41,6 +46,7 @@ class BranchAndBound:
         is_linear = has_linear_penalty(additive_of(instance).in_sum_of_powers(instance.norm.p))
         convex = stand_in(instance, exponent=1.0 if is_linear else 2.0)
         self._solver, cost = _priced_solver(convex, settings_within(convex, settings), open_route)
+        cost += len(self._keys) / _KERNELS_OF_A_BOX
         self._most_solves = max(round(_MOST_SOLVES / cost), _FEWEST_SOLVES)
 
     def solve(self, instance: Instance, budget: Budget) -> Certificate:
@@ -53,7 +59,7 @@ class BranchAndBound:
         in_sum = additive_of(instance).in_sum_of_powers(p)
         relaxation = Relaxation(whole, in_sum, self._solver, budget)
         incumbent = Incumbent(whole, hull, relaxation, self._tol, budget)
-        starts = [*self._last, hull.primal]
+        starts = [*self._last, hull.primal, _leading_block(whole, hull.primal)]
         for start in starts:
             incumbent.adopt(start)
 
@@ -73,6 +79,8 @@ def _priced_solver(
 ) -> tuple[PricedSolver, float]:
     """Return the cheaper way to solve the boxes, and about how many small solves one counts as."""
     subproblem = convex.subproblem(convex.kernel_set.every_key)
+    if settings.solver == "newton":
+        settings = replace(settings, max_iter=_MOST_NEWTON_STEPS)
     by_route = ByRoute(convex, subproblem.matrices, settings, open_route)
     models = _MODELS if newton_obstacle(convex) else 1
     built_in = models * (1 + subproblem.matrices.n_entries / _ENTRIES_BUILT_IN)
@@ -85,6 +93,14 @@ def _priced_solver(
     if routed < conic or additive_of(convex).total_loss.is_opaque:
         return by_route, routed
     return Compiled(subproblem, settings, by_route), conic
+
+
+def _leading_block(whole: Subproblem, answer: PrimalPoint) -> PrimalPoint:
+    """Return an answer's largest block alone. For a small p, a second block costs a great deal."""
+    weights = np.where(
+        np.arange(len(answer.weights)) == answer.block_norms.argmax(), answer.weights, 0.0
+    )
+    return evaluate(whole, weights, answer.coef, answer.free_coef) if weights.any() else answer
 
 
 def _at_p_one(instance: Instance) -> Instance:

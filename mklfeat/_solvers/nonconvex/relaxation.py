@@ -104,11 +104,8 @@ class Relaxation:
 
     def solves(self, aim: Aim, accuracy: float) -> Iterator[Relaxed]:
         """Yield ever better solves of one problem, for as long as the budget lasts."""
-        is_linear, budget, kept = (
-            has_linear_penalty(self._in_sum),
-            self._budget,
-            np.isfinite(aim.slopes),
-        )
+        is_linear, budget = has_linear_penalty(self._in_sum), self._budget
+        kept = np.isfinite(aim.slopes)
         guessed = inner(aim.slopes[kept], aim.guess[kept])
         factor = self._in_sum.mu if is_linear else aim.price / (2 * guessed)
         tried: list[_Try] = []
@@ -133,13 +130,11 @@ class Relaxation:
 
     def _miss(self, total: float, paid: float) -> float:
         """Return the logarithm of ``Phi'(z)`` over the slope that was paid: 0 at the solution."""
-        radius, cost = self._in_sum.radius, marginal_cost(self._in_sum, total)
         with np.errstate(divide="ignore"):
-            miss = (
-                _BALL_STEEPNESS * np.log(total / radius)
-                if radius < math.inf
-                else np.log(cost / paid)
-            )
+            if self._in_sum.radius < math.inf:
+                miss = _BALL_STEEPNESS * np.log(total / self._in_sum.radius)
+            else:
+                miss = np.log(marginal_cost(self._in_sum, total) / paid)
         return float(np.clip(miss, -_LONGEST_STEP, _LONGEST_STEP))
 
 

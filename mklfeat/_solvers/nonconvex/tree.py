@@ -26,7 +26,7 @@ from mklfeat._solvers.protocol import Budget
 _SHARE_OF_GAP, _WIDEST = 0.02, 1e-2
 #: A box is split once the secants explain this share of its gap; till then the solve is at fault.
 _EXPLAINED = 0.3
-#: The sizes that are tried for the first box, as multiples of the best answer's sum of powers.
+#: The sizes that are tried for the first box, as multiples of the best answer's norm.
 _REACHES = 2.0 ** np.arange(-200, 200, 0.25)
 
 
@@ -108,7 +108,7 @@ class Tree:
         """Return a norm whose penalty, even with the least loss, is above the best answer."""
         best = self._incumbent.best.primal
         least_loss = self._gains(0 * best.coef, best).loss.value
-        totals = _REACHES * (float(np.sum(best.block_norms**self._p)) or 1.0)
+        totals = _REACHES**self._p * (float(np.sum(best.block_norms**self._p)) or 1.0)
 
         def is_beyond(total: float) -> bool:
             cost = self._in_sum.penalties_at(np.array([total]))[0]
