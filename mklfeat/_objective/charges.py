@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from mklfeat._base.linalg import EPSILON, Vector, inner
+from mklfeat._base.linalg import Vector, inner
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
 from mklfeat._objective.base import PrimalValue
 from mklfeat._objective.feasible import Feasible
@@ -31,11 +31,7 @@ def loss_above(total_loss: TotalLoss, u: Enclosure) -> PrimalValue:
         return value_above(total_loss.evaluator().enclosed(u))
     if not math.isfinite(computed := total_loss.value(u.values)):
         return value_above(Enclosure(np.array(computed), np.array(0.0)))
-    # A convex function is greatest at an end of an interval.
-    reach = u.errors + FORMULA * total_loss.loss._cancelled(total_loss.y)
-    reach += EPSILON * np.abs(u.values) * (reach > 0)  # the ends are rounded too
-    ends = (total_loss.values(u.values + side) for side in (-reach, reach))
-    terms = np.maximum(*ends)
+    terms = total_loss.terms_above(u)
     if not overrides(total_loss.loss, "value"):
         terms += total_loss.value_errors(u.values)
     return PrimalValue(sum_above(terms), computed, abs(computed))

@@ -42,15 +42,15 @@ class Feasible:
         return self.drift + (farthest and _SAFETY * farthest / p_norm(dual, 2))
 
 
-def summing_to_zero(dual: Vector) -> Feasible:
-    """Find the neighbour where ``Z`` is one column of ones, for which there is a formula.
+def drift_to_zero_sum(dual: Vector) -> float:
+    """Return the neighbour's drift where ``Z`` is one column of ones, for which there is a formula.
 
     With ``t = sum(a) / sum(|a|)``, the numbers ``(1 - |t|) (a_j - t |a_j|)`` sum to 0. Each has
     moved towards 0, by at most ``2 |t|`` of itself, so it is still in its interval.
     """
     size = float(np.abs(dual).sum())
     share = abs(math.fsum(dual.tolist())) / size if 0 < size < math.inf else 0.0
-    return Feasible((dual,), LEAST_DRIFT + 2 * share)
+    return LEAST_DRIFT + 2 * share
 
 
 def orthogonal_to(

@@ -11,6 +11,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
+from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
@@ -59,6 +60,9 @@ class TotalLoss:
     y: Vector
     weights: Vector
     unpenalized: UnpenalizedPart
+
+    #: Whether each sample's outputs must have duals that sum to zero, as classes must.
+    rows_sum_to_zero = False
 
     def __post_init__(self) -> None:
         if not self.built_in:
@@ -204,6 +208,13 @@ class TotalLoss:
         """Return the terms of ``L(u)``, for a loss that is ``provable``."""
         has_formula = overrides(self.loss, "value")
         return self._weighted(self.loss.value(self.y, u) if has_formula else self._definition(u))
+
+    def terms_above(self, u: Enclosure) -> Vector:
+        """Return the most that each of those terms can be on an enclosure, to its own rounding."""
+        # A convex function is greatest at an end of an interval.
+        reach = u.errors + FORMULA * self.loss._cancelled(self.y)
+        reach += EPSILON * np.abs(u.values) * (reach > 0)  # the ends are rounded too
+        return np.asarray(np.maximum(*(self.values(u.values + side) for side in (-reach, reach))))
 
     def _weighted(self, values: Vector) -> Vector:
         return self.weights * np.where(self.counted, values, 0.0)

@@ -17,8 +17,10 @@ from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, magnitude, project
 from mklfeat._base.rounding import Enclosure, sum_error
 from mklfeat._objective.balancing import balanced
-from mklfeat._objective.feasible import LEAST_DRIFT, Feasible, orthogonal_to, summing_to_zero
+from mklfeat._objective.feasible import LEAST_DRIFT, Feasible, drift_to_zero_sum, orthogonal_to
 from mklfeat._objective.span import Span
+
+_SMALL_DRIFT = 1e-13  # it costs a bound about this share of its value
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,8 +193,13 @@ class UnpenalizedPart:
 
     def feasible_near(self, dual: Vector, low: Vector, high: Vector) -> Feasible | None:
         """Enclose a point of the box with exactly ``Z'a = 0``, next to a balanced one."""
-        if self.is_one_number:
-            return summing_to_zero(dual) if self.size else Feasible((dual,), LEAST_DRIFT)
+        if not (self.size and dual.any()):
+            return Feasible((dual,), LEAST_DRIFT)
+        if not self.has_covariates:
+            drift = max(map(drift_to_zero_sum, self.by_output(dual).T))
+            # An output that is fitted exactly has nothing but noise in a, and needs more care.
+            if self.is_one_number or drift <= _SMALL_DRIFT:
+                return Feasible((dual,), drift)
         ends, size = np.empty((2, len(dual))), magnitude(dual)
         for output in range(self.n_outputs):
             own = slice(output, None, self.n_outputs)

@@ -45,15 +45,13 @@ class FoldScores:
 
 
 class Fold:
-    """The kernels on one split's training rows, for any options that go with all the rows."""
+    """The kernels on one split's training rows, and between them and the rest."""
 
     def __init__(self, kernel_set: GivenSet, normalize: bool, split: Split) -> None:
-        self._split = split
         self._kernel_set, self._held_out = kernel_set.split(split, normalize)
 
-    def path(self, options: Options, mus: Vector, tol: float) -> list[Fit]:
+    def path(self, training: Options, test: Samples, mus: Vector, tol: float) -> list[Fit]:
         """Solve on the training rows for each ``mu``, each from the one before."""
-        training = options.on(options.samples.take(self._split.train))
         kernel_set, objective = self._kernel_set.for_outputs(training.n_outputs), training.additive
         assert objective
         instance = Instance(kernel_set, objective, training.norm)
@@ -63,7 +61,6 @@ class Fold:
 
         settings = Settings.read(instance, tol=tol)
         path = trace_path(instance, objective, mus, settings, present, progress=False)
-        test = options.samples.take(self._split.test)
         return [Fit(solution, self._predicted(solution, test)) for solution in path.solutions]
 
     def _predicted(self, solution: Solution, test: Samples) -> Matrix:
@@ -91,10 +88,9 @@ class Study(Portable):
             require_taken("score", self.score, ("y", "u"), named_by(self.score, data))
 
     def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
-        scorer = self._scorer(self.options.samples.take(split.test))
-        fits = Fold(kernel_set, self.options.normalized, split).path(
-            self.options, self.mus, self.tol
-        )
+        options, test = self.options, self.options.samples.take(split.test)
+        scorer, training = self._scorer(test), options.on(options.samples.take(split.train))
+        fits = Fold(kernel_set, options.normalized, split).path(training, test, self.mus, self.tol)
         return FoldScores(
             [scorer(fit.held_out) for fit in fits], [fit.solution.relative_gap for fit in fits]
         )
@@ -203,14 +199,14 @@ def _require_comparable(scores: Matrix, mus: Vector) -> None:
         )
 
 
-def warn_about(result: CrossValidation, tol: float) -> None:
+def warn_about(result: CrossValidation, tol: float, stacklevel: int = 3) -> None:
     """Warn the caller of a public method if a fit missed ``tol``, or the grid looks too short."""
-    warn_if_inaccurate(float(result.relative_gaps.max()), tol, stacklevel=4)
+    warn_if_inaccurate(float(result.relative_gaps.max()), tol, stacklevel + 1)
     low, high = result.mus.min(), result.mus.max()
     if low < high and result.best_mu in (low, high):
         end, beyond = ("smallest", "below") if result.best_mu == low else ("largest", "above")
         warnings.warn(
             f"The best mu, {result.best_mu:.4g}, is the {end} of the grid, and a better one may "
             f"lie beyond that end. Pass mus that reach {beyond} it.",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )

@@ -21,10 +21,12 @@ from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
 from mklfeat._objective.joint import JointObjective
+from mklfeat._objective.multinomial import MultinomialLoss
 from mklfeat._objective.total_loss import TotalLoss, is_built_in
 from mklfeat._problems.samples import Samples, read_targets
 from mklfeat.losses import Loss, SquaredError
 from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given
+from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import Penalty, SquaredNorm
 
 _ADDITIVE = ("loss", "penalty", "mu", "sample_weight")
@@ -54,9 +56,10 @@ def _instance(name: str, value: Any, kind: type, module: str) -> None:
 def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLoss:
     """Return a loss on these samples. A built-in one acts on entries, so it needs no shape."""
     y, setting = samples.y.ravel(), samples.setting
+    total = MultinomialLoss if type(loss) is Multinomial else TotalLoss
     if setting.data or not (setting.is_plain or is_built_in(loss)):
         loss = AdaptedLoss(loss, setting, y)
-    return TotalLoss(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
+    return total(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
 
 
 @dataclass(frozen=True)

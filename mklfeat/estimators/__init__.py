@@ -4,6 +4,7 @@ from mklfeat._base.extras import requiring
 
 with requiring("sklearn"):
     from mklfeat.estimators._classifier import MKLClassifier
+    from mklfeat.estimators._cross_validated import MKLClassifierCV, MKLRegressorCV
     from mklfeat.estimators._regressor import MKLRegressor
 
-__all__ = ["MKLClassifier", "MKLRegressor"]
+__all__ = ["MKLClassifier", "MKLClassifierCV", "MKLRegressor", "MKLRegressorCV"]

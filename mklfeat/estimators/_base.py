@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mklfeat import losses, penalties
@@ -34,6 +35,7 @@ _LOSSES = {
     "hinge": losses.Hinge(),
     "squared_hinge": losses.SquaredHinge(),
     "logistic": losses.Logistic(),
+    "multinomial": losses.Multinomial(),
 }
 _PENALTIES = {"squared_norm": penalties.SquaredNorm(), "norm": penalties.Norm()}
 
@@ -56,6 +58,15 @@ def _holds_non_numbers(array: NDArray[Any]) -> bool:
         if len(others) == len(column) or any(isinstance(entry, Hashable) for entry in others):
             return True
     return False
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The arguments of ``fit``, of which only ``y`` has been checked."""
+
+    X: Any
+    y: NDArray[Any]
+    sample_weight: Any
 
 
 class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
@@ -92,7 +103,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         X : array or data frame of shape (m, d)
             The inputs; with ``kernels="precomputed"``, Gram matrices of shape (m, m, n).
         y : array of shape (m,)
-            The targets, or the labels.
+            The targets, or the labels. A regressor also takes T targets, in shape (m, T).
         sample_weight : array of shape (m,), optional
             A nonnegative factor on each sample's loss.
 
@@ -110,7 +121,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         """
         before = dict(vars(self))
         try:
-            self._solve(X, *self._targets(self._checked(y), sample_weight))
+            self._solve(Training(X, self._checked(y), sample_weight))
         except BaseException:  # half a new model beside half an old one would mislead
             self.__dict__ = before
             raise
@@ -153,11 +164,16 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         if entries.ndim and (np.ma.is_masked(y) or entries.dtype == object):
             missing = np.vectorize(frames.is_missing, otypes=[bool])(entries)
             validation.require_finite("y", np.where(missing, np.nan, 0.0))
-        return np.asarray(validate_data(self, y=y))
+        several = get_tags(self).target_tags.multi_output and np.asarray(y).shape[1:2] > (1,)
+        return np.asarray(validate_data(self, y=y, multi_output=several))
 
     @abstractmethod
-    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
+    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Matrix], Any]:
         """Return the targets of each problem to solve, and the weights that they share."""
+
+    def _sample_factors(self, y: NDArray[Any], sample_weight: Any) -> Any:
+        """Return the factor on each sample's loss, or None, for all the samples or a fold's."""
+        return sample_weight
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -168,6 +184,10 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.kernels, str) and self.kernels == "precomputed"
+
+    @property
+    def _given_mu(self) -> float | None:
+        return self.mu
 
     def _chosen_loss(self) -> Any:
         return _named("loss", self._default_loss if self.loss is None else self.loss, _LOSSES)
@@ -208,7 +228,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         options = {
             "loss": self._chosen_loss(),
             "penalty": _named("penalty", self.penalty, _PENALTIES),
-            "mu": self.mu,
+            "mu": self._given_mu,
             "p": self.p,
             "normalize": self.normalize,
             "fit_intercept": self.fit_intercept,
@@ -225,15 +245,20 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         kernels = default_bank(rows) if self.kernels is None else self.kernels
         return Problem(rows, y, kernels, **options)
 
-    def _solve(self, X: Any, targets: Sequence[Vector], sample_weight: Any) -> None:
-        """Solve for each vector of targets on one stack of Gram matrices, which is then let go."""
-        shared = self._problem(X, targets[0], sample_weight)
-        mus, solutions = [], []
-        for y in targets:
-            problem = shared.replace(y=y)
-            mus.append(default_mu(problem) if self.mu is None else float(self.mu))
-            solutions.append(problem.replace(mu=mus[-1]).solve(tol=self.tol))
+    def _solve(self, training: Training) -> None:
+        """Solve for each array of targets on one stack of Gram matrices, which is then let go."""
+        targets, weights = self._targets(training.y, training.sample_weight)
+        shared = self._problem(training.X, targets[0], weights)
+        problems = [shared, *(shared.replace(y=y) for y in targets[1:])]
+        mus = self._chosen_mus(problems, training)
+        pairs = zip(problems, mus, strict=True)
+        self._keep(mus, [problem.replace(mu=mu).solve(tol=self.tol) for problem, mu in pairs])
 
+    def _chosen_mus(self, problems: Sequence[Problem], training: Training) -> list[float]:
+        return [default_mu(problem) if self.mu is None else float(self.mu) for problem in problems]
+
+    def _keep(self, mus: list[float], solutions: list[Solution]) -> None:
+        """Set the fitted attributes."""
         # As along a path, each solution may pick its own atoms from a family.
         table = Path(np.array(mus), tuple(solutions))
         several = len(solutions) > 1

@@ -1,4 +1,4 @@
-"""Classification, with each class against the rest when there are more than two."""
+"""Classification: each class against the rest, or all at once by the multinomial loss."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,15 +16,16 @@ from mklfeat.estimators._base import MKLEstimator
 from mklfeat.estimators._class_weights import class_factors
 from mklfeat.losses import Loss
 from mklfeat.losses._base import has_link, linked
+from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import Penalty
 
 
 def _gives_probabilities(classifier: "MKLClassifier") -> bool:
     loss = classifier.loss
-    if not (loss == "logistic" or (isinstance(loss, Loss) and has_link(loss))):
+    if not (loss in ("logistic", "multinomial") or (isinstance(loss, Loss) and has_link(loss))):
         raise AttributeError(
-            "Only loss='logistic', or a loss with an inverse_link, gives probabilities; use "
-            "decision_function."
+            "Only loss='logistic', loss='multinomial' or a loss with an inverse_link gives "
+            "probabilities; use decision_function."
         )
     return True
 
@@ -32,7 +33,9 @@ def _gives_probabilities(classifier: "MKLClassifier") -> bool:
 class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
     """Learn a kernel and a classifier. The loss sees the labels as -1 and +1.
 
-    With more than two classes, each is set against the rest.
+    With more than two classes, each is set against the rest. The ``"multinomial"`` loss instead
+    fits them all in one problem, with one set of kernel weights and true class probabilities; its
+    attributes are then as for two classes. :class:`MKLClassifierCV` also chooses ``mu``.
 
     Parameters
     ----------
@@ -100,7 +103,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         )  # fmt: skip
         self.class_weight = class_weight
 
-    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
+    def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Matrix], Any]:
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         weights = self._weights(classes, codes, sample_weight)
@@ -110,9 +113,18 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
                 f"y must hold at least two classes of positive weight; got {len(counted)} class, "
                 f"{counted.tolist()}."
             )
-        positives = range(len(classes)) if len(classes) > 2 else [1]
         self.classes_ = classes
+        if self._is_multinomial:
+            return [np.eye(len(classes))[codes]], weights
+        positives = range(len(classes)) if len(classes) > 2 else [1]
         return [np.where(codes == code, 1.0, -1.0) for code in positives], weights
+
+    @property
+    def _is_multinomial(self) -> bool:
+        return isinstance(self._chosen_loss(), Multinomial)
+
+    def _sample_factors(self, y: NDArray[Any], sample_weight: Any) -> Vector | None:
+        return self._weights(*np.unique(y, return_inverse=True), sample_weight)
 
     def _weights(self, classes: NDArray[Any], codes: Indices, given: Any) -> Vector | None:
         """Return each sample's factor, or None if none is asked for, as a coupled loss needs."""
@@ -143,7 +155,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        return self._scores(X)
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
 
     def _class_scores(self, X: Any) -> Matrix:
         scores = self._scores(X)
@@ -174,8 +187,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Matrix:
         """Return each class's probability. Those of several classes are scaled to sum to 1.
 
-        This method exists for the logistic loss, and for any whose ``inverse_link`` gives the
-        probability of the label +1.
+        This method exists for the logistic and the multinomial loss, and for any whose
+        ``inverse_link`` gives the probability of the label +1.
 
         Parameters
         ----------
@@ -193,6 +206,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
         loss = self._chosen_loss()
+        if self._is_multinomial:
+            return np.asarray(loss.inverse_link(self._scores(X)))
         chances = linked(loss, self._scores(X))
         if not (chances.min() >= 0 and chances.max() <= 1):
             raise InputError(

@@ -9,10 +9,13 @@ from mklfeat._base.linalg import Vector
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.losses import Logistic
 from mklfeat.losses._base import linked
+from mklfeat.losses._multinomial import Multinomial
 
 
 class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
     """Learn a kernel and a function: minimise ``sum_j A(y_j, f(x_j)) + mu B(||f||^2)``.
+
+    Several targets share one set of kernel weights. :class:`MKLRegressorCV` also chooses ``mu``.
 
     Parameters
     ----------
@@ -57,6 +60,11 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
 
     _default_loss = "squared_error"
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
         return [y], sample_weight
 
@@ -70,7 +78,7 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
 
         Returns
         -------
-        ndarray of shape (k,)
+        ndarray of shape (k,), or (k, T) for T targets
             The predictions.
 
         Raises
@@ -79,5 +87,7 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
         scores, loss = self._scores(X), self._chosen_loss()
+        if isinstance(loss, Multinomial):  # the targets were proportions
+            return loss.inverse_link(scores)
         # Logistic's link gives a probability, which is not on the scale of the targets -1 and +1.
         return scores if isinstance(loss, Logistic) else linked(loss, scores)

@@ -3,6 +3,7 @@
 from mklfeat.losses._base import Loss, from_cvxpy
 from mklfeat.losses._classification import Hinge, Logistic, SquaredHinge
 from mklfeat.losses._from_function import from_function
+from mklfeat.losses._multinomial import Multinomial
 from mklfeat.losses._regression import (
     AbsoluteError,
     EpsilonInsensitive,
@@ -21,6 +22,7 @@ __all__ = [
     "Interpolation",
     "Logistic",
     "Loss",
+    "Multinomial",
     "Pinball",
     "Poisson",
     "SquaredError",

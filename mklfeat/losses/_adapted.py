@@ -86,7 +86,9 @@ class AdaptedLoss(Loss):
         if setting.data:
             require_taken(f"The loss {given!r}", given._definition, ("y", "u"), setting.data)
         self._mixes_outputs = self._has_a_term_per_sample(y)
-        formulas = ["value", *(() if self._mixes_outputs else _ENTRYWISE)]
+        # A conjugate that mixes the outputs has no domain entry by entry, unless it states one.
+        self._has_formulas = not self._mixes_outputs or overrides(given, "conjugate_domain")
+        formulas = ["value", *(_ENTRYWISE if self._has_formulas else ())]
         for name in filter(partial(overrides, given), formulas):
             setattr(self, name, partial(self._formula, name))
 
@@ -107,7 +109,7 @@ class AdaptedLoss(Loss):
         return self._flat_cost(self.setting.call(self.given._definition, y, u))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
-        if self._mixes_outputs:
+        if not self._has_formulas:
             return None
         return self._flat_cost(self.setting.call(self.given.conjugate_expression, y, v))
 

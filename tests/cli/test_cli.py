@@ -130,7 +130,7 @@ def test_names_are_read_forgivingly(expected, spellings):
 
 
 def test_every_built_in_loss_has_a_name():
-    for name in set(mf.losses.__all__) - {"Loss", "from_cvxpy"}:
+    for name in set(mf.losses.__all__) - {"Loss", "Multinomial", "from_cvxpy"}:
         with terms.loss_from(name) as loss:
             assert loss == getattr(mf.losses, name)()
 

@@ -68,6 +68,22 @@ def test_a_search_gives_the_serial_scores(backend):
     assert parallel == pytest.approx(scores(1), rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The best mu")
+def test_folds_give_the_serial_scores(backend):
+    problem = mf.Problem(X, y, **WITH_LAMBDAS)
+    model = mf.estimators.MKLRegressorCV(MUS, 2, kernels=WITH_LAMBDAS["kernels"], scoring="r2")
+
+    def scores(n_jobs):
+        own = problem.cross_validate(MUS, 2, lambda y, u: np.std(y - u), n_jobs, progress=True)
+        return np.array([own.scores, model.set_params(n_jobs=n_jobs).fit(X, y).cv_result_.scores])
+
+    with joblib.parallel_config(backend=backend):
+        parallel = scores(2)
+        processes = problem.cross_validate(MUS, 2, lambda y, u: getpid(), n_jobs=2).scores
+    assert parallel == pytest.approx(scores(1), rel=1e-4)
+    assert getpid() not in processes
+
+
 @pytest.mark.parametrize("options", [WITH_LAMBDAS, {"kernels": FAMILY}, {"penalty": CUBE}])
 def test_plain_pickle_carries_estimators_before_and_after_fitting(options):
     model = pickle.loads(pickle.dumps(MKLRegressor(**options))).fit(X, y)

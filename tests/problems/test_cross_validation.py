@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import mklfeat as mf
 from mklfeat.kernels import Gaussian, GaussianFamily, Sobolev
-from mklfeat.losses import Interpolation, Loss, SquaredError, from_cvxpy
+from mklfeat.losses import Interpolation, Loss, Multinomial, SquaredError, from_cvxpy
 from mklfeat.penalties import NormBall
 
 M = 21
@@ -97,6 +97,16 @@ def test_every_per_sample_option_is_sliced_and_the_kernels_are_refitted():
     )
     assert result.mus.tolist() == MUS
     assert result.relative_gaps.max() <= 1e-9
+
+
+def test_several_classes_are_scored_by_their_log_loss():
+    y, options = np.eye(3)[np.digitize(Y, [-0.3, 0.4])], {"loss": Multinomial()}
+    result = mf.Problem(X, y, KERNELS, **options).cross_validate(MUS, cv=KFold(3), tol=1e-9)
+
+    def score(test, u):
+        return np.mean(np.log(np.exp(u).sum(axis=1)) - u[y[test] > 0])
+
+    np.testing.assert_allclose(result.scores, by_hand(y, KERNELS, options, {}, score, MUS), 1e-3)
 
 
 def test_a_family_is_searched_again_in_each_fold():

@@ -28,6 +28,7 @@ from mklfeat._solvers.protocol import Budget, Proposal, carried
 
 _MOST_STEPS = 60
 _SMALL_STEP = 0.05  # a step that changes a by less than this fraction reuses the factorisation
+_LONGEST_STRIDE = 2  # a secant is trusted for this many times its own length
 _FAST = 4  # a step that cuts the gap by less than this factor calls for a fresh factorisation
 _SAME_SUM = 1e-12  # weights whose sum is this close to the one required differ by rounding
 _IDLE_FALL = 0.6  # an idle kernel is aimed down by at least this share of its gradient; tuned
@@ -88,6 +89,8 @@ class ProjectedNewton:
         """``like`` is a solver of a similar problem, whose weights to start from."""
         self._target, self._diagonal = squares.target, squares.diagonal
         self._last: _Fit | None = None
+        #: The keys and the weights at the ``mu`` before that of the last fit.
+        self._earlier: tuple[Sequence[Hashable], Vector] | None = None
         self._inherited: _Fit | None = like._last or like._inherited if like else None
 
     def _fit(self, subproblem: Subproblem, keys: Sequence[Hashable], eta: Vector) -> _Fit:
@@ -100,13 +103,27 @@ class ProjectedNewton:
         eta = carried(known.eta, known.keys, keys, 0.0) if known else np.zeros(len(keys))
         intact = last is not None and np.count_nonzero(eta) == np.count_nonzero(last.eta)
         if total is not None and not np.isclose(eta.sum(), total, rtol=_SAME_SUM, atol=0):
-            eta = eta if eta.any() else np.ones(len(keys))
+            eta = self._predicted(keys, eta, total) if eta.any() else np.ones(len(keys))
             eta, intact = eta * (total / eta.sum()), False
         return (
             replace(last, keys=keys, eta=eta)
             if last and intact
             else self._fit(subproblem, keys, eta)
         )
+
+    def _predicted(self, keys: Sequence[Hashable], eta: Vector, total: float) -> Vector:
+        """Continue the weights' shares along their secant in ``log(mu)``, and remember ``eta``."""
+        earlier, self._earlier = self._earlier, (keys, eta)
+        if earlier is None:
+            return eta
+        stride, last_stride = math.log(total / eta.sum()), math.log(eta.sum() / earlier[1].sum())
+        if not 0 < stride < _LONGEST_STRIDE * last_stride:
+            return eta
+        before = carried(earlier[1] / earlier[1].sum(), earlier[0], keys, 0.0)
+        shares, length = eta / eta.sum(), stride / last_stride
+        # A share that is dying away falls by a factor, so that it does not overshoot 0.
+        factors = np.divide(shares, before, where=shares < before, out=np.ones(len(keys)))
+        return np.asarray(shares * factors**length + length * np.maximum(shares - before, 0))
 
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget

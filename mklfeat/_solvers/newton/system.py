@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, inner
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
+from mklfeat._solvers.newton.classes import classes_ridge
 from mklfeat._solvers.newton.ridge import LinearSystem, Ridge
 
 #: The springs of a piece without walls and of a fixed one: 0 and infinity, but safe to invert.
@@ -65,7 +66,10 @@ class NewtonSystem:
         self._shares = series / self._springs
         floor = _LEAST_DIAGONAL * inner(point.eta, matrices.traces) / matrices.n_samples
         diagonal = np.maximum(curvature + series, floor)
-        self._ridge = Ridge(matrices, point.eta, diagonal, path.total_loss.unpenalized)
+        system = classes_ridge if path.total_loss.rows_sum_to_zero else Ridge
+        self._ridge: LinearSystem = system(
+            matrices, point.eta, diagonal, path.total_loss.unpenalized
+        )
 
     def _eliminate_samples(self) -> None:
         """Factor the system in the growth of ``eta``, and solve it for a unit of ``log(eta'T)``."""

@@ -1,0 +1,114 @@
+"""Newton's linear system when each sample's row of ``a`` must sum to zero.
+
+That is the multinomial loss's constraint. It has a multiplier ``nu_j`` for each sample, which
+enters every class alike: ``H_t x_t + Z beta_t + nu = r_t``, with ``sum_t x_t = 0``. Adding one
+vector to every ``beta_t`` changes no probability, so the system has to fix that freedom too.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
+from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._objective.unpenalized import UnpenalizedPart
+from mklfeat._solvers.newton.ridge import LinearSystem, RidgeSolution, few_features, output_ridges
+
+
+def classes_ridge(
+    matrices: KernelMatrices, eta: Vector, diagonal: Vector, part: UnpenalizedPart
+) -> LinearSystem:
+    """Factor the system, among the samples or among the features, whichever are fewer."""
+    diagonals = part.by_output(diagonal)
+    if features := few_features(matrices.per_output, eta, part.n_outputs):
+        return _AmongFeatures(features.weighted_rows(eta).T, diagonals, part)
+    return _AmongSamples(matrices.per_output, eta, diagonals, part)
+
+
+def _factored(matrix: Matrix) -> Matrix:
+    if (factor := cholesky(np.asfortranarray(matrix))) is None:
+        raise FloatingPointError("Newton's matrix is not positive definite.")
+    return factor
+
+
+def _solved(factor: Matrix, right: Matrix) -> Matrix:
+    return np.asarray(lapack.dpotrs(factor, right, lower=True)[0])
+
+
+class _AmongSamples:
+    """Eliminates each class by its own m x m system, which leaves one of that size in ``nu``."""
+
+    def __init__(
+        self, matrices: KernelMatrices, eta: Vector, diagonals: Matrix, part: UnpenalizedPart
+    ) -> None:
+        self._part, self._systems = part, output_ridges(matrices, eta, diagonals, part.basis)
+        self._operators = [system.operator() for system in self._systems]
+        total = np.sum(self._operators, axis=0)
+        # The sum is singular along Z, where nu and beta could trade places.
+        anchors = part.basis * (total.diagonal() / np.sqrt(np.abs(total.trace())))[:, None]
+        self._factor = _factored(total + dot(anchors, anchors.T))
+
+    def _by_class(self, rights: Matrix, starts: Matrix) -> tuple[Matrix, Matrix]:
+        solved = [s.solve(rights[:, [t]], starts[:, [t]]) for t, s in enumerate(self._systems)]
+        x, coordinates = (np.hstack(parts) for parts in zip(*solved, strict=True))
+        return x, coordinates
+
+    def solve(self, right: Vector, start: Vector | None = None) -> RidgeSolution:
+        rights = self._part.by_output(right)
+        starts = np.zeros(rights.shape) if start is None else self._part.by_output(start)
+        excess = np.sum(starts + self._by_class(rights, starts)[0], axis=1, keepdims=True)
+        x, coordinates = self._by_class(rights - _solved(self._factor, excess), starts)
+        coordinates -= coordinates.mean(axis=1, keepdims=True)
+        return RidgeSolution(x.ravel(), self._part.coef_of(coordinates))
+
+    def curvature(self, vectors: Matrix) -> Matrix:
+        classes = np.moveaxis(vectors.reshape(len(vectors), -1, self._part.n_outputs), 2, 0).copy()
+        products, excess = np.zeros((len(vectors),) * 2), np.zeros(classes.shape[1:])
+        for rows, operator in zip(classes, self._operators, strict=True):
+            x = dot(rows, operator)
+            products, excess = products + dot(x, rows.T), excess + x
+        return np.asarray(products - dot(excess, _solved(self._factor, excess.T)))
+
+
+class _AmongFeatures:
+    """Eliminates ``x`` and ``nu`` sample by sample, which leaves a system in the coefficients.
+
+    With ``B = [F, Z]``, that is ``B' W B``, plus the identity for the coefficients of ``F``.
+    ``W`` is ``diag(e) - e e' / sum(e)`` on each sample's row, where ``e = 1 / diagonal``.
+    """
+
+    def __init__(self, features: Matrix, diagonals: Matrix, part: UnpenalizedPart) -> None:
+        self._part, self._n_features = part, features.shape[1]
+        self._columns, self._give = np.hstack([features, part.basis]), 1 / diagonals
+        self._shares = self._give / self._give.sum(axis=1, keepdims=True)
+        size, n_classes = self._columns.shape[1], part.n_outputs
+        blocks = np.zeros((size, n_classes, size, n_classes))
+        for s, t in zip(*np.tril_indices(n_classes, -1), strict=True):
+            # W is the Laplacian of a graph on the classes, so nothing in it has to cancel.
+            edge = lower_gram(self._columns.T * np.sqrt(self._give[:, s] * self._shares[:, t]))
+            edge += np.tril(edge, -1).T
+            blocks[:, [s, t], :, [s, t]] += edge
+            blocks[:, [s, t], :, [t, s]] -= edge
+        for column in range(self._n_features, size):  # keep each row of beta at a sum of zero
+            blocks[column, :, column, :] += blocks[column, :, column, :].max()
+        penalised = np.repeat(np.arange(size) < self._n_features, n_classes)
+        self._factor = _factored(add_to_diagonal(blocks.reshape(len(penalised), -1), penalised))
+
+    def _weighted(self, rights: Matrix) -> Matrix:
+        """Apply ``W`` along the last axis."""
+        return np.asarray(self._give * (rights - np.sum(self._shares * rights, -1, keepdims=True)))
+
+    def solve(self, right: Vector, start: Vector | None = None) -> RidgeSolution:
+        rights = self._part.by_output(right)
+        starts = np.zeros(rights.shape) if start is None else self._part.by_output(start)
+        x = self._weighted(rights) - self._shares * starts.sum(axis=1, keepdims=True)
+        moments = dot(self._columns.T, x)
+        moments[self._n_features :] += dot(self._part.basis.T, starts)
+        coef = _solved(self._factor, moments.ravel()).reshape(moments.shape)
+        x -= self._weighted(dot(self._columns, coef))
+        return RidgeSolution(x.ravel(), self._part.coef_of(coef[self._n_features :]))
+
+    def curvature(self, vectors: Matrix) -> Matrix:
+        x = self._weighted(vectors.reshape(len(vectors), *self._give.shape))
+        moments = (self._columns.T @ x).reshape(len(vectors), -1)
+        own = dot(vectors, x.reshape(vectors.shape).T)
+        return np.asarray(own - dot(moments, _solved(self._factor, moments.T)))

@@ -1,0 +1,127 @@
+"""The two estimators that choose ``mu`` by cross-validation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mklfeat.estimators._classifier import MKLClassifier
+from mklfeat.estimators._regressor import MKLRegressor
+from mklfeat.estimators._search import SearchingEstimator
+from mklfeat.losses import Loss
+from mklfeat.penalties import Penalty
+
+
+class MKLRegressorCV(SearchingEstimator, MKLRegressor):
+    """:class:`MKLRegressor`, with ``mu`` chosen by cross-validation.
+
+    Each fold builds its kernels once and follows the path of ``mu``. A warning says if the best
+    value is at an end of the grid.
+
+    Parameters
+    ----------
+    mus : array, optional
+        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
+    cv : int, iterable or splitter, default 5
+        As in scikit-learn: a number of folds, pairs (train, test), or a splitter.
+    kernels, loss, penalty, p, normalize, fit_intercept, tol
+        As for :class:`MKLRegressor`.
+    scoring : str or callable, optional
+        A scikit-learn scorer, such as ``"r2"``. By default the held-out loss decides.
+    n_jobs : int, optional
+        How many folds run at once, through joblib; -1 uses every core.
+
+    Attributes
+    ----------
+    mu_ : float
+        The ``mu`` of best mean score.
+    cv_result_ : CrossValidation
+        ``mus``, ``scores``, ``best_mu`` and ``one_se_mu``, as from ``Problem.cross_validate``.
+        Lower is better there, so a scorer's values have their sign changed.
+    kernel_weights_, component_spreads_, kernel_names_, solution_
+        Those of :class:`MKLRegressor`, fitted to all the rows at ``mu_``.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> y = np.sin(2 * X[:, 1]) + np.random.default_rng(1).normal(size=40) / 3
+    >>> mf.estimators.MKLRegressorCV(mus=[100, 1, 1e-4]).fit(X, y).mu_
+    1.0
+    """
+
+    def __init__(
+        self,
+        mus: Any = None,
+        cv: Any = 5,
+        *,
+        kernels: Any = None,
+        loss: Loss | str | None = None,
+        penalty: Penalty | str | None = None,
+        p: float = 1.0,
+        normalize: str | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mus, self.cv, self.scoring, self.n_jobs = mus, cv, scoring, n_jobs
+        self.kernels, self.loss, self.penalty, self.p = kernels, loss, penalty, p
+        self.normalize, self.fit_intercept, self.tol = normalize, fit_intercept, tol
+
+
+class MKLClassifierCV(SearchingEstimator, MKLClassifier):
+    """:class:`MKLClassifier`, with ``mu`` chosen by cross-validation.
+
+    Each fold builds its kernels once and follows the path of ``mu``. A warning says if the best
+    value is at an end of the grid.
+
+    Parameters
+    ----------
+    mus : array, optional
+        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
+    cv : int, iterable or splitter, default 5
+        As in scikit-learn: a number of stratified folds, pairs (train, test), or a splitter.
+    kernels, loss, penalty, p, normalize, fit_intercept, tol, class_weight
+        As for :class:`MKLClassifier`.
+    scoring : str or callable, optional
+        A scikit-learn scorer, such as ``"accuracy"``. By default the held-out loss decides.
+    n_jobs : int, optional
+        How many folds run at once, through joblib; -1 uses every core.
+
+    Attributes
+    ----------
+    mu_ : float
+        The ``mu`` of best mean score. One value serves all the classes.
+    cv_result_ : CrossValidation
+        ``mus``, ``scores``, ``best_mu`` and ``one_se_mu``, as from ``Problem.cross_validate``.
+        Lower is better there, so a scorer's values have their sign changed.
+    kernel_weights_, component_spreads_, kernel_names_, solution_, classes_
+        Those of :class:`MKLClassifier`, fitted to all the rows at ``mu_``.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(45, 2))
+    >>> y = np.digitize(X[:, 0] + np.random.default_rng(1).normal(size=45) / 3, [-0.5, 0.5])
+    >>> model = mf.estimators.MKLClassifierCV([100, 0.3, 1e-4], loss="multinomial").fit(X, y)
+    >>> model.mu_, model.predict_proba(X).shape
+    (0.3, (45, 3))
+    """
+
+    def __init__(
+        self,
+        mus: Any = None,
+        cv: Any = 5,
+        *,
+        kernels: Any = None,
+        loss: Loss | str | None = None,
+        penalty: Penalty | str | None = None,
+        p: float = 1.0,
+        normalize: str | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        class_weight: Mapping[Any, float] | str | None = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mus, self.cv, self.scoring, self.n_jobs = mus, cv, scoring, n_jobs
+        self.kernels, self.loss, self.penalty, self.p = kernels, loss, penalty, p
+        self.normalize, self.fit_intercept, self.tol = normalize, fit_intercept, tol
+        self.class_weight = class_weight

@@ -1,0 +1,83 @@
+"""The loss of several classes at once."""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from scipy.special import entr, softmax, xlog1py
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import EPSILON, Matrix, Vector
+from mklfeat._convex.terms import Cost
+from mklfeat.losses._base import Loss
+
+
+@dataclass(frozen=True)
+class Multinomial(Loss):
+    """The loss ``logsumexp(u_j) - y_j . u_j`` of a row of scores, with a column for each class.
+
+    Each row of ``y`` is one-hot, or any other set of probabilities. ``softmax(u_j)`` gives the
+    fitted probabilities. Its methods take matrices of shape (m, T), and the loss has shape (m,).
+
+    The conjugate is finite only where each row of ``v`` sums to 0. There it is minus the entropy of
+    ``y + v``, which :meth:`conjugate` and the methods like it give entry by entry.
+
+    Examples
+    --------
+    >>> x, labels = np.arange(6.0), [0, 0, 1, 1, 2, 2]
+    >>> loss, kernels = mf.losses.Multinomial(), [mf.kernels.Gaussian(1.0)]
+    >>> solution = mf.Problem(x, np.eye(3)[labels], kernels, loss=loss, mu=0.1).solve()
+    >>> solution.predict(x).argmax(axis=1).tolist()
+    [0, 0, 1, 1, 2, 2]
+    """
+
+    def expression(self, y: Matrix, u: cp.Expression) -> Cost:
+        return cp.log_sum_exp(u, axis=1) - cp.sum(cp.multiply(y, u), axis=1)
+
+    def value(self, y: Matrix, u: Matrix) -> Vector:
+        # Measured from the top score, both terms are nonnegative, and nothing cancels.
+        below = u.max(axis=1, keepdims=True) - u
+        others = np.exp(-np.sort(below, axis=1)[:, 1:]).sum(axis=1)
+        return np.asarray(np.log1p(others) + np.sum(y * below, axis=1))
+
+    def derivative(self, y: Matrix, u: Matrix) -> Matrix:
+        return slopes_at(y, softmax(u, axis=1))
+
+    def conjugate(self, y: Matrix, v: Matrix) -> Matrix:
+        return np.asarray(np.where(y == 1, xlog1py(y + v, v), -entr(y + v)))
+
+    def conjugate_expression(self, y: Matrix, v: cp.Expression) -> Cost:
+        return -cp.entr(y + v), [cp.sum(v, axis=1) == 0]
+
+    def conjugate_domain(self, y: Matrix) -> tuple[Matrix, float]:
+        return -y, np.inf
+
+    def conjugate_derivatives(self, y: Matrix, v: Matrix) -> tuple[Matrix, Matrix]:
+        return np.log(y + v) + 1, 1 / (y + v)
+
+    def inverse_link(self, u: Matrix) -> Matrix:
+        return np.asarray(softmax(u, axis=-1))
+
+    def check_targets(self, y: Matrix) -> None:
+        advice = "For labels 0, ..., T - 1, pass np.eye(T)[labels]."
+        if y.ndim != 2:
+            raise InputError(
+                f"Multinomial needs y of shape ({len(y)}, T), with a column for each of T >= 2 "
+                f"classes; got shape {y.shape}. {advice}"
+            )
+        wrong = (y.min(axis=1) < 0) | (np.abs(y.sum(axis=1) - 1) > y.shape[1] * EPSILON)
+        if wrong.any():
+            row = y[wrong.argmax()]
+            raise InputError(
+                f"Multinomial needs each row of y to be nonnegative and to sum to 1; row "
+                f"{wrong.argmax()} has the least entry {row.min():g} and the sum "
+                f"{float(row.sum())!r}. Divide each row by its sum. {advice}"
+            )
+
+
+def slopes_at(y: Matrix, probabilities: Matrix) -> Matrix:
+    """Return ``probabilities - y``, with rows that sum to 0 however near 1 a probability is."""
+    slopes, top = probabilities - y, (np.arange(len(y)), probabilities.argmax(axis=1))
+    slopes[top] = 0.0
+    slopes[top] = -slopes.sum(axis=1)
+    return slopes

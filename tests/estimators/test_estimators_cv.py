@@ -1,0 +1,94 @@
+"""The CV estimators against ``GridSearchCV``; several targets; the multinomial classifier."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression, MultiTaskLasso
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import mklfeat as mf
+from mklfeat.estimators import MKLClassifier, MKLClassifierCV, MKLRegressor, MKLRegressorCV
+from mklfeat.kernels import Gaussian, Linear
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(30, 2)) * [1, 30]
+Y = np.column_stack([np.sin(2 * X[:, 0]), X[:, 0]]) + RANDOM.normal(size=(30, 2)) / 2
+LABELS = np.array(["low", "middle", "high"])[np.digitize(Y[:, 1], [-0.7, 0.2])]
+#: The last column is constant on the training rows of one fold.
+FRAME = pd.DataFrame(X, columns=["a", "b"]).assign(rare=np.arange(30) == 0)
+STACK = np.stack([Gaussian(1, columns=0)(X), Gaussian(30)(X)], axis=-1)
+MUS = [0.02, 3.0, 0.3]
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best mu")
+
+
+@parametrize_with_checks(
+    [MKLRegressorCV([1.0], 2), MKLClassifierCV([1.0], 2, loss="multinomial", tol=1e-3)],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "the defaults count rows, as SVC's do"
+        for kind in ("dense", "sparse")
+    },
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("options", "inputs", "y", "scoring"),
+    [
+        ({}, FRAME, Y[:, 0], "r2"),
+        ({"kernels": "precomputed", "normalize": "trace"}, STACK, Y, "neg_mean_absolute_error"),
+        ({"loss": "logistic", "class_weight": "balanced"}, X, LABELS, "neg_log_loss"),
+        ({"loss": "multinomial"}, X, LABELS, "neg_log_loss"),
+        ({}, X, LABELS == "low", lambda model, X, y: model.decision_function(X[:3]).sum()),
+    ],
+    ids=["frame", "precomputed", "one against the rest", "multinomial", "own scorer"],
+)
+def test_the_scores_are_those_of_a_grid_search(options, inputs, y, scoring):
+    is_real = y.dtype == float
+    searching, plain = (
+        (MKLRegressorCV, MKLRegressor) if is_real else (MKLClassifierCV, MKLClassifier)
+    )
+    model = searching(MUS, 2, scoring=scoring, **options).fit(inputs, y)
+    peer = GridSearchCV(plain(**options), {"mu": MUS}, cv=2, scoring=scoring).fit(inputs, y)
+    expected = [peer.cv_results_[f"split{fold}_test_score"] for fold in range(2)]
+    np.testing.assert_allclose(-model.cv_result_.scores, expected, atol=1e-3)
+    assert model.mu_ == peer.best_params_["mu"]
+    assert np.array_equal(model.predict(inputs), peer.predict(inputs))
+
+
+def test_by_default_the_weighted_loss_decides_over_a_grid_that_holds_the_best():
+    weights, kernels = 1 + np.arange(30) % 3, [Gaussian(columns=0)]
+    model = MKLRegressorCV(kernels=kernels, cv=3).fit(X, Y[:, 0], weights)
+    problem = mf.Problem(X, Y[:, 0], kernels, fit_intercept=True, sample_weight=weights)
+    expected = problem.cross_validate(cv=3)
+    np.testing.assert_allclose(model.cv_result_.scores, expected.scores)
+    assert expected.mus.min() < model.mu_ == expected.best_mu < expected.mus.max()
+
+
+def test_the_end_of_the_grid_is_warned_of_at_the_call():
+    with pytest.warns(UserWarning, match="smallest of the grid") as caught:
+        MKLRegressorCV([1e2, 1e3], 2).fit(X, Y[:, 1])
+    assert caught[0].filename == __file__
+
+
+def test_several_targets_are_the_multi_task_lasso():
+    model = MKLRegressor([Linear(columns=j) for j in range(2)], penalty="norm", mu=30, tol=1e-10)
+    expected = MultiTaskLasso(alpha=0.5, tol=1e-12).fit(X, Y).predict(X)
+    np.testing.assert_allclose(model.fit(X, Y).predict(X), expected, atol=1e-4)
+    assert model.kernel_weights_.shape == (2,)
+
+
+def test_the_default_mu_of_several_targets_ignores_their_units():
+    first, second = (MKLRegressor(penalty="norm").fit(X, unit * Y) for unit in (1, 1e3))
+    np.testing.assert_allclose(1e3 * first.predict(X), second.predict(X), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("y", "C"), [(LABELS, 1), (LABELS == "low", 2)], ids=["three", "two"])
+def test_the_multinomial_classifier_is_logistic_regression(y, C):
+    model = MKLClassifier([Linear()], loss="multinomial", mu=0.5, tol=1e-10).fit(X, y)
+    peer = LogisticRegression(C=C, tol=1e-12, solver="newton-cg").fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-4)
+    np.testing.assert_allclose(model.decision_function(X), peer.decision_function(X), atol=1e-3)
+    assert np.array_equal(model.predict(X), peer.predict(X))
