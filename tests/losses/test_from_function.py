@@ -268,7 +268,5 @@ def test_tall_data_are_sampled_too():
 @pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
 def test_a_large_offset_does_not_make_w_0_an_exact_fit():
     own = problem(from_function(lambda y, u: (y - u) ** 2), Y + 1e11, fit_intercept=True)
-    solution = own.solve(solver="newton")
-    expected = problem(losses.SquaredError(), fit_intercept=True).solve().objective
-    assert solution.objective == pytest.approx(expected, rel=1e-2)
-    assert solution.relative_gap >= (solution.objective - solution.lower_bound) / (2 * expected)
+    constant = {"dual_coef": np.zeros(M), "intercept": 1e11 + Y.mean()}
+    assert own.certify(kernel_weights=np.ones(3), **constant).status == "inaccurate"
