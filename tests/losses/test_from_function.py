@@ -11,6 +11,7 @@ from scipy.stats import norm
 
 import mklfeat as mf
 from mklfeat import losses, penalties
+from mklfeat._duality.primal import zero_answer
 from mklfeat.losses import from_cvxpy, from_function
 
 M = 16
@@ -265,8 +266,7 @@ def test_tall_data_are_sampled_too():
         mf.Problem.from_features([np.ones((len(y), 1))], y, loss=ripple)
 
 
-@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
 def test_a_large_offset_does_not_make_w_0_an_exact_fit():
     own = problem(from_function(lambda y, u: (y - u) ** 2), Y + 1e11, fit_intercept=True)
-    constant = {"dual_coef": np.zeros(M), "intercept": 1e11 + Y.mean()}
-    assert own.certify(kernel_weights=np.ones(3), **constant).status == "inaccurate"
+    # The loss is not negative, so the gap to a bound of 0 is the whole of it.
+    assert zero_answer(own._instance.objective, np.ones(3)).gap_to(0.0) == pytest.approx(1)
