@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import mklfeat as mf
-from benchmarks.campaign import cases, routes
+from benchmarks.campaign import cases, model_cases, routes
 
 #: The manual's rule for an exact fit: a move of this share of the targets' size doubles its loss.
 EXACT_FIT = 1e-9
@@ -32,7 +32,7 @@ class Outcome:
 def drawn(seed):
     """Return a seed's case, its route, and the generator for whatever the route draws."""
     random = np.random.default_rng(seed)
-    case = cases.draw(random)
+    case = model_cases.enriched(np.random.default_rng([seed, 1]), cases.draw(random))
     return case, routes.draw_route(random, case), random
 
 
@@ -90,12 +90,8 @@ def false_mending(case, matrices, solution):
             yield "a matrix was mended beyond rounding"
 
 
-def valued(exact, mu, solution):
-    return exact.answer(mu, solution.kernel_weights, solution.dual_coef, solution.intercept)
-
-
 def false_bounds(exact, mu, solution):
-    answer = valued(exact, mu, solution)
+    answer = exact.value_of(mu, solution)
     if answer.value - UNDERFLOW > solution.objective:
         yield f"objective {solution.objective!r} is below its answer's {answer.value.str(20)}"
     if solution.certified:
@@ -124,8 +120,8 @@ def false_verdict(exact, mu, report):
     sides = report.feature, report.kernel
     if report.lower_bound > max(side.lower_bound for side in sides):
         yield "the report's lower bound is neither side's"
-    if valued(exact, mu, report.feature).value - UNDERFLOW > report.V_Phi:
+    if exact.value_of(mu, report.feature).value - UNDERFLOW > report.V_Phi:
         yield f"V_Phi {report.V_Phi!r} is below its answer's value"
     for side in sides if report.status == "verified" else ():
-        if not meets(exact, valued(exact, mu, side), report.lower_bound, side.tol):
+        if not meets(exact, exact.value_of(mu, side), report.lower_bound, side.tol):
             yield f"verified, with {side.objective!r} against {report.lower_bound!r}"

@@ -230,6 +230,9 @@ class Problem:
         norm = self.norm.value([share * gamma for share, gamma in zip(shares, gammas, strict=True)])
         return Answer(fitted, self.total_loss(fitted), self.penalty.value(norm) * mu)
 
+    def value_of(self, mu, solution):
+        return self.answer(mu, solution.kernel_weights, solution.dual_coef, solution.intercept)
+
     def _feasible(self, point):
         """Clip a dual point to the loss's slopes, and shrink its heavier sign to a sum of 0."""
         dual = []
@@ -245,7 +248,10 @@ class Problem:
 
     def lower_bound(self, mu, point):
         """Return a true lower bound on the optimum, from any vector."""
-        dual = self._feasible(point)
+        return self.dual_value(mu, self._feasible(point))
+
+    def dual_value(self, mu, dual, offset=()):
+        """Return the bound of a point that meets every constraint but the penalty's."""
         if self.loss.norm:
             length = max(self.loss.norm.dual([abs(a) for a in dual]).upper(), ONE)
             dual = [a / length for a in dual]
@@ -257,7 +263,8 @@ class Problem:
             for a, weight, y in zip(dual, self.weights, self.y, strict=True)
             if weight > 0
         )
-        return -sum(conjugates) - self.penalty.conjugate(slope) * mu
+        known = sum((a * term for a, term in zip(dual, offset, strict=False)), ZERO)
+        return -sum(conjugates) - known - self.penalty.conjugate(slope) * mu
 
     def rise(self, answer, step):
         """Return the most that the loss can grow when each fitted value moves by ``step``."""

@@ -195,6 +195,12 @@ def test_a_group_of_one_label_is_solved_to_the_value_without_it():
     assert found.objective == pytest.approx(problem.replace(sample_weight=~group).solve().objective)
 
 
+def test_fitted_values_that_run_off_do_not_fail_the_verification():
+    labels = np.sign(Y)
+    group = (labels > 0) & (np.arange(M) < 10)
+    assert mf.Problem(X, labels, KERNELS, loss=Logistic(), unpenalized=group).verify()
+
+
 def test_certify_takes_the_coefficients_back_and_values_wrong_ones():
     problem = mf.Problem(X, Y, KERNELS, **MODEL)
     solution = pickle.loads(pickle.dumps(problem.solve()))

@@ -107,7 +107,7 @@ def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoi
     if objective is None or not instance.is_convex:
         return None
     strict_penalty = objective.power is not None and objective.power.exponent > 1
-    if objective.total_loss.loss.strictly_convex:
+    if objective.total_loss.loss.strictly_convex and not _may_separate(objective):
         difference = first.fitted - second.fitted
     elif instance.norm.is_strictly_convex and strict_penalty:  # w is unique, if b is not
         free = objective.unpenalized.change(first.free_coef - second.free_coef)
@@ -118,6 +118,14 @@ def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoi
     own_size = p_norm(roots * (first.fitted - objective.baseline.fitted), 2)
     size = max(own_size, _typical_residual(objective) * p_norm(roots, 2))
     return p_norm(roots * difference, 2) / (size or 1.0)
+
+
+def _may_separate(objective: AdditiveObjective) -> bool:
+    """Tell whether a free coefficient may run off to where the loss levels out, as a logit can."""
+    total_loss = objective.total_loss
+    if objective.unpenalized.is_one_number or not total_loss.provable:
+        return False
+    return any((end == 0).any() for end in total_loss.slope_domain)
 
 
 def _typical_residual(objective: AdditiveObjective) -> float:
