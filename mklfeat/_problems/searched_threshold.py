@@ -18,6 +18,8 @@ from mklfeat._solvers.settings import DEFAULT_TOL, Settings
 
 _RATIO_TOL = 1e-7  # of each search, and the least rise of the ratio that is worth another
 _MOST_SEARCHES = 40  # the method converges faster than linearly, but may first have to halve mu
+#: Of each search. At the threshold a whole ray may tie with w = 0, and no budget would close that.
+_MOST_SOLVES = 300
 _STACK_LEVEL = 6  # of the caller of Problem.mu_max
 
 
@@ -27,7 +29,7 @@ def searched_mu_max(instance: Instance, objective: AdditiveObjective, descent: f
     # At a kink the steepest way down may take several kernels, which below p = 1 costs more.
     greatest = limit if instance.norm.is_convex or _starts_smoothly(objective) else 0.0
     mu = limit or _first_guess(objective, descent)
-    run = Run(instance, Settings(tol=_RATIO_TOL))
+    run = Run(instance, Settings(tol=_RATIO_TOL, max_iter=_MOST_SOLVES))
     for _ in range(_MOST_SEARCHES):
         found = run.solve(replace(instance, objective=replace(objective, mu=mu)))
         ratio = _ratio(instance, objective, found.primal)
