@@ -26,6 +26,13 @@ def cox_masked(y, u):
     return (np.arange(len(y)) % 3 > 0) @ (risks - u) / len(y)
 
 
+def cox_cumulative(y, u):
+    """The same in 2m cones: each risk set is the next one and one more subject."""
+    order, risks = np.argsort(-y), cp.Variable(len(y))
+    grown = cp.log_sum_exp(cp.vstack([risks[:-1], u[order[1:]]]), axis=0)
+    return (order % 3 > 0) @ (risks - u[order]), [risks[0] >= u[order[0]], risks[1:] >= grown]
+
+
 def concomitant(y, u):
     """Huber's loss with its scale estimated too."""
     scale, outlier = cp.Variable(nonneg=True), cp.Variable(len(y))
@@ -79,6 +86,7 @@ LOSSES = {
     "outliers": outliers,
     "cox": cox,
     "cox masked": cox_masked,
+    "cox cumulative": cox_cumulative,
     "concomitant": concomitant,
     "ranking": ranking,
     "monotone": monotone,

@@ -67,6 +67,8 @@ def _affine_radius(atom: Any, arguments: list[_Ball]) -> Matrix:
         values = [constant(a.value) if a.radius is None else variable(a) for a in arguments]
         return np.abs(_apply(atom, values))
 
+    if internals.kind(atom) in internals.REARRANGING:
+        return magnified(lambda value: 0 * value, lambda ball: ball.radius)
     n_terms = magnified(lambda value: 1.0 * (value != 0), lambda ball: np.ones_like(ball.value))
     sizes = magnified(abs, lambda ball: np.abs(ball.value))
     # A constant that is added, and not multiplied by, has no part in the error.

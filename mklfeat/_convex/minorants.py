@@ -4,14 +4,11 @@ Write ``f`` in conic form. If ``y`` is in the dual cone and ``A'y + c = 0``, the
 
     f(x) >= c0 - b'y - sum_i y_i^2 / (2 p_i) + v'x,
 
-where ``v`` is the part of ``y`` on the ties. A solver's ``y`` meets neither condition exactly,
-and a residual in ``A'y + c`` cannot be charged, since the latent variables have no bound. So we
-remove it: mix in a little of a point well inside the cone, move onto the equations, and check
-that the exact solution, which :mod:`equations` encloses, is in the cone.
+where ``v`` is the part of ``y`` on the ties. Clarabel proposes ``y``, and :mod:`multipliers`
+makes it exact.
 """
 
 import math
-from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,24 +21,17 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex.cones import Cones
 from mklfeat._convex.conic_form import ConicForm, conic_form, solve_raw
-from mklfeat._convex.equations import Equations, NoProofError
+from mklfeat._convex.equations import NoProofError
 from mklfeat._convex.internals import Arrays
+from mklfeat._convex.multipliers import Prover, on_ties
 from mklfeat._convex.terms import Term
 
-#: Clarabel's tolerances: for multipliers that set a bound, and for a point inside the cone.
-_TIGHT, _LOOSE = 1e-11, 1e-9
-#: The shares of the inner point that may be mixed in. The least that works is taken.
-_SHARES = (0.0, *np.logspace(-16, 0, 33).tolist())
-#: How freely a multiplier of 0 may move, beside the largest.
-_STIFF = 1e-8
+#: Clarabel's tolerance. What it leaves is about what the bound loses.
+_TIGHT = 1e-11
 #: The boxes in which we look for where a slope touches ``f``, in units of the data's size.
 _REACHES = (8.0, 1e3, 1e6)
 #: A slope within this fraction of the one asked is not worth a wider box.
 NEAR = 1e-6
-#: A slack of this size, in a direction that costs nothing, shows a constraint that never binds.
-_OPEN = 1e-4
-#: Each reduction can expose another constraint that never binds; an expression has few layers.
-_MOST_REDUCTIONS = 4
 #: CVXPY rounds a few times as it folds an expression's constants into one coefficient.
 _FOLDING = 4 * EPSILON
 #: How much more than a slope to ask for, relative to its largest entry, so as to get no less.
@@ -76,8 +66,8 @@ class Minorants:
     """The affine functions below one convex function, which is compiled once.
 
     Every slope ``v`` is orthogonal to the columns of ``balance``, as a dual point must be to the
-    intercept's column of ones. Heights are taken at ``origin``: they are those of ``f(origin +
-    x)``.
+    intercept's column of ones. Heights are taken at ``origin``, so that they belong to the
+    function ``f(origin + x)``.
     """
 
     def __init__(
@@ -143,10 +133,10 @@ class Minorants:
         return Minorants(self._given.minimised()).near(np.zeros(0), np.zeros(0))
 
     @cached_property
-    def _prover(self) -> "_Prover | str":
+    def _prover(self) -> "Prover | str":
         """What makes multipliers exact, or else why nothing can."""
         try:
-            return _Prover.of(self._given, self._balance)
+            return Prover.of(self._given, self._balance)
         except (NoProofError, SolverError) as error:
             return str(error)
 
@@ -167,7 +157,7 @@ class Minorants:
 
         # The variables are z, x and a move along the balance, from the centre and over the unit.
         ties = sparse.eye_array(n_rows, size, format="csr")
-        matrix = sparse.hstack([form.matrix, ties, _padded(self._balance, n_rows)], format="csr")
+        matrix = sparse.hstack([form.matrix, ties, on_ties(self._balance, n_rows)], format="csr")
         box = sparse.eye_array(size, matrix.shape[1], k=len(form.cost))
         squared, hard = matrix[form.squares], np.delete(np.arange(n_rows), form.squares)
         cost = np.concatenate([form.cost, -self._balanced(slope), np.zeros(self._balance.shape[1])])
@@ -194,7 +184,7 @@ class Minorants:
         multipliers[form.squares] = form.curvatures * (
             unit * (squared @ found.variables) - limits[form.squares]
         )
-        return multipliers
+        return multipliers if np.isfinite(multipliers).all() else None
 
     def _proved(self, multipliers: Vector, centre: Vector) -> Minorant:
         """Make the multipliers exact, and follow their minorant from the centre to the origin."""
@@ -212,11 +202,6 @@ class Minorants:
         value = _lagrangian(self._form, exact, centre)
         charge = error @ np.abs(move) + (np.abs(slope) + error) @ slip + EPSILON * abs(value)
         return Minorant(slope, error, math.fsum([value, -charge, *(-slope * move).tolist()]), doubt)
-
-
-def _padded(balance: Matrix, n_rows: int) -> sparse.csr_array:
-    """Return columns that act on the ties alone."""
-    return sparse.eye_array(n_rows, len(balance), format="csr") @ sparse.csr_array(balance)
 
 
 def _unit(slacks: Vector, centre: Vector) -> float:
@@ -266,64 +251,3 @@ def _lagrangian(form: ConicForm, multipliers: Enclosure, centre: Vector) -> floa
         + _FOLDING * np.abs(terms).sum()
     )
     return math.fsum([*terms.tolist(), -charge])
-
-
-@dataclass(frozen=True, eq=False)
-class _Prover:
-    """A form whose dual has a point ``inner`` that is provably inside the cone."""
-
-    form: ConicForm
-    equations: Equations
-    inner: Enclosure
-
-    @classmethod
-    def of(cls, form: ConicForm, balance: Matrix) -> "_Prover":
-        """Find that point, dropping the constraints whose multipliers can only be 0.
-
-        With ``b = 0`` every feasible ``y`` is optimal, so an interior point method ends in their
-        midst. Its slacks show any direction that costs nothing and frees a constraint. Dropping
-        such constraints is facial reduction.
-        """
-        height = magnitude(form.cost)
-        for _ in range(_MOST_REDUCTIONS):
-            columns = _padded(balance, len(form.limits))
-            matrix = sparse.hstack([form.matrix, columns])
-            cost = np.pad(form.cost / height, (0, balance.shape[1]))
-            flat = sparse.csc_array((len(cost),) * 2)
-            found = solve_raw(Arrays(flat, cost, matrix, 0 * form.limits, [form.cones]), _LOOSE)
-            if found.is_ray:
-                break
-            opened = np.abs(found.slacks) > _OPEN
-            try:
-                equations = Equations(form.matrix, form.cost, columns)
-                inner = equations.solved_near(height * found.multipliers)
-                if form.cones.dual_holds(inner.values, inner.errors):
-                    return cls(form, equations, inner)
-            except NoProofError:
-                if not opened.any():
-                    raise
-            if not opened.any():
-                break
-            form = form.without(opened)
-        raise NoProofError("no multipliers were found that lie strictly inside its cones")
-
-    def exact_near(self, multipliers: Vector) -> Enclosure:
-        """Enclose multipliers that meet the equations exactly and lie in the cone."""
-        form, proved = self.form, [self.inner]
-        # Large multipliers have room to move. The ties are the slope, which should stay.
-        weights = np.abs(multipliers)
-        weights[: form.cones.zero], weights[: form.size] = magnitude(weights), 0.0
-        multipliers = self.equations.approached(multipliers, weights / magnitude(weights) + _STIFF)
-        is_loose = np.diff(form.matrix.indptr) == 0
-
-        def holds(share: float) -> bool:
-            trial = self.equations.solved_near(
-                (1 - share) * multipliers + share * self.inner.values
-            )
-            trial = replace(trial, values=form.cones.settled(trial.values, trial.errors, is_loose))
-            if is_inside := form.cones.dual_holds(trial.values, trial.errors):
-                proved.append(trial)
-            return is_inside
-
-        bisect_left(_SHARES, True, key=holds)
-        return proved[-1]

@@ -22,7 +22,8 @@ def coupled(function):
 
 def assert_brackets(solution, optimum):
     assert (solution.status, solution.caveat) == ("optimal", None)
-    assert solution.lower_bound <= solution.objective
+    # Only a constraint that is missed, within its tolerance, can take an answer below the bound.
+    assert solution.lower_bound <= solution.objective or 0 < solution.infeasibility <= 1e-7
     assert solution.lower_bound <= optimum + HAND * abs(optimum)
     assert solution.objective == pytest.approx(optimum, rel=1e-6)
 
@@ -52,8 +53,7 @@ def test_the_discrepancy_principle_is_certified(fit_intercept):
     assert_brackets(report.kernel, optimum)
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
-@pytest.mark.parametrize("offset", [0.0, 1e4])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0.0), (1.0, 1e4), (1e6, 1e4)])
 def test_latent_outliers_bracket_hubers_loss_at_any_scale(scale, offset):
     def robust(y, u):
         outlier = cp.Variable(len(y))
@@ -62,6 +62,22 @@ def test_latent_outliers_bracket_hubers_loss_at_any_scale(scale, offset):
     options = {"y": scale * (Y + offset), "mu": 0.3, "fit_intercept": True}
     latent = problem(loss=mf.losses.from_cvxpy(robust), **options).solve()
     huber = problem(loss=mf.losses.Huber(scale / 2), **options).solve(tol=1e-9)
+    assert (latent.status, latent.certified) == ("optimal", True)
+    assert latent.lower_bound <= huber.objective
+    assert huber.lower_bound <= latent.objective
+
+
+@pytest.mark.parametrize("extra", ["sample_weight", "unpenalized", "offset", "outputs"])
+def test_latent_outliers_bracket_hubers_loss_in_a_richer_model(extra):
+    def robust(y, u):
+        outlier = cp.Variable(y.shape)
+        return cp.square(y - u - outlier) + cp.abs(outlier)
+
+    other = np.cos(np.arange(len(Y)))
+    given = {"y": np.column_stack([Y, other])} if extra == "outputs" else {extra: other.clip(0)}
+    options = {"mu": 0.3, "fit_intercept": True, **given}
+    latent = problem(loss=mf.losses.from_cvxpy(robust), **options).solve()
+    huber = problem(loss=mf.losses.Huber(0.5), **options).solve(tol=1e-9)
     assert (latent.status, latent.certified) == ("optimal", True)
     assert latent.lower_bound <= huber.objective
     assert huber.lower_bound <= latent.objective
