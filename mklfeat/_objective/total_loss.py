@@ -451,6 +451,10 @@ class TotalLoss:
         def total(b: Vector) -> Vector:
             return np.array([self._total(curve(b + offset))])
 
+        # A loss such as Cox's ignores the intercept, and a search would only follow its rounding.
+        around = [total(np.array([start + side * max(unit, 1.0)]))[0] for side in (-1, 0, 1)]
+        if np.allclose(around, around[1], rtol=terms.ROUNDING, atol=0):
+            return start
         best = scalar.minimise(total, np.array([start]), unit)[0]
         if abs(best[0] - start) > _RUNAWAY * unit:
             side = np.sign(best - start) * unit
