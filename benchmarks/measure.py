@@ -38,6 +38,14 @@ def seconds(work, repeats=7):
     return statistics.median(times), result
 
 
+def solved(problem, tol, expected=None):
+    """Solve by the default route, and insist on the gap and on a peer's value."""
+    solution = problem.solve(tol=tol)
+    assert solution.status == "optimal", solution
+    assert expected is None or abs(solution.objective / expected - 1) < 1e-6, (solution, expected)
+    return solution
+
+
 def shown(duration):
     return f"{duration:.3g} s" if duration >= 1 else f"{1e3 * duration:.3g} ms"
 

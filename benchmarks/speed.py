@@ -13,7 +13,8 @@ import psutil
 
 import mklfeat as mf
 from benchmarks import measure, peers, problems
-from benchmarks.measure import Row, at_most, faster, growth, seconds, shown
+from benchmarks.measure import Row, at_most, faster, growth, seconds, shown, solved
+from benchmarks.models import cv_estimators, multinomial, outputs
 from benchmarks.nonconvex import nonconvex
 from benchmarks.own_losses import own_losses
 from benchmarks.own_problems import both_sides, kernel_sets, one_liners, survival
@@ -22,14 +23,6 @@ from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
 
 LOSSES = {"square": SquaredError(), "hinge": Hinge(), "logistic": Logistic()}
-
-
-def solved(problem, tol, expected=None):
-    """Solve by the default route, and insist on the gap and on a peer's value."""
-    solution = problem.solve(tol=tol)
-    assert solution.status == "optimal", solution
-    assert expected is None or abs(solution.objective / expected - 1) < 1e-6, (solution, expected)
-    return solution
 
 
 def from_grams(grams, y, tol, expected=None, **options):
@@ -236,6 +229,9 @@ def main():
             kernel_sets,
             nonconvex,
             tall,
+            outputs,
+            multinomial,
+            cv_estimators,
         )
     }
     parts["scaling"] = partial(scaling, curves)

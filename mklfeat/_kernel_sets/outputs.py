@@ -14,6 +14,8 @@ from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._base.rounding import Enclosure, sum_error
 from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
 
+_BYTES_PER_ENTRY = 250  # what a dense matrix grows to, across CVXPY's and a solver's copies
+
 
 def for_outputs(matrices: KernelMatrices, n_outputs: int) -> KernelMatrices:
     """Return the kernels of so many outputs; for one, the same kernels."""
@@ -53,9 +55,10 @@ class OutputMatrices(KernelMatrices):
     def _repeated(self, matrix: Matrix) -> Matrix:
         """Return ``matrix (x) I_T``, which only the routes through CVXPY ask for."""
         validation.require_memory(
-            24 * matrix.size * self.n_outputs**2,
+            _BYTES_PER_ENTRY * matrix.size * self.n_outputs**2,
             f"A CVXPY problem with {self.n_outputs} outputs on {self.shared.n_samples:,} samples",
-            "Use solver='newton', or fewer rows or outputs.",
+            "Use fewer rows or outputs; or solve() with a built-in loss, a power of the norm and a "
+            "finite p, which needs no such matrix.",
         )
         return np.asarray(np.kron(np.ascontiguousarray(matrix), np.eye(self.n_outputs)))
 

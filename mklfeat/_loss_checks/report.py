@@ -18,6 +18,7 @@ from mklfeat._loss_checks.probe import ROUGH, TIGHT, Finding
 from mklfeat._loss_checks.sampling import Sampled
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, overrides
+from mklfeat.losses._multinomial import Multinomial
 
 _REALS = np.array([-2.3, -1.0, -0.4, 0.0, 0.15, 0.7, 1.0, 3.1, -0.05, 1.6, -1.7, 0.45])
 _LABELS = np.where(_REALS > 0, 1.0, -1.0)
@@ -100,7 +101,7 @@ def check_loss(loss: Loss, y: Any = None) -> LossReport:
     Raises
     ------
     InputError
-        If ``loss`` is no ``Loss``, or ``y`` is no finite vector.
+        If ``loss`` is no ``Loss`` of one output, or ``y`` is no finite vector.
 
     Examples
     --------
@@ -113,6 +114,11 @@ def check_loss(loss: Loss, y: Any = None) -> LossReport:
         raise InputError(
             f"loss must be an instance of losses.Loss, such as Huber(); got {loss!r}. "
             "Wrap a CVXPY function in losses.from_cvxpy."
+        )
+    if isinstance(loss, Multinomial):
+        raise InputError(
+            "check_loss tests losses of one output, and Multinomial has one for each class. "
+            "Problem.verify() checks it against its conjugate."
         )
     checks, notes = [], []
     with np.errstate(all="ignore"):

@@ -92,7 +92,9 @@ def _corrections(
     A smooth loss hardly feels what a merger does to the fitted values, but a kinked one does.
     """
     yield coef
-    values, vectors = eigh(subproblem.matrices.combine(weights), driver="evd", check_finite=False)
-    residual = dot(vectors.T, target - subproblem.matrices.function(weights, coef))
+    matrices, part = subproblem.matrices, subproblem.objective.unpenalized
+    values, vectors = eigh(matrices.per_output.combine(weights), driver="evd", check_finite=False)
+    residual = dot(vectors.T, part.by_output(target - matrices.function(weights, coef)))
     for damping in _DAMPINGS:
-        yield coef + dot(vectors, residual * values / (values**2 + (damping * values[-1]) ** 2))
+        factors = values / (values**2 + (damping * values[-1]) ** 2)
+        yield coef + dot(vectors, residual * factors[:, None]).ravel()

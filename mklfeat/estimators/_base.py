@@ -1,7 +1,7 @@
 """What both estimators do: read ``X``, build one ``Problem``, and solve it for each target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any, Self
@@ -73,6 +73,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     """The parameters, and the fitted attributes, that the regressor and the classifier share."""
 
     _default_loss: str
+    weight_set: Callable[..., Any] | None = None  # for pickles that are older than it
 
     def __init__(
         self,
@@ -85,6 +86,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         normalize: str | None = None,
         fit_intercept: bool = True,
         tol: float = 1e-6,
+        weight_set: Callable[..., Any] | None = None,
     ) -> None:
         self.kernels = kernels
         self.loss = loss
@@ -94,6 +96,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         self.normalize = normalize
         self.fit_intercept = fit_intercept
         self.tol = tol
+        self.weight_set = weight_set
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the kernel and the function.
@@ -233,6 +236,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             "normalize": self.normalize,
             "fit_intercept": self.fit_intercept,
             "sample_weight": sample_weight,
+            "weight_set": self.weight_set,
         }
         if self._precomputed:
             return Problem.from_grams(self._grams(X, len(y), reset=True), y, **options)

@@ -1,6 +1,6 @@
 """Classification: each class against the rest, or all at once by the multinomial loss."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
     class_weight : dict or "balanced", optional
         A factor on the losses of each label's samples. ``"balanced"`` gives every class the same
         total of sample weights.
+    weight_set : callable, optional
+        The set that the kernel weights lie in, as for ``Problem``. It takes the place of ``p``.
 
     Attributes
     ----------
@@ -96,10 +98,11 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         fit_intercept: bool = True,
         tol: float = 1e-6,
         class_weight: Mapping[Any, float] | str | None = None,
+        weight_set: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(
             kernels, loss=loss, penalty=penalty, mu=mu, p=p, normalize=normalize,
-            fit_intercept=fit_intercept, tol=tol,
+            fit_intercept=fit_intercept, tol=tol, weight_set=weight_set,
         )  # fmt: skip
         self.class_weight = class_weight
 

@@ -1,6 +1,6 @@
 """The two estimators that choose ``mu`` by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mklfeat.estimators._classifier import MKLClassifier
@@ -22,7 +22,7 @@ class MKLRegressorCV(SearchingEstimator, MKLRegressor):
         The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
     cv : int, iterable or splitter, default 5
         As in scikit-learn: a number of folds, pairs (train, test), or a splitter.
-    kernels, loss, penalty, p, normalize, fit_intercept, tol
+    kernels, loss, penalty, p, normalize, fit_intercept, tol, weight_set
         As for :class:`MKLRegressor`.
     scoring : str or callable, optional
         A scikit-learn scorer, such as ``"r2"``. By default the held-out loss decides.
@@ -61,10 +61,12 @@ class MKLRegressorCV(SearchingEstimator, MKLRegressor):
         tol: float = 1e-6,
         scoring: Any = None,
         n_jobs: int | None = None,
+        weight_set: Callable[..., Any] | None = None,
     ) -> None:
         self.mus, self.cv, self.scoring, self.n_jobs = mus, cv, scoring, n_jobs
         self.kernels, self.loss, self.penalty, self.p = kernels, loss, penalty, p
         self.normalize, self.fit_intercept, self.tol = normalize, fit_intercept, tol
+        self.weight_set = weight_set
 
 
 class MKLClassifierCV(SearchingEstimator, MKLClassifier):
@@ -79,7 +81,7 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
         The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
     cv : int, iterable or splitter, default 5
         As in scikit-learn: a number of stratified folds, pairs (train, test), or a splitter.
-    kernels, loss, penalty, p, normalize, fit_intercept, tol, class_weight
+    kernels, loss, penalty, p, normalize, fit_intercept, tol, class_weight, weight_set
         As for :class:`MKLClassifier`.
     scoring : str or callable, optional
         A scikit-learn scorer, such as ``"accuracy"``. By default the held-out loss decides.
@@ -120,8 +122,10 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
         class_weight: Mapping[Any, float] | str | None = None,
         scoring: Any = None,
         n_jobs: int | None = None,
+        weight_set: Callable[..., Any] | None = None,
     ) -> None:
         self.mus, self.cv, self.scoring, self.n_jobs = mus, cv, scoring, n_jobs
         self.kernels, self.loss, self.penalty, self.p = kernels, loss, penalty, p
         self.normalize, self.fit_intercept, self.tol = normalize, fit_intercept, tol
+        self.weight_set = weight_set
         self.class_weight = class_weight

@@ -36,6 +36,8 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         Whether to add an unpenalised constant.
     tol : float, default 1e-6
         The relative gap to reach.
+    weight_set : callable, optional
+        The set that the kernel weights lie in, as for ``Problem``. It takes the place of ``p``.
 
     Attributes
     ----------

@@ -69,6 +69,11 @@ def components(
             "solution must come from Problem(X, y, kernels), whose kernels say which columns they "
             "read. For matrices, draw the columns of solution.components(new) yourself."
         )
+    if solution.dual_coef.ndim > 1:
+        raise InputError(
+            "solution has several outputs, and components draws one. Draw the columns of "
+            "solution.components(X)[:, :, output] yourself."
+        )
     rows = Rows.read(X).like(predictor.training)
     chosen = None if column is None else rows.positions(checked_columns([column]))[0]
     if not solution.norm:

@@ -73,6 +73,15 @@ def test_the_end_of_the_grid_is_warned_of_at_the_call():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize(
+    "model", [MKLRegressor(), MKLClassifier(), MKLRegressorCV([1], 2), MKLClassifierCV([1], 2)]
+)
+def test_a_weight_set_holds_the_weights(model):
+    kernels = [Gaussian(columns=0), Gaussian(30, columns=1)]
+    model.set_params(kernels=kernels, weight_set=lambda lam: [lam[0] <= 0.3, sum(lam) == 1])
+    np.testing.assert_allclose(model.fit(X, Y[:, 1] > 0).kernel_weights_, [0.3, 0.7], atol=1e-3)
+
+
 def test_several_targets_are_the_multi_task_lasso():
     model = MKLRegressor([Linear(columns=j) for j in range(2)], penalty="norm", mu=30, tol=1e-10)
     expected = MultiTaskLasso(alpha=0.5, tol=1e-12).fit(X, Y).predict(X)

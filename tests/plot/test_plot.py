@@ -310,3 +310,14 @@ def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import mklfeat.plot"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in result.stderr
+
+
+def test_cross_validation_draws_the_means_and_marks_both_choices():
+    x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    problem = mf.Problem(x, np.sin(2 * x) + noise / 3, [mf.kernels.Gaussian(0.5)])
+    result = problem.cross_validate([0.3, 100, 1e-6, 1])
+    means, best, one_se = mf.plot.cross_validation(result).lines
+    np.testing.assert_allclose(means.get_ydata(), result.scores.mean(axis=0)[[2, 0, 3, 1]])
+    assert (best.get_xdata()[0], one_se.get_xdata()[0]) == (result.best_mu, result.one_se_mu)
+    with pytest.raises(mf.InputError, match="several outputs"):
+        mf.plot.components(problem.replace(y=np.column_stack([x, noise])).solve(), x)

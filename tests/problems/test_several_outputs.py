@@ -186,6 +186,17 @@ def test_the_multinomial_value_keeps_its_digits_near_zero():
     )
 
 
+def test_too_many_outputs_for_cvxpy_are_refused():
+    problem = mf.Problem(X, np.tile(Y, 1000), KERNELS)
+    with pytest.raises(mf.InputError, match="3000 outputs on 16 samples"):
+        problem.verify()
+
+
+def test_check_loss_refuses_the_multinomial_loss_by_name():
+    with pytest.raises(mf.InputError, match="losses of one output"):
+        mf.check_loss(Multinomial())
+
+
 def test_one_column_stays_a_vector():
     solution = mf.Problem(X, Y[:, :1], KERNELS, fit_intercept=True).solve()
     assert solution.dual_coef.shape == solution.predict(X).shape == (M,)

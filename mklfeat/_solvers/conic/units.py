@@ -78,9 +78,12 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
     probes = _probes(total_loss, magnitude(total_loss.y - shift))
     try:
         with np.errstate(all="ignore"):
-            before = np.array([total_loss.value(u) for u in probes])
-            after = np.array([moved.value((u - shift) / unit) for u in probes])
-            factor = _common_factor(before, after)
+            # A loss that does change shows it at once, and a user's loss can be slow to value.
+            for some in (probes[:: len(probes) // 3], probes):
+                before = np.array([total_loss.value(u) for u in some])
+                after = np.array([moved.value((u - shift) / unit) for u in some])
+                if (factor := _common_factor(before, after)) is None:
+                    break
     except Exception:  # a user's loss need not be defined for the moved targets
         return None
     return None if factor is None else replace(moved, weights=factor * total_loss.weights)
