@@ -13,6 +13,7 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import conjugation, monotone, scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.powers import dual_exponent, power_expression
@@ -108,6 +109,10 @@ class Penalty(ABC):
     def _values(self, norms: Vector) -> Vector:
         """Return ``value`` at many norms, which are in order."""
         return np.array([self.value(norm) for norm in norms.tolist()])
+
+    def _error(self, norm: float) -> float:
+        """Bound the rounding in ``value``, beyond that of a power."""
+        return 0.0
 
     def _of_root(self, p: float) -> "Penalty | None":
         """Return the penalty as a function of ``s^p``, for ``p < 1``, if that is convex."""
@@ -302,8 +307,17 @@ class _FromCvxpy(Portable, Penalty):
 
     def conjugate(self, slope: float) -> float:
         if slope <= 0:  # the penalty is least at zero
-            return -self.value(0.0)
-        return float(scalar.conjugate(self._curve(), np.array([slope]), np.zeros(1), _LARGE)[0])
+            return self._error(0.0) - self.value(0.0)
+        slopes, centre = np.array([slope]), np.zeros(1)
+        return float(scalar.conjugate(self._curve(), slopes, centre, _LARGE, self._errors)[0])
+
+    def _error(self, norm: float) -> float:
+        variable = cp.Variable(nonneg=True)
+        evaluator = Evaluator(self._traced(variable), [variable], norm or 1.0)
+        return float(evaluator.enclosed(Enclosure.exact(norm)).errors.item())
+
+    def _errors(self, at: Vector) -> Vector:
+        return np.array([self._error(max(at[0], 0.0))])
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:
         cost, constraints = self._traced(norm)
@@ -317,7 +331,7 @@ class _FromCvxpy(Portable, Penalty):
         return _FromCvxpy(self.function, self.unit * unit), 1.0
 
     def _slopes(self) -> _Slopes:
-        _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE)
+        _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE, self._errors)
         return _Slopes(self._first_slope(), float(steepest[0]))
 
     def _first_slope(self) -> float:

@@ -129,6 +129,7 @@ def draw(random):
             feasible = True if 1.01 * enough < (penalty.exact.radius or np.inf) else None
     mu = draw_mu(random, loss, penalty, weights, unit, norm)
     norm_kind = pick(random, kinds.NORMS)(random, len(matrices))
+    norm_kind = kinds.NO_NORM if penalty.exact.per_block else norm_kind
     return Case(
         matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible, functions
     )

@@ -92,7 +92,7 @@ def worst_two(y, u):
 
 
 COUPLED = [
-    coupled(lambda y, u: cp.norm(y - u), oracle.p_norm(2)),
+    coupled(lambda y, u: cp.norm(y - u, "fro"), oracle.p_norm(2)),
     coupled(lambda y, u: cp.pnorm(y - u, 2.5, approx=False), oracle.p_norm(2.5)),
     coupled(lambda y, u: cp.sigma_max(cp.diag(y - u)), oracle.largest_sum(1)),
     coupled(lambda y, u: cp.sum_largest(cp.abs(y - u), 2), oracle.largest_sum(2)),
@@ -159,8 +159,14 @@ def elastic(random, norm):
     return PenaltyKind(penalty, oracle.elastic(norm))
 
 
+def elastic_net(random, norm):
+    penalty = penalties.of_blocks(lambda t: norm * cp.sum(t) + cp.sum_squares(t))
+    return PenaltyKind(penalty, oracle.elastic(norm, per_block=True))
+
+
 #: Makers of ``(random, the norm of a typical function)``.
 PENALTIES = [
+    (3, elastic_net),
     (42, power(2)),
     (30, power(1)),
     (9, power(1.5)),
@@ -184,8 +190,23 @@ def lp(p):
     return fixed(NormKind({"p": p}, oracle.p_norm(p), ("sdp",) if p > 2 else ()))
 
 
+def capped_simplex(random, n_kernels):
+    count = int(random.integers(1, n_kernels + 1))
+    options = {"weight_set": lambda weights: [cp.sum(weights) <= count, weights <= 1]}
+    return NormKind(options, oracle.capped_simplex(count), ("newton",))
+
+
+#: What stands for the norm beside a penalty of the blocks.
+NO_NORM = NormKind({}, oracle.p_norm(1), ("newton", "sdp"))
+
 #: Makers of ``(random, the number of kernels)``.
-NORMS = [(10, lp(1)), (1, lp(1.01)), (2, lp(4 / 3)), (2, lp(1.7)), (2, lp(2)), (2, lp(3))]
+NORMS = [
+    (10, lp(1)),
+    (1, lp(1.01)),
+    *((2, lp(p)) for p in (4 / 3, 1.7, 2, 3)),
+    (0.5, fixed(NormKind({"p": np.inf}, oracle.largest_sum(1), ("newton", "sdp")))),
+    (0.7, capped_simplex),
+]
 
 
 def some_columns(random, x):

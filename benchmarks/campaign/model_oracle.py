@@ -59,8 +59,7 @@ class Problem(oracle.Problem):
         for share, image in zip(shares, images, strict=True):
             values += image * share
         fitted = [value + known for value, known in zip(values.entries(), self.offset, strict=True)]
-        norm = self.norm.value([share * gamma for share, gamma in zip(shares, gammas, strict=True)])
-        return oracle.Answer(fitted, self.total_loss(fitted), self.penalty.value(norm) * mu)
+        return self.valued(mu, fitted, shares, gammas)
 
     def lower_bound(self, mu, point):
         """Return the best bound of the feasible points next to this one; -inf if none is found."""

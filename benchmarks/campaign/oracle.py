@@ -130,6 +130,8 @@ class Penalty:
     steepest: arb = INFINITY
     #: For a ball, which ``mu`` does not scale.
     radius: float | None = None
+    #: Whether it is summed over the blocks' own norms, with no steepest slope.
+    per_block: bool = False
 
 
 def norm_power(k):
@@ -144,8 +146,10 @@ def ball(radius):
     return Penalty(lambda s: INFINITY if s > edge else ZERO, lambda d: radius * d, radius=radius)
 
 
-def elastic(slope):
-    return Penalty(lambda s: slope * s + s * s, lambda d: power(d - slope, 2) / 4)
+def elastic(slope, per_block=False):
+    return Penalty(
+        lambda s: slope * s + s * s, lambda d: power(d - slope, 2) / 4, per_block=per_block
+    )
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,23 @@ def largest_sum(count):
         lambda sizes: sum(sorted(sizes, key=arb.mid)[-count:]),
         lambda sizes: max(*sizes, sum(sizes) / count),
     )
+
+
+def capped_simplex(count):
+    """The norm of the weights ``0 <= lambda <= 1`` that sum to at most ``count``."""
+
+    def value(sizes):
+        """The largest blocks get the weight 1, and the rest share what is left in proportion."""
+        ordered = sorted(sizes, key=arb.mid, reverse=True)
+        for capped in range(min(count, len(ordered))):
+            rest, left = sum(ordered[capped:]), count - capped
+            if not ordered[capped] * left > rest:
+                return power(
+                    sum(size * size for size in ordered[:capped]) + rest * rest / left, 0.5
+                )
+        return power(sum(size * size for size in ordered), 0.5)
+
+    return Norm(value, lambda sizes: power(largest_sum(count).value([s * s for s in sizes]), 0.5))
 
 
 def of_residuals(norm):
@@ -227,8 +248,13 @@ class Problem:
             + intercept
             for j in range(len(self.y))
         ]
-        norm = self.norm.value([share * gamma for share, gamma in zip(shares, gammas, strict=True)])
-        return Answer(fitted, self.total_loss(fitted), self.penalty.value(norm) * mu)
+        return self.valued(mu, fitted, shares, gammas)
+
+    def valued(self, mu, fitted, shares, gammas):
+        """Value the answer with these fitted values, kernel weights and ``||Gamma_r||``."""
+        blocks = [share * gamma for share, gamma in zip(shares, gammas, strict=True)]
+        norms = blocks if self.penalty.per_block else [self.norm.value(blocks)]
+        return Answer(fitted, self.total_loss(fitted), sum(map(self.penalty.value, norms)) * mu)
 
     def value_of(self, mu, solution):
         return self.answer(mu, solution.kernel_weights, solution.dual_coef, solution.intercept)
@@ -255,7 +281,8 @@ class Problem:
         if self.loss.norm:
             length = max(self.loss.norm.dual([abs(a) for a in dual]).upper(), ONE)
             dual = [a / length for a in dual]
-        slope = self.norm.dual(self._images(dual)[1]) / mu
+        gammas = self._images(dual)[1]
+        slope = self.norm.dual(gammas) / mu
         if slope > self.penalty.steepest:
             dual, slope = [a * self.penalty.steepest / slope for a in dual], self.penalty.steepest
         conjugates = (
@@ -264,7 +291,8 @@ class Problem:
             if weight > 0
         )
         known = sum((a * term for a, term in zip(dual, offset, strict=False)), ZERO)
-        return -sum(conjugates) - known - self.penalty.conjugate(slope) * mu
+        slopes = [gamma / mu for gamma in gammas] if self.penalty.per_block else [slope]
+        return -sum(conjugates) - known - sum(map(self.penalty.conjugate, slopes)) * mu
 
     def rise(self, answer, step):
         """Return the most that the loss can grow when each fitted value moves by ``step``."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.campaign.kinds import pick
+from mklfeat._solvers.conic import steps
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Route:
 
 def solving(*arguments, **options):
     return lambda problem, random: Result([(problem.mu, problem.solve(*arguments, **options))])
+
+
+def stepping(problem, random):
+    """Verify by Newton's steps through CVXPY, which are otherwise kept for large problems."""
+    with mock.patch.object(steps.NewtonSteps, "obstacle", return_value=None):
+        return verifying(problem, random)
 
 
 def verifying(problem, random):
@@ -59,7 +67,8 @@ ROUTES = [
     (5, Route("feature", solving("feature"))),
     (5, Route("kernel", solving("kernel"))),
     (2, Route("sdp", solving("sdp"))),
-    (7, Route("verify()", verifying)),
+    (5, Route("verify()", verifying)),
+    (2, Route("verify() by steps", stepping)),
     (4, Route("certify()", certifying)),
     (3, Route("path()", sweeping, has_newton)),
 ]

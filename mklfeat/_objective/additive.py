@@ -58,7 +58,7 @@ class AdditiveObjective(Objective):
         taken = Enclosure.exact(self.unpenalized.constant(-shift))
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
         loss, penalty = loss_above(total_loss, u), self.mu * self.penalty.value(norm)
-        above = loss.above + penalty + function_error(penalty)
+        above = loss.above + penalty + function_error(penalty) + self.mu * self.penalty._error(norm)
         return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
 
     @property
@@ -79,7 +79,12 @@ class AdditiveObjective(Objective):
         return self.total_loss.least_near(u, NEARLY_PERFECT * self.fitted_size)
 
     def value_noise(self, u: Vector) -> float:
-        return 0.0 if self.total_loss.built_in else super().value_noise(u)
+        if not self.total_loss.provable:
+            return super().value_noise(u)
+        if self.total_loss.built_in:
+            return 0.0
+        # A computed value can be too high by its error, which is then charged on top.
+        return 2 * float(self.total_loss.value_errors(u).sum())
 
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
         return self.total_loss.term(u).plus(self.penalty._term(norm, self.mu))

@@ -16,7 +16,6 @@ from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._objective.additive import AdditiveObjective, as_additive
-from mklfeat._objective.base import relative_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
 from mklfeat._solvers.nonconvex.choice import search_for
@@ -115,12 +114,10 @@ class Run:
     def _at_zero(self, instance: Instance) -> Certificate | None:
         """Return ``w = 0`` if the loss's slope there proves it optimal."""
         objective, norm, opening = instance.objective, instance.norm, self._opening
-        keys = opening.keys[:1] if norm.is_sparse else opening.keys
-        zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
 
         def gap(dual_norm: float) -> float:
             hoped = objective.lower_bound(self._dual, dual_norm).value
-            return relative_gap(objective.baseline.value, hoped, zero.unit)
+            return objective.relative_gap(objective.baseline.value, hoped)
 
         if gap(norm.dual_value(opening.gamma_norms)) > _ZERO_HOPED:
             return None
@@ -129,6 +126,8 @@ class Run:
         scan = instance.kernel_set.scan(dual, norm)
         if gap(scan.dual_norm) > _ZERO_PROVED:
             return None
+        keys = opening.keys[:1] if norm.is_sparse else opening.keys
+        zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
         bound = better(trivial_bound(objective), scanned_bound(instance, dual, scan, zero, keys))
         found = Certificate(keys, zero, bound, "newton")
         return found if found.relative_gap(objective) <= self._settings.tol else None
@@ -147,7 +146,7 @@ class Run:
         least = self._least_norm(instance, objective.total_loss, budget)
         floor = objective.total_loss.value(least.primal.fitted)
         needed = least.dual.value - (floor if math.isfinite(floor) else 0.0)
-        if objective.penalty.value(needed) == math.inf:
+        if objective.penalty.value(needed) == math.inf and least.dual.caveat is None:
             raise InfeasibleError(
                 f"Meeting the constraints of {objective.total_loss.loss!r} takes a norm of at "
                 f"least {needed:.6g}, but the radius is {objective.radius:g}. Raise the radius."
