@@ -46,6 +46,15 @@ def repaired_on(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> Vect
     return _repaired(subproblem.objective, dual, near, dual_norm_of)
 
 
+def repaired_in(instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys) -> Vector | None:
+    """Repair any vector into a dual point for the whole set of kernels, or return None."""
+
+    def dual_norm_of(point: Vector) -> float:
+        return instance.kernel_set.scan(point, instance.norm, near=keys).dual_norm
+
+    return _repaired(instance.objective, dual, near, dual_norm_of)
+
+
 def _repaired(
     objective: Objective, dual: Vector, near: PrimalPoint, dual_norm_of: Callable[[Vector], float]
 ) -> Vector | None:
@@ -71,12 +80,11 @@ def instance_bound(
     instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys = ()
 ) -> DualPoint:
     """Repair any vector into a dual point, and return its bound over the whole set of kernels."""
-    scan = partial(instance.kernel_set.scan, norm=instance.norm, near=keys)
     trivial = trivial_bound(instance.objective)
-    repaired = _repaired(instance.objective, dual, near, lambda point: scan(point).dual_norm)
-    if repaired is None:
+    if (repaired := repaired_in(instance, dual, near, keys)) is None:
         return trivial
-    return better(trivial, scanned_bound(instance, repaired, scan(repaired), near, keys))
+    scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
+    return better(trivial, scanned_bound(instance, repaired, scan, near, keys))
 
 
 def scanned_bound(

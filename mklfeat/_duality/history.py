@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from mklfeat._base.linalg import Vector
+import numpy as np
+
+from mklfeat._base.linalg import Vector, frozen
 from mklfeat._base.portable import ReadOnly
 
 
@@ -21,5 +23,31 @@ class History(ReadOnly):
     upper: Vector
     lower: Vector
 
+    @classmethod
+    def of(cls, upper: Vector | float, lower: Vector | float) -> "History":
+        """Keep the best so far of each step's own bounds."""
+        return cls(
+            frozen(np.fmin.accumulate(np.atleast_1d(upper))),
+            frozen(np.fmax.accumulate(np.atleast_1d(lower))),
+        )
+
     def __len__(self) -> int:
         return len(self.upper)
+
+
+def ending_at(history: History | None, upper: float, lower: float) -> History:
+    """Return a history whose last entry has the bounds that are reported.
+
+    A step's bounds are not charged for rounding, so they may seem slightly better. No entry is
+    allowed to claim more than the end does, and so every entry holds.
+    """
+    steps = history or History.of(upper, lower)
+    return History.of(
+        np.maximum(np.append(steps.upper[:-1], upper), upper),
+        np.minimum(np.append(steps.lower[:-1], lower), lower),
+    )
+
+
+def joined(first: History, second: History) -> History:
+    """Return the steps of one solve, and then those of the next."""
+    return History.of(np.append(first.upper, second.upper), np.append(first.lower, second.lower))

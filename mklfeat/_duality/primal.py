@@ -80,7 +80,7 @@ def evaluate(
     point = PrimalPoint(
         weights, coef, free_coef, fitted, applied.block_norms, value.above, value.size
     )
-    return _with_unit(objective, point, norm)
+    return with_unit(objective, point, norm)
 
 
 def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
@@ -90,10 +90,10 @@ def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
     point = PrimalPoint(
         weights, zeros, at_zero.free_coef, at_zero.fitted, block_norms, value.above, value.size
     )
-    return _with_unit(objective, point, 0.0)
+    return with_unit(objective, point, 0.0)
 
 
-def _with_unit(objective: Objective, point: PrimalPoint, norm: float) -> PrimalPoint:
+def with_unit(objective: Objective, point: PrimalPoint, norm: float) -> PrimalPoint:
     """Give a point whose own size is 0, or nearly so, another unit for its gaps."""
     if not math.isfinite(point.value):
         return replace(point, unit=math.inf)

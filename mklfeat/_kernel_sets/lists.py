@@ -17,6 +17,7 @@ from mklfeat._kernel_sets.holding import hold
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import Mending, notes_on
 from mklfeat._kernel_sets.predictors import (
+    BlockPredictor,
     FeaturePredictor,
     GramPredictor,
     KernelPredictor,
@@ -62,12 +63,25 @@ class KernelList(ABC):
     def split(self, split: Split, normalize: bool) -> tuple["KernelList", HeldOut]:
         """Return the kernels as if only the training rows had been given, and the other rows."""
 
+    @property
+    def features(self) -> Features | None:
+        """The features, if they are explicit, so that their coefficients mean something."""
+        matrices = self.matrices
+        return matrices if isinstance(matrices, Features) and matrices.is_explicit else None
+
     def feature_coef(self, weights: Vector, coef: Vector) -> list[Vector] | None:
         """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
-        if not (isinstance(self.matrices, Features) and self.matrices.is_explicit):
+        if (features := self.features) is None:
             return None
-        w = _feature_coef(self.matrices, weights, coef) + 0.0  # no -0.0
-        return self.matrices.split(frozen(w))
+        return features.split(frozen(_feature_coef(features, weights, coef) + 0.0))  # no -0.0
+
+    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
+        """Return the component functions of some ``w_r``, for explicit features."""
+        raise TypeError("These kernels have no explicit features.")
+
+    def _unscaled(self, blocks: dict[int, Matrix]) -> dict[int, Matrix]:
+        """Return coefficients for the features as the user has them, before normalisation."""
+        return {r: w * np.sqrt(self.scales[r]) for r, w in blocks.items()}
 
 
 def _feature_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
@@ -164,13 +178,14 @@ class FeatureList(KernelList):
         return cls(*feature_blocks(arrays, normalize), names, columns)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        w = _feature_coef(self.matrices, weights * np.sqrt(self.scales), coef)
-        starts = self.matrices.starts
-        active = {int(r): w[starts[r] : starts[r + 1]] for r in np.flatnonzero(weights)}
+        w = self.matrices.split(_feature_coef(self.matrices, weights, coef))
+        return self.block_predictor({r: w[r] for r in np.flatnonzero(weights).tolist()})
+
+    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
         columns = (
-            {r: self.columns[r] for r in active if r in self.columns} if self.columns else None
+            {r: self.columns[r] for r in blocks if r in self.columns} if self.columns else None
         )
-        return FeaturePredictor(self.names, active, columns)
+        return FeaturePredictor(self.names, self._unscaled(blocks), columns)
 
     def renormalized(self, normalize: bool) -> KernelList:
         return self._on(slice(None), normalize)
@@ -238,6 +253,10 @@ class EvaluatedList(KernelList):
         shares = (weights * self.scales)[support]
         return KernelPredictor(self.rows, kernels, shares, coef, own_coefs, centres)
 
+    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
+        kernels = tuple(self.fitted[r] for r in blocks)
+        return BlockPredictor(self.rows, kernels, tuple(self._unscaled(blocks).values()))
+
     def renormalized(self, normalize: bool) -> KernelList:
         return EvaluatedList.read(self.rows, self.given, normalize)
 
@@ -280,6 +299,14 @@ class CombinedList(KernelList):
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))
+
+    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
+        support = np.flatnonzero(self.mixture)
+        parts = self.parent.matrices.take(support).factored().split(self._unscaled(blocks)[0])
+        own = {
+            r: w * np.sqrt(self.mixture[r]) for r, w in zip(support.tolist(), parts, strict=True)
+        }
+        return SumPredictor(self.parent.block_predictor(own))
 
     def renormalized(self, normalize: bool) -> KernelList:
         return CombinedList.read(self.parent, self.mixture, normalize)

@@ -121,6 +121,23 @@ class KernelPredictor:
 
 
 @dataclass(frozen=True, eq=False)
+class BlockPredictor:
+    """Applies each ``w_r`` to the explicit features of its kernel."""
+
+    training: Rows
+    kernels: tuple[Kernel, ...]
+    coefs: tuple[Matrix, ...]
+
+    def __call__(self, new: Any) -> Matrix:
+        rows, features = Rows.read(new).like(self.training), {}
+        for index, kernel in enumerate(self.kernels):
+            block = kernel._features(rows)
+            assert block is not None
+            features[f"Block {index} of the features at the new rows"] = block
+        return _stacked_products(features, self.coefs)
+
+
+@dataclass(frozen=True, eq=False)
 class SumPredictor:
     parts: Predictor
 

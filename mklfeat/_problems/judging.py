@@ -1,4 +1,4 @@
-"""Answers that our solvers did not produce: a user's own, or a formulation solved by hand."""
+"""A formulation to be solved by hand, and the judging of its answer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,40 +7,16 @@ from typing import Any, Generic
 import cvxpy as cp
 
 from mklfeat import _formulations
-from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.errors import InputError
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import instance_bound, trivial_bound
+from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import evaluate
 from mklfeat._formulations.by_hand import solved_answer
 from mklfeat._formulations.shared import Program
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._problems.results.report import Side
-from mklfeat._solvers.run import Run
-from mklfeat._solvers.settings import Settings, checked_tol
-
-
-def judge(
-    instance: Instance, keys: Keys, weights: Vector, coef: Vector, free_coef: Vector, tol: float
-) -> Certificate:
-    """Bracket ``(lambda, c, b)`` exactly as given."""
-    objective = instance.objective
-    answer = evaluate(instance.subproblem(keys), weights, coef, free_coef, shrink=False)
-    certificate = Certificate(keys, answer, trivial_bound(objective), "given")
-    norm = instance.norm.value(answer.block_norms)
-    if (power := objective.power) and norm > 0:
-        # At the optimum the dual point is c, scaled from ||Gamma||_q = s to phi'(s).
-        dual = answer.coef * (power.exponent * power.mu * norm ** (power.exponent - 2))
-        certificate = certificate.with_dual(instance_bound(instance, dual, answer, keys))
-    if certificate.relative_gap(objective) <= tol:
-        return certificate
-    # A good answer can make a poor dual point. Any dual point will do, so find the best.
-    try:
-        return certificate.with_dual(Run(instance, Settings(tol=tol / 10)).solve(instance).dual)
-    except SolverError:
-        return certificate
+from mklfeat._solvers.settings import checked_tol
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,9 +11,9 @@ import cvxpy as cp
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.finite import FiniteSet
@@ -21,6 +21,7 @@ from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._norms.exponents import h_from_p
 from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.certifying import Submission, certify
 from mklfeat._problems.cross_validation import (
     DEFAULT_MUS,
     Study,
@@ -28,14 +29,15 @@ from mklfeat._problems.cross_validation import (
     read_splits,
     warn_about,
 )
-from mklfeat._problems.judging import Formulation, formulate, judge
+from mklfeat._problems.judging import Formulation, formulate
+from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
 from mklfeat._problems.results.cross_validation import CrossValidation
+from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution, solution_of
-from mklfeat._problems.samples import read_free_coef, shaped
 from mklfeat._problems.threshold import mu_max
 from mklfeat._problems.verification.sides import BothSettings, verify
 from mklfeat._solvers.run import Run
@@ -434,22 +436,24 @@ class Problem:
     def certify(
         self,
         *,
-        kernel_weights: Any,
-        dual_coef: Any,
+        kernel_weights: Any = None,
+        dual_coef: Any = None,
         intercept: Any = 0.0,
         atoms: Any = None,
         tol: float = DEFAULT_TOL,
         unpenalized_coef: Any = None,
+        feature_coef: Any = None,
+        dual_point: Any = None,
     ) -> Solution:
-        """Bracket anybody's ``(lambda, c, b)``.
+        """Bracket anybody's function, as ``(lambda, c, b)`` or as ``(w, b)``, or dual point.
 
         Parameters
         ----------
-        kernel_weights : array of shape (n,)
+        kernel_weights : array of shape (n,), optional
             lambda, nonnegative. It is rescaled to unit h-norm, with c, so the function is
             unchanged.
-        dual_coef : array of y's shape
-            ``c``.
+        dual_coef : array of y's shape, optional
+            ``c``, which goes with ``kernel_weights``.
         intercept : float, or array of shape (T,), default 0
             ``b``.
         atoms : array, optional
@@ -458,34 +462,72 @@ class Problem:
             The relative gap up to which the status is ``"optimal"``.
         unpenalized_coef : array of shape (k,) or (k, T), optional
             ``beta``, if the problem has covariates.
+        feature_coef : list or dict of arrays, or one array, optional
+            ``w``, by blocks or end to end, for a problem with explicit features. With no function
+            at all, the upper bound is that of ``w = 0`` with its best ``b`` and ``beta``.
+        dual_point : array of y's shape, optional
+            ``a``. If it is not feasible it is repaired, and the notes say how.
 
         Returns
         -------
         Solution
-            The objective at that answer, over the best lower bound that can be found.
+            The objective at that function. Its lower bound is the value of ``dual_point``, however
+            poor; without one, it is the best that can be found.
 
         Raises
         ------
         InputError
-            If a shape is wrong, a weight is negative, or the problem has no intercept for ``b``.
+            If nothing is given, a shape is wrong, a weight is negative, or the problem has no
+            intercept for ``b`` or no features for ``w``.
 
         Examples
         --------
         >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
         >>> problem.certify(kernel_weights=[0.25, 0.75], dual_coef=[4 / 3, -4 / 3]).status
         'optimal'
+        >>> marked = problem.certify(feature_coef=[0, 1], dual_point=[2, -2])
+        >>> round(marked.lower_bound, 9), round(marked.objective, 9)
+        (5.0, 6.0)
         """
-        instance, tol = self._instance, checked_tol(tol)
-        coef = shaped("dual_coef", dual_coef, self.y.shape).ravel()
-        keys = self._kernel_set.keys_at(atoms, coef)
-        weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")
-        if not instance.norm.admits(weights):
-            raise InputError(
-                f"kernel_weights must lie in weight_set; got {terms.shown(weights)}. They are not "
-                "rescaled."
-            )
-        free_coef = read_free_coef(instance.objective.unpenalized, intercept, unpenalized_coef)
-        return self._present(instance, judge(instance, keys, weights, coef, free_coef, tol), tol, 0)
+        given = Submission(
+            kernel_weights, dual_coef, feature_coef, intercept, unpenalized_coef, atoms
+        )
+        return certify(
+            self._instance, self._kernel_set, given, dual_point, checked_tol(tol), self._best_bound
+        )
+
+    def kkt(self, solution: Solution) -> KKT:
+        """Check the KKT conditions at a solution's function and dual point, and split their gap.
+
+        Everything is computed anew from this problem's data, so the solution may be anybody's:
+        one from :meth:`certify`, or that of another ``mu``.
+
+        Parameters
+        ----------
+        solution : Solution
+            Its ``tol`` sets the residuals that are allowed.
+
+        Returns
+        -------
+        KKT
+            With ``checks``, the ``gap`` and its ``parts``, and for the hinge loss each sample's
+            side of the ``margin``. It is true only if all the checks hold.
+
+        Raises
+        ------
+        InputError
+            If the problem is not convex, or the solution does not fit it.
+
+        Examples
+        --------
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> bool(problem.kkt(problem.solve()))
+        True
+        >>> rough = problem.kkt(problem.certify(feature_coef=[0, 1], dual_point=[2, -2]))
+        >>> {name: round(part, 9) for name, part in rough.parts.items()}
+        {'loss': 1.0, 'alignment': 0.0, 'penalty': 0.0}
+        """
+        return kkt_of(self._instance, self._kernel_set, solution)
 
     def path(
         self,
@@ -674,6 +716,17 @@ class Problem:
     @property
     def _instance(self) -> Instance:
         return Instance(self._kernel_set, self._options.objective, self._options.norm)
+
+    @cached_property
+    def _best_bounds(self) -> dict[float, DualPoint]:
+        return {}
+
+    def _best_bound(self, tol: float) -> DualPoint:
+        """Solve for a dual point, just once, since a student's loop asks at every iterate."""
+        if tol not in self._best_bounds:
+            instance = self._instance
+            self._best_bounds[tol] = Run(instance, Settings(tol=tol)).solve(instance).dual
+        return self._best_bounds[tol]
 
     def _description(self) -> str:
         kernels, options = self._kernel_set.description, self._options.description()

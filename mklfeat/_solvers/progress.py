@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base.linalg import frozen
-from mklfeat._duality.history import History
+from mklfeat._duality.history import History, ending_at
 
 
 class Watch:
@@ -45,12 +44,6 @@ class Watch:
             self._line.close()
 
     def history(self, upper: float, lower: float) -> History:
-        """Return the entries, ending at the bounds that are reported.
-
-        A final answer is cleaned and charged for rounding, so a step may have seemed slightly
-        better. No entry is allowed to claim more than the end does.
-        """
+        """Return the entries, ending at the bounds that are reported."""
         self.tighten(upper, lower)
-        return History(
-            frozen(np.maximum(self._upper, upper)), frozen(np.minimum(self._lower, lower))
-        )
+        return ending_at(History.of(np.array(self._upper), np.array(self._lower)), upper, lower)

@@ -8,8 +8,10 @@ from mklfeat._base.extras import requiring
 
 with requiring("plot"):
     from mklfeat.plot._components import components
+    from mklfeat.plot._convergence import convergence
     from mklfeat.plot._cross_validation import cross_validation
     from mklfeat.plot._gamma import gamma
+    from mklfeat.plot._kkt import kkt
     from mklfeat.plot._loss import loss
     from mklfeat.plot._report import duality, summary
     from mklfeat.plot._simplex import simplex
@@ -17,9 +19,11 @@ with requiring("plot"):
 
 __all__ = [
     "components",
+    "convergence",
     "cross_validation",
     "duality",
     "gamma",
+    "kkt",
     "loss",
     "path",
     "simplex",

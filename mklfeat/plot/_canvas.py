@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from types import UnionType
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -16,6 +16,8 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: Curves that get a colour and a name of their own.
 MOST_CURVES = 8
 MARK = "#d62728"
+
+View = TypeVar("View")
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
@@ -33,6 +35,13 @@ def require(name: str, value: object, kind: type | UnionType, wanted: str) -> No
     """Refuse an argument of the wrong type, before a figure is opened."""
     if not isinstance(value, kind):
         raise InputError(f"{name} must be {wanted}; got {type(value).__name__}.")
+
+
+def chosen(show: object, views: dict[str, View]) -> View:
+    """Return the view that a user names, or refuse, before a figure is opened."""
+    if not (isinstance(show, str) and show in views):
+        raise InputError(f"show must be one of {', '.join(map(repr, views))}; got {show!r}.")
+    return views[show]
 
 
 def shortened(name: str, width: int = 42) -> str:

@@ -22,7 +22,7 @@ _LEAST, _MOST = 1e-16, 1e2
 _LABEL_ROOM = 1e4
 
 
-def _draw_errors(ax: Axes, rows: list[tuple[str, float, float]]) -> None:
+def draw_errors(ax: Axes, rows: list[tuple[str, float, float]]) -> None:
     """Draw rows of (name, error, allowed) as a dot on a green bar, on a logarithmic axis."""
     names, errors, allowed = zip(*rows, strict=True)
     places = np.clip(np.nan_to_num(errors, nan=_MOST), _LEAST, _MOST)
@@ -71,7 +71,7 @@ def duality(report: Report[Any], *, ax: Axes | None = None) -> Axes:
         "feature side to bound": report.V_Phi - report.lower_bound,
     }
     tol = report.kernel.tol
-    _draw_errors(ax, [(name, abs(gap) / (unit or 1.0), tol) for name, gap in distances.items()])
+    draw_errors(ax, [(name, abs(gap) / (unit or 1.0), tol) for name, gap in distances.items()])
     e_g, v_phi, bound = (f"{name} = {value:.10g}" for name, value in values.items())
     caveat = "" if report.certified else " (not certified)"
     ax.set_title(f"{e_g},  {v_phi}\nlower {bound}{caveat}")
@@ -130,6 +130,6 @@ def summary(report: Report[Any]) -> Figure:
 
 def _checks(report: Report[Any], *, ax: Axes) -> None:
     rows = [(textwrap.fill(c.name, 44), c.residual, c.tolerance) for c in report.checks]
-    _draw_errors(ax, rows)
+    draw_errors(ax, rows)
     ax.set_title(f"Checks met: {sum(c.passed for c in report.checks)} of {len(rows)}")
     ax.set_xlabel("residual; green is allowed")

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, p_norm
 from mklfeat._convex.powers import dual_exponent
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
+from mklfeat._duality.history import History, ending_at, joined
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import FeatureList
@@ -58,23 +60,38 @@ class Estimate:
     certificate: Certificate
     error: float
     iterations: int
+    #: The steps on coarser rules.
+    earlier: History | None = None
 
     @property
     def widened(self) -> Certificate:
         """The certificate, with each bound moved outwards by the error."""
         answer, bound = self.certificate.primal, self.certificate.dual
-        if not math.isfinite(answer.value):
-            return self.certificate
-        margin = self.error * answer.unit
-        # Constraints alone cost exactly 0, and have an absolute gap only while that stays 0.
-        up = (
-            margin if answer.value or math.isfinite(self.instance.objective.baseline.value) else 0.0
-        )
+        up, down = self._margins
         return replace(
             self.certificate,
             primal=replace(answer, value=answer.value + up),
-            dual=replace(bound, value=bound.value - (2 * margin - up)),
+            dual=replace(bound, value=bound.value - down),
+            history=self.history,
         )
+
+    @property
+    def history(self) -> History:
+        """The steps on every rule so far, each rule's moved outwards by its own error."""
+        found, (up, down) = self.certificate, self._margins
+        steps = ending_at(found.history, found.primal.value, found.dual.value)
+        own = History.of(steps.upper + up, steps.lower - down)
+        return joined(self.earlier, own) if self.earlier else own
+
+    @property
+    def _margins(self) -> tuple[float, float]:
+        answer = self.certificate.primal
+        if not math.isfinite(answer.value):
+            return 0.0, 0.0
+        margin = self.error * answer.unit
+        # Constraints alone cost exactly 0, and have an absolute gap only while that stays 0.
+        is_zero = not (answer.value or math.isfinite(self.instance.objective.baseline.value))
+        return (0.0, 2 * margin) if is_zero else (margin, margin)
 
 
 class Side(NamedTuple):
@@ -169,7 +186,11 @@ class LpInstance:
             instance = self.on(*rule.nodes)
             if (certificates := certificates_on(instance)) is None:
                 break
-            sides = [Side(found, self._estimate(rule, instance, found)) for found in certificates]
+            earlier = [side.estimate.history for side in sides]
+            sides = [
+                Side(found, replace(self._estimate(rule, instance, found), earlier=steps))
+                for found, steps in zip_longest(certificates, earlier)
+            ]
             finer, room = rule, min(most, _MOST_GROWTH * rule.size)
             for side in sides:
                 finer = self._refined_for(side.estimate, finer, tol, room)

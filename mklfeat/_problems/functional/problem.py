@@ -18,6 +18,7 @@ from mklfeat._kernel_sets.continuum.atoms import at
 from mklfeat._norms.exponents import checked_p
 from mklfeat._problems.functional import checks
 from mklfeat._problems.functional.functionals import Density, Functionals
+from mklfeat._problems.functional.kkt import kkt_of
 from mklfeat._problems.functional.lp import LpInstance, most_nodes
 from mklfeat._problems.functional.measures import MeasureSet
 from mklfeat._problems.functional.quadrature import Rule
@@ -29,6 +30,7 @@ from mklfeat._problems.functional.solution import (
 )
 from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.options import Options
+from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.sides import BothSettings, verify
 from mklfeat._solvers.run import Run
@@ -323,6 +325,28 @@ class FunctionalProblem(ReadOnly):
                 self._functionals, instance.judge(certificate, tol), tol
             ),
         )
+
+    def kkt(self, solution: FunctionalSolution) -> KKT:
+        """Check the KKT conditions at a solution, and split its gap.
+
+        Each atom counts as a block, and for ``p > 1`` each node of the solution's quadrature.
+
+        Parameters
+        ----------
+        solution : FunctionalSolution
+            Its ``tol`` sets the residuals that are allowed.
+
+        Returns
+        -------
+        KKT
+            With ``checks``, and the ``gap`` and its ``parts``. It is true only if all hold.
+
+        Raises
+        ------
+        InputError
+            If the solution does not fit this problem.
+        """
+        return kkt_of(self._instance, self._functionals.box, solution)
 
     def __repr__(self) -> str:
         return f"FunctionalProblem({self._description()})"

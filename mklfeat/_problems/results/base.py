@@ -9,7 +9,7 @@ import numpy as np
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.history import History
+from mklfeat._duality.history import History, ending_at
 from mklfeat._duality.instance import Instance
 
 _MOST_ROWS = 12
@@ -63,8 +63,9 @@ class SolutionBase(Displayed):
         What found the answer.
     iterations : int
         Its iterations over all working sets.
-    history : History or None
-        ``upper`` and ``lower``, the best bounds after each step. None if nothing was solved.
+    history : History
+        ``upper`` and ``lower``, the best bounds after each Newton step, or each call of a solver
+        that hides its steps. It ends at ``objective`` and ``lower_bound``.
     """
 
     objective: float
@@ -81,7 +82,7 @@ class SolutionBase(Displayed):
     p: float
     solver: str
     iterations: int
-    history: History | None = None
+    history: History | None = None  # only in a pickle of release 0.1.0
     _notes: tuple[str, ...] = ()
 
     @property
@@ -182,6 +183,6 @@ def base_fields(
         "p": instance.norm.p,
         "solver": certificate.solver,
         "iterations": iterations,
-        "history": certificate.history,
+        "history": ending_at(certificate.history, answer.value, certificate.dual.value),
         "_notes": instance.notes,
     }

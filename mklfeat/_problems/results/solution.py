@@ -1,7 +1,7 @@
 """The answer to a ``Problem``: a function, its kernel weights, and its certificate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from mklfeat._base.display import Table
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
-from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
+from mklfeat._base.linalg import Indices, Matrix, Vector, dot, frozen, magnitude
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import GammaNorm
+from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.lp import LpNorm
@@ -87,8 +88,9 @@ class Solution(SolutionBase):
         What found the answer.
     iterations : int
         Its iterations over all working sets.
-    history : History or None
-        ``upper`` and ``lower``, the best bounds after each step. None if nothing was solved.
+    history : History
+        ``upper`` and ``lower``, the best bounds after each Newton step, or each call of a solver
+        that hides its steps. It ends at ``objective`` and ``lower_bound``.
     """
 
     kernel_weights: Vector
@@ -316,3 +318,22 @@ def solution_of(
         _predictor=kernel_list.predictor(answer.weights, coef),
         _profile=kernel_set.profile_of(keys, coef),
     )
+
+
+def with_blocks(solution: Solution, kernel_list: KernelList, w: Matrix) -> Solution:
+    """Return the solution with a ``w`` of its own, which need not be ``lambda_r F_r'c``."""
+    features = kernel_list.features
+    assert features
+    blocks, rows = features.split(frozen(w)), features.split(features.rows)
+    spreads = [_spread(dot(own.T, block)) for own, block in zip(rows, blocks, strict=True)]
+    return replace(
+        solution,
+        feature_coef=blocks,
+        component_spreads=frozen(np.array(spreads)),
+        _predictor=kernel_list.block_predictor({r: blocks[r] for r in solution.support.tolist()}),
+    )
+
+
+def _spread(component: Matrix) -> float:
+    unit = magnitude(component)
+    return unit * float(np.sqrt((component / unit).var(axis=0).mean()))

@@ -109,6 +109,7 @@ class ConicSolver:
             bound = better(bound, found)
             # The trivial bound says nothing about which kernels to add, so keep a real point.
             dual = point.dual if dual is None or bound is found else dual
+            budget.report(best.value, bound.value)
             gap = best.gap_to(bound.value)
             if gap <= max(accuracy, _GOOD_ENOUGH * self._tol):
                 break

@@ -79,9 +79,10 @@ class CompressedNewton:
             self._few = self._few_rows(matrices, keys, objective.unpenalized.basis)
         few = self._few
 
+        least = objective.total_loss.value(self._squares.target + objective.unpenalized.offset)
         objective = replace(objective, total_loss=few.total_loss)
         reduced = Subproblem(few.features, objective, subproblem.norm)
-        with budget.unwatched():  # its bounds leave out the constant
+        with budget.short_of(least):
             small = few.solver.solve(reduced, keys, accuracy / _SPARE_ACCURACY, budget)
         # c is a multiple of the dual point, the same in both problems.
         multiple = float(np.linalg.norm(small.primal.coef) / (np.linalg.norm(small.dual) or 1.0))

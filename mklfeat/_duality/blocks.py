@@ -1,0 +1,69 @@
+"""Upper bounds from feature coefficients ``w``, which need not be of the form ``lambda F'c``."""
+
+import math
+
+import numpy as np
+from scipy.linalg import lstsq
+
+from mklfeat._base.linalg import Matrix, Vector, along_rows
+from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product, sum_error
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.primal import PrimalPoint, with_unit
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._norms.base import BlockNorm
+
+
+def evaluate_blocks(
+    subproblem: Subproblem, w: Matrix, free_coef: Vector, coef: Vector | None = None
+) -> PrimalPoint:
+    """Bound the feature objective at ``w``, which has a row for each explicit feature.
+
+    The point gets the weights of equation (3.8) and, unless ``coef`` is given, the ``c`` with
+    which they reach the same fitted values. The bound rests on neither.
+    """
+    features, norm = subproblem.matrices.per_output.factored(), subproblem.norm
+    by_output = w.reshape(len(w), -1)
+    function = _function(features, by_output)
+    block_norms = _lengths(features, by_output)
+    ceilings = block_norms * (1 + FORMULA + sum_error(w.size))
+    weights = norm.weights_from_blocks(block_norms)
+
+    objective = subproblem.objective.along(ceilings)
+    value = objective.proven_value(function, free_coef, _norm_above(norm, weights, ceilings))
+    if coef is None:
+        coef = _dual_coef(features, weights, by_output)
+    fitted = function.values + objective.unpenalized.values(free_coef)
+    point = PrimalPoint(weights, coef, free_coef, fitted, block_norms, value.above, value.size)
+    return with_unit(objective, point, norm.value(block_norms))
+
+
+def _function(features: Features, w: Matrix) -> Enclosure:
+    """Enclose ``sum_r F_r w_r``, laid out row by row."""
+    outputs = [sharp_product(features.rows.T, Enclosure.exact(column)) for column in w.T]
+    return Enclosure(
+        np.column_stack([output.values for output in outputs]).ravel(),
+        np.column_stack([output.errors for output in outputs]).ravel(),
+    )
+
+
+def _lengths(features: Features, w: Matrix) -> Vector:
+    """Return each ``||w_r||``, in units of its largest entry, so that no square underflows."""
+    largest = np.maximum.reduceat(np.abs(w).max(axis=1), features.starts[:-1])
+    shares = w / features.spread(np.where(largest > 0, largest, 1.0))[:, None]
+    return np.asarray(largest * np.sqrt(features.block_sums(np.sum(shares**2, axis=1))))
+
+
+def _norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:
+    """Bound ``s``. It is infinite if ``w`` uses a kernel that can never have any weight."""
+    for r in np.flatnonzero((weights == 0) & (ceilings > 0)).tolist():
+        if norm.dual_value(np.eye(1, len(weights), r)[0]) == 0:
+            return math.inf
+    stretch = 1 + FORMULA + 2 * sum_error(len(weights))
+    return stretch * max(norm.value(ceilings), norm.bounding_norm(weights, ceilings))
+
+
+def _dual_coef(features: Features, weights: Vector, w: Matrix) -> Vector:
+    """Fit ``w_r = lambda_r F_r'c`` in the kernel's own norm, so that ``K c = sum_r F_r w_r``."""
+    roots = features.spread(np.sqrt(weights))
+    wanted = w[roots > 0] / along_rows(roots[roots > 0], w)
+    return np.ravel(lstsq(features.weighted_rows(weights), wanted, lapack_driver="gelsy")[0])

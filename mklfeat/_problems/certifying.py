@@ -1,0 +1,199 @@
+"""``Problem.certify``: marking a user's own ``(lambda, c)``, ``w`` or dual point."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError, SolverError
+from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._convex import terms
+from mklfeat._duality.blocks import evaluate_blocks
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.repairs import bound_of_given
+from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
+from mklfeat._kernel_sets.matrices import Features
+from mklfeat._problems.results.solution import Solution, solution_of, with_blocks
+from mklfeat._problems.samples import read_free_coef, shaped
+
+_NO_FUNCTION = "No function was given, so the upper bound is that of w = 0."
+_OWN_BLOCKS = (
+    "The objective is the feature side's, at feature_coef as given. The weights follow from it, "
+    "and dual_coef reproduces its fitted values."
+)
+_BOTH = "Both (kernel_weights, dual_coef) and feature_coef were given; the better is shown."
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A user's function on the kernels ``keys``, with its ``w`` if it came as one."""
+
+    keys: Keys
+    point: PrimalPoint
+    blocks: Matrix | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Submission:
+    """The arguments of ``certify`` that describe the function, not yet checked."""
+
+    kernel_weights: Any
+    dual_coef: Any
+    feature_coef: Any
+    intercept: Any
+    unpenalized_coef: Any
+    atoms: Any
+
+    def answer(self, instance: Instance, kernel_set: GivenSet) -> Answer | None:
+        """Value the function exactly as given, or return None if there is none."""
+        if (self.kernel_weights is None) != (self.dual_coef is None):
+            raise InputError("kernel_weights and dual_coef describe one function. Give both.")
+        answers = []
+        if self.dual_coef is not None:
+            answers.append(self.on_kernel_side(instance, kernel_set))
+        if self.feature_coef is not None:
+            answers.append(self.on_feature_side(instance, kernel_set))
+        if len(answers) < 2:
+            return answers[0] if answers else None
+        best = min(answers, key=lambda answer: answer.point.value)
+        return replace(best, notes=(_BOTH, *best.notes))
+
+    def on_kernel_side(self, instance: Instance, kernel_set: GivenSet) -> Answer:
+        """Value ``(lambda, c, b)``."""
+        coef = flat("dual_coef", self.dual_coef, instance)
+        keys = kernel_set.keys_at(self.atoms, coef)
+        weights = validation.weights("kernel_weights", self.kernel_weights, len(keys), "kernel")
+        if not instance.norm.admits(weights):
+            raise InputError(
+                f"kernel_weights must lie in weight_set; got {terms.shown(weights)}. They are not "
+                "rescaled."
+            )
+        subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
+        return Answer(keys, evaluate(subproblem, weights, coef, free_coef, shrink=False))
+
+    def on_feature_side(
+        self, instance: Instance, kernel_set: GivenSet, coef: Vector | None = None
+    ) -> Answer:
+        """Value ``(w, b)``. Its ``c`` need not be found if it is known."""
+        if not (features := _features_of(kernel_set)):
+            raise InputError(
+                "feature_coef needs explicit features, and these kernels have none. Build the "
+                "problem with from_features, or give kernel_weights and dual_coef."
+            )
+        keys = kernel_set.keys_at(self.atoms)
+        outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
+        w = _read_blocks(self.feature_coef, kernel_set.as_list(keys).names, features.sizes, outputs)
+        point = evaluate_blocks(instance.subproblem(keys), w, self._free_coef(instance), coef)
+        return Answer(keys, point, w, (_OWN_BLOCKS,))
+
+    def _free_coef(self, instance: Instance) -> Vector:
+        part = instance.objective.unpenalized
+        return read_free_coef(part, self.intercept, self.unpenalized_coef)
+
+
+def certify(
+    instance: Instance,
+    kernel_set: GivenSet,
+    submission: Submission,
+    dual_point: Any,
+    tol: float,
+    best_bound: Callable[[float], DualPoint],
+) -> Solution:
+    """Bracket what was given. ``best_bound(tol)`` solves the problem, and is the last resort."""
+    dual = None if dual_point is None else flat("dual_point", dual_point, instance)
+    answer = submission.answer(instance, kernel_set)
+    if dual is not None:
+        answer = answer or _no_function(instance, dual)
+        repaired = bound_of_given(instance, dual, answer.point, answer.keys)
+        bound, repairs = repaired.bound, repaired.steps
+    elif answer:
+        bound, repairs = _bound_under(instance, answer, tol, best_bound), ()
+    else:
+        raise InputError(
+            "certify needs something to mark: feature_coef, or dual_point, or kernel_weights with "
+            "dual_coef."
+        )
+    certificate = Certificate(answer.keys, answer.point, bound, "given")
+    solution = solution_of(instance, certificate, kernel_set, tol, 0)
+    if answer.blocks is not None:
+        solution = with_blocks(solution, kernel_set.as_list(answer.keys), answer.blocks)
+    return replace(solution, _notes=(*answer.notes, *repairs, *solution._notes))
+
+
+def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> Answer:
+    """Value a solution's function anew: by its ``w``, if both it and the problem have one."""
+    given = Submission(
+        solution.kernel_weights, solution.dual_coef, solution.feature_coef,
+        solution.intercept, solution.unpenalized_coef, solution.atoms,
+    )  # fmt: skip
+    if solution.feature_coef is None or not _features_of(kernel_set):
+        return given.on_kernel_side(instance, kernel_set)
+    return given.on_feature_side(instance, kernel_set, solution.dual_coef.ravel())
+
+
+def _features_of(kernel_set: GivenSet) -> Features | None:
+    return None if kernel_set.is_continuous else kernel_set.as_list(kernel_set.every_key).features
+
+
+def flat(name: str, value: Any, instance: Instance) -> Vector:
+    """Return an array of the targets' shape, laid out row by row."""
+    objective = instance.objective
+    return shaped(name, value, objective.unpenalized.shaped(objective.y).shape).ravel()
+
+
+def _read_blocks(
+    given: Any, names: tuple[str, ...], sizes: Indices, outputs: tuple[int, ...]
+) -> Matrix:
+    """Return ``w`` as one array, given a list or a dict of blocks, or that array itself."""
+    if isinstance(given, dict):
+        if set(map(str, given)) != set(names):
+            raise InputError(f"feature_coef must have the keys {list(names)}; got {list(given)}.")
+        by_name = {str(name): block for name, block in given.items()}
+        given = [by_name[name] for name in names]
+    is_listed = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 1 + len(outputs)
+    if not (is_listed and len(given) == len(sizes)):
+        try:
+            return shaped("feature_coef", given, (int(sizes.sum()), *outputs), per="feature")
+        except InputError as error:
+            raise InputError(f"{error} It may also be a list of {len(sizes):,} blocks.") from None
+    blocks = []
+    for r, size in enumerate(sizes.tolist()):
+        block = validation.real_array(name := f"feature_coef[{r}]", given[r])
+        lone = size == 1 and block.shape == outputs  # one feature needs no axis of its own
+        blocks.append(shaped(name, block[None] if lone else block, (size, *outputs), per="feature"))
+    return np.concatenate(blocks)
+
+
+def _no_function(instance: Instance, dual: Vector) -> Answer:
+    """Return ``w = 0``, with the weights that the dual point would call for."""
+    scan = instance.kernel_set.scan(dual, instance.norm, slack=RANKING_SLACK, enough=0.0)
+    # Of a continuum, the highest peak will do.
+    listed = range(1 if instance.kernel_set.is_continuous else len(scan.keys))
+    order = sorted(listed, key=scan.keys.__getitem__)
+    zero = zero_answer(instance.objective, instance.norm.weights_from_dual(scan.gamma_norms[order]))
+    return Answer([scan.keys[index] for index in order], zero, notes=(_NO_FUNCTION,))
+
+
+def _bound_under(
+    instance: Instance, answer: Answer, tol: float, best_bound: Callable[[float], DualPoint]
+) -> DualPoint:
+    """Return a lower bound within ``tol`` of the answer, or else the best that can be found."""
+    objective, point = instance.objective, answer.point
+    certificate = Certificate(answer.keys, point, trivial_bound(objective), "given")
+    norm = instance.norm.value(point.block_norms)
+    if (power := objective.power) and norm > 0:
+        # At the optimum the dual point is c, scaled from ||Gamma||_q = s to phi'(s).
+        dual = point.coef * (power.exponent * power.mu * norm ** (power.exponent - 2))
+        certificate = certificate.with_dual(instance_bound(instance, dual, point, answer.keys))
+    if certificate.relative_gap(objective) > tol:
+        # A good answer can make a poor dual point. Any dual point will do, so find the best.
+        with suppress(SolverError):
+            certificate = certificate.with_dual(best_bound(tol / 10))
+    return certificate.dual

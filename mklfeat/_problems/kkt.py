@@ -1,0 +1,205 @@
+"""The KKT conditions, as the inequalities of weak duality that must all be equalities.
+
+With ``f = sum_r F_r w_r``, ``t_r = ||w_r||`` and ``g_r = ||F_r'a||``, the gap is the sum of
+
+    L(u) + L*(-a) + a'u          Fenchel and Young: 0 if -a is a subgradient of L at u
+    t'g - a'f                    Cauchy and Schwarz: 0 if each w_r lies along F_r'a
+    s d - t'g                    Hoelder: at p = 1, 0 if only the largest g_r have t_r > 0
+    phi(s) + phi*(d) - s d       Fenchel and Young: 0 if d is a subgradient of phi at s
+
+So each of them is the residual of one condition, in the units of the objective.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._base.checks import Check
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, frozen, inner
+from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.dual import DualPoint, repaired_in
+from mklfeat._duality.instance import Instance
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.repairs import bound_of_given
+from mklfeat._duality.unabridged import without_remainder
+from mklfeat._kernel_sets.base import GivenSet, Keys
+from mklfeat._objective.additive import AdditiveObjective, as_additive
+from mklfeat._problems.certifying import flat, revalued
+from mklfeat._problems.results.kkt import KKT, Margins
+from mklfeat._problems.results.solution import Solution
+from mklfeat._problems.verification.structure import vector_tolerance
+from mklfeat.losses import Hinge
+
+
+@dataclass(frozen=True)
+class _Pairings:
+    """Three numbers that rise from one to the next: ``a'f <= t'g <= s d``."""
+
+    reached: float
+    aligned: float
+    most: float
+
+
+def require_convex(instance: Instance) -> None:
+    """Refuse a problem whose optimum no dual point need reach."""
+    if instance.is_convex:
+        return
+    additive = as_additive(instance.objective)
+    is_penalty = additive and not additive.is_convex
+    culprit = f"the penalty {additive.given_penalty!r}" if additive and is_penalty else None
+    raise InputError(
+        f"kkt needs a convex problem, and {culprit or instance.norm.description} is not known to "
+        "give one: the conditions could hold at a local minimum, and the gap need not close. "
+        "solve() bounds the global minimum by a search."
+    )
+
+
+def kkt_of(instance: Instance, kernel_set: GivenSet, solution: Solution) -> KKT:
+    """Check a ``Problem``'s solution."""
+    require_convex(instance)
+    if not isinstance(solution, Solution):
+        raise InputError(
+            f"solution must come from solve() or certify(); got {type(solution).__name__}."
+        )
+    try:
+        dual = flat("dual_point", solution.dual_point, instance)
+        answer = revalued(solution, instance, kernel_set)
+    except InputError as error:
+        raise InputError(f"The solution does not fit this problem: {error}") from None
+    names = kernel_set.as_list(answer.keys).names
+    return conditions(instance, answer.keys, names, answer.point, dual, solution.tol)
+
+
+def conditions(
+    instance: Instance,
+    keys: Keys,
+    names: Sequence[str],
+    answer: PrimalPoint,
+    dual: Vector,
+    tol: float,
+) -> KKT:
+    """Check a function on the kernels ``keys`` against a dual vector."""
+    objective, norm = instance.objective, instance.norm
+    repaired = bound_of_given(instance, dual, answer, keys)
+    both = without_remainder(instance, Certificate(keys, answer, repaired.bound, "given"), tol)
+    answer, bound = both.primal, both.dual
+    gamma_norms = instance.kernel_set.matrices(keys).gamma_norms(bound.point)
+    size = norm.bounding_norm(answer.weights, answer.block_norms)
+    pairings = _pairings(instance, both, gamma_norms, size)
+    sides = _fenchel_young(instance, both, size, pairings.most)
+    unit = answer.unit if math.isfinite(answer.unit) else _unit_without_answer(bound)
+
+    def within_tol(name: str, part: float) -> Check:
+        return Check(name, _nonnegative(part) / unit, tol)
+
+    violation = objective.along(answer.block_norms).infeasibility(answer.fitted, size)
+    checks = [
+        Check(
+            "primal feasibility", max(violation, norm.infeasibility(answer.weights)), FEASIBILITY
+        ),
+        Check("dual feasibility", repaired.moved, max(repaired.allowed, tol)),
+        *(within_tol(_STATIONARITY[name][norm.ties_blocks], part) for name, part in sides.items()),
+        within_tol(
+            "stationarity in w: each w_r is along F_r'a", pairings.aligned - pairings.reached
+        ),
+    ]
+    if norm.ties_blocks:
+        law = "w_r = 0 unless g_r = d" if norm.is_sparse else "sum_r ||w_r|| g_r = s d"
+        checks.append(
+            within_tol(f"complementary slackness: {law}", pairings.most - pairings.aligned)
+        )
+    margins = None
+    if (additive := as_additive(objective)) and isinstance(additive.total_loss.loss, Hinge):
+        margins = _margins(additive, answer.fitted, bound.point, tol)
+        for name, part in _slackness(additive, margins).items():
+            checks.append(within_tol(f"complementary slackness: {name}", part))
+    checks.append(Check("the gap is closed", answer.gap_to(bound.value), tol))
+
+    parts = sides | {"alignment": pairings.most - pairings.reached}
+    caveats = bound.caveat, norm.caveat, instance.kernel_set.caveat
+    return KKT(
+        checks=tuple(checks),
+        gap=answer.value - bound.value,
+        parts={name: _nonnegative(parts[name]) for name in _PARTS if name in parts},
+        block_norms=frozen(answer.block_norms.copy()),
+        gamma_norms=frozen(gamma_norms),
+        kernel_names=tuple(names),
+        notes=(*repaired.steps, *filter(None, caveats)),
+        _margins=margins,
+    )
+
+
+_PARTS = ("loss", "objective", "alignment", "penalty")
+#: What each part of the gap asks for: if the penalty reads each block, and if it reads their norm.
+_STATIONARITY = {
+    "loss": ("stationarity in u: -a is a slope of the loss",) * 2,
+    "penalty": (
+        "stationarity in t: g is a slope of the penalty",
+        "stationarity in s: d is a slope of the penalty",
+    ),
+    "objective": ("stationarity in u and s: (-a, d) is a slope of the objective",) * 2,
+}
+
+
+def _nonnegative(part: float) -> float:
+    """Rounding can take a part below 0. Where two infinities meet, no condition is met."""
+    return math.inf if math.isnan(part) else max(float(part), 0.0)
+
+
+def _unit_without_answer(bound: DualPoint) -> float:
+    return abs(bound.value) if 0 < abs(bound.value) < math.inf else 1.0
+
+
+def _pairings(instance: Instance, both: Certificate, gamma_norms: Vector, size: float) -> _Pairings:
+    answer, dual = both.primal, both.dual.point
+    function = answer.fitted - instance.objective.unpenalized.values(answer.free_coef)
+    aligned = most = inner(answer.block_norms, gamma_norms)
+    if instance.norm.ties_blocks and dual.any():
+        most = size * instance.kernel_set.scan(dual, instance.norm, near=both.keys).dual_norm
+    return _Pairings(inner(dual, function), aligned, most)
+
+
+def _fenchel_young(
+    instance: Instance, both: Certificate, size: float, paired: float
+) -> dict[str, float]:
+    """Return the parts of the gap that conjugates leave. ``paired`` is ``s d``, or ``t'g``."""
+    answer, bound = both.primal, both.dual
+    function = answer.fitted - instance.objective.unpenalized.values(answer.free_coef)
+    reached = inner(bound.point, function)
+    if (additive := as_additive(instance.objective.along(answer.block_norms))) is None:
+        return {"objective": answer.value - bound.value + reached - paired}
+
+    # At d = 0 the dual value is the loss's share of it, plus phi(0). The rest is -phi*(d).
+    own = repaired_in(instance, bound.point, answer, both.keys) if bound.point.any() else None
+    at_zero = additive.floor() if own is None else additive.proven_bound(own, 0.0)
+    loss_share = at_zero.value - additive.mu * additive.penalty.value(0.0)
+    return {
+        "loss": additive.total_loss.value(answer.fitted) - loss_share + reached,
+        "penalty": additive.mu * additive.penalty.value(size) + (loss_share - bound.value) - paired,
+    }
+
+
+def _margins(objective: AdditiveObjective, fitted: Vector, dual: Vector, tol: float) -> Margins:
+    """Sort the samples. Close to the margin, the multiplier tells which side one is on."""
+    y, weights = objective.y, objective.total_loss.weights
+    values, shares = y * fitted, y * dual / np.where(weights > 0, weights, np.inf)
+    # Of a sample's distance from the margin and its multiplier's from an end, one is 0 at the
+    # optimum. The smaller is taken to be that one.
+    beyond, within = np.clip([shares, 1 - shares], tol, vector_tolerance(tol))
+    sides = np.select([values - 1 > beyond, 1 - values > within], ["outside", "inside"], "on")
+    shaped = objective.unpenalized.shaped
+    return Margins(frozen(shaped(values)), frozen(shaped(shares)), frozen(shaped(sides)))
+
+
+def _slackness(objective: AdditiveObjective, margins: Margins) -> dict[str, float]:
+    """Return the hinge loss's part of the gap, as the two products that an SVM sets to 0."""
+    weights, excess = objective.total_loss.weights, margins.values.ravel() - 1
+    alphas = weights * margins.shares.ravel()
+    return {
+        "y a = 0 outside the margin": inner(alphas, np.maximum(excess, 0)),
+        "y a = weight inside the margin": inner(weights - alphas, np.maximum(-excess, 0)),
+    }

@@ -1,0 +1,85 @@
+"""The result of ``kkt``."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mklfeat._base.checks import Check, table_of
+from mklfeat._base.display import Displayed, Table
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.portable import ReadOnly
+
+
+@dataclass(frozen=True, eq=False)
+class Margins(ReadOnly):
+    """An SVM's samples: each margin ``y_j u_j``, its multiplier over ``C_j``, and its side."""
+
+    values: Matrix
+    shares: Matrix
+    sides: NDArray[np.str_]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KKT(Displayed):
+    """The Karush-Kuhn-Tucker conditions at a solution. True only if all of them hold.
+
+    ``kkt`` returns one. It prints as a table, and ``plot.kkt`` draws it.
+
+    Attributes
+    ----------
+    checks : tuple of Check
+        Both feasibilities, stationarity and complementary slackness, each with its residual.
+    gap : float
+        The objective at the solution's function, less the dual value of its dual point.
+    parts : dict
+        The gap as a sum of nonnegative numbers, under the keys ``"loss"``, ``"alignment"`` and
+        ``"penalty"``. With a general ``objective`` they are ``"objective"`` and ``"alignment"``.
+    block_norms, gamma_norms : ndarray of shape (n,)
+        Each ``||w_r||``, and each ``sqrt(a'G_r a)``.
+    kernel_names : tuple of str
+        The kernels that those refer to.
+    notes : tuple of str
+        How the dual point had to be repaired, and any caveat on its value.
+    """
+
+    checks: tuple[Check, ...]
+    gap: float
+    parts: dict[str, float]
+    block_norms: Vector
+    gamma_norms: Vector
+    kernel_names: tuple[str, ...]
+    notes: tuple[str, ...]
+    _margins: Margins | None
+
+    @property
+    def margin(self) -> NDArray[np.str_] | None:
+        """For the hinge loss, each sample's ``"outside"``, ``"on"`` or ``"inside"``; else None."""
+        return self._margins.sides if self._margins else None
+
+    def __bool__(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    def __repr__(self) -> str:
+        met = sum(check.passed for check in self.checks)
+        return f"KKT({met} of {len(self.checks)} conditions hold, gap={self.gap:.1e})"
+
+    @property
+    def _title(self) -> str:
+        return "The KKT conditions hold" if self else "The KKT conditions do not all hold"
+
+    def _layout(self) -> tuple[str, list[Table], list[str]]:
+        parts = [[name, f"{part:.3g}"] for name, part in [*self.parts.items(), ("gap", self.gap)]]
+        tables = [table_of(self.checks), Table(["part of the gap", "size"], parts)]
+        if (sides := self.margin) is not None:
+            rows = [[side, *SIDES[side], f"{np.count_nonzero(sides == side):,}"] for side in SIDES]
+            tables.append(Table(["margin", "where", "at the optimum", "samples"], rows))
+        return self._title, tables, list(self.notes)
+
+
+#: Each side of the margin, and what complementary slackness says of ``alpha_j = y_j a_j`` there.
+SIDES = {
+    "outside": ("y u > 1", "y a = 0"),
+    "on": ("y u = 1", "0 <= y a <= weight"),
+    "inside": ("y u < 1", "y a = weight"),
+}

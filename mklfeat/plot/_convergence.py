@@ -1,0 +1,87 @@
+"""The two bounds of a solve, as they close."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mklfeat._base.linalg import EPSILON
+from mklfeat._duality.history import History
+from mklfeat._problems.results.base import SolutionBase
+from mklfeat.plot import _canvas
+
+_MOST_MARKERS = 60  # more than these run together
+
+
+def convergence(solution: SolutionBase, *, show: str = "gap", ax: Axes | None = None) -> Axes:
+    """Draw how the bounds of ``solution.history`` closed, step by step.
+
+    Parameters
+    ----------
+    solution : Solution or FunctionalSolution
+        The result of ``solve()``, one side of a report, or a point of a path.
+    show : {"gap", "bounds"}, default "gap"
+        The relative gap on a logarithmic axis, against ``tol``; or the two bounds themselves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``solution`` is not a solution, or ``show`` is neither of the two.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> solution = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1]).solve()
+    >>> mf.plot.convergence(solution, ax=Figure().subplots()).get_yscale()
+    'log'
+    """
+    _canvas.require("solution", solution, SolutionBase, "the result of solve()")
+    draw = _canvas.chosen(show, {"gap": _gap, "bounds": _bounds})
+    # A pickle of release 0.1.0 has only its last step.
+    history = solution.history or History.of(solution.objective, solution.lower_bound)
+    ax = _canvas.axes(ax, (7.6, 4.0))
+    draw(ax, solution, history, "o" if len(history) <= _MOST_MARKERS else "")
+    ax.set(xlabel="step", xlim=(0.5, len(history) + 0.5))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    steps = f"{len(history):,} step" + "s" * (len(history) > 1)
+    caveat = "" if solution.certified else " (not certified)"
+    ax.set_title(f"Relative gap {solution.relative_gap:.1e} after {steps}{caveat}")
+    return ax
+
+
+def _gap(ax: Axes, solution: SolutionBase, history: History, marker: str) -> None:
+    known = 0 < solution.relative_gap < np.inf
+    unit = solution.gap / solution.relative_gap if known else abs(solution.objective)
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(history.upper - history.lower) / (unit or 1.0)
+    steps, is_open = np.arange(1, len(gaps) + 1), ~np.isfinite(gaps)
+    shown = np.where(is_open, np.nan, np.maximum(gaps, EPSILON))
+    handles: list[Artist] = [
+        ax.plot(steps, shown, marker=marker, ms=4)[0],
+        ax.axhline(solution.tol, color=_canvas.MARK, lw=1, ls="--"),
+    ]
+    texts = ["between the two bounds", f"tol = {solution.tol:g}"]
+    if is_open.any():
+        handles.append(ax.axvspan(0.5, is_open.sum() + 0.5, color="0.92", lw=0))
+        texts.append("a bound is still infinite")
+    ax.set(yscale="log", ylabel="relative gap")
+    _canvas.legend(ax, handles, texts)
+
+
+def _bounds(ax: Axes, solution: SolutionBase, history: History, marker: str) -> None:
+    steps = np.arange(1, len(history) + 1)
+    upper, lower = (np.ma.masked_invalid(bound) for bound in (history.upper, history.lower))
+    handles = [
+        ax.plot(steps, upper, marker=marker, ms=4)[0],
+        ax.fill_between(steps, lower, upper, color="0.92", lw=0),
+        ax.plot(steps, lower, marker=marker, ms=4, color="C1")[0],
+    ]
+    ax.set_ylabel("objective")
+    _canvas.legend(ax, handles, ["upper bound", "holds the optimal value", "lower bound"])

@@ -1,0 +1,96 @@
+"""The KKT conditions: their residuals, and complementary slackness as a picture."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import magnitude
+from mklfeat._problems.results.kkt import KKT, SIDES
+from mklfeat.plot import _canvas
+from mklfeat.plot._report import draw_errors
+
+_MOST_BARS = 16
+_USED, _IDLE = "C0", "0.75"
+_SIDE_COLOURS = {"outside": "C0", "on": "C2", "inside": "C1"}
+
+
+def kkt(result: KKT, *, show: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the KKT conditions, with the parts of the gap in the title.
+
+    Parameters
+    ----------
+    result : KKT
+        The result of ``problem.kkt(solution)``.
+    show : {"conditions", "kernels", "margin"}, optional
+        Each residual against what is allowed; each kernel's ``sqrt(a'G_r a)``, and whether it is
+        used; or each sample's multiplier against its margin. By default the last for the hinge
+        loss, and otherwise the first.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    InputError
+        If ``result`` is not the result of ``kkt``, or ``show`` is unknown or does not apply.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+    >>> ax = mf.plot.kkt(problem.kkt(problem.solve()), ax=Figure().subplots())
+    >>> ax.get_title().splitlines()[0]
+    'The KKT conditions hold'
+    """
+    _canvas.require("result", result, KKT, "the result of problem.kkt(solution)")
+    if show is None:
+        show = "conditions" if result.margin is None else "margin"
+    draw = _canvas.chosen(show, {"conditions": _conditions, "kernels": _kernels, "margin": _margin})
+    if show == "margin" and result.margin is None:
+        raise InputError("show='margin' needs the hinge loss. Use 'conditions' or 'kernels'.")
+    ax = _canvas.axes(ax, (8.4, 4.4))
+    draw(ax, result)
+    parts = " + ".join(f"{name} {part:.2g}" for name, part in result.parts.items())
+    ax.set_title(f"{result._title}\ngap {result.gap:.2g} = {parts}", fontsize="medium")
+    return ax
+
+
+def _conditions(ax: Axes, result: KKT) -> None:
+    draw_errors(ax, [(c.name.replace(": ", ":\n"), c.residual, c.tolerance) for c in result.checks])
+    ax.set_xlabel("residual; green is allowed")
+
+
+def _kernels(ax: Axes, result: KKT) -> None:
+    used = result.block_norms > 0
+    shown = np.lexsort([-result.gamma_norms, ~used])[:_MOST_BARS]
+    lengths = result.gamma_norms[shown]
+    ax.barh(range(len(shown)), lengths, color=np.where(used[shown], _USED, _IDLE))
+    for row in np.flatnonzero(used[shown]).tolist():
+        text = f" $\\Vert w_r\\Vert$ = {result.block_norms[shown[row]]:.3g}"
+        ax.annotate(text, (lengths[row], row), va="center", fontsize="small")
+    largest = ax.axvline(result.gamma_norms.max(), color=_canvas.MARK, lw=1, ls="--")
+    _canvas.name_rows(ax, _canvas.labels(result.kernel_names, shown.tolist()))
+    more = f"; {len(shown)} of {len(used):,} kernels" * (len(used) > len(shown))
+    ax.set(xlabel=rf"$g_r = \sqrt{{a^\top G_r a}}${more}", xlim=(0, 1.4 * magnitude(lengths)))
+    handles = [Patch(color=_USED), Patch(color=_IDLE), largest]
+    _canvas.legend(ax, handles, ["in use", "not in use", "the largest"])
+
+
+def _margin(ax: Axes, result: KKT) -> None:
+    margins = result._margins
+    assert margins
+    low, high = min(margins.values.min(), 0.0) - 0.2, max(margins.values.max(), 2.0) + 0.2
+    handles = [ax.plot([low, 1, 1, high], [1, 1, 0, 0], color="0.85", lw=7, zorder=0)[0]]
+    texts = ["where the conditions hold"]
+    for side in SIDES:
+        own = margins.sides == side
+        colour = _SIDE_COLOURS[side]
+        handles += ax.plot(margins.values[own], margins.shares[own], "o", ms=4, color=colour)
+        texts.append(f"{side} the margin: {np.count_nonzero(own):,}")
+    ax.set(xlabel="margin $y_j u_j$", ylabel="multiplier $y_j a_j$, over the sample's weight")
+    _canvas.legend(ax, handles, texts)
