@@ -16,6 +16,7 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import conjugation, monotone, scalar, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.powers import dual_exponent, power_expression
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.vector_functions import VectorFunction
@@ -320,7 +321,7 @@ class _FromCvxpy(Portable, Penalty):
         return np.array([self._error(max(at[0], 0.0))])
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:
-        cost, constraints = self._traced(norm)
+        cost, constraints = with_factors_out(self._traced(norm))
         return Term(mu * cp.sum(cost), constraints)
 
     def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:

@@ -15,7 +15,10 @@ from mklfeat._base.rounding import FORMULA
 Function = Callable[[Vector], Vector]
 
 _REACH = 2.0**20  # how far from the data we look, in units of the data
-MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
+_MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
+_MOST_DOUBT = 5e-14  # the rounding of a far chord's slope, in an expression of a few atoms
+#: An end of the range of slopes stands for a slope that is up to this share of its size inside.
+END_DRIFT = _MARGIN + _MOST_DOUBT
 #: Each of a search's comparisons can be wrong by two rounding errors. The chord through two such
 #: points, extended over the next interval, then lies at most this many errors below them.
 _MISLED = 6
@@ -67,7 +70,7 @@ def slope_range(
 ) -> tuple[Vector, Vector]:
     """Return the slopes of a far chord on each side; between them the conjugate is finite.
 
-    Where the function's rounding ``error`` outweighs the ``MARGIN``, they draw back towards 0.
+    Where the function's rounding ``error`` is more than is usual, they draw back towards 0.
     """
     slopes, drawn = [], []
     for side in (-_reach(unit), _reach(unit)):
@@ -78,7 +81,7 @@ def slope_range(
             doubt = 0.0 if error is None else (error(near) + error(far)) / abs(side)
             sure = np.sign(slope) * np.maximum(np.abs(slope) - doubt, 0)
         slopes.append(slope)
-        drawn.append(np.where(doubt > MARGIN * np.abs(slope), sure, slope))
+        drawn.append(np.where(doubt > _MOST_DOUBT * np.abs(slope), sure, slope))
     # Rounding can put the two slopes of a straight line out of order.
     ends = np.clip(drawn, np.minimum(*slopes), np.maximum(*slopes))
     return ends.min(axis=0), ends.max(axis=0)
@@ -89,11 +92,10 @@ def conjugate(
 ) -> Vector:
     """Return an upper bound, tight to rounding, on ``sup_u slope * u - function(u)``.
 
-    ``error`` bounds the rounding in ``function``; by default, that of a short formula. A slope at
-    an end of the range stands for one that is ``MARGIN`` of its size inside.
+    ``error`` bounds the rounding in ``function``; by default, that of a short formula.
     """
     low, high = slope_range(function, centre, unit, error)
-    margin, at_centre = MARGIN * np.abs(slopes), function(centre)
+    margin, at_centre = _MARGIN * np.abs(slopes), function(centre)
     inside = (slopes >= low - margin) & (slopes <= high + margin)
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.
     tilt = np.clip(slopes, low + margin, high - margin)

@@ -16,6 +16,7 @@ from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA
 from mklfeat._convex import conjugation, terms
+from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.minorants import Domination
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
@@ -68,7 +69,7 @@ class _Along(Penalty):
         return self._term_at(self.direction, mu)
 
     def _term_at(self, lengths: cp.Expression, mu: float) -> Term:
-        cost, constraints = self.function.term(self._blocks(lengths))
+        cost, constraints = with_factors_out(self.function.term(self._blocks(lengths)))
         return Term(mu * cost, constraints)
 
     def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
@@ -98,6 +99,8 @@ class BlockObjective(AdditiveObjective):
     penalty: _Along
     #: The blocks that cost nothing, however long they are.
     free: Mask
+    #: The block norms of an answer, which tell the search for the conjugate what size to look at.
+    near: Vector | float = 0.0
 
     @classmethod
     def of(cls, additive: AdditiveObjective, n_kernels: int) -> "BlockObjective":
@@ -135,7 +138,8 @@ class BlockObjective(AdditiveObjective):
                 "block's features as unpenalized=."
             )
         priced = np.where(left_out, 0.0, gamma_norms)
-        found = super().bound_on_blocks(dual, priced, largest, block_norms)
+        located = replace(self, near=block_norms)
+        found = AdditiveObjective.bound_on_blocks(located, dual, priced, largest, block_norms)
         value = found.value - 2 * inner(gamma_norms[left_out], block_norms[left_out])
         caveat = " ".join(filter(None, [found.caveat, *caveats])) or None
         return DualValue(value, found.shrink, caveat)
@@ -153,7 +157,7 @@ class BlockObjective(AdditiveObjective):
 
     def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
         self.total_loss.require_unchanged()
-        found = self.penalty.dominated(dual_norm / self.mu, np.zeros(self.penalty.function.size))
+        found = self.penalty.dominated(dual_norm / self.mu, self.near * np.ones(len(self.free)))
         return found.shrink, self.mu * found.conjugate
 
 

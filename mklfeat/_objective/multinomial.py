@@ -36,8 +36,9 @@ class MultinomialLoss(TotalLoss):
         # So scores that are off by e multiply the loss by at most exp(2 e).
         reach = self._rows(u.errors + 2 * EPSILON * np.abs(u.values)).max(axis=1)
         n_classes = self.unpenalized.n_outputs
-        growth = np.exp(2 * reach) * (1 + FORMULA + 2 * sum_error(n_classes))
-        return np.asarray(self.values(u.values) * np.repeat(growth, n_classes))
+        with np.errstate(over="ignore", invalid="ignore"):  # scores that are all rounding
+            growth = np.exp(2 * reach) * (1 + FORMULA + 2 * sum_error(n_classes))
+            return np.asarray(self.values(u.values) * np.repeat(growth, n_classes))
 
     def conjugates(self, dual: Vector) -> Vector:
         return super().conjugates(dual) + self._soft_charges

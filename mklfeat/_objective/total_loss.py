@@ -330,7 +330,7 @@ class TotalLoss:
         if found is None or overrides(self.loss, "conjugate"):
             return found
         # Chords vouch for the ends of an interval only from a little way inside.
-        return replace(found, drift=found.drift + 2 * scalar.MARGIN)
+        return replace(found, drift=found.drift + scalar.END_DRIFT)
 
     def conjugates(self, dual: Vector) -> Vector:
         """Return the terms of ``L*(-a)``, for ``a`` in the dual box."""

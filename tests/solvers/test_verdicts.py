@@ -61,7 +61,7 @@ def test_poor_scaling_is_not_infeasibility():
     report = mf.Problem.from_grams(
         [np.eye(3)], y, loss=losses.Interpolation(), penalty=penalty
     ).verify()
-    assert report.status != "failed"
+    assert report.status == "verified"
     assert report.V_Phi == pytest.approx(y @ y + np.sqrt(y @ y), rel=1e-6)
 
 

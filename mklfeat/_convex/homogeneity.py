@@ -1,0 +1,58 @@
+"""Taking constant factors out of homogeneous atoms, so that a change of units reaches the cones.
+
+A solver can scale ``k^2 square(t)`` as it likes. In ``square(k t)`` the factor sits inside a cone,
+beside a constant 1, and for a large or small ``k`` the solver gives up.
+"""
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from mklfeat._convex import internals
+from mklfeat._convex.terms import Term
+
+#: Atoms of one argument with ``f(k x) = k f(x)`` for ``k > 0``, by their classes in lower case.
+_NORMS = ("abs", "norm1", "norm_inf", "pnorm", "pnormapprox")
+_DEGREE_ONE = (*_NORMS, "index", "max", "promote", "reshape", "special_index", "sum")
+
+
+def with_factors_out(term: Term) -> Term:
+    """Return the same term to rounding, with its cost's factors as far out as they will go."""
+    return Term(_joined(*_factored(term.cost)), term.constraints)
+
+
+def _joined(factor: float, rest: cp.Expression) -> cp.Expression:
+    return rest if factor == 1 else factor * rest
+
+
+def _factored(part: cp.Expression) -> tuple[float, cp.Expression]:
+    """Return a positive factor, and the expression that it multiplies."""
+    if not part.args or part.is_constant():
+        return 1.0, part
+    kind, factored = internals.kind(part).lower(), [_factored(each) for each in part.args]
+    if kind == "multiply" and (multiple := _multiple(part.args[0])):
+        factor, rest = factored[1]
+        if rest.shape == part.shape:
+            return multiple * factor, rest
+    if (degree := _degree(kind, part)) is not None:
+        factor, rest = factored[0]
+        return factor**degree, part.copy([rest, *part.args[1:]])
+    if all(rest is each for (_, rest), each in zip(factored, part.args, strict=True)):
+        return 1.0, part
+    return 1.0, part.copy([_joined(*each) for each in factored])
+
+
+def _multiple(part: cp.Expression) -> float | None:
+    """Return the number, if all entries are one positive constant."""
+    is_dense = part.is_constant() and not sparse.issparse(part.value)
+    values = np.unique(part.value) if is_dense else []
+    return float(values[0]) if len(values) == 1 and values[0] > 0 else None
+
+
+def _degree(kind: str, atom: cp.Expression) -> float | None:
+    """Return the degree in which an atom is homogeneous in its first argument, if it is."""
+    if kind in ("power", "powerapprox"):
+        return float(atom.p.value)
+    if kind == "quad_over_lin" and atom.args[1].is_constant():
+        return 2.0
+    return 1.0 if kind in _DEGREE_ONE else None

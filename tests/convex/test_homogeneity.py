@@ -1,0 +1,34 @@
+"""A change of units reaches a user's penalty, and leaves it the same function."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import mklfeat as mf
+from mklfeat._convex.homogeneity import with_factors_out
+from mklfeat._convex.terms import trace
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: cp.sum(t) + cp.sum_squares(t),
+        lambda t: cp.norm(t[:2]) + 2 * cp.max(t) ** 3 + cp.norm1(t[[0, 2]]),
+        lambda t: cp.sum(cp.power(cp.multiply([1, 2, 3], t), 1.5)) + cp.pnorm(t, 3),
+        lambda t: cp.sum(cp.huber(t) + cp.exp(t / 100) + cp.square(t + 1)),
+        lambda t: cp.quad_over_lin(t, 4) - cp.sum(-2 * t),
+    ],
+)
+def test_the_function_stays_the_same(function):
+    t = cp.Variable(3, nonneg=True, value=[0.3, 1.1, 2.0])
+    cost = with_factors_out(trace("The penalty", function, 70 * t)).cost
+    assert cost.is_convex()
+    assert cost.value == pytest.approx(function(cp.Constant(70 * t.value)).value, rel=1e-13)
+
+
+@pytest.mark.parametrize("size", [1e-8, 1e8])
+def test_the_elastic_net_at_any_size(size):
+    """With orthonormal features, each weight is ``(y - size / 2) / 2`` or 0."""
+    penalty = mf.penalties.of_blocks(lambda t: size * cp.sum(t) + cp.sum_squares(t))
+    found = mf.Problem.from_features([*np.eye(2)], [4 * size, 0.2 * size], penalty=penalty).solve()
+    assert found.block_norms / size == pytest.approx([1.75, 0], abs=1e-3)
