@@ -45,14 +45,14 @@ class ConicForm:
             self, matrix=self.matrix[face.rows], limits=self.limits[face.rows], cones=face.cones
         )
 
-    def minimised(self) -> "ConicForm":
-        """Return the constant ``min_x f(x)``, as a function of no argument."""
+    def minimised(self, count: int) -> "ConicForm":
+        """Return the least ``f`` over the first ``count`` entries, as a function of the rest."""
         return replace(
             self,
-            matrix=self.matrix[self.size :],
-            limits=self.limits[self.size :],
-            cones=replace(self.cones, zero=self.cones.zero - self.size),
-            size=0,
+            matrix=self.matrix[count:],
+            limits=self.limits[count:],
+            cones=replace(self.cones, zero=self.cones.zero - count),
+            size=self.size - count,
         )
 
     def tied_to(self, point: Vector) -> Vector:

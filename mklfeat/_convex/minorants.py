@@ -130,7 +130,11 @@ class Minorants:
     @cached_property
     def floor(self) -> Minorant | None:
         """A constant below ``f``, as a minorant of no argument; None if the solver finds none."""
-        return Minorants(self._given.minimised()).near(np.zeros(0), np.zeros(0))
+        return self.minimised(self._given.size).near(np.zeros(0), np.zeros(0))
+
+    def minimised(self, count: int) -> "Minorants":
+        """Return those whose slope is exactly 0 in the first ``count`` entries."""
+        return Minorants(self._given.minimised(count))
 
     @cached_property
     def _prover(self) -> "Prover | str":

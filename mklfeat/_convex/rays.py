@@ -26,7 +26,7 @@ def is_proved_empty(constraints: list[cp.Constraint]) -> bool:
     is, and otherwise infinite. A minorant of ``f`` that is positive at 1 is then the proof, and
     its multipliers are the ray.
     """
-    form = conic_form(Term(cp.Constant(0.0), constraints), cp.Variable(1)).minimised()
+    form = conic_form(Term(cp.Constant(0.0), constraints), cp.Variable(1)).minimised(1)
     column = sparse.csr_array(form.limits[:, None] / magnitude(form.limits))
     tie = -sparse.eye_array(1, 1)
     homogeneous = replace(

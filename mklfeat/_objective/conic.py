@@ -12,7 +12,8 @@ from typing import TypeVar
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import EPSILON, Vector, p_norm
+from mklfeat._base.linalg import EPSILON, Vector, magnitude, p_norm
+from mklfeat._base.rounding import FORMULA
 from mklfeat._convex.minorants import NEAR, Minorant, Minorants
 from mklfeat._convex.terms import Term
 from mklfeat._objective.unpenalized import UnpenalizedPart
@@ -21,6 +22,8 @@ from mklfeat._objective.unpenalized import UnpenalizedPart
 _REMEMBERED = 32
 #: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand.
 _SPARE = 1e-7
+#: A bound that has lost no more than this share is not worth another solve.
+_NEGLIGIBLE = 1e-8
 
 Kept = TypeVar("Kept")
 
@@ -62,6 +65,7 @@ class ConicDual:
         #: The last few minorants by the slope that was asked for, and by their own.
         self._asked: dict[bytes, Minorant] = {}
         self._repairs: dict[bytes, Repair] = {}
+        self._ramps: dict[float, Minorant | None] = {}
 
     def repair(self, slope: Vector, centre: Vector, *, may_shrink: bool) -> Vector | None:
         """Return the dual point of a minorant whose slope is near ``(-a)`` or ``(-a, d)``."""
@@ -92,13 +96,42 @@ class ConicDual:
         if (found := self.behind(dual)) is None:
             return self._plain_floor
         own = _height(found.minorant)
-        if shrink == 1:
-            return own
-        if self.floor.value == -math.inf:
-            return self.floor
-        parts = shrink * own.value, (1 - shrink) * self.floor.value
-        mixed = sum(parts) - 2 * EPSILON * sum(map(abs, parts))
-        return Height(mixed, own.caveat or self.floor.caveat)
+        return own if shrink == 1 else _mixed(shrink, own, self.floor)
+
+    def joint_height(self, dual: Vector, dual_norm: float) -> tuple[float, Height]:
+        """Return a factor ``t`` on the point, and a lower bound on ``f(u, s)`` if ``a'u <= d s``.
+
+        The minorant ``h - a'u + sigma s`` gives ``h`` only if ``sigma >= d``. Otherwise mix it with
+        a ramp ``h0 + rho s``, in the share ``t`` at which ``t sigma + (1 - t) rho = t d``.
+        """
+        if (found := self.behind(dual)) is None:
+            return 0.0, self._plain_floor
+        own, shortfall = _height(found.minorant), dual_norm - _slope_in_norm(found.minorant)
+        if shortfall <= 0:
+            return 1.0, own
+        best, norm = (0.0, self._plain_floor), found.centre[-1:]
+        # The second slope is for a slack limit on the norm, where d and sigma are both all but 0.
+        for slope in (dual_norm, abs(own.value) / magnitude(norm)):
+            if (ramp := self._ramp(slope, norm)) and (rise := _slope_in_norm(ramp)) > 0:
+                shrink = rise / (rise + shortfall) * (1 - FORMULA)
+                mixed = _mixed(shrink, own, _height(ramp))
+                best = (shrink, mixed) if mixed.value > best[1].value else best
+            if own.value - best[1].value <= _NEGLIGIBLE * abs(own.value):
+                return best
+        return best if best[1].value >= self.floor.value else (0.0, self.floor)
+
+    def _ramp(self, slope: float, norm: Vector) -> Minorant | None:
+        """Return a minorant in ``s`` alone. Its slope is a power of 2, so that few are needed."""
+        if not 0 < slope < math.inf:
+            return None
+        slope = 2.0 ** math.floor(math.log2(slope))
+        if slope not in self._ramps:
+            self._ramps[slope] = self._in_norm_alone.near(np.array([slope]), norm)
+        return self._ramps[slope]
+
+    @cached_property
+    def _in_norm_alone(self) -> Minorants:
+        return self._minorants.minimised(self._n_samples)
 
     @cached_property
     def floor(self) -> Height:
@@ -113,6 +146,19 @@ def _with(memory: dict[bytes, Kept], key: bytes, value: Kept) -> dict[bytes, Kep
     """Return a new dictionary, since another thread may be reading the old one."""
     others = [item for item in memory.items() if item[0] != key]
     return dict([*others[-_REMEMBERED:], (key, value)])
+
+
+def _slope_in_norm(minorant: Minorant) -> float:
+    """Bound it from below. As ``f`` does not decrease in ``s``, a negative one may count as 0."""
+    return max(float(minorant.slope[-1] - minorant.error[-1]), 0.0) * (1 - FORMULA)
+
+
+def _mixed(share: float, first: Height, second: Height) -> Height:
+    """Return the height of a mixture of two minorants, with this ``share`` of the first."""
+    if second.value == -math.inf:
+        return second
+    parts = share * first.value, (1 - share) * second.value
+    return Height(sum(parts) - 2 * EPSILON * sum(map(abs, parts)), first.caveat or second.caveat)
 
 
 def _height(minorant: Minorant) -> Height:

@@ -11,7 +11,7 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.portable import Portable, function_name
-from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
@@ -136,13 +136,8 @@ class JointObjective(Portable, Objective):
         return self._conic.drift(dual)
 
     def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
-        """Shrink the minorant's point until its dual norm is within the minorant's slope in s."""
-        found, shrink = self._conic.behind(dual), 0.0
-        if found:
-            # As q does not decrease in s, a negative slope may be replaced by 0.
-            allowed = max(found.minorant.slope[-1] - found.minorant.error[-1], 0.0) * (1 - FORMULA)
-            shrink = 1.0 if dual_norm <= allowed else float(allowed / dual_norm)
-        height = self._conic.height(dual, shrink)
+        found = self._conic.behind(dual)
+        shrink, height = self._conic.joint_height(dual, dual_norm)
         proven = DualValue(height.value, shrink, height.caveat)
         return (self._if_flat(found, dual_norm, proven) if found else None) or proven
 

@@ -11,6 +11,7 @@ from custom_cases import BLOCKS, TARGETS, by_hand, problem
 import mklfeat as mf
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.primal import zero_answer
+from mklfeat._objective.base import Guess
 
 Y = TARGETS["real"]
 HAND = 1e-7  # how far the hand-written solve may be from the optimum
@@ -112,6 +113,28 @@ def test_any_vector_gives_a_true_bound(seed):
     found = instance_bound(instance, dual, zero_answer(instance.objective, np.ones(len(BLOCKS))))
     assert found.caveat is None
     assert -np.inf < found.value <= by_hand(cvar, Y, fit_intercept=bool(seed % 2))
+
+
+def test_a_limit_on_the_norm_inside_an_objective_gives_a_true_bound():
+    def limited(y, u, norm):
+        return cp.sum_squares(y - u), [norm <= 1]
+
+    objective = problem(objective=limited)._instance.objective
+    fit = problem(penalty=mf.penalties.NormBall(1)).solve()
+    dual_norm = max(np.linalg.norm(block.T @ fit.dual_point) for block in BLOCKS)
+    for share in (0.3, 0.9, 1.0):
+        guess = Guess(fit.fitted_values, 1.0, lambda dual, share=share: share * dual_norm)
+        found = objective.proven_bound(objective.repair(fit.dual_point, guess), dual_norm)
+        assert found.value <= fit.objective
+    assert found.value == pytest.approx(fit.objective, rel=1e-5)
+
+
+def test_a_slack_limit_on_the_norm_inside_an_objective_is_certified():
+    def limited(y, u, norm):
+        return cp.max(cp.abs(y - u)), [norm <= 300]
+
+    optimum = by_hand(lambda y, u: cp.max(cp.abs(y - u)), Y, mu=0)
+    assert_brackets(problem(objective=limited).solve(), optimum)
 
 
 def test_a_solved_problem_still_pickles_and_certifies():
