@@ -123,7 +123,9 @@ def _draw_line(ax: Axes, landscape: _Landscape, solution: SolutionBase) -> None:
         # Theorem 2.1 puts the peaks at the height ||L||.
         level = solution.norm if isinstance(solution, Solution) else np.abs(values).max()
         for sign in (1, -1) if values.min() < 0 else (1,):
-            ax.axhline(sign * level, color="0.5", ls="--", lw=0.8, zorder=1)
+            line = ax.axhline(sign * level, color="0.5", ls="--", lw=0.8, zorder=1)
+        line.set_label("the atoms' height")
+        ax.legend(fontsize="small")
     ax.set(xlabel=r"$\theta$", ylabel=landscape.symbol)
 
 
@@ -139,5 +141,7 @@ def _draw_plane(ax: Axes, landscape: _Landscape) -> None:
     ax.figure.colorbar(image, ax=ax, label=landscape.symbol)
     atoms = box.parameters(landscape.atoms)
     ax.plot(*atoms.T, "o", color=_canvas.MARK, mec="white", clip_on=False, label="atoms")
+    if len(atoms):
+        ax.legend(fontsize="small")
     ax.set_yscale("log" if box.logarithmic[1] else "linear")
     ax.set(xlabel=r"$\theta_1$", ylabel=r"$\theta_2$")

@@ -9,8 +9,10 @@ from mklfeat._base.linalg import Vector, magnitude
 from mklfeat.losses import Loss
 from mklfeat.plot import _canvas
 
-#: A curve this many times taller than the other would flatten it.
+#: A loss this many times taller than its conjugate would flatten it.
 _DWARFS = 100
+#: The conjugate of a gentle loss is steep. It leaves the picture at this multiple of the loss.
+_HEADROOM = 1.25
 
 
 def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
@@ -63,11 +65,13 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     ax.axvline(0, color="0.85", lw=0.8)
     _draw(ax, u, primal, "loss $A(y, u)$")
     _draw(ax, u, dual, "conjugate $A^*(y, v)$")
-    # An exponential would flatten the other curve, so it leaves the picture instead.
-    smaller, larger = sorted(magnitude(values[np.isfinite(values)]) for values in (primal, dual))
-    if larger > _DWARFS * smaller:
-        least = min(primal.min(), dual.min())
-        ax.set_ylim(least - smaller, least + 10 * smaller)
+    # A curve that would flatten the other leaves the picture instead.
+    of_loss, of_conjugate = (magnitude(values[np.isfinite(values)]) for values in (primal, dual))
+    least = min(primal.min(), dual.min())
+    if of_loss > _DWARFS * of_conjugate:
+        ax.set_ylim(least - of_conjugate, least + 10 * of_conjugate)
+    elif of_conjugate > _HEADROOM * of_loss and primal[np.isfinite(primal)].any():
+        ax.set_ylim(least - of_loss / 10, _HEADROOM * of_loss)
     ax.legend()
     ax.set_xlabel("fitted value $u$, or slope $v$")
     ax.set_title(f"{_canvas.shortened(repr(loss))} at y = {y:g}", **_canvas.PLAIN)

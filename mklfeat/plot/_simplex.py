@@ -87,6 +87,7 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
     ax.fill(*_CORNERS.T, fill=False, lw=0.8)
     best = solution.kernel_weights / solution.kernel_weights.sum() @ _CORNERS
     ax.plot(*best, "*", color=_canvas.MARK, mec="white", ms=15, label="optimum")
+    ax.legend(loc="upper left", fontsize="small", borderaxespad=0)
     names = [textwrap.fill(name, 26) for name in _canvas.labels(solution.kernel_names, range(3))]
     places = [((0, -9), "left", "top"), ((0, -9), "right", "top"), ((0, 9), "center", "bottom")]
     for name, corner, (offset, across, up) in zip(names, _CORNERS, places, strict=True):
