@@ -13,9 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import EPSILON, Vector
+from mklfeat._base.linalg import EPSILON, Mask, Vector
 from mklfeat._base.portable import Portable
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import conjugation, solving, terms
+from mklfeat._convex.conic_form import conic_form
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.minorants import Domination, Minorants
 from mklfeat._convex.terms import Cost, Term
@@ -77,6 +79,28 @@ class VectorFunction(Portable):
         """Why bounds on its conjugate are only a solver's estimates, if they are."""
         floor = self.minorants.near(np.zeros(self.size), np.zeros(self.size))
         return floor.doubt if floor else None
+
+    @cached_property
+    def least(self) -> float:
+        """A proved constant below a nondecreasing function, which is least at zero."""
+        if (at := self.evaluator(1.0)).explicit:
+            at_zero = at.enclosed(Enclosure.exact(np.zeros(self.size)))
+            return float(at_zero.values - at_zero.errors)
+        # A solver's latent variables give a value from above, which is no bound.
+        plain = 0.0 if self.traced()[1].cost.is_nonneg() else -math.inf
+        floor = self.minorants.floor
+        return plain if floor is None or floor.doubt else max(plain, floor.height)
+
+    @cached_property
+    def held_at_zero(self) -> Mask:
+        """The entries in some constraint ``c'x <= 0`` or ``c'x = 0`` that has no negative c."""
+        variable, term = self.traced()
+        form = conic_form(term, variable)
+        linear = slice(form.squares.stop, form.cones.zero + form.cones.nonneg)
+        rows, columns = form.matrix[linear], form.matrix[: self.size].indices
+        on_entries = rows[:, columns] > 0
+        is_such = (form.limits[linear] == 0) & (on_entries.sum(axis=1) == (rows != 0).sum(axis=1))
+        return np.asarray(on_entries[is_such].sum(axis=0) > 0)
 
     def conjugate_above(self, slope: Vector, centre: Vector, *, increasing: bool) -> Domination:
         """Bound its conjugate at a multiple of ``slope``: proved, unless there is a ``doubt``."""

@@ -35,4 +35,4 @@ class NearDual:
             # Where only the largest counts, a kernel that cannot be the largest needs no more work.
             rivals = np.flatnonzero(ceilings >= (computed.max() if norm.is_sparse else 0.0))
             ceilings[rivals] = self.ceilings(matrices.take(rivals), None)
-        return norm.dual_value(ceilings) * (1 + FORMULA + sum_error(len(matrices)))
+        return norm.dual_ceiling(ceilings) * (1 + FORMULA + sum_error(len(matrices)))

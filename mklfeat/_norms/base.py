@@ -89,6 +89,10 @@ class BlockNorm(ABC):
     def dual_value(self, gamma_norms: Vector) -> float:
         """Return ``d``, the greatest ``sum_r ||w_r|| ||Gamma_r||`` at ``s = 1``."""
 
+    def dual_ceiling(self, gamma_norms: Vector) -> float:
+        """Return :meth:`dual_value` with nothing left out, as a lower bound needs it."""
+        return self.dual_value(gamma_norms)
+
     @abstractmethod
     def bounding_norm(self, weights: Vector, block_norms: Vector) -> float:
         """Return the norm at which the objective of ``(lambda, c, b)`` is an upper bound."""
@@ -139,7 +143,7 @@ class BlockNorm(ABC):
 
     @property
     def caveat(self) -> str | None:
-        """Why ``dual_value`` is not proved to be an upper bound, if it is not."""
+        """Why ``dual_ceiling`` is not proved to be an upper bound, if it is not."""
         return None
 
     @property

@@ -86,6 +86,23 @@ class WeightSetNorm(BlockNorm):
         squares = np.where(self.centre > 0, gamma_norms, 0.0) ** 2
         return math.sqrt(self._support(squares))
 
+    def dual_ceiling(self, gamma_norms: Vector) -> float:
+        """Where only a solver says that a weight must be 0, charge for the most that it can be."""
+        largest_left_out = float(gamma_norms[self._left_out].max(initial=0.0))
+        charge = largest_left_out and largest_left_out * math.sqrt(self._most_left_out)
+        return math.hypot(self.dual_value(gamma_norms), charge)
+
+    @cached_property
+    def _left_out(self) -> Mask:
+        """The weights that are taken to be 0, though no single constraint says so."""
+        is_zero = self.centre == 0
+        return is_zero & ~self.members.held_at_zero if is_zero.any() else is_zero
+
+    @cached_property
+    def _most_left_out(self) -> float:
+        """A proved bound on their sum."""
+        return self._support(1.0 * self._left_out)
+
     def _support(self, squares: Vector) -> float:
         """Return a proved bound on the greatest ``lambda'squares`` over the set."""
         if not 0 < (largest := float(squares.max())) < math.inf:

@@ -212,3 +212,20 @@ def test_a_bad_set_is_refused_when_the_problem_is_built(options, message):
 def test_newton_says_that_it_needs_a_p():
     with pytest.raises(mf.InputError, match="weight_set"):
         PROBLEM.replace(weight_set=simplex).solve(solver="newton")
+
+
+@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
+def test_the_lower_bound_counts_a_large_kernel_under_a_tiny_cap():
+    caps = np.array([1, 1e-9])
+    problem = mf.Problem.from_features([[1, 0], [0, 1e5]], [1, 1], weight_set=lambda w: [w <= caps])
+    # At the caps K = diag(1, 10), and ridge regression has the value y'(K + I)^-1 y.
+    assert problem.solve().lower_bound <= 1 / 2 + 1 / 11
+
+
+def test_a_weight_that_one_constraint_holds_at_zero_costs_the_bound_nothing():
+    def held(lam):
+        return [lam[0] == 0, lam <= [1, 0, 1, 1e-9, 1], lam[4] <= lam[2], lam[0] + lam[2] <= 1]
+
+    norm = PROBLEM.replace(weight_set=held)._instance.norm
+    assert norm.members.held_at_zero.tolist() == [True, True, False, False, False]
+    assert norm.dual_ceiling(np.array([1e9, 1e9, 3, 0, 4])) == pytest.approx(5)
