@@ -3,6 +3,7 @@
 from mklfeat._duality.instance import Instance
 from mklfeat._objective.modellers import Parabolas
 from mklfeat._solvers.modelled import Modelled
+from mklfeat._solvers.newton.active_set import ActiveSet
 from mklfeat._solvers.newton.compressed import CompressedNewton
 from mklfeat._solvers.newton.interior import InteriorPoint
 from mklfeat._solvers.protocol import Solver
@@ -11,10 +12,11 @@ from mklfeat._solvers.protocol import Solver
 def newton_solvers() -> list[Solver]:
     """Return both methods, the faster first. The projected one takes fewer problems.
 
+    Along a path, the interior-point method is spared where a guess at the active set will do.
     A smooth loss whose conjugate they do not know reaches them as a sequence of square losses.
     """
     methods = (CompressedNewton, InteriorPoint)
-    direct: list[Solver] = [method() for method in methods]
+    direct: list[Solver] = [CompressedNewton(), ActiveSet(InteriorPoint())]
     return [*direct, *(Modelled(Parabolas, method()) for method in methods)]
 
 

@@ -12,6 +12,8 @@ from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
 
 _FEW_FEATURES = 0.6  # below this many per sample, the factor in feature space is the cheaper one
+#: On the diagonal, this holds an entry of ``x`` at 0: it is infinity, but safe to invert.
+RIGID = 1e150
 _SHIFT_GROWTH = 30  # after a failed factorisation; a few tries then span every size of rounding
 
 
@@ -79,6 +81,7 @@ class OutputRidge:
     ) -> None:
         combined = combined or partial(matrices.combine, eta)
         self._rows: Matrix | None = None
+        self._moving = None if diagonal.max() < RIGID else np.flatnonzero(diagonal < RIGID)
         # Rounding makes K slightly indefinite; a shift of that size changes only the step.
         shift = EPSILON * float(eta @ matrices.traces) / matrices.n_samples
         factor = None
@@ -89,10 +92,18 @@ class OutputRidge:
             if features := few_features(matrices, eta):
                 factor = self._factor_by_features(features, eta, shifted)
             else:
-                factor = cholesky(add_to_diagonal(combined(), shifted))
+                factor = self._factor_by_samples(combined(), shifted)
             shift = _SHIFT_GROWTH * shift or np.inf
         self._factor = factor
         self._eliminate(basis)
+
+    def _factor_by_samples(self, kernel: Matrix, diagonal: Vector) -> Matrix | None:
+        """Factor ``H`` itself, on the entries that can move."""
+        if (moving := self._moving) is None:
+            return cholesky(add_to_diagonal(kernel, diagonal))
+        if not moving.size:
+            raise FloatingPointError("No entry can move.")
+        return cholesky(add_to_diagonal(kernel.T[moving].take(moving, axis=1).T, diagonal[moving]))
 
     def _factor_by_features(
         self, features: Features, eta: Vector, diagonal: Vector
@@ -112,8 +123,12 @@ class OutputRidge:
         self._basis, self._responses = dot(basis, self._mixing), dot(responses, self._mixing)
 
     def _inverse(self, columns: Matrix) -> Matrix:
-        if self._rows is None:
+        if self._rows is None and self._moving is None:
             return np.asarray(lapack.dpotrs(self._factor, columns, lower=True)[0])
+        if self._rows is None:
+            solved = columns / RIGID
+            solved[self._moving] = lapack.dpotrs(self._factor, columns[self._moving], lower=True)[0]
+            return solved
         scaled = columns * self._roots[:, None]
         if len(self._rows):
             small = lapack.dpotrs(self._factor, dot(self._rows, scaled), lower=True)[0]
@@ -130,7 +145,8 @@ class OutputRidge:
         """Return the matrix of ``u_r' x_s``, summed over the middle axis of an n x T x m stack."""
         n, vectors = len(stack), stack.reshape(-1, stack.shape[2])
         if self._rows is None:
-            half = blas.dtrsm(1.0, self._factor, vectors.T, lower=True).T.reshape(n, -1)
+            moving = vectors if self._moving is None else vectors.take(self._moving, axis=1)
+            half = blas.dtrsm(1.0, self._factor, moving.T, lower=True).T.reshape(n, -1)
             products = dot(half, half.T)
         else:
             products = dot(vectors.reshape(n, -1), self._inverse(vectors.T).T.reshape(n, -1).T)
@@ -139,7 +155,7 @@ class OutputRidge:
 
     def operator(self) -> Matrix:
         """Return the m x m matrix that takes a right side to ``x``."""
-        if self._rows is None:
+        if self._rows is None and self._moving is None:
             lower = np.tril(lapack.dpotri(self._factor, lower=True)[0])
             inverse = lower + np.tril(lower, -1).T
         else:

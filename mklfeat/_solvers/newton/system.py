@@ -14,10 +14,9 @@ from scipy.linalg import lapack
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, inner
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.classes import classes_ridge
-from mklfeat._solvers.newton.ridge import LinearSystem, Ridge
+from mklfeat._solvers.newton.ridge import RIGID, LinearSystem, Ridge
 
-#: The springs of a piece without walls and of a fixed one: 0 and infinity, but safe to invert.
-_SLACK_SPRING, _RIGID_SPRING = 1e-150, 1e150
+_SLACK_SPRING = 1 / RIGID  # of a piece without walls: 0, but safe to invert
 _LEAST_DIAGONAL = 1e-11  # of K's mean diagonal; it damps the step a little, and keeps it accurate
 _MOST_IMBALANCE = 2  # far from the path, a logarithm's tangent asks for too much at once
 _FEW_KERNELS = 300  # a system of this size costs nothing, however few the samples are
@@ -61,7 +60,7 @@ class NewtonSystem:
         matrices = path.subproblem.matrices
         # The barrier makes each piece a spring, and the pieces of one sample act in series.
         springs = np.maximum(box.gather(point.force / point.slack), _SLACK_SPRING)
-        self._springs = np.where(box.fixed, _RIGID_SPRING, springs)
+        self._springs = np.where(box.fixed, RIGID, springs)
         series = 1 / (1 / self._springs).sum(axis=0)
         self._shares = series / self._springs
         floor = _LEAST_DIAGONAL * inner(point.eta, matrices.traces) / matrices.n_samples
