@@ -121,7 +121,10 @@ def _term_of(what: str, result: Any) -> Term:
 
 def _advice(reason: str) -> str:
     if "positional argument" in reason:
-        return "A loss takes (y, u), a penalty (norm), and an objective (y, u, norm)."
+        return (
+            "A loss takes (y, u), a penalty (norm), and an objective (y, u, norm). Further "
+            "arguments of a loss or an objective come from data={name: array}."
+        )
     if re.search("broadcast|dimensions", reason):
         return "An array that it uses must have an entry for each target in y."
     return (

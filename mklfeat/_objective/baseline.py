@@ -38,6 +38,14 @@ def by_solver(
     return start + part.coef_of(move.value)
 
 
+def run_off(part: UnpenalizedPart, value: Callable[[Vector], float], free_coef: Vector) -> Vector:
+    """Follow coefficients that separate all the labels, until no loss is left in floats."""
+    least = value(part.values(free_coef))
+    while 0 <= (further := value(part.values(2 * free_coef))) < least / 2:
+        free_coef, least = 2 * free_coef, further
+    return free_coef
+
+
 def by_newton(
     part: UnpenalizedPart, gradient: Callable[[Vector], Vector], start: Vector
 ) -> Vector | None:

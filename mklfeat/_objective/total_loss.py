@@ -18,7 +18,7 @@ from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.rays import falls_without_end
 from mklfeat._convex.residuals import in_residuals
 from mklfeat._convex.terms import Term
-from mklfeat._objective.baseline import Baseline, by_newton, by_solver
+from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
@@ -386,8 +386,10 @@ class TotalLoss:
         part = self.unpenalized
         if not part.size:
             free_coef = np.zeros(0)
+        elif part.is_one_number:
+            free_coef = np.array([self._intercept()])
         else:
-            free_coef = np.array([self._intercept()]) if part.is_one_number else self._free_coef()
+            free_coef = run_off(part, self.value, self._free_coef())
         fitted = frozen(part.values(free_coef))
         return Baseline(free_coef, fitted, self.value(fitted))
 

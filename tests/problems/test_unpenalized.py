@@ -201,6 +201,12 @@ def test_fitted_values_that_run_off_do_not_fail_the_verification():
     assert mf.Problem(X, labels, KERNELS, loss=Logistic(), unpenalized=group).verify()
 
 
+def test_a_covariate_that_separates_all_the_labels_leaves_no_loss():
+    solution = mf.Problem(X, np.sign(Y), KERNELS, loss=Logistic(), unpenalized=Y).solve()
+    assert (solution.status, solution.norm) == ("optimal", 0)
+    assert solution.objective < 1e-300
+
+
 def test_certify_takes_the_coefficients_back_and_values_wrong_ones():
     problem = mf.Problem(X, Y, KERNELS, **MODEL)
     solution = pickle.loads(pickle.dumps(problem.solve()))
