@@ -20,6 +20,9 @@ from scipy.linalg import qr
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
 from mklfeat._kernel_sets.matrices import KernelMatrices
 
+#: At this multiple of its rounding, ``||Gamma_r||`` gives a block's length to three digits.
+_ABOVE_ROUNDING = 30
+
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
@@ -32,7 +35,7 @@ class Expansion:
     def around(cls, matrices: KernelMatrices, dual: Vector, eta: Vector) -> "Expansion":
         """Expand around the dual point ``a``. A block with ``Gamma_r = 0`` has no direction."""
         gamma_norms = matrices.gamma_norms(dual)
-        known = gamma_norms > gamma_noise(matrices, dual)
+        known = gamma_norms > least_gamma(matrices, dual)
         directions = matrices.images(dual).T / np.where(known, gamma_norms, np.inf)
         along = directions * np.sqrt(eta)
         if matrices.n_entries >= matrices.n_samples**2:
@@ -43,9 +46,9 @@ class Expansion:
         return cls(directions, dot(basis, pivoted_factor(curvature.T)))
 
 
-def gamma_noise(matrices: KernelMatrices, dual: Vector) -> Vector:
-    """Return the size below which each ``||Gamma_r||`` is the rounding in ``a' G_r a``."""
-    return np.sqrt(EPSILON * matrices.traces) * p_norm(dual, 2)
+def least_gamma(matrices: KernelMatrices, dual: Vector) -> Vector:
+    """Return the size below which each ``||Gamma_r||`` is too near the rounding in ``a' G_r a``."""
+    return _ABOVE_ROUNDING * np.sqrt(EPSILON * matrices.traces) * p_norm(dual, 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,28 +51,27 @@ def _spectrum_of_sum(subproblem: Subproblem, weights: Vector) -> Spectrum:
     return Spectrum(values[kept], vectors.T[kept])
 
 
-def clean_answer(subproblem: Subproblem, point: RawSolution, accuracy: float) -> PrimalPoint:
-    """Return the sparsest answer near a point that loses no accuracy; exactly 0 if that is best."""
-    answers = list(_answers_near(subproblem, point, _spectrum_of_factors))
-    chosen, objective = first_good(subproblem, answers, accuracy), subproblem.objective
+def clean_answer(
+    subproblem: Subproblem, point: RawSolution, accuracy: float, *, enough: float | None = None
+) -> PrimalPoint:
+    """Return the sparsest answer near a point that loses no accuracy; exactly 0 if that is best.
+
+    Told what value is low ``enough``, it stops at the first such answer, and factors no kernel.
+    """
+    spectrum_of = _spectrum_of_factors if enough is None else _spectrum_of_sum
+    answers = []
+    for answer in _answers_near(subproblem, point, spectrum_of):
+        answers.append(answer)
+        if enough is not None and answer.value <= enough:
+            break
+    chosen = first_good(subproblem, answers, accuracy)
+    objective = subproblem.objective.along(chosen.block_norms)
     if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, point.norm, chosen.value):
         # A solver finds the bottom of a smooth loss only to the root of its tolerance.
         perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
-        answers += _answers_near(subproblem, perfect, _spectrum_of_factors)
+        answers += _answers_near(subproblem, perfect, spectrum_of)
         chosen = first_good(subproblem, answers, accuracy)
     return _or_zero(subproblem, point, chosen)
-
-
-def first_answer_below(
-    subproblem: Subproblem, point: RawSolution, enough: float, accuracy: float
-) -> PrimalPoint:
-    """Like :func:`clean_answer`, but factor no kernel, and stop at a value that is low enough."""
-    answers = []
-    for answer in _answers_near(subproblem, point, _spectrum_of_sum):
-        if answer.value <= enough:
-            return _or_zero(subproblem, point, answer)
-        answers.append(answer)
-    return _or_zero(subproblem, point, first_good(subproblem, answers, accuracy))
 
 
 def rough_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:

@@ -40,11 +40,15 @@ class _Centre:
 
     fitted: Vector
     norm: float
+    #: The block norms, for an objective that reads each; None if only their norm counts.
+    blocks: Vector | None = None
 
     def towards(self, other: "_Centre", length: float) -> "_Centre":
+        own = 0.0 if self.blocks is None else self.blocks
         return _Centre(
             self.fitted + length * (other.fitted - self.fitted),
             (1 - length) * self.norm + length * other.norm,
+            None if other.blocks is None else (1 - length) * own + length * other.blocks,
         )
 
 
@@ -165,7 +169,8 @@ class Modelled:
         assert self._centre
         assert self._modeller
         objective, old = subproblem.objective, self._centre
-        end = _Centre(answer.fitted, subproblem.norm.value(answer.block_norms))
+        blocks = None if subproblem.norm.ties_blocks else answer.block_norms
+        end = _Centre(answer.fitted, subproblem.norm.value(answer.block_norms), blocks)
         self._centre = new = _line_search(objective, old, end, accuracy)
         move = self._modeller.mean_size(new.fitted - old.fitted)
         self._move = next_move(self._move, move)
@@ -186,6 +191,7 @@ def with_models(instance: Instance, route: Callable[[], list[Solver]], tol: floa
 
 
 def _value(objective: Objective, centre: _Centre) -> float:
+    objective = objective if centre.blocks is None else objective.along(centre.blocks)
     return objective.value(centre.fitted, centre.norm) if centre.norm < math.inf else math.inf
 
 

@@ -124,3 +124,20 @@ def test_the_expansion_has_the_derivatives_of_the_block_norms(as_grams):
     bend = (total(1e-4) - 2 * total(0) + total(-1e-4)) / 1e-8
     assert move @ expansion.directions @ lengths == pytest.approx(slope, rel=1e-6)
     assert np.sum((move @ expansion.turning) ** 2) == pytest.approx(bend, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        {"p": np.inf},
+        {"weight_set": lambda lam: [cp.sum(lam) == 1, lam <= 0.3]},
+        {"penalty": penalties.of_blocks(lambda t: cp.sum(t) + cp.sum_squares(t))},
+    ],
+)
+def test_a_numpy_loss_takes_steps_with_any_norm(norm, by_steps_alone):
+    expected = PROBLEM.replace(loss=losses.Huber(0.5), **norm).solve("feature").objective
+    by_steps_alone()
+    in_numpy = losses.from_function(losses.Huber(0.5).value)
+    solution = PROBLEM.replace(loss=in_numpy, **norm).solve()
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(expected, rel=1e-6)
