@@ -76,7 +76,9 @@ def verify(options: Namespace) -> Result:
             fit_intercept=options.intercept,
             normalize=chosen.normalize,
         )
-        report = problem.verify(solver=options.solver, tol=options.tol)
+        report = problem.verify(
+            solver=options.solver, tol=options.tol, progress=sys.stderr.isatty()
+        )
 
     source = _data.PROSTATE_CREDIT if bundled else options.file
     read = {

@@ -10,6 +10,7 @@ from mklfeat import kernels
 from mklfeat._base.errors import InputError
 from mklfeat._cli import specs
 from mklfeat._cli.preprocessing import Inputs
+from mklfeat._kernel_sets.factoring import LEAST_ROWS, most_rank
 from mklfeat.kernels import Family, Kernel
 from mklfeat.kernels._rows import Rows
 
@@ -22,11 +23,11 @@ NAMES = (
 _CURVE_RANK = 20
 #: At p = 1 a working set holds about this many kernels, however many there are.
 _WORKING_SET = 24
-#: A family costs about as much as this many kernels of full rank.
-_FAMILY_COST = 60
-#: Both rates are fitted to runs of up to a minute on one core, and are rough.
-_WORK_PER_MINUTE = 2.5e8
-_GRAM_WORK_PER_MINUTE = 1.2e11
+#: Newton's steps on both sides together; a family takes them again for each working set.
+_STEPS, _FAMILY_STEPS = 16, 40
+#: The seconds that a step spends on each entry of its rows x rank matrix, on each operation of
+#: factorising it, and on each entry of a Gram matrix. They are fitted to runs on one core.
+_PER_ENTRY, _PER_OPERATION, _PER_GRAM_ENTRY = 8e-7, 8e-10, 6e-9
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,15 @@ class KernelSet:
     X: Rows | None = field(default=None, kw_only=True)
 
     def minutes(self, rows: int, p: float) -> float:
-        """Estimate verify's time, in which a conic solver factorises a dense rows x rank matrix."""
+        """Estimate verify's time. A step folds the kernels into a matrix of at most m columns."""
         ranks = sorted(self.ranks, reverse=True)
-        rank = sum(ranks[:_WORKING_SET] if p == 1 else ranks)
-        solving = rows * rank * (min(rows, rank) if p == 1 else rank) / _WORK_PER_MINUTE
-        # Each Gram matrix that is used costs rows^3 as well, however low its rank.
+        rank = min(sum(ranks[:_WORKING_SET] if p == 1 else ranks), rows)
         grams = sum(not isinstance(member, kernels.Linear) for member in self.members)
-        used = min(grams, _WORKING_SET) if p == 1 else grams
-        return solving + used * rows**3 / _GRAM_WORK_PER_MINUTE
+        is_factored = rows >= LEAST_ROWS and ranks[0] <= most_rank(rows)
+        step = rows * rank * (_PER_ENTRY + rank * _PER_OPERATION)
+        step += 0 if is_factored else grams * rows**2 * _PER_GRAM_ENTRY
+        has_family = any(isinstance(member, Family) for member in self.members)
+        return step * (_FAMILY_STEPS if has_family else _STEPS) / 60
 
 
 def _distinct(inputs: Inputs, columns: list[int] | None = None) -> int:
@@ -137,7 +139,7 @@ def _family(inputs: Inputs, *ends: float) -> KernelSet:
         raise InputError(f"--kernels family takes a range, as family:0.5:20; got {_listed(ends)}.")
     return KernelSet(
         [kernels.GaussianFamily(ends)],
-        [_FAMILY_COST * _distinct(inputs)],
+        [_distinct(inputs)],
         [f"Gaussian of every length scale from {ends[0]:.3g} to {ends[1]:.3g} on all inputs"],
     )
 

@@ -32,11 +32,15 @@ class Expansion:
     turning: Matrix
 
     @classmethod
-    def around(cls, matrices: KernelMatrices, dual: Vector, eta: Vector) -> "Expansion":
-        """Expand around the dual point ``a``. A block with ``Gamma_r = 0`` has no direction."""
+    def around(
+        cls, matrices: KernelMatrices, dual: Vector, eta: Vector, own: Matrix | float = 0.0
+    ) -> "Expansion":
+        """Expand around ``a``. A block with ``Gamma_r = 0`` keeps its ``own`` ``D_r``."""
         gamma_norms = matrices.gamma_norms(dual)
         known = gamma_norms > least_gamma(matrices, dual)
-        directions = matrices.images(dual).T / np.where(known, gamma_norms, np.inf)
+        directions = np.where(
+            known, matrices.images(dual).T / np.where(known, gamma_norms, 1.0), own
+        )
         along = directions * np.sqrt(eta)
         if matrices.n_entries >= matrices.n_samples**2:
             return cls(directions, pivoted_factor((matrices.combine(eta) - lower_gram(along)).T))

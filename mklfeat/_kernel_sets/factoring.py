@@ -45,7 +45,7 @@ class Factor:
     slack: Vector
 
 
-def _most_columns(n_samples: int) -> int:
+def most_rank(n_samples: int) -> int:
     return min(n_samples // _ROWS_PER_COLUMN, _MOST_COLUMNS)
 
 
@@ -56,7 +56,7 @@ def seems_low_rank(kernel: Kernel, rows: Rows) -> bool:
     if not math.isfinite(inner(diagonal, diagonal)):
         return False  # forming the matrix says what is wrong
     kernel._evaluate(Pairs(rows[:1], rows))  # so that a bad entry is reported with its own row
-    size, most = _FIRST_SAMPLE, _most_columns(len(rows))
+    size, most = _FIRST_SAMPLE, most_rank(len(rows))
     shuffled = np.random.default_rng(0).permutation(len(rows))
     while True:
         sample = rows.take(shuffled[:size])
@@ -97,7 +97,7 @@ def _pivoted_cholesky(kernel: Kernel, rows: Rows, diagonal: Vector) -> _Cholesky
     pivots: list[int] = []
     while unexplained.max() > max(_FLOOR, -_NOISE_MARGIN * unexplained.min()):
         rank, pivot = len(pivots), int(unexplained.argmax())
-        if rank == _most_columns(len(rows)):
+        if rank == most_rank(len(rows)):
             return None
         if rank == len(found):
             found = _with_room(found)

@@ -317,3 +317,12 @@ def test_the_nonconvex_cases(verified, small, flags, options):
     scaled = ((X - X.mean()) / X.std()).to_numpy()
     same = mf.Problem.from_features(list(scaled.T), y, mu=3, fit_intercept=True, **options)
     assert result["E_G"] == pytest.approx(same.solve().objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_the_bounds_are_shown_only_on_a_terminal(capsys, monkeypatch, on_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+    assert main(["verify", "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["status"] == "verified"
+    assert ("kernel side" in printed.err and "<= value <=" in printed.err) == on_terminal

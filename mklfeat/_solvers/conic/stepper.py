@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import SolverError
-from mklfeat._base.linalg import Vector, dot
+from mklfeat._base.linalg import Matrix, Vector, dot
 from mklfeat._convex import terms
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import BUILDERS, STEPS
@@ -45,6 +45,8 @@ class Iterate:
     block_norms: Vector
     value: float
     eta: Vector
+    #: Each ``F_r w_r / ||w_r||``, as columns, for the blocks that ``Gamma`` cannot direct.
+    directions: Matrix | float = 0.0
 
 
 class Stepper:
@@ -89,7 +91,8 @@ class Stepper:
     ) -> Iterate:
         """Expand the block norms around the last iterate, and solve that model."""
         matrices, eta = subproblem.matrices, carried(last.eta, last.keys, keys, 0.0)
-        expansion = Expansion.around(matrices, last.point.dual, eta)
+        own = last.directions if list(keys) == list(last.keys) else 0.0
+        expansion = Expansion.around(matrices, last.point.dual, eta, own)
         program = STEPS[self._side](
             units.objective, subproblem.norm, units.convert_expansion(expansion)
         )
@@ -102,6 +105,10 @@ class Stepper:
         across = np.sqrt(np.maximum(gamma_norms**2 - along**2, 0))
         lengths = np.where(expansion.directions.any(axis=0), step.lengths, 0.0)
         block_norms = np.hypot(lengths, eta * across)
+        components = (
+            expansion.directions * (lengths - eta * along) + matrices.images(step.dual).T * eta
+        )
+        directions = components / np.where(block_norms > 0, block_norms, np.inf)
 
         # The step priced each length at Gamma_r's part along it. Where that is far less than all of
         # Gamma_r, the block is becoming free, and its turning must get cheap quickly.
@@ -114,7 +121,12 @@ class Stepper:
             subproblem, block_norms, step.fitted, step.free_coef, step.dual
         )
         return Iterate(
-            keys, point, block_norms, _value_at(subproblem, point, block_norms), next_eta
+            keys,
+            point,
+            block_norms,
+            _value_at(subproblem, point, block_norms),
+            next_eta,
+            directions,
         )
 
     def _run(self, problem: cp.Problem, tolerance: float, budget: Budget) -> None:
