@@ -128,7 +128,8 @@ LOSSES = [
     (8, fixed(LossKind(losses.Poisson(), oracle.POISSON, "counts"))),
     (6, fixed(LossKind(losses.Interpolation(), oracle.INTERPOLATION, has_newton=False))),
     (0.6, own_huber),
-    *((0.6, fixed(kind)) for kind in ONE_LINERS + IN_NUMPY),
+    *((0.6, fixed(kind)) for kind in ONE_LINERS),
+    *((0.2, fixed(kind)) for kind in IN_NUMPY),  # these take ten times as long
     *((0.3, fixed(kind)) for kind in COUPLED),
     (0.3, latent_outliers),
     (0.3, fixed(one_line(latent_logistic, oracle.LOGISTIC, "labels"))),

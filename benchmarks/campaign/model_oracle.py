@@ -12,7 +12,7 @@ from benchmarks.campaign.oracle import INFINITY, ZERO, exact
 #: The conjugate of ``logsumexp(u) - y.u``, entry by entry. It holds where rows of v sum to 0.
 ENTROPY = oracle.Loss(None, lambda y, v: oracle.x_log_x(y + v), lambda y: (-y, INFINITY))
 #: A point at its walls draws back by these shares, to find room. Any feasible point is a proof.
-RETREATS = (0.0, 1e-13, 1e-11, 1e-9, 1e-7)
+RETREATS = (0.0, 1e-15, 1e-14, 1e-13, 1e-11, 1e-9, 1e-7)
 #: At 400 bits, a ridge of the first size solves a singular system to within the second.
 RIDGE, SOLVED = arb(1e-80), arb(1e-50)
 

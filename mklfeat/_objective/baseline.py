@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Term
@@ -33,9 +34,11 @@ def by_solver(
         return start
     move = cp.Variable((part.basis.shape[1], part.n_outputs))
     fitted = part.values(start) + cp.vec(part.basis @ move, order="C")
-    if not np.isfinite(terms.minimum(*term_at(fitted))):
+    try:
+        least = terms.minimum(*term_at(fitted))
+    except SolverError:  # any beta gives an upper bound, and the solve proper may do better
         return start
-    return start + part.coef_of(move.value)
+    return start + part.coef_of(move.value) if np.isfinite(least) else start
 
 
 def run_off(part: UnpenalizedPart, value: Callable[[Vector], float], free_coef: Vector) -> Vector:
