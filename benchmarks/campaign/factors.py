@@ -40,5 +40,5 @@ class Functions:
         return [kernel(self.x) for kernel in self.kernels]
 
     def problem(self, y, **options):
-        with mock.patch.multiple(factoring, LEAST_ROWS=0, _most_columns=lambda m: m - 2):
+        with mock.patch.multiple(factoring, LEAST_ROWS=0, most_rank=lambda m: m - 2):
             return mf.Problem(self.x, y, self.kernels, **options)
