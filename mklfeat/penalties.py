@@ -111,9 +111,9 @@ class Penalty(ABC):
         """Return ``value`` at many norms, which are in order."""
         return np.array([self.value(norm) for norm in norms.tolist()])
 
-    def _error(self, norm: float) -> float:
-        """Bound the rounding in ``value``, beyond that of a power."""
-        return 0.0
+    def _enclosed(self, norm: float) -> Enclosure:
+        """Return ``value``, with a bound on its rounding beyond that of a power."""
+        return Enclosure.exact(self.value(norm))
 
     def _of_root(self, p: float) -> "Penalty | None":
         """Return the penalty as a function of ``s^p``, for ``p < 1``, if that is convex."""
@@ -212,11 +212,6 @@ class NormPower(Penalty):
         return self.exponent >= 1
 
     @property
-    def _of_blocks(self) -> Callable[[cp.Expression], Cost] | None:
-        """The function of the block norms, if the penalty is one, and not of their norm."""
-        return None
-
-    @property
     def _power(self) -> float | None:
         return self.exponent if self._is_convex else None
 
@@ -298,27 +293,28 @@ class _FromCvxpy(Portable, Penalty):
 
     def _curve(self) -> scalar.Function:
         """Return the penalty as a function of one norm, infinite below zero."""
-        norm = cp.Variable(nonneg=True)
-        exact = Evaluator(self._traced(norm), [norm], 0.0).exact
+        exact = self._evaluator(0.0).exact
         return lambda at: np.reshape(exact(at[0]) if at[0] >= 0 else np.inf, 1)
 
     def value(self, norm: float) -> float:
-        variable = cp.Variable(nonneg=True)
-        return float(Evaluator(self._traced(variable), [variable], norm or 1.0)(norm).item())
+        return float(self._evaluator(norm or 1.0)(norm).item())
 
     def conjugate(self, slope: float) -> float:
         if slope <= 0:  # the penalty is least at zero
-            return self._error(0.0) - self.value(0.0)
+            at_zero = self._enclosed(0.0)
+            return float((at_zero.errors - at_zero.values).item())
         slopes, centre = np.array([slope]), np.zeros(1)
         return float(scalar.conjugate(self._curve(), slopes, centre, _LARGE, self._errors)[0])
 
-    def _error(self, norm: float) -> float:
-        variable = cp.Variable(nonneg=True)
-        evaluator = Evaluator(self._traced(variable), [variable], norm or 1.0)
-        return float(evaluator.enclosed(Enclosure.exact(norm)).errors.item())
+    def _evaluator(self, unit: float) -> Evaluator:
+        norm = cp.Variable(nonneg=True)
+        return Evaluator(self._traced(norm), [norm], unit)
+
+    def _enclosed(self, norm: float) -> Enclosure:
+        return self._evaluator(norm or 1.0).enclosed(Enclosure.exact(norm))
 
     def _errors(self, at: Vector) -> Vector:
-        return np.array([self._error(max(at[0], 0.0))])
+        return np.reshape(self._enclosed(max(at[0], 0.0)).errors, 1)
 
     def _term(self, norm: cp.Expression, mu: float) -> Term:
         cost, constraints = with_factors_out(self._traced(norm))

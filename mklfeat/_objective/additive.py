@@ -57,8 +57,9 @@ class AdditiveObjective(Objective):
         total_loss = self.total_loss.centred if shift else self.total_loss
         taken = Enclosure.exact(self.unpenalized.constant(-shift))
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
-        loss, penalty = loss_above(total_loss, u), self.mu * self.penalty.value(norm)
-        above = loss.above + penalty + function_error(penalty) + self.mu * self.penalty._error(norm)
+        loss, enclosed = loss_above(total_loss, u), self.penalty._enclosed(norm)
+        penalty, error = self.mu * enclosed.values.item(), self.mu * enclosed.errors.item()
+        above = loss.above + penalty + function_error(penalty) + error
         return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
 
     @property

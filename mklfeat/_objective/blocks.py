@@ -14,7 +14,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
-from mklfeat._base.rounding import FORMULA
+from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.minorants import Domination
@@ -49,14 +49,21 @@ class _Along(Penalty):
 
     def value(self, norm: float) -> float:
         """Return ``fn(t)`` at the ``t`` along the direction whose entries sum to ``norm``."""
-        lengths = self._blocks(self.direction * (norm / (self.direction.sum() or 1.0)))
+        lengths = self._lengths(norm)
         return float(self.function.evaluator(magnitude(lengths))(lengths))
+
+    def _enclosed(self, norm: float) -> Enclosure:
+        lengths = self._lengths(norm)
+        return self.function.evaluator(magnitude(lengths)).enclosed(Enclosure.exact(lengths))
+
+    def _lengths(self, norm: float) -> Any:
+        return self._blocks(self.direction * (norm / (self.direction.sum() or 1.0)))
 
     def dominated(self, slope: float, centre: Vector) -> Domination:
         """Bound ``fn*`` at the ``g`` along the direction whose largest entry is ``slope``."""
         slopes = np.broadcast_to(self.direction / magnitude(self.direction), self.function.size)
-        if slope == 0:  # a nondecreasing function is least at zero
-            return Domination(1.0, -self.value(0.0))
+        if slope == 0:
+            return Domination(1.0, -self.function.least)
         # Rounded up, since the conjugate of a function of t >= 0 grows with each slope.
         slopes = slopes * (slope / self.unit * (1 + FORMULA))
         return self.function.conjugate_above(slopes, centre * self.unit, increasing=True)
