@@ -50,7 +50,7 @@ class JointObjective(Portable, Objective):
                 f"objective must be a function of (y, u, norm); got {self.function!r}."
             )
         object.__setattr__(self, "given", terms.snapshot(self).given)
-        u, norm = cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
+        u, norm = self._arguments()
         term = terms.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
             raise InputError(
@@ -70,7 +70,7 @@ class JointObjective(Portable, Objective):
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        u, norm = self._arguments()
         return terms.notes("The objective", self.function, self.y, u, norm)
 
     @property
@@ -85,7 +85,7 @@ class JointObjective(Portable, Objective):
         return replace(self, free_part=part)
 
     def latent(self, u: Vector, norm: float) -> dict[str, Any]:
-        arguments = [cp.Variable(len(u)), cp.Variable(nonneg=True)]
+        arguments = self._arguments()
         term = self.term(*arguments)
         if named := named_variables(term, arguments):
             Evaluator(term, arguments, self._unit, magnitude(self.y))(u, norm)
@@ -102,8 +102,11 @@ class JointObjective(Portable, Objective):
             cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
         )
 
+    def _arguments(self) -> tuple[cp.Variable, cp.Variable]:
+        return cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
+
     def _evaluator(self) -> Evaluator:
-        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        u, norm = self._arguments()
         return Evaluator(self.term(u, norm), [u, norm], self._unit, magnitude(self.y))
 
     def value(self, u: Vector, norm: float) -> float:
@@ -118,7 +121,7 @@ class JointObjective(Portable, Objective):
 
     @cached_property
     def _conic(self) -> ConicDual:
-        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        u, norm = self._arguments()
         return ConicDual(self.term(u, norm), cp.hstack([u, norm]), self.unpenalized)
 
     def __getstate__(self) -> bytes:
@@ -162,7 +165,7 @@ class JointObjective(Portable, Objective):
         return f"objective={function_name(self.function)}"
 
     def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
-        u, norm = cp.Variable(len(self.y)), cp.Variable(nonneg=True)
+        u, norm = self._arguments()
         return conjugation.conjugate(
             self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
         )

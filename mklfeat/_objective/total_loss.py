@@ -15,13 +15,13 @@ from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
-from mklfeat._convex.rays import falls_without_end
 from mklfeat._convex.residuals import in_residuals
 from mklfeat._convex.terms import Term
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
+from mklfeat._objective.intercept import best_intercept
 from mklfeat._objective.modellers import best_free_coef
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _models, _regression
@@ -30,12 +30,15 @@ from mklfeat.losses._base import definition, overrides, rounding_in, traced
 #: Targets are centred if their median is this many times as large as what is left. It would cost
 #: a digit, and so near the median the subtraction is exact.
 _FAR_OFF = 10
-#: An intercept that has moved this many times the targets' size may be running off for good.
-_RUNAWAY = 1e5
 
 #: A fitted value this near a kink, relative to the targets, is on it: if the search for one
 #: intercept put it there, or if a solver did.
 _ON_KINK, _ON_KINK_BY_SOLVER = 1e-13, 1e-9
+#: A chord that stands for a slope has this share of the fit's size, about the root of the rounding.
+#: That size counts as at least this share of the targets'.
+_CHORD, _LEAST_FIT = 1e-7, 1e-2
+#: Slopes on either side that differ by less than this share of the largest show a curve, no kink.
+_SMOOTH = 2e-4
 
 _SAMPLED = (
     "The loss is a NumPy function, so its convexity was sampled, not proved. The lower bound holds "
@@ -219,7 +222,8 @@ class TotalLoss:
     def _weighted(self, values: Vector) -> Vector:
         return self.weights * np.where(self.counted, values, 0.0)
 
-    def _total(self, values: Vector) -> float:
+    def total(self, values: Vector) -> float:
+        """Return the weighted sum of one value for each sample."""
         if not self.loss.separable:
             return float(self.weights[0] * np.sum(values))
         return float(np.sum(self._weighted(values)))
@@ -227,9 +231,9 @@ class TotalLoss:
     def value(self, u: Vector) -> float:
         """Return ``L(u)``."""
         if overrides(self.loss, "value"):
-            total = self._total(self.loss.value(self.y, u))
+            total = self.total(self.loss.value(self.y, u))
         elif self.provable:
-            total = self._total(self._definition(u))
+            total = self.total(self._definition(u))
         else:
             total = float(self.evaluator()(u))
         if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
@@ -387,7 +391,7 @@ class TotalLoss:
         if not part.size:
             free_coef = np.zeros(0)
         elif part.is_one_number:
-            free_coef = np.array([self._intercept()])
+            free_coef = np.array([best_intercept(self)])
         else:
             free_coef = run_off(part, self.value, self._free_coef())
         fitted = frozen(part.values(free_coef))
@@ -401,7 +405,7 @@ class TotalLoss:
             part.nearest(0 * self.y),
         ]
         start = min(starts, key=lambda free_coef: self.value(part.values(free_coef)))
-        if self._has_derivative and math.isfinite(self.value(part.values(start))):
+        if self.has_derivative and math.isfinite(self.value(part.values(start))):
 
             def gradient(u: Vector) -> Vector:
                 return self._weighted(np.asarray(self.loss.derivative(self.y, u)))
@@ -410,20 +414,8 @@ class TotalLoss:
                 return found
         return best_free_coef(self, start) if self.is_opaque else by_solver(part, self.term, start)
 
-    def _intercept(self) -> float:
-        """Return the best intercept, where nothing else is free."""
-        offset = self.unpenalized.offset
-        y = (self.y - offset)[self.counted]
-        # A tie goes to these, so that a constant y or a square loss gets its intercept exactly.
-        mean = float(np.average(self.y - offset, weights=self.weights))
-        guesses = [float(np.median(y)), mean, 0.0]
-        found = self._best_intercept(min(guesses, key=lambda b: self.value(b + offset)))
-        guesses += [float(y[np.abs(y - found).argmin()]), float(found)]
-        values = np.array([self.value(b + offset) for b in guesses])
-        return guesses[np.argmax(np.isclose(values, values.min(), rtol=8 * EPSILON, atol=0))]
-
     @cached_property
-    def _has_derivative(self) -> bool:
+    def has_derivative(self) -> bool:
         """Whether ``derivative`` tells the whole story, which it cannot at the edge of a domain."""
         if self.built_in:
             return True
@@ -431,51 +423,15 @@ class TotalLoss:
             return False
         return self.loss.derivative(self.y, np.zeros(len(self.y))) is not None
 
-    def _best_intercept(self, start: float) -> float:
-        offset, unit = self.unpenalized.offset, magnitude(self.y[self.counted])
-        if self.is_opaque and not math.isfinite(self.value(start + offset)):
-            start = float(best_free_coef(self, np.array([start]))[0])
-        elif not (self.explicit and math.isfinite(self.value(start + offset))):
-            intercept = cp.Variable()
-            if not math.isfinite(terms.minimum(*self.term(intercept + offset))):
-                return start
-            start = float(intercept.value)
-        if not self.explicit:
-            return start
-        if self._has_derivative:
-
-            def slope(b: float) -> float:
-                return self._total(np.asarray(self.loss.derivative(self.y, b + offset)))
-
-            return scalar.level_point(slope, start, unit)
-        curve = self.curve()
-
-        def total(b: Vector) -> Vector:
-            return np.array([self._total(curve(b + offset))])
-
-        # A loss such as Cox's ignores the intercept, and a search would only follow its rounding.
-        around = [total(np.array([start + side * max(unit, 1.0)]))[0] for side in (-1, 0, 1)]
-        if np.allclose(around, around[1], rtol=terms.ROUNDING, atol=0):
-            return start
-        best = scalar.minimise(total, np.array([start]), unit)[0]
-        if abs(best[0] - start) > _RUNAWAY * unit:
-            side = np.sign(best - start) * unit
-            if falls_without_end(lambda distance: float(total(distance * side)[0])):
-                raise InputError(
-                    "The problem is unbounded below: the loss falls without end as the intercept "
-                    f"moves, to {total(best)[0]:.3g} at {best[0]:.3g} and on. Check the loss's "
-                    "sign (check_loss tests that it is nonnegative), or drop fit_intercept."
-                )
-        return float(best[0])
-
     def subgradients(self, u: Vector) -> tuple[Vector, Vector]:
         """Return the box of dual points ``a`` with ``-a`` a subgradient of ``L`` at ``u``."""
         unit = magnitude(self.y)
-        if self._has_derivative:
+        if self.has_derivative:
             step = (_ON_KINK if self.unpenalized.is_one_number else _ON_KINK_BY_SOLVER) * unit
             left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
         else:
-            curve, step = self.curve(), 1e-7 * max(min(unit, 1.0), np.abs(u).max(), 1e-2 * unit)
+            step = _CHORD * max(min(unit, 1.0), np.abs(u).max(), _LEAST_FIT * unit)
+            curve = self.curve()
             before, at, after = (curve(u + k * step) for k in (-1, 0, 1))
             with np.errstate(invalid="ignore"):
                 left = np.where(np.isfinite(before), (at - before) / step, -np.inf)
@@ -484,10 +440,9 @@ class TotalLoss:
         with np.errstate(invalid="ignore"):
             middle = (left + right) / 2
             finite = np.isfinite(middle)
-            smooth = finite & (right - left <= 2e-4 * np.abs(middle[finite]).max(initial=0.0))
-        return -self.weights * np.where(smooth, middle, right), -self.weights * np.where(
-            smooth, middle, left
-        )
+            smooth = finite & (right - left <= _SMOOTH * np.abs(middle[finite]).max(initial=0.0))
+        left, right = np.where(smooth, middle, left), np.where(smooth, middle, right)
+        return -self.weights * right, -self.weights * left
 
 
 def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | None:
