@@ -130,7 +130,7 @@ def test_names_are_read_forgivingly(expected, spellings):
 
 
 def test_every_built_in_loss_has_a_name():
-    for name in set(mf.losses.__all__) - {"Loss", "Multinomial", "from_cvxpy"}:
+    for name in set(mf.losses.__all__) - {"Loss", "Multinomial", "from_cvxpy", "from_function"}:
         with terms.loss_from(name) as loss:
             assert loss == getattr(mf.losses, name)()
 
@@ -234,7 +234,7 @@ def test_an_unverified_report_exits_with_1(run, small, monkeypatch):
     assert (status, strict(out)["status"]) == (1, "inconclusive")
 
 
-@pytest.mark.parametrize(("rows", "kernels"), [(3000, "gaussian"), (12000, "additive")])
+@pytest.mark.parametrize(("rows", "kernels"), [(5000, "gaussian"), (12000, "bank")])
 def test_a_table_too_large_is_refused_and_a_sample_is_not(run, verified, rows, kernels):
     values = np.random.default_rng(0).normal(size=(rows, 3))
     pd.DataFrame(values, columns=["a", "b", "y"]).to_csv("big.csv")
