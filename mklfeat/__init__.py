@@ -12,6 +12,7 @@ from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.judging import Formulation
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution
 
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "Path",
     "Problem",
+    "Proof",
     "Report",
     "Solution",
     "SolverError",

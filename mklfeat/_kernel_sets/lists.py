@@ -38,6 +38,10 @@ class KernelList(ABC):
     names: tuple[str, ...]
     #: What was done to the matrices that needed mending, by position.
     mendings: dict[int, Mending] = field(default_factory=dict, kw_only=True)
+    #: Whether each kernel is at trace 1. ``scales`` cannot tell, as a trace may round to 1.
+    is_scaled: bool = field(kw_only=True)
+    #: At most how often a given entry has been rounded since. A proof allows for that.
+    roundings: int = field(default=0, kw_only=True)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -62,6 +66,10 @@ class KernelList(ABC):
     @abstractmethod
     def split(self, split: Split, normalize: bool) -> tuple["KernelList", HeldOut]:
         """Return the kernels as if only the training rows had been given, and the other rows."""
+
+    def _roundings_after(self, normalize: bool) -> int:
+        """Count the roundings once this scaling is undone, and the next one is applied."""
+        return self.roundings + self.is_scaled + normalize
 
     @property
     def features(self) -> Features | None:
@@ -118,7 +126,7 @@ class GramList(KernelList):
         n_samples = y_shape[0]
         shape = (n_samples, n_samples)
         matrices, labels = validation.listed("grams", grams, f"of shape {shape}")
-        stack, mendings = None, {}
+        stack, mendings, was_averaged = None, {}, False
         for r, given in enumerate(matrices):
             matrix = validation.real_array(f"grams[{r}]", given)
             if matrix.shape != shape:
@@ -130,9 +138,21 @@ class GramList(KernelList):
             stack[r] = matrix
             if mending := admit(f"grams[{r}]", stack[r]):
                 mendings[r] = mending
+            else:
+                was_averaged = was_averaged or not np.array_equal(stack[r], matrix)
         assert stack is not None
         names = labels or tuple(f"kernel {r}" for r in range(len(stack)))
-        return cls(*gram_blocks(stack, normalize), names, mendings=mendings)
+        return cls(
+            *gram_blocks(stack, normalize), names, mendings=mendings, is_scaled=normalize,
+            roundings=was_averaged + normalize,
+        )  # fmt: skip
+
+    @property
+    def stack(self) -> Matrix:
+        """The matrices, in one array of shape (n, m, m)."""
+        assert isinstance(self.matrices, Grams)
+        assert self.matrices.stack is not None
+        return self.matrices.stack
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         own = {r: mending.own_coef(coef) for r, mending in self.mendings.items() if weights[r]}
@@ -143,12 +163,16 @@ class GramList(KernelList):
         stack = allocate(len(self.matrices), self.matrices.n_samples)
         for gram, scale, room in zip(self.matrices.grams, self.scales, stack, strict=True):
             np.divide(gram.matrix, scale, out=room)
-        return GramList(*gram_blocks(stack, normalize), self.names, mendings=self.mendings)
+        return GramList(
+            *gram_blocks(stack, normalize), self.names, mendings=self.mendings,
+            is_scaled=normalize, roundings=self._roundings_after(normalize),
+        )  # fmt: skip
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
         parts = (_cut(self, r, split) for r in range(len(self.names)))
         grams, scales, held_out = _fold_blocks(parts, len(self.names), split, normalize)
-        return GramList(grams, scales, self.names), held_out
+        count = self._roundings_after(normalize)
+        return GramList(grams, scales, self.names, is_scaled=normalize, roundings=count), held_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +199,8 @@ class FeatureList(KernelList):
         found = map(frames.column_names, given)
         columns = {r: named for r, named in enumerate(found) if named is not None}
         names = labels or tuple(_block_name(r, block) for r, block in enumerate(given))
-        return cls(*feature_blocks(arrays, normalize), names, columns)
+        built = feature_blocks(arrays, normalize)
+        return cls(*built, names, columns, is_scaled=normalize, roundings=int(normalize))
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         w = self.matrices.split(_feature_coef(self.matrices, weights, coef))
@@ -195,7 +220,8 @@ class FeatureList(KernelList):
 
     def _on(self, samples: Indices | slice, normalize: bool) -> "FeatureList":
         built = feature_blocks(self._given_blocks(samples), normalize)
-        return FeatureList(*built, self.names, self.columns)
+        count = self._roundings_after(normalize)
+        return FeatureList(*built, self.names, self.columns, is_scaled=normalize, roundings=count)
 
     def _given_blocks(self, samples: Indices | slice) -> list[Matrix]:
         """Return some rows of each block, with the normalisation undone."""
@@ -228,7 +254,7 @@ class EvaluatedList(KernelList):
         held = hold(rows, fitted, normalize, as_grams=as_grams)
         return cls(
             held.matrices, held.scales, names, rows, tuple(kernels), fitted,
-            mendings=held.mendings, pivots=held.pivots,
+            mendings=held.mendings, pivots=held.pivots, is_scaled=normalize,
         )  # fmt: skip
 
     @property
@@ -276,7 +302,8 @@ class EvaluatedList(KernelList):
 
         n = len(fitted)
         grams, scales, held_out = _fold_blocks(map(parts, range(n)), n, split, normalize)
-        return EvaluatedList(grams, scales, self.names, train, self.given, fitted), held_out
+        fields = grams, scales, self.names, train, self.given, fitted
+        return EvaluatedList(*fields, is_scaled=normalize), held_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,7 +318,8 @@ class CombinedList(KernelList):
         support = np.flatnonzero(mixture)
         active, shares = parent.matrices.take(support), mixture[support]
         scales = unit_trace_scales(np.array([shares @ active.traces])) if normalize else np.ones(1)
-        return cls(active.merged(shares * scales), scales, ("fixed combination",), parent, mixture)
+        merged = active.merged(shares * scales)
+        return cls(merged, scales, ("fixed combination",), parent, mixture, is_scaled=normalize)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -312,6 +340,6 @@ class CombinedList(KernelList):
         return CombinedList.read(self.parent, self.mixture, normalize)
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
-        parent, held_out = self.parent.split(split, bool((self.parent.scales != 1).any()))
+        parent, held_out = self.parent.split(split, self.parent.is_scaled)
         combined = CombinedList.read(parent, self.mixture, normalize)
         return combined, held_out.combined(self.mixture * combined.scales)

@@ -12,7 +12,7 @@ from mklfeat._kernel_sets.mixed import Mixed, Part
 def scaled_set(matrices: KernelMatrices, factors: Vector) -> FiniteSet:
     """Return the set of the kernels ``factors_r G_r``, to solve on and not to show."""
     shared = matrices.per_output
-    kernel_list = GramList(_scaled(shared, factors), factors, ("",) * len(factors))
+    kernel_list = GramList(_scaled(shared, factors), factors, ("",) * len(factors), is_scaled=False)
     return FiniteSet(kernel_list, matrices.n_samples // shared.n_samples)
 
 

@@ -33,9 +33,11 @@ from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
+from mklfeat._problems.proving import prove
 from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.threshold import mu_max
@@ -528,6 +530,40 @@ class Problem:
         {'loss': 1.0, 'alignment': 0.0, 'penalty': 0.0}
         """
         return kkt_of(self._instance, self._kernel_set, solution)
+
+    def prove(self, solution: Solution) -> Proof:
+        """Enclose the optimal value in ball arithmetic, so that no rounding is left to trust.
+
+        The inputs count as exact numbers. The solution's two points are made exactly feasible, and
+        weak duality is evaluated at them. This needs the ``proofs`` extra.
+
+        Parameters
+        ----------
+        solution : Solution
+            Any answer of this problem's shape. A poor one gives a wide enclosure.
+
+        Returns
+        -------
+        Proof
+            With ``lower <= optimal value <= upper``, and a ``statement`` of what was proved.
+
+        Raises
+        ------
+        InputError
+            If the problem is not convex, has a part that is not built in, or is too large; or if
+            the solution does not fit it.
+        ModuleNotFoundError
+            If python-flint is not installed.
+
+        Examples
+        --------
+        >>> from fractions import Fraction
+        >>> problem = mf.Problem.from_features([[2, 1], [1, 0]], [3, -1])
+        >>> proof = problem.prove(problem.solve(tol=1e-9))
+        >>> proof.lower < Fraction(16, 3) < proof.upper < proof.lower + 1e-7
+        True
+        """
+        return prove(self, solution)
 
     def path(
         self,

@@ -316,6 +316,7 @@ class FamilySet(Continuum, GivenSet):
             tuple(kernels),
             fitted,
             mendings=mendings,
+            is_scaled=self._normalize,
         )
 
     def profile_of(self, keys: Keys, coef: Vector) -> "GammaNorm":

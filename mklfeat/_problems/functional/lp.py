@@ -139,7 +139,9 @@ class LpInstance:
             raise InputError("density is zero at every node. Narrow the bounds to where it is not.")
         rows = self.functionals(theta) * weights[:, None] ** (1 / self.q)
         blocks = Features(rows, np.ones(len(rows), dtype=np.intp))
-        kernel_list = FeatureList(blocks, np.ones(len(rows)), ("node",) * len(rows))
+        kernel_list = FeatureList(
+            blocks, np.ones(len(rows)), ("node",) * len(rows), is_scaled=False
+        )
         return Instance(FiniteSet(kernel_list), self.objective, LpNorm(self.p))
 
     def solve(self, all_settings: Sequence[Settings]) -> list[Side]:

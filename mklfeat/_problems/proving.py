@@ -1,0 +1,160 @@
+"""From a problem and a solution to the prover's plain data, and from its bounds to a sentence."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector, frozen
+from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
+from mklfeat._problems.results.proof import Proof
+from mklfeat._problems.results.solution import Solution
+from mklfeat._problems.samples import read_free_coef, shaped
+from mklfeat.kernels import Family
+from mklfeat.losses import Multinomial
+
+if TYPE_CHECKING:
+    from mklfeat._problems.problem import Problem
+    from mklfeat._proofs.enclosure import Enclosure, Prover
+
+_DIGITS = 17  # enough to tell any two floats apart
+
+
+class UnprovedClaimError(InputError):
+    """The bounds that a file states do not follow from its data. ``proof`` has those that do."""
+
+    def __init__(self, message: str, proof: Proof | None = None) -> None:
+        super().__init__(message)
+        self.proof = proof
+
+
+def prover_for(problem: "Problem") -> "Prover":
+    """Return the prover of a problem, or refuse by name what it does not cover."""
+    from mklfeat._proofs.enclosure import Data, Prover  # needs the optional extra
+
+    options, kernel_set = problem._options, problem._kernel_set
+    if options.loss is None or options.penalty is None or options.mu is None:
+        raise InputError("prove covers the built-in losses and penalties, and not objective=.")
+    if options.in_place_of_p:
+        raise InputError(f"prove covers the mixed p-norms, and not {options.in_place_of_p}.")
+    for member in kernel_set.members or ():
+        if isinstance(member, Family):
+            raise InputError(
+                f"prove covers lists of kernels, and not the family {member!r}. To prove the value "
+                "on a solution's own kernels, use problem.replace(kernels=solution.kernels)."
+            )
+    part, weights = options.objective.unpenalized, options.samples.sample_weight
+    data = Data(
+        kernels=kernel_set.as_list(kernel_set.keys_at(None)),
+        normalize=options.normalized,
+        y=part.by_output(options.y.ravel()),
+        sample_weight=np.ones(len(options.y)) if weights is None else weights,
+        columns=part.columns,
+        offset=part.by_output(part.offset),
+        loss=options.loss,
+        penalty=options.penalty,
+        mu=options.mu,
+        p=options.p,
+    )
+    return Prover(data)
+
+
+def prove(problem: "Problem", solution: Any) -> Proof:
+    """Enclose the optimal value, with a float to spare for a checker that rounds otherwise."""
+    found = _enclose(problem, solution, None)
+    lower = math.nextafter(found.lower, 0.0)
+    upper = found.upper and math.nextafter(found.upper, math.inf)
+    return _proof(problem, solution, lower, upper, found.shifts)
+
+
+def confirmed(
+    problem: "Problem", solution: Any, lower: float, upper: float, shifts: Vector
+) -> Proof:
+    """Prove bounds that somebody claims, from the data alone, or raise ``UnprovedClaimError``."""
+    found = _enclose(problem, solution, shifts)
+    if not (lower <= found.lower and found.upper <= upper):
+        raise UnprovedClaimError(
+            f"The file claims that the optimal value lies in [{lower!r}, {upper!r}], but its data "
+            f"prove only [{found.lower!r}, {found.upper!r}].",
+            _proof(problem, solution, found.lower, found.upper, found.shifts),
+        )
+    return _proof(problem, solution, float(lower), float(upper), found.shifts)
+
+
+def _enclose(problem: "Problem", solution: Any, shifts: Vector | None) -> "Enclosure":
+    from mklfeat._proofs.enclosure import Witness
+
+    prover, part = prover_for(problem), problem._options.objective.unpenalized
+    if not isinstance(solution, Solution):
+        raise InputError(
+            "prove needs a Solution, from problem.solve() or problem.certify(); got "
+            f"{type(solution).__name__}."
+        )
+    coef, dual = (
+        part.by_output(shaped(f"The solution's {name}", value, problem.y.shape).ravel())
+        for name, value in [("dual_coef", solution.dual_coef), ("dual_point", solution.dual_point)]
+    )
+    n_kernels = len(prover.data.kernels.names)
+    weights = validation.vector("kernel_weights", solution.kernel_weights, n_kernels, "kernel")
+    free_coef = part.by_output(read_free_coef(part, solution.intercept, solution.unpenalized_coef))
+    return prover.enclose(Witness(weights, coef, free_coef, dual), shifts)
+
+
+def _proof(
+    problem: "Problem", solution: Solution, lower: float, upper: float, shifts: Vector
+) -> Proof:
+    options, kernel_set = problem._options, problem._kernel_set
+    kernels = _kernels_in_words(kernel_set.as_list(kernel_set.keys_at(None)), options.normalized)
+    samples = options.samples
+    parts = {
+        f"{len(samples):,} samples": True,
+        f"{options.n_outputs} outputs": options.n_outputs > 1,
+        kernels: True,
+        f"the loss {options.loss!r}": True,
+        "each row of y divided by its sum": isinstance(options.loss, Multinomial),
+        f"the penalty {options.penalty!r}": True,
+        f"mu = {options.mu!r}": True,
+        f"p = {options.p!r}": True,
+        "sample weights": samples.sample_weight is not None,
+        "an intercept": options.fit_intercept,
+        "unpenalized covariates": samples.unpenalized is not None,
+        "an offset": samples.offset is not None,
+    }
+    # Decimals are rounded outwards too, so the sentence is true as it is printed.
+    low = Context(_DIGITS, ROUND_FLOOR).create_decimal(lower)
+    high = Context(_DIGITS, ROUND_CEILING).create_decimal(upper)
+    statement = (
+        "With every input taken as the exact number that its float is, the optimal value of the "
+        f"problem with {', '.join(text for text, present in parts.items() if present)} lies in "
+        f"[{low:g}, {high:g}]{_shifts_in_words(shifts)}."
+    )
+    return Proof(lower, upper, statement, problem, solution, frozen(shifts))
+
+
+def _kernels_in_words(kernels: KernelList, normalize: bool) -> str:
+    n = len(kernels.names)
+    count, plural = f"{n:,}", n > 1
+    if isinstance(kernels, CombinedList):
+        text = f"a fixed sum of {_kernels_in_words(kernels.parent, kernels.parent.is_scaled)}"
+        return f"{text}, itself at trace 1" if normalize else text
+    if isinstance(kernels, GramList):
+        text = f"{count} given Gram {'matrices' if plural else 'matrix'} (made symmetric"
+        text += f"; {len(kernels.mendings)} as mended)" if kernels.mendings else ")"
+    elif isinstance(kernels, FeatureList):
+        text = f"{count} block{'s' * plural} of features"
+    else:
+        text = f"{count} exactly evaluated kernel{'s' * plural}"
+    return text + " at trace 1" * normalize
+
+
+def _shifts_in_words(shifts: Vector) -> str:
+    if not shifts.any():
+        return ""
+    return (
+        f", where {np.count_nonzero(shifts)} of the matrices could not be shown to be positive "
+        f"semidefinite, and each such G stands for G + t I with a shift t of at most "
+        f"{float(shifts.max())!r} that makes it so (t = 0 will do if G is)"
+    )

@@ -1,0 +1,10 @@
+"""Enclosing the optimal value in ball arithmetic. Nothing here calls a solver.
+
+Read ``enclosure`` first: it is weak duality, written out. It takes its formulas from ``terms`` and
+``kernels``, its products from ``matrices``, and its exactly feasible dual point from ``feasible``.
+"""
+
+from mklfeat._base.extras import requiring
+
+with requiring("proofs"):
+    import flint  # noqa: F401

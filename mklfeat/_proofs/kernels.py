@@ -1,0 +1,143 @@
+"""The built-in kernels, written again for balls. Each is positive semidefinite by a theorem.
+
+A kernel is looked up by its exact class, since a subclass may be another function.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from flint import arb, ctx, fmpq
+
+from mklfeat._base.errors import InputError
+from mklfeat._proofs.balls import Balls, as_array, as_matrix, each, exact
+from mklfeat.kernels import Categorical, Gaussian, Kernel, Linear, Matern, Polynomial, Sobolev
+from mklfeat.kernels._base import Product, _Sum
+from mklfeat.kernels._rows import Rows
+from mklfeat.kernels._splines import Effect
+
+#: Takes two ranges of the samples, and returns the kernel's value at each pair.
+Entries: TypeAlias = Callable[[slice, slice], Balls]
+
+#: The series of the Bessel function cancels, so it gets this many times the usual bits.
+_BESSEL_PRECISION = 3
+
+
+def entries(kernel: Kernel, rows: Rows) -> Entries:
+    """Return the values of a built-in kernel on the samples, and refuse any other kernel."""
+    if type(kernel) not in _KERNELS:
+        raise InputError(
+            f"prove covers the built-in kernels, and not the kernel {kernel!r}. "
+            "Give its matrix to Problem.from_grams."
+        )
+    return _KERNELS[type(kernel)](kernel, rows)
+
+
+def _inputs(kernel: Kernel, rows: Rows) -> Balls:
+    return each(arb, rows.numbers(rows.positions(kernel.columns)))
+
+
+def _inner_products(left: Balls, right: Balls) -> Balls:
+    return as_array(as_matrix(left) * as_matrix(right.T))
+
+
+def _linear(kernel: Linear, rows: Rows) -> Entries:
+    x = _inputs(kernel, rows)
+    return lambda i, j: _inner_products(x[i], x[j])
+
+
+def _polynomial(kernel: Polynomial, rows: Rows) -> Entries:
+    x, offset = _inputs(kernel, rows), arb(exact(kernel.offset))
+    return lambda i, j: _whole_power(_inner_products(x[i], x[j]) + offset, int(kernel.degree))
+
+
+def _whole_power(base: Balls, degree: int) -> Balls:
+    """Square and multiply, as ``**`` is NaN for a ball around 0."""
+    if degree == 1:
+        return base
+    even = _whole_power(base * base, degree // 2)
+    return even * base if degree % 2 else even
+
+
+def _gaussian(kernel: Gaussian, rows: Rows) -> Entries:
+    x = _inputs(kernel, rows)
+    x = (x - x[0]) / arb(exact(kernel.length_scale))
+    # -||x - z||^2 / 2 is one inner product, of (x, -x.x/2, 1) and (z, 1, -z.z/2).
+    halves, ones = -(x * x).sum(axis=1) / 2, np.ones(len(x))
+    left, right = np.column_stack([x, halves, ones]), np.column_stack([x, ones, halves])
+    return lambda i, j: each(arb.exp, _inner_products(left[i], right[j]))
+
+
+def _matern(kernel: Matern, rows: Rows) -> Entries:
+    x, nu, scale = _inputs(kernel, rows), exact(kernel.nu), exact(kernel.length_scale)
+    closed_forms: dict[float, Callable[[arb], Any]] = {
+        0.5: lambda t: 1,
+        1.5: lambda t: 1 + t,
+        2.5: lambda t: 1 + t + t * t / 3,
+    }
+    polynomial, rate = closed_forms.get(kernel.nu), 2 * nu / scale**2
+
+    def at(squared_distance: arb) -> Any:
+        t = (squared_distance * rate).sqrt()
+        if polynomial:
+            return polynomial(t) * (-t).exp()
+        return arb(1) if t.is_zero() else 2 * (t / 2) ** nu * t.bessel_k(nu) / arb(nu).gamma()
+
+    def block(i: slice, j: slice) -> Balls:
+        with ctx.workprec(ctx.prec * (1 if polynomial else _BESSEL_PRECISION)):
+            differences = (column[i, None] - column[j] for column in x.T)
+            return each(at, sum(difference * difference for difference in differences))
+
+    return block
+
+
+def _sobolev(kernel: Sobolev, rows: Rows) -> Entries:
+    low, high = each(arb, np.array(kernel.bounds)).T
+    places = (_inputs(kernel, rows) - low) / (high - low)
+    k1 = each(lambda place: place.max(arb(0)).min(arb(1)) - 0.5, places)
+    k2 = (k1 * k1 - arb(fmpq(1, 12))) / 2
+
+    def spline(i: slice, j: slice, column: int) -> Any:
+        s, t = k1[i, column, None], k1[j, column]
+        gap = abs(s - t) - 0.5
+        square = gap * gap
+        k4 = (square * (square - 0.5) + arb(fmpq(7, 240))) / 24
+        return s * t + k2[i, column, None] * k2[j, column] - k4
+
+    return lambda i, j: np.asarray(math.prod(spline(i, j, at) for at in range(k1.shape[1])))
+
+
+def _categorical(kernel: Kernel, rows: Rows) -> Entries:
+    codes = np.column_stack([rows.levels(at).coded for at in rows.positions(kernel.columns)])
+    values = np.array([arb(0), arb(1)])
+    return lambda i, j: values[(codes[i, None] == codes[j]).all(axis=2).astype(int)]
+
+
+def _effect(kernel: Effect, rows: Rows) -> Entries:
+    (position,) = rows.positions(kernel.columns)
+    same, mean = _categorical(kernel, rows), 1 / arb(len(rows.levels(position).codes))
+    return lambda i, j: same(i, j) - mean
+
+
+def _sum(kernel: _Sum, rows: Rows) -> Entries:
+    parts, factor = [entries(part, rows) for part in kernel.parts], arb(kernel.factor)
+    return lambda i, j: np.asarray(sum(part(i, j) for part in parts)) * factor
+
+
+def _product(kernel: Product, rows: Rows) -> Entries:
+    parts = [entries(part, rows) for part in kernel.parts]
+    return lambda i, j: np.asarray(math.prod(part(i, j) for part in parts))
+
+
+_KERNELS: dict[type, Callable[[Any, Rows], Entries]] = {
+    Linear: _linear,
+    Polynomial: _polynomial,
+    Gaussian: _gaussian,
+    Matern: _matern,
+    Sobolev: _sobolev,
+    Categorical: _categorical,
+    Effect: _effect,
+    _Sum: _sum,
+    Product: _product,
+}
