@@ -114,7 +114,9 @@ class _Tilting(Balancing):
     def sizes(self, push: Matrix, point: Matrix, give: Matrix) -> Matrix:
         # A probability is rounded as much as its logarithm is, and passes that on to its row.
         own = self._weights * give * (1 - give) * (1 + np.abs(self._scores) + np.abs(push))
-        return np.asarray((np.abs(point) + own).mean(axis=1, keepdims=True))
+        sizes = (np.abs(point) + own).mean(axis=1, keepdims=True)
+        # Rows that a covariate separates only tend to 0, so they are measured against the others.
+        return np.asarray(np.maximum(sizes, sizes.mean()))
 
     def newton_step(self, give: Matrix, excess: Matrix) -> Matrix:
         # The curvature is the Laplacian of a graph on the classes, so nothing in it cancels.

@@ -178,6 +178,15 @@ def test_a_class_that_never_occurs_changes_no_value():
     assert wider.solve().objective == pytest.approx(problem.solve().objective, rel=2e-6)
 
 
+def test_a_group_of_one_class_is_solved_to_the_value_without_it():
+    group = ONE_HOT[:, 0] * (np.arange(M) < 9)
+    problem = mf.Problem(X, ONE_HOT, KERNELS, loss=Multinomial())
+    without = problem.replace(sample_weight=1 - group).solve()
+    found = problem.replace(unpenalized=group).solve(solver="newton")
+    assert found.objective == pytest.approx(without.objective)
+    assert np.abs(found.unpenalized_coef).max() < 1e3  # about 20 would do, and 1e9 costs digits
+
+
 def test_the_multinomial_value_keeps_its_digits_near_zero():
     u = 40.0 * ONE_HOT + 1e3
     np.testing.assert_allclose(Multinomial().value(ONE_HOT, u), 2 * np.exp(-40.0), rtol=1e-14)

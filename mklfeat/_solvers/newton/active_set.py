@@ -168,7 +168,7 @@ class _Guessing:
 
         diagonal = np.where(free, self._curvature + damping * stiffness, RIGID)
         # With no entry held, the factorisation would overwrite the matrix that it is given.
-        fresh = partial(np.copy if free.all() else np.asarray, kernel)
+        fresh = partial(np.copy, kernel) if free.all() else lambda: kernel
         ridge = OutputRidge(self._matrices, self._eta, diagonal, self._part.basis, fresh)
         self._step(ridge, self._pull())
         return ridge

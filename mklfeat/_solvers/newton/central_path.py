@@ -62,11 +62,13 @@ class Pieces:
     def inside(self, dual: Vector, margin: Vector, part: UnpenalizedPart) -> Matrix:
         """Split a point into pieces that keep away from the walls, as far as there is room."""
         pieces = np.clip(dual, self.low, self.high)
-        for share in _WALL_DISTANCES:
-            gap = share * np.minimum((self.high - self.low) / 4, margin)
+        usual = np.minimum((self.high - self.low) / 4, margin)
+        for gap in (share * usual for share in _WALL_DISTANCES):
             if (found := part.balanced(pieces, self.low + gap, self.high - gap)) is not None:
                 return found
-        return np.clip(pieces, self.low + gap, self.high - gap)
+        # A covariate separates the classes. A start near the walls would meet huge forces there,
+        # and leave them in beta.
+        return np.clip(pieces, self.low + usual, self.high - usual)
 
 
 @dataclass(frozen=True, eq=False)
