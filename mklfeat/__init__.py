@@ -15,6 +15,7 @@ from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution
+from mklfeat._storage import load, save
 
 __all__ = [
     "Check",
@@ -32,10 +33,12 @@ __all__ = [
     "SolverError",
     "check_loss",
     "kernels",
+    "load",
     "losses",
     "mixed_norm",
     "p_from_h",
     "penalties",
+    "save",
 ]
 
 __version__ = "0.2.0"

@@ -42,7 +42,9 @@ def _stacked_products(arrays: dict[str, Matrix], coefs: Sequence[Vector]) -> Mat
                 f"got shape {array.shape}."
             )
         validation.require_finite(name, array)
-    return np.stack([dot(a, c) for a, c in zip(arrays.values(), coefs, strict=True)], axis=1)
+    # A product's last bits depend on the layout in memory, which a saved model does not keep.
+    pairs = zip(arrays.values(), map(np.ascontiguousarray, coefs), strict=True)
+    return np.stack([dot(array, coef) for array, coef in pairs], axis=1)
 
 
 @dataclass(frozen=True, eq=False)

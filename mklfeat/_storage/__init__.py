@@ -1,0 +1,107 @@
+"""``save`` and ``load``: problems, solutions, proofs and estimators in one .npz format.
+
+``archive`` is the file, ``tree`` the JSON in it, ``kinds`` the table of all that it can hold, and
+``probes`` tells whether a user's function is still the one that was saved.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from mklfeat._base.errors import InputError
+from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
+from mklfeat._problems.results.path import Path
+from mklfeat._problems.results.report import Report
+from mklfeat._storage import archive, kinds, tree
+
+_INSTEAD = {
+    Path: "Save each of its solutions.",
+    Report: "Save its solutions, report.kernel and report.feature.",
+    FunctionalProblem: "It is all functions, so keep the code that builds it.",
+    FunctionalSolution: "Keep its to_dict().",
+}
+
+
+def save(thing: Any, path: str | os.PathLike[str]) -> None:
+    """Write a problem, a solution, a proof or a fitted estimator to a file that holds no code.
+
+    The file is replaced in one step, so a failure or an interruption leaves an older one whole.
+    A function of your own is stored by its ``__name__``, with some of its values. A second one of
+    the same name gets a number, as in ``"<lambda> 2"``.
+
+    Parameters
+    ----------
+    thing : Problem, Solution, Proof or fitted estimator
+        What to keep. A proof is stored with its problem and its solution.
+    path : str or path
+        The file, by convention with the suffix .npz. None is added.
+
+    Raises
+    ------
+    InputError
+        If ``thing`` is of another type, or holds a value that the format has no place for.
+    OSError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> solution = mf.Problem.from_features([[1.0, 2.0]], [2.0, 4.0], mu=5).solve()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mf.save(solution, f"{folder}/model.npz")
+    ...     mf.load(f"{folder}/model.npz").predict([[3.0, -1.0]]).round(4)
+    array([ 3., -1.])
+    """
+    target = _checked_path(path)
+    name = kinds.name_of(thing)
+    if name not in kinds.WHOLE:
+        raise InputError(
+            "save takes a Problem, a Solution, a Proof or one of mklfeat's estimators, and no "
+            f"subclass; got {type(thing).__name__}. {_INSTEAD.get(type(thing), '')}".rstrip()
+        )
+    if name in kinds.ESTIMATORS and not hasattr(thing, "solution_"):
+        raise InputError(f"This {type(thing).__name__} is not fitted. Call fit, and then save it.")
+    try:
+        archive.write(target, tree.written(thing))
+    except RecursionError:
+        raise InputError("Its kernels or its lists are nested too deeply to be saved.") from None
+
+
+def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
+    """Open a file that :func:`save` wrote. Nothing in it is unpickled, imported or run.
+
+    A proof is proved again from the file's data, so its bounds are never taken on trust.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    functions : dict, optional
+        Your own functions, by the names that they were stored under. For a subclass of ``Loss`` or
+        ``Kernel``, give the object, under the name of its class.
+
+    Returns
+    -------
+    Problem, Solution, Proof or estimator
+        What was saved. A model predicts exactly as it did.
+
+    Raises
+    ------
+    InputError
+        If the file is truncated, altered, of a newer format or too large for the memory; if a
+        function is missing or gives other values than it did; or if a proof does not hold.
+    OSError
+        If the file cannot be read.
+    """
+    if not isinstance(functions, Mapping | None):
+        raise InputError(f"functions must be a dict from names to functions; got {functions!r}.")
+    return tree.rebuilt(archive.read(_checked_path(path)), functions or {})
+
+
+def _checked_path(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"path must be a file's name; got {type(path).__name__}. "
+            "The calls are save(thing, path) and load(path)."
+        )
+    return os.fsdecode(path)

@@ -1,0 +1,142 @@
+"""The file: an uncompressed .npz of a JSON header and plain arrays, which ends with its digest."""
+
+import errno
+import hashlib
+import json
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import frozen
+
+#: Raise it only if a file could be misread. A reader refuses kinds and fields that it lacks.
+VERSION = 1
+_FORMAT = "mklfeat"
+_HEADER = "header.npy"
+_DIGEST_LENGTH = 64  # of SHA-256, in hexadecimal
+_CHUNK = 2**20
+_PARSED_BYTES = 40  # the most memory that one byte of JSON takes, once it is parsed
+_BEYOND_ANY_MEMORY = 2**100  # bytes, and still a float
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """A tree of JSON values, and the arrays that it names."""
+
+    tree: Any
+    arrays: dict[str, NDArray[Any]]
+
+
+def write(path: str, contents: Contents) -> None:
+    """Write a new file beside the target, and put it in the target's place when it is whole."""
+    target = Path(path).resolve()  # so that a link stays a link
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path!r} is not a regular file, so save does not replace it.")
+    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    release = import_module("mklfeat").__version__
+    header = {"format": _FORMAT, "version": VERSION, "release": release, "content": contents.tree}
+    text = np.frombuffer(json.dumps(header, allow_nan=False).encode("ascii"), np.uint8)
+    draft = target.with_name(f".mklfeat-{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("x+b") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            _write_archive(file, {"header": text} | contents.arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), path) from error
+    except ValueError as error:  # zipfile's complaint, if Ctrl-C left a member open
+        raise error.__context__ or error from None
+    finally:
+        with suppress(OSError):  # it is in place, or could not be made
+            draft.unlink()
+
+
+def _write_archive(file: IO[bytes], arrays: dict[str, NDArray[Any]]) -> None:
+    with zipfile.ZipFile(file, "w") as zipped:
+        zipped.comment = bytes(_DIGEST_LENGTH)  # the last bytes of the file
+        for name, array in arrays.items():
+            with zipped.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+    file.write(_digest(file))
+
+
+def _digest(file: IO[bytes]) -> bytes:
+    """Return the digest of all but the file's last bytes, and stop where those begin."""
+    length, total = file.seek(0, os.SEEK_END) - _DIGEST_LENGTH, hashlib.sha256()
+    file.seek(0)
+    for start in range(0, length, _CHUNK):
+        total.update(file.read(min(_CHUNK, length - start)))
+    return total.hexdigest().encode("ascii")
+
+
+def read(path: str) -> Contents:
+    """Read a file, once its sizes, its version and its digest are seen to be right."""
+    with Path(path).open("rb") as file:
+        try:
+            return _read_archive(file)
+        except InputError as error:
+            raise InputError(f"{path!r} cannot be loaded. {error}") from None
+        except Exception as error:  # zipfile, NumPy and json each have several kinds
+            raise InputError(
+                f"{path!r} cannot be loaded. It is truncated or damaged, or mklfeat.save did not "
+                f"write it ({type(error).__name__}: {error})."
+            ) from None
+
+
+def _read_archive(file: IO[bytes]) -> Contents:
+    length = file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as zipped:
+        if _HEADER not in zipped.namelist():
+            raise InputError("It has no header: it is damaged, or mklfeat.save did not write it.")
+        sizes = {name: _declared_bytes(zipped, name) for name in zipped.namelist()}
+        needed = min(sum(sizes.values()) + _PARSED_BYTES * sizes[_HEADER], _BEYOND_ANY_MEMORY)
+        validation.require_memory(needed, "The arrays that it declares", "Use a larger machine.")
+        if sum(sizes.values()) > length:
+            raise InputError("It declares more than it holds: it was altered or compressed.")
+        header = json.loads(_array(zipped, _HEADER).tobytes())
+        _require_known(header)
+        if _digest(file) != file.read():
+            raise InputError("It was altered after it was saved: its digest does not match.")
+        arrays = {name.removesuffix(".npy"): _array(zipped, name) for name in sizes}
+    return Contents(header["content"], arrays)
+
+
+def _declared_bytes(zipped: zipfile.ZipFile, name: str) -> int:
+    with zipped.open(name) as member:
+        npy.read_magic(member)
+        shape, _, dtype = npy.read_array_header_1_0(member)
+    if dtype.hasobject or not dtype.itemsize or min(shape, default=0) < 0:
+        raise InputError(f"Its member {name!r} is no plain array, and nothing is unpickled.")
+    return int(math.prod(shape) * dtype.itemsize)
+
+
+def _array(zipped: zipfile.ZipFile, name: str) -> NDArray[Any]:
+    with zipped.open(name) as member:
+        return frozen(npy.read_array(member, allow_pickle=False))
+
+
+def _require_known(header: Any) -> None:
+    if header["format"] != _FORMAT or header["version"] < 1:
+        raise InputError("Its header is not mklfeat's.")
+    if header["version"] > VERSION:
+        raise InputError(
+            f"It has format version {header['version']}, which is newer than version {VERSION}, "
+            "the last that this release reads. Upgrade mklfeat."
+        )

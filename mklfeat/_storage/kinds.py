@@ -1,0 +1,356 @@
+"""The one table of what a file can hold. Its kinds and fields are the format, and never change.
+
+When a class or an attribute moves, change the right-hand side. A new field needs a default in what
+builds the record, for the files that lack it. docs/storage.md lists the table for readers.
+"""
+
+import datetime
+import sys
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from importlib import import_module
+from operator import attrgetter, methodcaller
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from scipy import sparse
+
+from mklfeat import kernels, losses, penalties
+from mklfeat._duality.history import History
+from mklfeat._kernel_sets import lists, predictors
+from mklfeat._kernel_sets.continuum.families import GammaNorm
+from mklfeat._kernel_sets.mending import Mending
+from mklfeat._objective.unpenalized import Covariates
+from mklfeat._problems import proving
+from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.cross_validation import CrossValidation
+from mklfeat._problems.results.proof import Proof
+from mklfeat._problems.results.solution import Solution
+from mklfeat._problems.samples import read_covariates
+from mklfeat._storage import records
+from mklfeat.kernels._base import Product, _Function, _Sum
+from mklfeat.kernels._rows import Rows
+from mklfeat.kernels._splines import Effect
+from mklfeat.losses._adapted import as_given
+from mklfeat.losses._base import _FromCvxpy
+from mklfeat.losses._from_function import _FromFunction, _WithDerivative
+
+
+class Kind:
+    """One row of the table.
+
+    Parameters
+    ----------
+    classes : the class, or a tuple of them; as "module:name" if it must not be imported yet
+    names : the stored fields, with spaces between them. Each is the attribute and the argument of
+        that name; ``stored=own`` gives those another name
+    build : what takes the fields as keyword arguments, if not the class
+    getters : for a field that is no attribute, a function that finds it, or a path of attributes
+    """
+
+    def __init__(
+        self,
+        classes: Any,
+        names: str = "",
+        build: Callable[..., Any] | None = None,
+        /,
+        **getters: Callable[[Any], Any] | str,
+    ) -> None:
+        self.classes = classes if isinstance(classes, tuple) else (classes,)
+        self.names = {name.split("=")[0]: name.split("=")[-1] for name in names.split()}
+        self._build, self._getters = build, getters
+
+    def fields_of(self, value: Any) -> dict[str, Any]:
+        getters = {name: self._getters.get(name, own) for name, own in self.names.items()}
+        return {
+            name: (attrgetter(getter) if isinstance(getter, str) else getter)(value)
+            for name, getter in getters.items()
+        }
+
+    def built_from(self, fields: Mapping[str, Any]) -> Any:
+        build = self._build or self._class
+        return build(**{self.names[name]: value for name, value in fields.items()})
+
+    @cached_property
+    def _class(self) -> Any:
+        if not isinstance(self.classes[0], str):
+            return self.classes[0]
+        module, name = self.classes[0].split(":")
+        return getattr(import_module(module), name)
+
+
+class _Estimator(Kind):
+    """Its parameters, and then whichever of the fitted attributes it has."""
+
+    def __init__(self, name: str, parameters: str) -> None:
+        shared = "kernels loss penalty p normalize fit_intercept tol weight_set"
+        fitted = "solution_ mu_ kernel_names_ kernel_weights_ component_spreads_ n_features_in_"
+        names = f"{shared} {parameters} {fitted} feature_names_in_"
+        super().__init__(f"mklfeat.estimators:{name}", names)
+
+    def fields_of(self, value: Any) -> dict[str, Any]:
+        return {name: getattr(value, name) for name in self.names if hasattr(value, name)}
+
+    def built_from(self, fields: Mapping[str, Any]) -> Any:
+        estimator = self._class()
+        vars(estimator).update(fields)
+        return estimator
+
+
+class _Objects(Kind):
+    """An array of objects, whose two fields come from one pass."""
+
+    def fields_of(self, value: Any) -> dict[str, Any]:
+        return records.coded(value)
+
+
+def _as_text(cls: type, show: Callable[[Any], str], read: Callable[[str], Any]) -> Kind:
+    return Kind(cls, "text", lambda text: read(text), text=show)
+
+
+def _collection(cls: Any, build: Callable[[Any], Any], items: Callable[[Any], Any] = iter) -> Kind:
+    return Kind(cls, "items", lambda items: build(items), items=lambda value: tuple(items(value)))
+
+
+def _splitter(name: str, names: str = "") -> Kind:
+    return Kind(f"sklearn.model_selection:{name}", names)
+
+
+_SHUFFLED = "n_splits shuffle random_state"
+_SAMPLED = "n_splits test_size train_size random_state"
+_SEARCH = "mus cv scoring n_jobs cv_result_"
+
+ESTIMATORS = {
+    "regressor": _Estimator("MKLRegressor", "mu"),
+    "classifier": _Estimator("MKLClassifier", "mu class_weight classes_"),
+    "regressor_cv": _Estimator("MKLRegressorCV", _SEARCH),
+    "classifier_cv": _Estimator("MKLClassifierCV", f"{_SEARCH} class_weight classes_"),
+}
+#: What a file may be as a whole.
+WHOLE = ("problem", "solution", "proof", *ESTIMATORS)
+
+KINDS: dict[str, Kind] = {
+    "problem": Kind(
+        Problem,
+        "X y kernels loss penalty mu p fit_intercept sample_weight normalize objective unpenalized "
+        "offset data weight_set",
+        records.problem,
+        X="_kernel_set.rows",
+        kernels=records.kernels_of,
+        objective=lambda problem: as_given(problem._options.objective.function),
+        unpenalized="_options.samples.unpenalized",
+        offset="_options.samples.offset",
+        data="_options.samples.data",
+    ),
+    "solution": Kind(
+        Solution,
+        "objective lower_bound relative_gap tol caveat infeasibility dual_point dual_coef "
+        "intercept unpenalized_coef fitted_values norm p solver iterations history kernel_weights "
+        "block_norms component_spreads feature_coef kernels kernel_names kernel_scales atoms "
+        "latent=_latent notes=_notes weight_notes=_weight_notes norm_name=_norm_name "
+        "covariate_names=_covariate_names has_offset=_has_offset predictor=_predictor "
+        "gamma_norm=_profile",
+        feature_coef=lambda solution: (
+            solution.feature_coef and records.Blocks(solution.feature_coef)
+        ),
+        kernels=records.solution_kernels,
+        predictor=records.solution_predictor,
+    ),
+    "proof": Kind(
+        Proof, "lower upper shifts problem solution", proving.confirmed, shifts="_shifts"
+    ),
+    **ESTIMATORS,
+    # Parts of problems.
+    "table": Kind(Rows, "columns names", records.rows),
+    "covariates": Kind(
+        Covariates,
+        "values names",
+        lambda values, names: Covariates(read_covariates(values, len(values)).values, names),
+    ),
+    "grams": Kind(
+        lists.GramList,
+        "matrices normalize scales roundings names mendings",
+        records.gram_list,
+        matrices="stack",
+        normalize="is_scaled",
+    ),
+    "mending": Kind(Mending, "name fault change left right"),
+    "features": Kind(
+        lists.FeatureList,
+        "features sizes normalize scales roundings names columns",
+        records.feature_list,
+        features="matrices.rows",
+        sizes="matrices.sizes",
+        normalize="is_scaled",
+    ),
+    "combination": Kind(
+        lists.CombinedList,
+        "parts weights normalize",
+        records.combination,
+        parts="parent",
+        weights="mixture",
+        normalize="is_scaled",
+    ),
+    "kernel_list": Kind(
+        lists.EvaluatedList,
+        "X kernels normalize",
+        records.kernel_list,
+        X="rows",
+        normalize="is_scaled",
+    ),
+    # Parts of results.
+    "history": Kind(History, "upper lower"),
+    "cross_validation": Kind(CrossValidation, "mus scores relative_gaps"),
+    "kernel_predictor": Kind(
+        predictors.KernelPredictor,
+        "X kernels weights coef own_coefs centres",
+        records.kernel_predictor,
+        X="training",
+    ),
+    "gram_predictor": Kind(predictors.GramPredictor, "names weights coef own_coefs"),
+    "feature_predictor": Kind(
+        predictors.FeaturePredictor,
+        "names active coefs columns",
+        records.feature_predictor,
+        active=lambda predictor: np.array(list(predictor.coefs), dtype=np.int64),
+        coefs=lambda predictor: records.Blocks(list(predictor.coefs.values())),
+    ),
+    "block_predictor": Kind(
+        predictors.BlockPredictor,
+        "X kernels coefs",
+        records.block_predictor,
+        X="training",
+        coefs=lambda predictor: records.Blocks(list(predictor.coefs)),
+    ),
+    "sum_predictor": Kind(predictors.SumPredictor, "parts"),
+    "gamma_norm": Kind(GammaNorm, "families owners X=rows normalize coef"),
+    # Kernels.
+    "linear": Kind(kernels.Linear, "columns name"),
+    "polynomial": Kind(kernels.Polynomial, "degree offset columns name"),
+    "gaussian": Kind(kernels.Gaussian, "length_scale columns name"),
+    "matern": Kind(kernels.Matern, "length_scale nu columns name"),
+    "sobolev": Kind(kernels.Sobolev, "bounds columns name"),
+    "categorical": Kind(kernels.Categorical, "columns name"),
+    "main_effect": Kind(Effect, "categorical columns name"),
+    "standardised_linear": Kind(
+        "mklfeat.estimators._default_bank:_StandardisedLinear", "columns name"
+    ),
+    "standardised_gaussian": Kind(
+        "mklfeat.estimators._default_bank:_StandardisedGaussian", "length_scale columns name"
+    ),
+    "kernel_sum": Kind(_Sum, "parts factor name", records.kernel_sum),
+    "kernel_product": Kind(Product, "parts name"),
+    "kernel": Kind(_Function, "function name"),
+    "family": Kind(kernels.Family, "function bounds scale curvature resolution name"),
+    "gaussian_family": Kind(kernels.GaussianFamily, "length_scale columns name"),
+    "atom": Kind(
+        records.Atom, "family parameter", lambda family, parameter: family._kernel(parameter)
+    ),
+    # Losses.
+    "squared_error": Kind(losses.SquaredError),
+    "huber": Kind(losses.Huber, "delta"),
+    "absolute_error": Kind(losses.AbsoluteError),
+    "epsilon_insensitive": Kind(losses.EpsilonInsensitive, "epsilon"),
+    "pinball": Kind(losses.Pinball, "quantile"),
+    "interpolation": Kind(losses.Interpolation),
+    "poisson": Kind(losses.Poisson),
+    "hinge": Kind(losses.Hinge),
+    "squared_hinge": Kind(losses.SquaredHinge),
+    "logistic": Kind(losses.Logistic),
+    "multinomial": Kind(losses.Multinomial),
+    "cvxpy_loss": Kind(
+        _FromCvxpy,
+        "function=fn separable inverse_link",
+        losses.from_cvxpy,
+        function="function",
+        inverse_link="inverse",
+    ),
+    "numpy_loss": Kind(
+        (_FromFunction, _WithDerivative),
+        "function=value derivative second_derivative inverse_link",
+        losses.from_function,
+        function="function",
+        derivative="first",
+        second_derivative="second",
+        inverse_link="inverse",
+    ),
+    # Penalties.
+    "squared_norm": Kind(penalties.SquaredNorm),
+    "norm": Kind(penalties.Norm),
+    "norm_power": Kind(penalties.NormPower, "exponent"),
+    "norm_ball": Kind(penalties.NormBall, "radius"),
+    "cvxpy_penalty": Kind(
+        penalties._FromCvxpy, "function=fn", penalties.from_cvxpy, function="function"
+    ),
+    "numpy_penalty": Kind(
+        penalties._FromFunction, "function=phi", penalties.from_function, function="function"
+    ),
+    "block_penalty": Kind(
+        penalties._OfBlocks, "function=fn", penalties.of_blocks, function="function"
+    ),
+    # The usual values of an estimator's cv.
+    "k_fold": _splitter("KFold", _SHUFFLED),
+    "stratified_k_fold": _splitter("StratifiedKFold", _SHUFFLED),
+    "shuffle_split": _splitter("ShuffleSplit", _SAMPLED),
+    "stratified_shuffle_split": _splitter("StratifiedShuffleSplit", _SAMPLED),
+    "time_series_split": _splitter("TimeSeriesSplit", "n_splits max_train_size test_size gap"),
+    "leave_one_out": _splitter("LeaveOneOut"),
+    # Containers, and the values that categories, labels and column names may have.
+    "list": _collection(list, list),
+    "dict": _collection((dict, OrderedDict, defaultdict, Counter), dict, methodcaller("items")),
+    "set": _collection(set, set),
+    "frozenset": _collection(frozenset, frozenset),
+    "range": Kind(range, "start stop step", lambda start, stop, step: range(start, stop, step)),
+    "objects": _Objects(np.ndarray, "entries codes", records.objects),
+    "blocks": Kind(records.Blocks, "joined sizes", records.blocks),
+    "sparse": Kind(sparse.csr_array, "shape data indices indptr", records.sparse_matrix),
+    "scalar": Kind(
+        (np.float16, np.float32, np.longdouble, np.datetime64, np.timedelta64),
+        "array",
+        lambda array: array[()],
+        array=np.array,
+    ),
+    "float": _as_text(float, repr, float),
+    "complex": _as_text(complex, repr, complex),
+    "missing": Kind(("pandas.api.typing:NAType", "pandas.api.typing:NaTType"), "", lambda: None),
+    "decimal": _as_text(Decimal, str, Decimal),
+    "fraction": Kind(Fraction, "numerator denominator"),
+    "bytes": _as_text(bytes, bytes.hex, bytes.fromhex),
+    "uuid": _as_text(UUID, str, UUID),
+    "date": _as_text(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": _as_text(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "datetime": _as_text(
+        datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat
+    ),
+    "duration": Kind(datetime.timedelta, "days seconds microseconds"),
+    "timestamp": Kind("pandas:Timestamp", "text=ts_input", text=methodcaller("isoformat")),
+    "timedelta": Kind("pandas:Timedelta", "scalar=value", scalar=methodcaller("to_timedelta64")),
+    "interval": Kind("pandas:Interval", "left right closed"),
+    "period": Kind("pandas:Period", "ordinal freq", freq="freqstr"),
+}
+
+_NAMES = {cls: name for name, kind in KINDS.items() for cls in kind.classes}
+_UNIMPORTED = {tuple(cls.split(":")): name for cls, name in _NAMES.items() if isinstance(cls, str)}
+
+
+def name_of(value: Any) -> str | None:
+    """Return the kind of a value's exact class, since a subclass may behave otherwise."""
+    if type(value) in _NAMES:
+        return _NAMES[type(value)]
+    for (module, cls), name in _UNIMPORTED.items():
+        if vars(sys.modules.get(module, sys)).get(cls) is type(value):
+            return name
+    return None
+
+
+def role_of(kind: str, field: str, outer: str) -> str:
+    """Return what a user's function in this field serves as. A container passes its own role on."""
+    if field in ("items", "entries"):
+        return outer
+    if field == "function":
+        return kind
+    return {"kernels": "kernel", "parts": "kernel", "families": "family"}.get(field, field)

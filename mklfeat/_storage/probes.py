@@ -1,0 +1,248 @@
+"""Values of a user's function at fixed arguments, by which a loader knows it again.
+
+Files hold these values, so the arguments are part of the format, and must never change.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from mklfeat._base.box import Box
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._kernel_sets.predictors import SumPredictor
+from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.proof import Proof
+from mklfeat._problems.results.solution import Solution
+from mklfeat.kernels import Family
+from mklfeat.kernels._base import as_kernel
+from mklfeat.kernels._rows import Pairs, Rows
+from mklfeat.losses import Loss
+from mklfeat.losses._adapted import named_by
+from mklfeat.penalties import Penalty
+
+#: Values agree within this share of the largest in their group. Machines differ by far less.
+_SAME = 1e-9
+#: And within this, as a small value such as ``exp(d) - d - 1`` has the rounding of terms near 1.
+_CANCELLED = 1e-14
+_SIZES = (1e-3, 0.1, 0.5, 1.0, 3.0, 30.0, 1e4)
+_MOST_KERNEL_ROWS = 256
+_PLACES_IN_A_BOX = (0.0, 0.37, 0.71, 1.0)
+
+#: One call of a user's function, ready to be made.
+Call: TypeAlias = Callable[[], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """A user's function or object, what it serves as, and the fields of the record that has it."""
+
+    function: Any
+    role: str
+    owner: Mapping[str, Any]
+
+    @property
+    def can_be_named(self) -> bool:
+        """Whether it is code, which a user can pass again, and not data."""
+        if isinstance(self.function, type):
+            return self.role == "family"  # a kernel's class maps a parameter to a kernel
+        is_splitter = hasattr(self.function, "get_n_splits")
+        is_part = isinstance(self.function, Loss | Penalty | Family)
+        return callable(self.function) or is_splitter or is_part
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a problem or a model would call its functions with."""
+
+    y: Matrix
+    n_kernels: int
+    rows: Rows | None
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, thing: Any) -> "Setting":
+        if isinstance(thing, Proof):
+            return cls.of(thing.problem)
+        if isinstance(thing, Problem):
+            kernel_set, data = thing._kernel_set, thing._options.samples.data
+            if kernel_set.is_continuous:
+                return cls(thing.y, 1, kernel_set.rows, data)
+            kernels = kernel_set.as_list(kernel_set.keys_at(None))
+            n_kernels = len(kernels.names)
+            while hasattr(kernels, "parent"):
+                kernels = kernels.parent
+            return cls(thing.y, n_kernels, kernels.inputs, data)
+        if isinstance(thing, Solution):
+            predictor = thing._predictor
+            while isinstance(predictor, SumPredictor):
+                predictor = predictor.parts
+            rows = getattr(predictor, "training", None)
+            return cls(thing.fitted_values, len(thing.kernel_weights), rows)
+        # An estimator does not keep its targets. These stand for them: labels, or positive numbers.
+        first = cls.of(np.ravel(thing.solution_)[0])
+        wave = _wave(first.y.shape)
+        y = np.sign(wave) if hasattr(thing, "classes_") else 0.5 + 0.4 * wave
+        return cls(y, first.n_kernels, first.rows)
+
+
+def values(use: Use, setting: Setting) -> tuple[Vector, ...]:
+    """Return a group of values for each argument; an empty one where the function raises."""
+    if use.role not in _PROBES:
+        return ()
+    try:
+        calls = _PROBES[use.role](use, setting)
+    except (AttributeError, TypeError):  # it cannot serve in this role, as a loss is no kernel
+        return ()
+    with np.errstate(all="ignore"):
+        return tuple(map(_group, calls))
+
+
+def _group(call: Call) -> Vector:
+    try:
+        return np.array(call(), dtype=float).ravel()
+    except Exception:  # outside its domain, a function may do as it likes
+        return np.zeros(0)
+
+
+def agree(then: tuple[Vector, ...], now: tuple[Vector, ...]) -> bool:
+    """Tell whether two results of :func:`values` differ only by rounding."""
+    noise = _CANCELLED * min(max(map(_largest, then), default=0.0), 1.0)
+    return len(then) == len(now) and all(
+        old.shape == new.shape
+        and np.allclose(old, new, 0, _SAME * _largest(old) + noise, equal_nan=True)
+        for old, new in zip(then, now, strict=True)
+    )
+
+
+def _largest(group: Vector) -> float:
+    return float(np.abs(group[np.isfinite(group)]).max(initial=0.0))
+
+
+def _wave(shape: tuple[int, ...], phase: int = 0) -> Matrix:
+    """Return ``cos(phase + 1), cos(phase + 2), ...``: numbers of both signs, all different."""
+    return np.asarray(np.cos(phase + 1 + np.arange(math.prod(shape))).reshape(shape))
+
+
+def _fitted_values(y: Matrix) -> list[Matrix]:
+    """Return points near the targets and far from them, and points that do not depend on them."""
+    wave, unit = _wave(y.shape), _largest(y) or 1.0
+    return [*(y + size * unit * wave for size in _SIZES), 0.5 + 0.4 * wave, 3 * wave]
+
+
+def _traced(function: Callable[..., Any], *point: Any) -> Vector:
+    """Return the numbers in what a CVXPY function returns, with its arguments at a point."""
+    arguments = [cp.Variable(np.shape(value)) for value in point]
+    parts = list(_expressions(function(*arguments)))
+    found = {variable.id: variable for part in parts for variable in part.variables()}
+    own = {argument.id for argument in arguments}
+    latent = [variable for key, variable in found.items() if key not in own]
+    before = [variable.value for variable in latent]  # the user may hold them
+    guesses = [_wave(variable.shape, phase) for phase, variable in enumerate(latent, start=1)]
+    try:
+        for variable, value in zip([*arguments, *latent], [*point, *guesses], strict=True):
+            variable.save_value(np.asarray(value, dtype=float))
+        return np.concatenate([_dense(part.value).ravel() for part in parts])
+    finally:
+        for variable, value in zip(latent, before, strict=True):
+            variable.save_value(value)
+
+
+def _dense(value: Any) -> Matrix:
+    return np.asarray(value.toarray() if sparse.issparse(value) else value)
+
+
+def _expressions(result: Any) -> Iterator[cp.Expression]:
+    """Yield a result's expressions. A constraint gives 1 if it is an equation, and its sides."""
+    if isinstance(result, cp.Constraint):
+        is_equation = isinstance(result, cp.constraints.Equality | cp.constraints.Zero)
+        result = [float(is_equation), *result.args, getattr(result, "alpha", ())]
+    if isinstance(result, list | tuple):
+        for item in result:
+            yield from _expressions(item)
+    else:
+        yield result if isinstance(result, cp.Expression) else cp.Constant(result)
+
+
+def _with_targets(function: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
+    return lambda *rest: function(setting.y.copy(), *rest, **named_by(function, setting.data))
+
+
+def _cvxpy_loss(function: Callable[..., Any], setting: Setting) -> list[Call]:
+    of_fit = _with_targets(function, setting)
+    return [partial(_traced, of_fit, u) for u in _fitted_values(setting.y)]
+
+
+def _loss(use: Use, setting: Setting) -> list[Call]:
+    return _cvxpy_loss(use.function.expression, setting) + _linked(use.function.inverse_link)
+
+
+def _numpy_loss(use: Use, setting: Setting) -> list[Call]:
+    return [partial(_with_targets(use.function, setting), u) for u in _fitted_values(setting.y)]
+
+
+def _linked(function: Callable[..., Any]) -> list[Call]:
+    return [partial(function, size * _wave((8,))) for size in _SIZES]
+
+
+def _objective(use: Use, setting: Setting) -> list[Call]:
+    points = zip(_fitted_values(setting.y), [*_SIZES, 0.0, 10.0], strict=True)
+    return [partial(_traced, _with_targets(use.function, setting), *point) for point in points]
+
+
+def _of_each_kernel(use: Use, setting: Setting) -> list[Call]:
+    wave = np.abs(_wave((setting.n_kernels,)))
+    return [partial(_traced, use.function, size * wave) for size in _SIZES]
+
+
+def _kernel_values(kernel: Any, rows: Rows | None) -> Vector:
+    """Return a weighted sum over all the training rows, for evenly spaced ones among them."""
+    assert rows is not None
+    some = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _MOST_KERNEL_ROWS)))
+    matrix = as_kernel(kernel)._fitted(rows)._evaluate(Pairs(some, rows))
+    return np.asarray(matrix @ (2 + _wave((len(rows),))))
+
+
+def _kernel(use: Use, setting: Setting) -> list[Call]:
+    if isinstance(use.function, Family):
+        return _family(use, setting)
+    return [partial(_kernel_values, use.function, setting.rows)]
+
+
+def _family(use: Use, setting: Setting) -> list[Call]:
+    """Probe a family's function, or an object of a user's subclass of ``Family``."""
+    given = use.function
+
+    def values_at(place: float) -> Vector:
+        fields = vars(given) if isinstance(given, Family) else use.owner
+        box = Box.read(fields["bounds"], fields["scale"])
+        theta = box.parameters(np.array([[place ** (1 + at) for at in range(box.dimension)]]))[0]
+        kernel = fields["function"](float(theta) if box.scalar else theta)
+        return _kernel_values(kernel, setting.rows)
+
+    return [partial(values_at, place) for place in _PLACES_IN_A_BOX]
+
+
+#: By role. A scorer and a splitter have none, as they play no part in a fitted model.
+_PROBES: dict[str, Callable[[Use, Setting], list[Call]]] = {
+    "loss": _loss,
+    "cvxpy_loss": lambda use, setting: _cvxpy_loss(use.function, setting),
+    "numpy_loss": _numpy_loss,
+    "derivative": _numpy_loss,
+    "second_derivative": _numpy_loss,
+    "inverse_link": lambda use, _: _linked(use.function),
+    "penalty": lambda use, _: [partial(use.function.value, size) for size in _SIZES],
+    "cvxpy_penalty": lambda use, _: [partial(_traced, use.function, size) for size in _SIZES],
+    "numpy_penalty": lambda use, _: [partial(use.function, np.array([size])) for size in _SIZES],
+    "block_penalty": _of_each_kernel,
+    "weight_set": _of_each_kernel,
+    "objective": _objective,
+    "kernel": _kernel,
+    "family": _family,
+    "curvature": lambda use, setting: [partial(use.function, _wave((len(setting.y),)))],
+}

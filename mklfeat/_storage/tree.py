@@ -1,0 +1,185 @@
+"""Objects as a tree of JSON values, and back. A file can only choose among the rows of ``KINDS``.
+
+None, truth values, whole numbers, finite floats and text stand for themselves, and a JSON list for
+a tuple. Anything else is a JSON object with a ``kind``: an array, a function, or one of ``KINDS``.
+
+A sum of n kernels is n levels deep, so the recursions use loops and ``map``, which add no frames.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.portable import function_name
+from mklfeat._storage import kinds, probes
+from mklfeat._storage.archive import Contents
+from mklfeat._storage.probes import Use
+
+_MOST_NAMED = 20  # missing functions in one message
+
+
+def written(thing: Any) -> Contents:
+    """Return the tree and the arrays of something that can be saved."""
+    writer = _Writer(probes.Setting.of(thing))
+    return Contents(writer.node(thing, "", {}), writer.arrays)
+
+
+class _Writer:
+    def __init__(self, setting: probes.Setting) -> None:
+        self.setting = setting
+        self.arrays: dict[str, NDArray[Any]] = {}
+        self._functions: dict[str, Any] = {}
+        # By identity, so that what is shared is stored once. Holding each keeps its id its own.
+        self._array_names: dict[int, str] = {}
+        self._records: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def node(self, value: Any, role: str, owner: Mapping[str, Any]) -> Any:
+        """Encode a value, which serves as ``role`` in a record with the fields ``owner``."""
+        if isinstance(value, np.bool_ | np.integer | np.float64) and value.dtype.kind != "m":
+            value = value.item()
+        if isinstance(value, str | int | None) or (type(value) is float and math.isfinite(value)):
+            return value
+        if isinstance(value, tuple):
+            return list(map(partial(self.node, role=role, owner=owner), value))
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            name = self._array_names.setdefault(id(value), f"array{len(self.arrays)}")
+            self.arrays[name] = value
+            return {"kind": "array", "name": name}
+        if kind := kinds.name_of(value):
+            return self._record(kind, value, role)
+        return self._function(Use(value, role, owner))
+
+    def _record(self, kind: str, value: Any, role: str) -> dict[str, Any]:
+        if id(value) not in self._records:
+            fields, record = kinds.KINDS[kind].fields_of(value), {"kind": kind}
+            for name, field in fields.items():
+                record[name] = self.node(field, kinds.role_of(kind, name, role), fields)
+            self._records[id(value)] = value, record
+        return self._records[id(value)][1]
+
+    def _function(self, use: Use) -> dict[str, Any]:
+        if not use.can_be_named:
+            raise InputError(
+                f"save has no way to store the {type(use.function).__name__} in {use.role}. Use "
+                "numbers, text, dates, or lists and arrays of them. In a fitted estimator, "
+                "set_params can replace a parameter such as cv without a new fit."
+            )
+        name, number = function_name(use.function), 1
+        while self._functions.setdefault(name, use.function) is not use.function:
+            number += 1
+            name = f"{function_name(use.function)} {number}"
+        values = self.node(probes.values(use, self.setting), use.role, {})
+        return {"kind": "function", "name": name, "role": use.role, "values": values}
+
+
+@dataclass(frozen=True, eq=False)
+class _Passed:
+    """A function that came through ``functions=``, and the values that the saved one gave."""
+
+    name: str
+    use: Use
+    values: Any
+
+
+def rebuilt(contents: Contents, functions: Mapping[str, Any]) -> Any:
+    """Return what a file holds. Every function that it names must be among ``functions``."""
+    reader = _Reader(contents.arrays, functions)
+    try:
+        if contents.tree["kind"] not in kinds.WHOLE:
+            raise _unknown(f"a {contents.tree['kind']!r} alone")
+        _require_all(contents.tree, functions)
+        thing = reader.value(contents.tree, {})
+        setting = probes.Setting.of(thing)
+    except ImportError:
+        raise
+    except Exception as error:  # the fields of a record do not fit together
+        if isinstance(error, InputError) and not reader.passed:
+            raise
+        names = list(dict.fromkeys(passed.name for passed in reader.passed))
+        blame = f", or one of the functions {names} is not the one that was saved" * bool(names)
+        raise InputError(
+            f"The file's contents are damaged{blame}. {type(error).__name__}: {error}"
+        ) from error
+    for passed in reader.passed:
+        if not probes.agree(passed.values, probes.values(passed.use, setting)):
+            raise InputError(
+                f"functions[{passed.name!r}] gives other values than the function that was "
+                f"saved under that name, as {passed.use.role}. Pass the original."
+            )
+    return thing
+
+
+def _unknown(what: str) -> InputError:
+    return InputError(f"The file holds {what}. It is damaged, or from a newer release of mklfeat.")
+
+
+def _require_all(tree: Any, functions: Mapping[str, Any]) -> None:
+    places: dict[str, str] = {}
+    for name, place in _named(tree, ""):
+        if name not in functions:
+            places.setdefault(name, place.removeprefix(".").removesuffix(".function"))
+    if places:
+        listed = [f"{name!r} (at {place})" for name, place in places.items()]
+        more = f" and {len(listed) - _MOST_NAMED} more" * (len(listed) > _MOST_NAMED)
+        raise InputError(
+            f"A file holds no code, and this one needs your {', '.join(listed[:_MOST_NAMED])}"
+            f"{more}. Pass each by its name: load(path, functions={{{next(iter(places))!r}: ...}})."
+        )
+
+
+def _named(node: Any, place: str) -> Iterator[tuple[str, str]]:
+    """Yield each function's name with its place, such as ``.kernels[1]``, to tell lambdas apart."""
+    if isinstance(node, list):
+        for index, child in enumerate(node):
+            yield from _named(child, f"{place}[{index}]")
+    elif isinstance(node, dict) and node["kind"] == "function":
+        yield node["name"], place
+    elif isinstance(node, dict) and node["kind"] == "dict":
+        for pair in node["items"]:
+            yield from _named(pair[0], place)
+            yield from _named(pair[1], f"{place}[{pair[0]!r}]")
+    elif isinstance(node, dict):
+        for name, child in node.items():
+            yield from _named(child, place if name == "items" else f"{place}.{name}")
+
+
+class _Reader:
+    def __init__(self, arrays: Mapping[str, NDArray[Any]], functions: Mapping[str, Any]) -> None:
+        self._arrays, self._functions = arrays, functions
+        self.passed: list[_Passed] = []
+
+    def value(self, node: Any, owner: Mapping[str, Any]) -> Any:
+        if isinstance(node, list):
+            return tuple(map(partial(self.value, owner=owner), node))
+        if not isinstance(node, dict):
+            return node
+        if node["kind"] == "array":
+            return self._arrays[node["name"]]
+        if node["kind"] == "function":
+            use = Use(self._functions[node["name"]], node["role"], owner)
+            if not use.can_be_named:
+                raise InputError(
+                    f"functions[{node['name']!r}] must be the function, or for a subclass the "
+                    f"object; got {use.function!r}."
+                )
+            values = tuple(self._arrays[group["name"]] for group in node["values"])
+            self.passed.append(_Passed(node["name"], use, values))
+            return use.function
+        return self._record(node)
+
+    def _record(self, node: dict[str, Any]) -> Any:
+        if (kind := kinds.KINDS.get(node["kind"])) is None:
+            raise _unknown(f"the unknown kind {node['kind']!r}")
+        fields: dict[str, Any] = {}
+        for name, child in node.items():
+            if name in kind.names:
+                fields[name] = self.value(child, fields)
+            elif name != "kind":
+                raise _unknown(f"a {node['kind']!r} with the unknown field {name!r}")
+        return kind.built_from(fields)
