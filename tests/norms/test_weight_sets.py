@@ -229,3 +229,39 @@ def test_a_weight_that_one_constraint_holds_at_zero_costs_the_bound_nothing():
     norm = PROBLEM.replace(weight_set=held)._instance.norm
     assert norm.members.held_at_zero.tolist() == [True, True, False, False, False]
     assert norm.dual_ceiling(np.array([1e9, 1e9, 3, 0, 4])) == pytest.approx(5)
+
+
+@pytest.mark.parametrize("size", [1e-5, 1e-4, 1e3, 1e7])
+def test_a_limit_on_the_trace_does_not_feel_a_kernels_size(size):
+    blocks, sizes = list(X.T[:3]), np.array([size, 1, 1])
+    plain = mf.Problem.from_features(blocks, Y).solve(tol=1e-9)
+    scaled = mf.Problem.from_features(
+        list((X[:, :3] * sizes).T), Y, weight_set=lambda lam: [sizes**2 @ lam <= 1]
+    ).solve()
+    assert (scaled.status, scaled.certified) == ("optimal", True)
+    assert scaled.lower_bound <= plain.objective
+    assert scaled.objective == pytest.approx(plain.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "weight_set",
+    [
+        lambda lam: [1e-12 * cp.sum(lam) <= 1e-12, lam <= 1e12, lam[2:] == 0],
+        lambda lam: [cp.sum(lam) == 1, lam[0] + lam[1] == 1],
+    ],
+)
+def test_a_set_does_not_depend_on_how_it_is_written(weight_set):
+    solution = PROBLEM.replace(weight_set=weight_set).solve()
+    plain = PROBLEM.replace(kernels=KERNELS[:2]).solve()
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(plain.objective, rel=1e-6)
+    assert not solution.kernel_weights[2:].any()
+
+
+def test_weights_just_outside_the_set_do_not_undercut_the_optimum():
+    problem = mf.Problem.from_features([*np.eye(2)], [1, 1], weight_set=lambda lam: [lam <= 1])
+    weights = np.full(2, 1 + 5e-8)
+    found = problem.certify(kernel_weights=weights, dual_coef=1 / (1 + weights))
+    # At the caps K = I, and ridge regression has the value y'(K + I)^-1 y.
+    assert found.lower_bound <= 1 <= found.objective
+    assert found.status == "optimal"
