@@ -13,7 +13,10 @@ from mklfeat._convex.terms import Term
 
 #: Atoms of one argument with ``f(k x) = k f(x)`` for ``k > 0``, by their classes in lower case.
 _NORMS = ("abs", "norm1", "norm_inf", "pnorm", "pnormapprox")
-_DEGREE_ONE = (*_NORMS, "index", "max", "promote", "reshape", "special_index", "sum")
+_SUMS = ("cumsum", "sum", "sum_largest")
+_DEGREE_ONE = (*_NORMS, *_SUMS, "index", "max", "promote", "reshape", "special_index")
+#: Atoms of which that is true when all their arguments are multiplied by one ``k``.
+_JOINTLY = ("addexpression", "hstack", "maximum", "vstack")
 
 
 def with_factors_out(term: Term) -> Term:
@@ -34,6 +37,13 @@ def _factored(part: cp.Expression) -> tuple[float, cp.Expression]:
         factor, rest = factored[1]
         if rest.shape == part.shape:
             return multiple * factor, rest
+    factors = {
+        factor for (factor, _), each in zip(factored, part.args, strict=True) if each.variables()
+    }
+    is_linear = kind in ("multiply", "mulexpression") and any(e.is_constant() for e in part.args)
+    is_joint = kind in _JOINTLY and all(each.variables() for each in part.args)
+    if (is_linear or is_joint) and len(factors) == 1 and factors != {1.0}:
+        return factors.pop(), part.copy([rest for _, rest in factored])
     if (degree := _degree(kind, part)) is not None:
         factor, rest = factored[0]
         return factor**degree, part.copy([rest, *part.args[1:]])
@@ -44,8 +54,9 @@ def _factored(part: cp.Expression) -> tuple[float, cp.Expression]:
 
 def _multiple(part: cp.Expression) -> float | None:
     """Return the number, if all entries are one positive constant."""
-    is_dense = part.is_constant() and not sparse.issparse(part.value)
-    values = np.unique(part.value) if is_dense else []
+    if not part.is_constant() or sparse.issparse(part.value):
+        return None
+    values = np.unique(part.value)
     return float(values[0]) if len(values) == 1 and values[0] > 0 else None
 
 

@@ -54,7 +54,9 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     """Return the whole feature side, with a variable for every feature."""
     features = shared.features_of(subproblem)
     w = cp.Variable(len(features.rows), name="w")
-    block_norms = cp.Variable(len(features), name="block_norms")
+    # A penalty such as max(t)^2 is convex by CVXPY's rules only if it knows the sign of t.
+    is_read = not subproblem.norm.ties_blocks
+    block_norms = cp.Variable(len(features), nonneg=is_read, name="block_norms")
     cones = [cp.SOC(block_norms[group], blocks) for group, blocks in shared.by_size(features, w)]
     side = _FeatureSide(
         subproblem.objective,

@@ -34,6 +34,7 @@ FUNCTIONS = {
     "elastic": elastic,
     "weighted": lambda t: np.array([1.0, 0.0, 2.0, 3.0]) @ t,
     "overlapping": lambda t: cp.norm(t[:3]) + cp.norm(t[1:]),
+    "needs a sign": lambda t: cp.max(t) ** 2,
     "latent": with_latent,
     "limited": lambda t: (cp.sum(t), [t <= 0.5]),
     "exponential": lambda t: cp.sum(cp.exp(t)),
