@@ -121,7 +121,7 @@ def draw(random):
 
     peak = max(float(np.abs(matrix).max()) for matrix in matrices) or 1.0
     norm = unit / (peak if factored else peak**0.5)
-    penalty, feasible = pick(random, kinds.PENALTIES)(random, norm), True
+    penalty, feasible = pick(random, kinds.PENALTIES)(random, norm, len(matrices)), True
     if loss.exact.interpolates:
         feasible = None
         if not repeats and random.random() < 0.75:
@@ -129,7 +129,9 @@ def draw(random):
             feasible = True if 1.01 * enough < (penalty.exact.radius or np.inf) else None
     mu = draw_mu(random, loss, penalty, weights, unit, norm)
     norm_kind = pick(random, kinds.NORMS)(random, len(matrices))
-    norm_kind = kinds.NO_NORM if penalty.exact.per_block else norm_kind
+    norm_kind = kinds.beside_blocks(penalty) if penalty.of_blocks else norm_kind
+    if "weight_set" in norm_kind.options and loss.exact.interpolates and penalty.exact.radius:
+        feasible = None  # the first kernel's weight may be too small for the ball
     return Case(
         matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible, functions
     )

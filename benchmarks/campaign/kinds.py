@@ -58,7 +58,7 @@ def pinball(random, unit):
 
 
 def fixed(kind):
-    return lambda random, unit: kind
+    return lambda random, *sizes: kind
 
 
 ONE_LINERS = [
@@ -143,6 +143,8 @@ class PenaltyKind:
     penalty: penalties.Penalty
     exact: oracle.Penalty
     has_newton: bool = False
+    #: For a penalty of the blocks: the norm of them that ``exact`` takes, if it takes one.
+    of_blocks: oracle.Norm | None = None
 
 
 def power(exponent):
@@ -150,24 +152,45 @@ def power(exponent):
     return fixed(kind)
 
 
-def ball(random, norm):
+def ball(random, norm, n_kernels):
     radius = norm * decades(random, -2, 3)
     return PenaltyKind(penalties.NormBall(radius), oracle.ball(radius))
 
 
-def elastic(random, norm):
+def elastic(random, norm, n_kernels):
     penalty = penalties.from_cvxpy(lambda s: norm * s + cp.square(s))
     return PenaltyKind(penalty, oracle.elastic(norm))
 
 
-def elastic_net(random, norm):
-    penalty = penalties.of_blocks(lambda t: norm * cp.sum(t) + cp.sum_squares(t))
-    return PenaltyKind(penalty, oracle.elastic(norm, per_block=True))
+def uneven(random, count):
+    """Return factors that are all 1, or that lie up to 10, 1e4 or 1e8 apart."""
+    reach = pick(random, [(2, 0.0), (4, 0.5), (3, 2.0), (1, 4.0)])
+    return 10 ** random.uniform(-reach, reach, count)
 
 
-#: Makers of ``(random, the norm of a typical function)``.
+def elastic_net(random, norm, n_kernels):
+    """Each block has its own slope, which may be 0, and its own curvature."""
+    slopes = norm * uneven(random, n_kernels) * (random.random(n_kernels) > 0.1)
+    curvatures = uneven(random, n_kernels)
+    penalty = penalties.of_blocks(lambda t: slopes @ t + curvatures @ cp.square(t))
+    blocks = list(map(oracle.elastic, slopes.tolist(), curvatures.tolist()))
+    return PenaltyKind(penalty, oracle.summed(blocks), of_blocks=oracle.p_norm(1))
+
+
+def weighted_norm(random, norm, n_kernels):
+    """The sum of the few largest priced blocks, from their maximum to their sum, or its square."""
+    prices, count = uneven(random, n_kernels), int(random.integers(1, n_kernels + 1))
+    total = {1: cp.max, n_kernels: cp.sum}.get(count, lambda t: cp.sum_largest(t, count))
+    exponent = pick(random, [(2, 1), (1, 2)])
+    penalty = penalties.of_blocks(lambda t: total(cp.multiply(prices, t)) ** exponent)
+    exact = oracle.weighted(oracle.largest_sum(count), prices)
+    return PenaltyKind(penalty, oracle.norm_power(exponent), of_blocks=exact)
+
+
+#: Makers of ``(random, the norm of a typical function, the number of kernels)``.
 PENALTIES = [
-    (3, elastic_net),
+    (2, elastic_net),
+    (2, weighted_norm),
     (42, power(2)),
     (30, power(1)),
     (9, power(1.5)),
@@ -191,14 +214,26 @@ def lp(p):
     return fixed(NormKind({"p": p}, oracle.p_norm(p), ("sdp",) if p > 2 else ()))
 
 
-def capped_simplex(random, n_kernels):
-    count = int(random.integers(1, n_kernels + 1))
-    options = {"weight_set": lambda weights: [cp.sum(weights) <= count, weights <= 1]}
-    return NormKind(options, oracle.capped_simplex(count), ("newton",))
+def budgeted_box(random, n_kernels):
+    """Caps and a budget, each weight in a unit of its own. Some have floors, and some must be 0."""
+    units = uneven(random, n_kernels) * pick(random, [(3, 1.0), (1, decades(random, -6, 6))])
+    is_held = (random.random(n_kernels) < 0.15) & (np.arange(n_kernels) > 0)
+    caps = units * random.uniform(0.2, 1, n_kernels) * ~is_held
+    floors = caps * random.uniform(0, 0.5, n_kernels) * (random.random(n_kernels) < 0.2)
+    prices = random.uniform(0.5, 2, n_kernels) / units * decades(random, -3, 3)
+    budget = float(prices @ (floors + (caps - floors) * random.uniform(0.1, 1.2)))
+
+    def weight_set(weights):
+        return [weights >= floors, weights <= caps, prices @ weights <= budget]
+
+    exact = oracle.budgeted_box(floors, caps, prices, budget)
+    return NormKind({"weight_set": weight_set}, exact, ("newton",))
 
 
-#: What stands for the norm beside a penalty of the blocks.
-NO_NORM = NormKind({}, oracle.p_norm(1), ("newton", "sdp"))
+def beside_blocks(penalty):
+    """Return what stands for the norm beside a penalty of the blocks."""
+    return NormKind({}, penalty.of_blocks, ("newton", "sdp"))
+
 
 #: Makers of ``(random, the number of kernels)``.
 NORMS = [
@@ -206,7 +241,7 @@ NORMS = [
     (1, lp(1.01)),
     *((2, lp(p)) for p in (4 / 3, 1.7, 2, 3)),
     (0.5, fixed(NormKind({"p": np.inf}, oracle.largest_sum(1), ("newton", "sdp")))),
-    (0.7, capped_simplex),
+    (1, budgeted_box),
 ]
 
 

@@ -130,8 +130,8 @@ class Penalty:
     steepest: arb = INFINITY
     #: For a ball, which ``mu`` does not scale.
     radius: float | None = None
-    #: Whether it is summed over the blocks' own norms, with no steepest slope.
-    per_block: bool = False
+    #: For a sum over the blocks' own norms: each block's penalty, which has no steepest slope.
+    blocks: "list[Penalty] | None" = None
 
 
 def norm_power(k):
@@ -146,10 +146,15 @@ def ball(radius):
     return Penalty(lambda s: INFINITY if s > edge else ZERO, lambda d: radius * d, radius=radius)
 
 
-def elastic(slope, per_block=False):
+def elastic(slope, curvature=1.0):
     return Penalty(
-        lambda s: slope * s + s * s, lambda d: power(d - slope, 2) / 4, per_block=per_block
+        lambda s: slope * s + curvature * s * s, lambda d: power(d - slope, 2) / (4 * curvature)
     )
+
+
+def summed(blocks):
+    """Its ``value`` is the first block's, which only says how large a typical penalty is."""
+    return Penalty(blocks[0].value, None, blocks=blocks)
 
 
 @dataclass(frozen=True)
@@ -175,21 +180,56 @@ def largest_sum(count):
     )
 
 
-def capped_simplex(count):
-    """The norm of the weights ``0 <= lambda <= 1`` that sum to at most ``count``."""
+def weighted(norm, prices):
+    """The norm of the sizes, each times its price."""
+    prices = exact(prices)
+    return Norm(
+        lambda sizes: norm.value([s * price for s, price in zip(sizes, prices, strict=True)]),
+        lambda sizes: norm.dual([s / price for s, price in zip(sizes, prices, strict=True)]),
+    )
+
+
+def budgeted_box(floors, caps, prices, budget):
+    """The norm of the weights between ``floors`` and ``caps`` whose prices sum to ``budget``.
+
+    They may cost less. Where the caps are 0, a block that is not 0 has an infinite norm.
+    """
+    limits = list(zip(exact(floors), exact(caps), exact(prices), strict=True))
 
     def value(sizes):
-        """The largest blocks get the weight 1, and the rest share what is left in proportion."""
-        ordered = sorted(sizes, key=arb.mid, reverse=True)
-        for capped in range(min(count, len(ordered))):
-            rest, left = sum(ordered[capped:]), count - capped
-            if not ordered[capped] * left > rest:
-                return power(
-                    sum(size * size for size in ordered[:capped]) + rest * rest / left, 0.5
-                )
-        return power(sum(size * size for size in ordered), 0.5)
+        """Each best weight is ``level size / sqrt(price)``, clipped; the level spends it all."""
+        if any(size > 0 and cap == 0 for size, (_, cap, _) in zip(sizes, limits, strict=True)):
+            return INFINITY
+        rates = [size / price.sqrt() for size, (*_, price) in zip(sizes, limits, strict=True)]
+        rated = list(zip(rates, limits, strict=True))
 
-    return Norm(value, lambda sizes: power(largest_sum(count).value([s * s for s in sizes]), 0.5))
+        def weights_at(level):
+            return [min(max(level * rate, floor), cap) for rate, (floor, cap, _) in rated]
+
+        def cost(level):
+            return sum(w * price for w, (*_, price) in zip(weights_at(level), limits, strict=True))
+
+        # The cost is linear between the levels at which a weight meets one of its limits.
+        kinks = [(end / rate).mid() for rate, limit in rated if rate > 0 for end in limit[:2]]
+        level = ZERO
+        for kink in sorted(kinks):
+            if cost(kink) > budget:
+                level += (kink - level) * (budget - cost(level)) / (cost(kink) - cost(level))
+                break
+            level = kink
+        pairs = zip(sizes, weights_at(level), strict=True)
+        return power(sum((size * size / weight for size, weight in pairs if size > 0), ZERO), 0.5)
+
+    def dual(sizes):
+        """Start at the floors, and buy the most ``size^2`` for its price first."""
+        gains = [(size * size, *limit) for size, limit in zip(sizes, limits, strict=True)]
+        left, total = budget - sum(floor * price for floor, _, price in limits), ZERO
+        for gain, floor, cap, price in sorted(gains, key=lambda each: -(each[0] / each[3]).mid()):
+            bought = min(cap - floor, positive(left) / price)
+            left, total = left - bought * price, total + gain * (floor + bought)
+        return power(total, 0.5)
+
+    return Norm(value, dual)
 
 
 def of_residuals(norm):
@@ -253,8 +293,12 @@ class Problem:
     def valued(self, mu, fitted, shares, gammas):
         """Value the answer with these fitted values, kernel weights and ``||Gamma_r||``."""
         blocks = [share * gamma for share, gamma in zip(shares, gammas, strict=True)]
-        norms = blocks if self.penalty.per_block else [self.norm.value(blocks)]
-        return Answer(fitted, self.total_loss(fitted), sum(map(self.penalty.value, norms)) * mu)
+        norms = blocks if self.penalty.blocks else [self.norm.value(blocks)]
+        paid = sum(penalty.value(norm) for penalty, norm in self._each_with(norms))
+        return Answer(fitted, self.total_loss(fitted), paid * mu)
+
+    def _each_with(self, arguments):
+        return zip(self.penalty.blocks or [self.penalty], arguments, strict=True)
 
     def value_of(self, mu, solution):
         return self.answer(mu, solution.kernel_weights, solution.dual_coef, solution.intercept)
@@ -291,8 +335,9 @@ class Problem:
             if weight > 0
         )
         known = sum((a * term for a, term in zip(dual, offset, strict=False)), ZERO)
-        slopes = [gamma / mu for gamma in gammas] if self.penalty.per_block else [slope]
-        return -sum(conjugates) - known - sum(map(self.penalty.conjugate, slopes)) * mu
+        slopes = [gamma / mu for gamma in gammas] if self.penalty.blocks else [slope]
+        paid = sum(penalty.conjugate(each) for penalty, each in self._each_with(slopes))
+        return -sum(conjugates) - known - paid * mu
 
     def rise(self, answer, step):
         """Return the most that the loss can grow when each fitted value moves by ``step``."""

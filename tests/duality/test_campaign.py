@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from flint import arb
@@ -29,6 +30,18 @@ def test_the_oracle_knows_a_closed_form():
     """The optimum is 16/3, at w = (1/3, 1) with a = 2 (y - u) = (8/3, -8/3)."""
     assert abs(EXACT.lower_bound(1, [8 / 3, -8 / 3]) - arb(16) / 3) < 1e-14
     assert abs(EXACT.answer(1, [0.25, 0.75], [4 / 3, -4 / 3], 0.0).value - arb(16) / 3) < 1e-14
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_oracles_box_is_the_one_that_cvxpy_finds(seed):
+    sizes, caps, prices = np.random.default_rng(seed).uniform(0.2, 2, (3, 5))
+    floors, budget = caps * [0, 0, 0.3, 0, 0.5], 0.3 * (seed + 1) * float(prices @ caps)
+    box, weights = oracle.budgeted_box(floors, caps, prices, budget), cp.Variable(5)
+    rules = [weights >= floors, weights <= caps, prices @ weights <= budget]
+    least = cp.Problem(cp.Minimize(sizes**2 @ cp.inv_pos(weights)), rules).solve(cp.CLARABEL)
+    most = cp.Problem(cp.Maximize(sizes**2 @ weights), rules).solve(cp.CLARABEL)
+    squares = [float(norm(oracle.exact(sizes))) ** 2 for norm in (box.value, box.dual)]
+    assert squares == pytest.approx([least, most], rel=1e-6)
 
 
 @pytest.mark.parametrize(
