@@ -20,8 +20,15 @@ from mklfeat.kernels._splines import Effect
 #: Takes two ranges of the samples, and returns the kernel's value at each pair.
 Entries: TypeAlias = Callable[[slice, slice], Balls]
 
-#: The series of the Bessel function cancels, so it gets this many times the usual bits.
-_BESSEL_PRECISION = 3
+#: The Matern kernel of these smoothnesses is a polynomial times ``exp(-t)``.
+CLOSED_FORMS: dict[float, Callable[[arb], Any]] = {
+    0.5: lambda t: 1,
+    1.5: lambda t: 1 + t,
+    2.5: lambda t: 1 + t + t * t / 3,
+}
+#: The Bessel function's series cancels, and needs more bits. From ``_FAR`` on, its asymptotic
+#: expansion gives enough. With other bits, FLINT falls back on an integral, a hundred times slower.
+_FAR, _SERIES_BITS, _ASYMPTOTIC_BITS = 60, 448, 112
 
 
 def entries(kernel: Kernel, rows: Rows) -> Entries:
@@ -71,25 +78,25 @@ def _gaussian(kernel: Gaussian, rows: Rows) -> Entries:
 
 def _matern(kernel: Matern, rows: Rows) -> Entries:
     x, nu, scale = _inputs(kernel, rows), exact(kernel.nu), exact(kernel.length_scale)
-    closed_forms: dict[float, Callable[[arb], Any]] = {
-        0.5: lambda t: 1,
-        1.5: lambda t: 1 + t,
-        2.5: lambda t: 1 + t + t * t / 3,
-    }
-    polynomial, rate = closed_forms.get(kernel.nu), 2 * nu / scale**2
+    polynomial, rate = CLOSED_FORMS.get(kernel.nu), 2 * nu / scale**2
 
     def at(squared_distance: arb) -> Any:
         t = (squared_distance * rate).sqrt()
         if polynomial:
             return polynomial(t) * (-t).exp()
-        return arb(1) if t.is_zero() else 2 * (t / 2) ** nu * t.bessel_k(nu) / arb(nu).gamma()
+        return arb(1) if t.is_zero() else 2 * (t / 2) ** nu * _bessel_k(nu, t) / arb(nu).gamma()
 
     def block(i: slice, j: slice) -> Balls:
-        with ctx.workprec(ctx.prec * (1 if polynomial else _BESSEL_PRECISION)):
+        with ctx.workprec(ctx.prec if polynomial else _SERIES_BITS):
             differences = (column[i, None] - column[j] for column in x.T)
             return each(at, sum(difference * difference for difference in differences))
 
     return block
+
+
+def _bessel_k(nu: fmpq, t: arb) -> arb:
+    with ctx.workprec(_SERIES_BITS if t < _FAR else _ASYMPTOTIC_BITS):
+        return t.bessel_k(nu)
 
 
 def _sobolev(kernel: Sobolev, rows: Rows) -> Entries:

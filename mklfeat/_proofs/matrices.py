@@ -26,8 +26,6 @@ from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
 from mklfeat._proofs.kernels import Entries, entries
 from mklfeat.kernels import Linear
 
-#: A proof that would evaluate more entries of kernels than this takes many minutes, and is refused.
-_MOST_ENTRIES = 5 * 10**8
 _ROWS_AT_ONCE = 24
 _BYTES_PER_ENTRY = 400  # of the few matrices of balls that are held at once
 _UNDERFLOW = 2.0**-1070  # more than the error of a result that is too small for a relative one
@@ -162,18 +160,3 @@ def _least_eigenvalue(gram: arb_mat, near: Matrix) -> tuple[float, float]:
     for j in range(len(near)):
         error[j, j] -= least
     return least, float_above(power(_sum_of_squares(error), 0.5))
-
-
-def require_covered(kernels: KernelList) -> None:
-    """Refuse, before any work, a kernel that has no formula in balls, or too many entries."""
-    if isinstance(kernels, CombinedList):
-        require_covered(kernels.parent)
-    elif isinstance(kernels, EvaluatedList):
-        m, formed = len(kernels.rows), [k for k in kernels.fitted if type(k) is not Linear]
-        if (count := len(formed) * m * (m + 1) // 2) > _MOST_ENTRIES:
-            raise InputError(
-                f"A proof evaluates every entry of every kernel, here {count:,}, and the limit is "
-                f"{_MOST_ENTRIES:,}. Use fewer rows or kernels, or Problem.from_features."
-            )
-        for kernel in formed:
-            entries(kernel, kernels.rows[:1])
