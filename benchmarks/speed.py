@@ -18,6 +18,7 @@ from benchmarks.models import cv_estimators, multinomial, outputs
 from benchmarks.nonconvex import nonconvex
 from benchmarks.own_losses import own_losses
 from benchmarks.own_problems import both_sides, kernel_sets, one_liners, survival
+from benchmarks.proofs import proofs
 from benchmarks.tall import tall
 from mklfeat.losses import Hinge, Logistic, SquaredError
 from mklfeat.penalties import Norm
@@ -232,6 +233,7 @@ def main():
             outputs,
             multinomial,
             cv_estimators,
+            proofs,
         )
     }
     parts["scaling"] = partial(scaling, curves)
