@@ -58,6 +58,13 @@ def test_it_is_whole(name):
         assert holds(stored.to_dict(), EXPECTED[name]["dict"])
 
 
+@pytest.mark.parametrize("name", ["anova", "grams", "features", "family", "classifier"])
+def test_it_can_be_moved_to_a_file_without_code(name, tmp_path):
+    model, new = opened(name), NEW_INPUTS.get(name, NEW)
+    mf.save(model, tmp_path / "model.npz")
+    assert mf.load(tmp_path / "model.npz").predict(new).tolist() == model.predict(new).tolist()
+
+
 @pytest.mark.parametrize("name", ["kernels", "measure"])
 def test_it_opens_before_mklfeat_is_imported(name):
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).status)"

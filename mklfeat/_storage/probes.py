@@ -19,7 +19,7 @@ from mklfeat._kernel_sets.predictors import SumPredictor
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
-from mklfeat.kernels import Family
+from mklfeat.kernels import Family, Kernel
 from mklfeat.kernels._base import as_kernel
 from mklfeat.kernels._rows import Pairs, Rows
 from mklfeat.losses import Loss
@@ -33,6 +33,7 @@ _CANCELLED = 1e-14
 _SIZES = (1e-3, 0.1, 0.5, 1.0, 3.0, 30.0, 1e4)
 _MOST_KERNEL_ROWS = 256
 _PLACES_IN_A_BOX = (0.0, 0.37, 0.71, 1.0)
+_PARTS = (Loss, Penalty, Kernel, Family)
 
 #: One call of a user's function, ready to be made.
 Call: TypeAlias = Callable[[], Any]
@@ -49,11 +50,10 @@ class Use:
     @property
     def can_be_named(self) -> bool:
         """Whether it is code, which a user can pass again, and not data."""
-        if isinstance(self.function, type):
+        if isinstance(self.function, type) and issubclass(self.function, _PARTS):
             return self.role == "family"  # a kernel's class maps a parameter to a kernel
         is_splitter = hasattr(self.function, "get_n_splits")
-        is_part = isinstance(self.function, Loss | Penalty | Family)
-        return callable(self.function) or is_splitter or is_part
+        return callable(self.function) or is_splitter or isinstance(self.function, _PARTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ def _fitted_values(y: Matrix) -> list[Matrix]:
 
 def _traced(function: Callable[..., Any], *point: Any) -> Vector:
     """Return the numbers in what a CVXPY function returns, with its arguments at a point."""
-    arguments = [cp.Variable(np.shape(value)) for value in point]
+    arguments = [cp.Variable(np.shape(value), nonneg=bool(np.min(value) >= 0)) for value in point]
     parts = list(_expressions(function(*arguments)))
     found = {variable.id: variable for part in parts for variable in part.variables()}
     own = {argument.id for argument in arguments}

@@ -3,13 +3,13 @@
 None, truth values, whole numbers, finite floats and text stand for themselves, and a JSON list for
 a tuple. Anything else is a JSON object with a ``kind``: an array, a function, or one of ``KINDS``.
 
-A sum of n kernels is n levels deep, so the recursions use loops and ``map``, which add no frames.
+A sum of n kernels is n levels deep, so the recursions use loops, which add no frames.
 """
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,10 @@ class _Writer:
         if isinstance(value, str | int | None) or (type(value) is float and math.isfinite(value)):
             return value
         if isinstance(value, tuple):
-            return list(map(partial(self.node, role=role, owner=owner), value))
+            items = []
+            for item in value:
+                items.append(self.node(item, role, owner))
+            return items
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             name = self._array_names.setdefault(id(value), f"array{len(self.arrays)}")
             self.arrays[name] = value
@@ -74,7 +77,14 @@ class _Writer:
         while self._functions.setdefault(name, use.function) is not use.function:
             number += 1
             name = f"{function_name(use.function)} {number}"
-        values = self.node(probes.values(use, self.setting), use.role, {})
+        groups = probes.values(use, self.setting)
+        if groups and not any(np.isfinite(group).any() for group in groups):
+            warnings.warn(
+                f"{name!r} gave no value at any of the arguments that a file records, so load "
+                "cannot tell it from another such function. Take care to pass the original.",
+                stacklevel=2,
+            )
+        values = self.node(groups, use.role, {})
         return {"kind": "function", "name": name, "role": use.role, "values": values}
 
 
@@ -156,7 +166,10 @@ class _Reader:
 
     def value(self, node: Any, owner: Mapping[str, Any]) -> Any:
         if isinstance(node, list):
-            return tuple(map(partial(self.value, owner=owner), node))
+            items = []
+            for item in node:
+                items.append(self.value(item, owner))
+            return tuple(items)
         if not isinstance(node, dict):
             return node
         if node["kind"] == "array":

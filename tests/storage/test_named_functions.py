@@ -117,6 +117,22 @@ def test_a_kernels_class_can_be_a_familys_function(path):
     assert mf.load(path, {"Matern": mf.kernels.Matern}).kernels[0].function is mf.kernels.Matern
 
 
+def test_an_atom_of_cvxpy_can_be_a_function(path):
+    mf.save(mf.Problem(X, Y, PAIR, penalty=mf.penalties.of_blocks(cp.max)), path)
+    assert mf.load(path, {"max": cp.max}).solve().status == "optimal"
+    with pytest.raises(mf.InputError, match="other values"):
+        mf.load(path, {"max": cp.sum})
+
+
+def test_a_function_that_gives_no_value_is_saved_with_a_warning(path):
+    def only_for_y(y, u):
+        return cp.square(Y - u) if np.isin(y, Y).all() else None
+
+    model = mf.estimators.MKLRegressor(PAIR).fit(X, Y)
+    with pytest.warns(UserWarning, match="'only_for_y' gave no value"):
+        mf.save(model.set_params(loss=mf.losses.from_cvxpy(only_for_y)), path)
+
+
 def test_one_changed_row_of_many_is_noticed(path):
     x = np.arange(600.0)
 

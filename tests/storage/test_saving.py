@@ -163,7 +163,7 @@ def test_any_categories_under_any_name(levels, column, again):
 
 
 def test_a_long_sum_of_kernels(again):
-    kernel = sum(mf.kernels.Gaussian(1 + j / 100) for j in range(200))
+    kernel = sum(mf.kernels.Gaussian(1 + j / 100) for j in range(260))
     solution = mf.Problem(X, Y, kernel).solve()
     assert again(solution).predict(NEW).tolist() == solution.predict(NEW).tolist()
 
