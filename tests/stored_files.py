@@ -1,0 +1,57 @@
+"""Write the files of ``stored/format-1`` that are missing, and record what each should give.
+
+Run ``python -m stored_files`` in ``tests`` after adding a case. It replaces no file.
+"""
+
+import json
+from pathlib import Path
+
+from storage_cases import ESTIMATORS, PROBLEMS, PROVED, SPLITTERS, answers
+
+import mklfeat as mf
+
+FOLDER = Path(__file__).parent / "stored" / "format-1"
+RECORD = FOLDER / "expected.json"
+#: The others differ from these only in their numbers.
+SOLVED = [*PROVED, "anova", "odd_frame", "gaussian_family", "family", "own_kernel", "data"]
+
+
+def things():
+    """Yield each file's name, what goes into it, and the case that it comes from."""
+    for name, case in PROBLEMS.items():
+        problem = case.build()
+        yield f"problem-{name}", problem, case
+        if name in SOLVED:
+            yield f"solution-{name}", problem.solve(), case
+        if name in PROVED:
+            yield f"proof-{name}", problem.prove(problem.solve()), case
+    linear = PROBLEMS["linear"]
+    yield "solution-linear", linear.build().certify(feature_coef=[1, -2, 0.5]), linear
+    for name, case in ESTIMATORS.items():
+        yield f"estimator-{name}", case.build(), case
+    searching = ESTIMATORS["regressor_cv"]
+    model = searching.build().set_params(cv=list(SPLITTERS.values()))
+    yield "splitters-regressor_cv", model, searching
+
+
+def observed(thing, case):
+    """Return what a user can see of a thing, as JSON data."""
+    if isinstance(thing, mf.Problem):
+        return {"value": thing.solve().objective}
+    if isinstance(thing, mf.Proof):
+        return {"lower": thing.lower, "upper": thing.upper}
+    return {
+        name: (values if values.dtype == float else values.astype(str)).tolist()
+        for name, values in answers(thing, case).items()
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    expected = json.loads(RECORD.read_text(encoding="utf-8")) if RECORD.exists() else {}
+    for name, thing, case in things():
+        if name not in expected:
+            mf.save(thing, FOLDER / f"{name}.npz")
+            expected[name] = observed(thing, case)
+    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in expected.items()]
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
