@@ -14,11 +14,14 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
+from mklfeat._base.writing.formulas import Formula, number
+from mklfeat._base.writing.symbols import Written, at_most, call, constant, numpy_function
 from mklfeat._convex import conjugation, monotone, scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.powers import dual_exponent, power_expression
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction
 
 __all__ = [
@@ -106,6 +109,15 @@ class Penalty(ABC):
     @abstractmethod
     def _slopes(self) -> _Slopes:
         """Return the range of its slopes."""
+
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        """Return ``phi(size)`` for ``explain``. By default, the penalty's form in CVXPY."""
+        norm = cp.Variable(nonneg=True)
+        return transcribe(self._term(norm, 1.0), {norm: size}).times(mu)
+
+    def _written_conjugate(self, slope: Formula, mu: Formula) -> Written | None:
+        """Return ``phi*(slope)`` for a slope of at least 0, if it has a closed form."""
+        return None
 
     def _values(self, norms: Vector) -> Vector:
         """Return ``value`` at many norms, which are in order."""
@@ -215,6 +227,17 @@ class NormPower(Penalty):
     def _power(self) -> float | None:
         return self.exponent if self._is_convex else None
 
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        return Written(mu * size**self.exponent)
+
+    def _written_conjugate(self, slope: Formula, mu: Formula) -> Written:
+        k = self.exponent
+        if k <= 1:
+            return Written(number(0), (at_most(slope, self._slopes().steepest * mu),))
+        if k == 2:
+            return Written(slope**2 / (4 * mu))
+        return Written((k - 1) * mu * (slope / (k * mu)) ** dual_exponent(k))
+
 
 @dataclass(frozen=True)
 class SquaredNorm(NormPower):
@@ -280,6 +303,12 @@ class NormBall(Penalty):
     @property
     def _radius(self) -> float:
         return self.radius
+
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        return Written(number(0), (at_most(size, constant("R", self.radius)),))
+
+    def _written_conjugate(self, slope: Formula, mu: Formula) -> Written:
+        return Written(constant("R", self.radius) * slope)
 
 
 @dataclass(frozen=True, repr=False)
@@ -366,6 +395,11 @@ class _FromCvxpy(Portable, Penalty):
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
 
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        norm = cp.Variable(nonneg=True)
+        term = terms.as_written("The penalty", self.function, norm)
+        return transcribe(term, {norm: size}).times(mu)
+
 
 def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """Make a penalty of a convex, nondecreasing CVXPY function of the norm.
@@ -449,6 +483,9 @@ class _FromFunction(Portable, Penalty):
 
     def __repr__(self) -> str:
         return f"from_function({function_name(self.function)})"
+
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        return Written(mu * call(numpy_function("psi", repr(self)), self.value, size))
 
 
 def from_function(phi: Callable[[Vector], Any]) -> Penalty:

@@ -67,6 +67,9 @@ def parser() -> argparse.ArgumentParser:
     )
     verify.add_argument("--target", metavar="COLUMN", help="the column to predict")
     verify.add_argument("--plot", metavar="FILE", help="save a summary as .png, .pdf or .svg")
+    verify.add_argument(
+        "--explain", action="store_true", help="also write out both sides and the dual"
+    )
     _add_problem(verify)
     _add_columns(verify)
     _add_format(verify)

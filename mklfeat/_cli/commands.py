@@ -105,8 +105,12 @@ def verify(options: Namespace) -> Result:
             preamble["Plot"] = [options.plot]
         except OSError as error:
             complaint = f"--plot {options.plot} cannot be written: {error.strerror}."
-    text = f"{_labelled(preamble)}\n\n{report}"
-    return Result(text, report.to_dict() | read, bool(report), complaint)
+    parts, fields = [_labelled(preamble), str(report)], report.to_dict() | read
+    if options.explain:
+        explanation = problem.explain()
+        parts.insert(1, str(explanation))
+        fields["explanation"] = {"text": str(explanation), "latex": explanation.latex}
+    return Result("\n\n".join(parts), fields, bool(report), complaint)
 
 
 def _contents(name: str | None) -> bytes:

@@ -16,11 +16,14 @@ from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import EPSILON, Mask, Vector
 from mklfeat._base.portable import Portable
 from mklfeat._base.rounding import Enclosure
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import conjugation, solving, terms
 from mklfeat._convex.conic_form import conic_form
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.minorants import Domination, Minorants
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.transcription import Transcriber
 
 #: The small problems over n variables cost little, so they are solved nearly to rounding.
 _TOLERANCE = 1e-11
@@ -62,6 +65,11 @@ class VectorFunction(Portable):
     @cached_property
     def _constants(self) -> list[bytes]:
         return _constants_of(self.term(cp.Variable(self.size, nonneg=True)))
+
+    def written(self, letter: Formula, transcribe: Transcriber) -> Written:
+        """Return it as its author wrote it, as a formula in this letter."""
+        variable, _ = self.traced()
+        return transcribe(terms.as_written(self.what, self.function, variable), {variable: letter})
 
     def evaluator(self, unit: float) -> Evaluator:
         """Return it as a NumPy function, whose constraints are measured against ``unit``."""

@@ -9,7 +9,7 @@ from above by the dual of its maximum, so neither bound rests on the solver.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +18,11 @@ import numpy as np
 
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
+from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
+from mklfeat._base.writing.symbols import at_least, member, optimum, phrase, set_of
 from mklfeat._convex import conjugation
 from mklfeat._convex.terms import Term
+from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 from mklfeat._norms.base import BlockNorm, Laws, kernel_norm, without_traces
 from mklfeat._norms.weight_units import NOISE, read_set, share_of_centre
@@ -39,6 +42,8 @@ class WeightSetNorm(BlockNorm):
     units: Vector
     centre: Vector
     name: str
+    #: The set in the weights themselves, as its user wrote it.
+    given: VectorFunction
 
     p = 1.0
     label = "in weight_set"
@@ -53,7 +58,7 @@ class WeightSetNorm(BlockNorm):
     def read(cls, weight_set: Callable[..., Any], n_kernels: int) -> "WeightSetNorm":
         """Refuse a set that is not convex, is empty or unbounded, or holds only zero."""
         scaled, centre = read_set(weight_set, n_kernels)
-        return cls(scaled.members, scaled.units, centre, function_name(weight_set))
+        return cls(scaled.members, scaled.units, centre, function_name(weight_set), scaled.given)
 
     @property
     def description(self) -> str:
@@ -195,6 +200,18 @@ class WeightSetNorm(BlockNorm):
         pair = cp.hstack([shares, multiple * np.ones(1)])
         within = conjugation.conjugate(polar, cp.hstack([slope, level]), pair).constraints
         return within if self.centre.all() else [*within, shares[self.centre == 0] == 0]
+
+    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+        index, weights = blocks.index, self.given.written(LAMBDA, transcribe)
+        over = [member(LAMBDA, WEIGHT_SET)]
+        norm = blocks.norm(
+            primal=optimum("min", over, index.sum(blocks.length**2 / blocks.weight) ** (1 / 2)),
+            dual=optimum("max", over, index.sum(blocks.weight * blocks.gamma_squared) ** (1 / 2)),
+            weights=weights,
+            best_weights=phrase(LAMBDA, " attains both the minimum in s and the maximum in d"),
+        )
+        members = set_of(WEIGHT_SET, at_least(LAMBDA, 0), weights)
+        return replace(norm, definitions=(members, phrase("In s, 0 / 0 counts as 0.")))
 
 
 def _ratios_above(lengths: Any, divisors: cp.Expression, ratios: cp.Expression) -> cp.Constraint:

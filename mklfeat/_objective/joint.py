@@ -12,16 +12,20 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
+from mklfeat._base.writing.notation import S, U, WrittenObjective
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.charges import value_above
 from mklfeat._objective.conic import ConicDual, Repair
 from mklfeat._objective.unpenalized import UnpenalizedPart
+from mklfeat._objective.writing import written_joint
+from mklfeat.losses._adapted import Setting
 
 #: An objective is taken to ignore the norm if it does so this far out.
 _FAR = 1e6
@@ -169,6 +173,11 @@ class JointObjective(Portable, Objective):
         return conjugation.conjugate(
             self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
         )
+
+    def written(self, setting: Setting, transcribe: Transcriber) -> WrittenObjective:
+        u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
+        term = terms.as_written("The objective", self.function, self.y, u, norm)
+        return written_joint(transcribe(term, {u: U, norm: S}), has_outputs=u.ndim > 1)
 
     @cached_property
     def baseline(self) -> Baseline:

@@ -29,12 +29,14 @@ from mklfeat._problems.cross_validation import (
     read_splits,
     warn_about,
 )
+from mklfeat._problems.explaining import Statement, space_of
 from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
 from mklfeat._problems.proving import prove
 from mklfeat._problems.results.cross_validation import CrossValidation
+from mklfeat._problems.results.explanation import Explanation
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
@@ -498,6 +500,25 @@ class Problem:
             self._instance, self._kernel_set, given, dual_point, checked_tol(tol), self._best_bound
         )
 
+    def explain(self) -> Explanation:
+        """Write out this problem's feature side, kernel side and dual. Nothing is solved.
+
+        Returns
+        -------
+        Explanation
+            It prints as plain text, Jupyter typesets it, and its ``latex`` is for slides.
+
+        Examples
+        --------
+        >>> svm = mf.Problem.from_features([[2, 1], [1, 0]], [1, -1], loss=mf.losses.Hinge())
+        >>> print(str(svm.explain()).split("\\n\\n")[3])
+        The dual
+                     D = max over a of  sum_j y_j a_j - d^2 / (4 mu)
+               where d = max_r sqrt(a'G_r a)
+          subject to 0 <= y_j a_j <= 1  for all j
+        """
+        return self._statement.explanation(self._description())
+
     def kkt(self, solution: Solution) -> KKT:
         """Check the KKT conditions at a solution's function and dual point, and split their gap.
 
@@ -752,6 +773,10 @@ class Problem:
     @property
     def _instance(self) -> Instance:
         return Instance(self._kernel_set, self._options.objective, self._options.norm)
+
+    @property
+    def _statement(self) -> Statement:
+        return Statement(self._options, space_of(self._kernel_set, self._options.normalized))
 
     @cached_property
     def _best_bounds(self) -> dict[float, DualPoint]:

@@ -13,6 +13,8 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.terms import Cost, Term
@@ -247,6 +249,14 @@ class Loss(ABC):
         """The user's own function, whose parameters say which ``data`` the loss takes."""
         return self.expression
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        """Return one sample's ``A(y, u)`` for ``explain``: see :func:`writes_itself`."""
+        raise NotImplementedError
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        """Return ``A*(y, v)`` likewise, with the rules of its domain."""
+        raise NotImplementedError
+
     def _second_derivative(self, y: Vector, u: Vector) -> Vector | None:
         """Return the second derivative in ``u``, or None to use differences."""
         return None
@@ -267,6 +277,12 @@ class Loss(ABC):
 def overrides(loss: Loss, method: str) -> bool:
     """Tell whether a loss has its own version of an optional method."""
     return getattr(getattr(loss, method), "__func__", None) is not getattr(Loss, method)
+
+
+def writes_itself(loss: Loss) -> bool:
+    """Tell whether ``_written`` is of the class that defines the loss, and not of a parent."""
+    defining = next(cls for cls in type(loss).__mro__ if "expression" in vars(cls))
+    return "_written" in vars(defining) and "expression" not in vars(loss)
 
 
 def has_link(loss: Loss) -> bool:

@@ -8,6 +8,8 @@ from scipy.special import entr, expit, xlog1py
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import Written, exp, largest, log, within, x_log_x
 from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
@@ -58,6 +60,12 @@ class Hinge(_MarginLoss, LinearConjugate):
     def derivative(self, y: Vector, u: Vector) -> Vector:
         return np.where(y * u < 1, -y, 0.0)
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(largest(1 - y * u, 0))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v, within(-1, y * v, 0))
+
 
 @dataclass(frozen=True)
 class SquaredHinge(_MarginLoss, QuadraticConjugate):
@@ -70,6 +78,12 @@ class SquaredHinge(_MarginLoss, QuadraticConjugate):
 
     def value(self, y: Vector, u: Vector) -> Vector:
         return np.maximum(1 - y * u, 0) ** 2
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(largest(1 - y * u, 0) ** 2)
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v + v**2 / 4, within(None, y * v, 0))
 
 
 @dataclass(frozen=True)
@@ -107,3 +121,9 @@ class Logistic(_MarginLoss):
 
     def inverse_link(self, u: Vector) -> Vector:
         return np.asarray(expit(u))
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(log(1 + exp(-y * u)))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(x_log_x(-y * v) + x_log_x(1 + y * v), within(-1, y * v, 0))

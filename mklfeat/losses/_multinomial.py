@@ -8,6 +8,17 @@ from scipy.special import entr, softmax, xlog1py
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector
+from mklfeat._base.writing.formulas import Formula, split_sign
+from mklfeat._base.writing.symbols import (
+    Written,
+    at_least,
+    equal,
+    exp,
+    log,
+    total,
+    transposed,
+    x_log_x,
+)
 from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 
@@ -73,6 +84,13 @@ class Multinomial(Loss):
                 f"{wrong.argmax()} has the least entry {row.min():g} and the sum "
                 f"{float(row.sum())!r}. Divide each row by its sum. {advice}"
             )
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(log(total(exp(u))) - transposed(y, u))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        rules = at_least(y + v, 0), equal(total(split_sign(v).term), 0)
+        return Written(total(x_log_x(y + v)), rules)
 
 
 def slopes_at(y: Matrix, probabilities: Matrix) -> Matrix:

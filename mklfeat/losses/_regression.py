@@ -9,6 +9,19 @@ from scipy.special import xlog1py, xlogy
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.writing.formulas import Formula, number
+from mklfeat._base.writing.symbols import (
+    Written,
+    at_least,
+    at_most,
+    cases,
+    constant,
+    equal,
+    exp,
+    largest,
+    within,
+    x_log_x,
+)
 from mklfeat._convex.terms import FEASIBILITY, Cost
 from mklfeat.losses._base import Loss
 
@@ -75,6 +88,12 @@ class SquaredError(QuadraticConjugate):
     def conjugate_domain(self, y: Vector) -> tuple[float, float]:
         return -np.inf, np.inf
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written((y - u) ** 2)
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v + v**2 / 4)
+
 
 @dataclass(frozen=True)
 class Huber(QuadraticConjugate):
@@ -115,6 +134,13 @@ class Huber(QuadraticConjugate):
     def rescaled(self, unit: float) -> Loss:
         return Huber(self.delta / unit)
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        delta, size = constant("delta", self.delta), abs(y - u)
+        return Written(cases(at_most(size, delta), (y - u) ** 2, 2 * delta * size - delta**2))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v + v**2 / 4, (at_most(abs(v), 2 * constant("delta", self.delta)),))
+
 
 @dataclass(frozen=True)
 class AbsoluteError(LinearConjugate):
@@ -131,6 +157,12 @@ class AbsoluteError(LinearConjugate):
 
     def conjugate_domain(self, y: Vector) -> tuple[float, float]:
         return -1.0, 1.0
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(abs(y - u))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v, (at_most(abs(v), 1),))
 
 
 @dataclass(frozen=True)
@@ -185,6 +217,12 @@ class EpsilonInsensitive(LinearConjugate):
     def rescaled(self, unit: float) -> Loss:
         return EpsilonInsensitive(self.epsilon / unit)
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(largest(abs(y - u) - constant("epsilon", self.epsilon), 0))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v + constant("epsilon", self.epsilon) * abs(v), (at_most(abs(v), 1),))
+
 
 @dataclass(frozen=True)
 class Pinball(LinearConjugate):
@@ -223,6 +261,14 @@ class Pinball(LinearConjugate):
     def conjugate_domain(self, y: Vector) -> tuple[float, float]:
         return -self.quantile, 1 - self.quantile
 
+    def _written(self, y: Formula, u: Formula) -> Written:
+        tau = constant("tau", self.quantile)
+        return Written(largest(tau * (y - u), (tau - 1) * (y - u)))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        tau = constant("tau", self.quantile)
+        return Written(y * v, within(-tau, v, 1 - tau))
+
 
 @dataclass(frozen=True)
 class Interpolation(LinearConjugate):
@@ -245,6 +291,12 @@ class Interpolation(LinearConjugate):
     def conjugate_derivatives(self, y: Vector, v: Vector) -> None:
         # With neither curvature nor bounds, Newton's matrix would be singular.
         return None
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(number(0), (equal(u, y),))
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(y * v)
 
 
 @dataclass(frozen=True)
@@ -297,3 +349,9 @@ class Poisson(Loss):
 
     def inverse_link(self, u: Vector) -> Vector:
         return np.exp(u)
+
+    def _written(self, y: Formula, u: Formula) -> Written:
+        return Written(exp(u) - y * u + x_log_x(y) - y)
+
+    def _written_conjugate(self, y: Formula, v: Formula) -> Written:
+        return Written(x_log_x(y + v) - x_log_x(y) - v, (at_least(y + v, 0),))

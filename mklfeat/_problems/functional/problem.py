@@ -16,7 +16,9 @@ from mklfeat._base.portable import ReadOnly
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.continuum.atoms import at
 from mklfeat._norms.exponents import checked_p
+from mklfeat._problems.explaining import Statement
 from mklfeat._problems.functional import checks
+from mklfeat._problems.functional.explaining import space_of_functionals
 from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.kkt import kkt_of
 from mklfeat._problems.functional.lp import LpInstance, most_nodes
@@ -30,6 +32,7 @@ from mklfeat._problems.functional.solution import (
 )
 from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.options import Options
+from mklfeat._problems.results.explanation import Explanation
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.sides import BothSettings, verify
@@ -326,6 +329,16 @@ class FunctionalProblem(ReadOnly):
             ),
         )
 
+    def explain(self) -> Explanation:
+        """Write out this problem's feature side, kernel side and dual. Nothing is solved.
+
+        Returns
+        -------
+        Explanation
+            It prints as plain text, Jupyter typesets it, and its ``latex`` is for slides.
+        """
+        return self._statement.explanation(self._description())
+
     def kkt(self, solution: FunctionalSolution) -> KKT:
         """Check the KKT conditions at a solution, and split its gap.
 
@@ -350,6 +363,10 @@ class FunctionalProblem(ReadOnly):
 
     def __repr__(self) -> str:
         return f"FunctionalProblem({self._description()})"
+
+    @property
+    def _statement(self) -> Statement:
+        return Statement(self._options, space_of_functionals(is_measure=self.p == 1))
 
     def _finite(self) -> Instance:
         """Return an instance that settings can be checked against."""

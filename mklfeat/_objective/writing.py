@@ -1,0 +1,253 @@
+"""Objectives as formulas: ``q(u, s)``, and the dual's ``-q*(-a, d)``."""
+
+from dataclasses import dataclass, replace
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.linalg import Matrix
+from mklfeat._base.writing.formulas import Formula, Values, number
+from mklfeat._base.writing.notation import (
+    ENTRY,
+    SAMPLE,
+    A,
+    D,
+    S,
+    U,
+    V,
+    WrittenObjective,
+    Y,
+    paired,
+)
+from mklfeat._base.writing.symbols import (
+    Index,
+    Written,
+    at_least,
+    constant,
+    equal,
+    listing,
+    numpy_function,
+    optimum,
+    phrase,
+    standing_for,
+    starred,
+    symbol,
+    total,
+)
+from mklfeat._convex import terms
+from mklfeat._convex.opaque import is_opaque
+from mklfeat._convex.terms import Term
+from mklfeat._convex.transcription import Transcriber, is_entrywise, users_name
+from mklfeat._objective.slope_limits import slope_limits, written_limits
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat.losses._adapted import Setting, as_given
+from mklfeat.losses._base import writes_itself
+
+_EACH, _ALL, _PENALTY, _JOINT = map(symbol, ["A", "L", "phi", "q"])
+
+
+@dataclass(frozen=True)
+class Part:
+    """A loss or a penalty: its term in the objective, its term in the dual, and its definition."""
+
+    cost: Written
+    #: Minus its conjugate.
+    gain: Written
+    definitions: tuple[Formula, ...]
+    stationarity: Formula
+
+    def plus(self, other: "Part") -> WrittenObjective:
+        """Return the objective that is the sum of two parts."""
+        return WrittenObjective(
+            _sum(self.cost, other.cost),
+            _sum(self.gain, other.gain),
+            self.definitions + other.definitions,
+            (self.stationarity, other.stationarity),
+        )
+
+
+def _sum(first: Written, second: Written) -> Written:
+    return Written(
+        first.cost + second.cost, first.rules + second.rules, first.latent + second.latent
+    )
+
+
+def transcriber_for(y: Matrix, setting: Setting) -> Transcriber:
+    """Return one that knows the targets and the side data by name."""
+    known = {users_name(name): value for name, value in setting.data.items()}
+    return Transcriber({Y: setting.shaped(y), **known})
+
+
+# The loss
+
+
+def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcriber) -> Part:
+    """Write a loss one sample at a time if it can be, and otherwise as a whole."""
+    loss = as_given(total_loss.loss)
+    by_entry = len(setting.shape) > 1 and not total_loss.loss._mixes_outputs
+    index = ENTRY if by_entry else SAMPLE
+    y, u, v = (index.of(letter) for letter in (Y, U, V))
+    at_dual = _slope(total_loss, index)
+    if writes_itself(loss):
+        conjugates = [loss._written_conjugate(y, slope) for slope in (v, at_dual)]
+        return _by_sample(total_loss, index, loss._written(y, u), *conjugates)
+
+    total_loss.require_unchanged()
+    point = cp.Variable(setting.shape)
+    term = terms.as_written("The loss", setting.call, loss._definition, total_loss.y, point)
+    own = _own_conjugate(total_loss, setting, point)
+    if loss.separable and is_opaque(term):
+        name = numpy_function("f", repr(loss))
+        cost = Written(standing_for(_opaque(total_loss, setting, index), name, y, u))
+    elif loss.separable and is_entrywise(term, point):
+        cost = transcribe(term, {point: u}, index)
+    else:
+        whole = transcribe(term, {point: U})
+        part = _as_a_whole(total_loss, setting, whole, term.cost.shape)
+        if own is None or loss.separable:
+            return part
+        return _with_conjugate(part, *(transcribe(own, {point: slope}) for slope in (V, -A)))
+
+    low, high = map(setting.shaped, slope_limits(total_loss))
+
+    def conjugate(slope: Formula) -> Written:
+        targets = setting.shaped(total_loss.y)
+        rules = written_limits(slope, (low, high), targets, index, transcribe.arrays)
+        if own and is_entrywise(own, point):
+            given = transcribe(own, {point: slope}, index)
+            return Written(given.cost, given.rules + rules)
+        meaning = optimum("sup", [u], slope * u - standing_for(cost.cost, _EACH, y, u))
+        short = standing_for(meaning, starred(_EACH), y, slope)
+        return Written(meaning if slope is v else short, rules)
+
+    return _by_sample(total_loss, index, cost, conjugate(v), conjugate(at_dual))
+
+
+def _weight(total_loss: TotalLoss) -> Formula:
+    weights = total_loss.unpenalized.by_output(total_loss.weights)[:, 0]
+    if (weights == 1).all():
+        return number(1)
+    idle = "; one of weight 0 is left out, and has a_j = 0" * (not weights.all())
+    return SAMPLE.of(constant("W", weights, f"the samples' weights{idle}"))
+
+
+def _slope(total_loss: TotalLoss, index: Index) -> Formula:
+    """Return the slope ``v`` that goes with a dual point."""
+    return -index.of(A) / _weight(total_loss)
+
+
+def _by_sample(
+    total_loss: TotalLoss, index: Index, cost: Written, conjugate: Written, at_dual: Written
+) -> Part:
+    y, u, v = (index.of(letter) for letter in (Y, U, V))
+    weight, name = _weight(total_loss), standing_for(cost.cost, _EACH, y, u)
+    summed = index.sum(weight * cost.cost) if cost.cost.text != "0" else cost.cost
+    return Part(
+        Written(summed, tuple(map(index.every, cost.rules))),
+        Written(index.sum(weight * -at_dual.cost), tuple(map(index.every, at_dual.rules))),
+        (
+            _defined(name, cost),
+            _defined(standing_for(conjugate.cost, starred(_EACH), y, v), conjugate),
+        ),
+        _subgradient(_slope(total_loss, index), name, u),
+    )
+
+
+def _as_a_whole(
+    total_loss: TotalLoss, setting: Setting, written: Written, shape: tuple[int, ...]
+) -> Part:
+    cost, weight = written.cost, _weight(total_loss)
+    if shape and weight.text == "1":
+        cost = total(cost)
+    elif shape:
+        index = SAMPLE if len(shape) == 1 else ENTRY
+        cost = index.sum(weight * index.of(cost))
+    written, name = written._replace(cost=cost), standing_for(cost, _ALL, U)
+
+    def conjugate(slope: Formula) -> Formula:
+        return optimum("sup", [U], paired(slope, U, matrices=len(setting.shape) > 1) - name)
+
+    return Part(
+        written,
+        Written(-standing_for(conjugate(-A), starred(_ALL), -A)),
+        (
+            _defined(name, written),
+            equal(standing_for(conjugate(V), starred(_ALL), V), conjugate(V)),
+        ),
+        _subgradient(-A, name, U),
+    )
+
+
+def _opaque(total_loss: TotalLoss, setting: Setting, index: Index) -> Formula:
+    """Return an entry of a NumPy loss, which has a value but nothing to show."""
+
+    def losses(values: Values) -> Matrix:
+        return np.asarray(setting.shaped(total_loss.curve()(np.ravel(U.compute(values)))))
+
+    return index.of(replace(U, compute=losses))
+
+
+def _with_conjugate(part: Part, conjugate: Written, at_dual: Written) -> Part:
+    """Put a coupled loss's own formula for ``L*`` in place of the definition."""
+    name = standing_for(conjugate.cost, starred(_ALL), V)
+    definitions = part.definitions[0], _defined(name, conjugate)
+    return replace(part, gain=at_dual._replace(cost=-at_dual.cost), definitions=definitions)
+
+
+def _own_conjugate(total_loss: TotalLoss, setting: Setting, point: cp.Variable) -> Term | None:
+    """Return the user's ``conjugate_expression``, if there is one."""
+    formula = as_given(total_loss.loss).conjugate_expression
+    if setting.call(formula, total_loss.y, point) is None:
+        return None
+    return terms.as_written("The conjugate", setting.call, formula, total_loss.y, point)
+
+
+# The penalty, and a general objective
+
+
+def written_penalty(
+    cost: Written, conjugate: Written | None, size: Formula, slope: Formula, paired_by: Formula
+) -> Part:
+    """Write a penalty of ``size``. With no formula for its conjugate, the definition serves."""
+    name = standing_for(cost.cost, _PENALTY, size)
+    meaning = Written(optimum("sup", [at_least(size, 0)], paired_by - name))
+    short = standing_for((conjugate or meaning).cost, starred(_PENALTY), slope)
+    return Part(
+        cost,
+        conjugate._replace(cost=-conjugate.cost) if conjugate else Written(-short),
+        (_defined(name, cost), _defined(short, conjugate or meaning)),
+        _subgradient(slope, name, size),
+    )
+
+
+def written_joint(cost: Written, *, has_outputs: bool) -> WrittenObjective:
+    """Write a general ``q``."""
+    name = standing_for(cost.cost, _JOINT, U, S)
+
+    def conjugate(slope: Formula) -> Formula:
+        linear = paired(slope, U, matrices=has_outputs) + D * S
+        return optimum("sup", [U, at_least(S, 0)], linear - name)
+
+    return WrittenObjective(
+        cost,
+        Written(-standing_for(conjugate(-A), starred(_JOINT), -A, D)),
+        (
+            _defined(name, cost),
+            equal(standing_for(conjugate(V), starred(_JOINT), V, D), conjugate(V)),
+        ),
+        (phrase("(", listing([-A, D]), ") is a subgradient of ", name),),
+    )
+
+
+def _defined(name: Formula, written: Written) -> Formula:
+    """Return a function's definition, with its domain."""
+    equation = equal(name, optimum("min", written.latent, written.cost))
+    if not written.rules:
+        return equation
+    if written.latent:
+        return phrase(equation, "  subject to ", listing(written.rules))
+    return phrase(equation, "  if ", listing(written.rules), ", else ", number(np.inf))
+
+
+def _subgradient(slope: Formula, function: Formula, argument: Formula) -> Formula:
+    return phrase(slope, " is a subgradient of ", function, " in ", argument)

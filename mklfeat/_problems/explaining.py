@@ -1,0 +1,266 @@
+"""``explain``: the three problems, put together from what each part writes of itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mklfeat._base.writing.formulas import DOTS, Formula, abridged, built, glossary_of
+from mklfeat._base.writing.notation import (
+    BLOCK,
+    LAMBDA,
+    SAMPLE,
+    A,
+    Blocks,
+    C,
+    Definition,
+    K,
+    U,
+    W,
+    WrittenNorm,
+    WrittenObjective,
+    paired,
+)
+from mklfeat._base.writing.symbols import (
+    Index,
+    Parameter,
+    at_least,
+    at_most,
+    constant,
+    equal,
+    length,
+    optimum,
+    phrase,
+    symbol,
+    transposed,
+)
+from mklfeat._convex.transcription import Transcriber
+from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._objective.writing import transcriber_for
+from mklfeat._problems.options import Options
+from mklfeat._problems.results.explanation import Explanation, Line, Section, prose
+
+F, GRAM, B, BETA, THETA = map(symbol, ["F", "G", "b", "beta", "theta"])
+ANY_KERNEL = Parameter("r")
+
+_MOST_LINES = 16  # of constraints, or of constants
+
+_ATTRIBUTES = (
+    "j counts the samples, and r the kernels. In a solution, u is fitted_values, lambda is "
+    "kernel_weights, c is dual_coef, w is feature_coef and a is dual_point."
+)
+_OUTPUTS = "y, u, w_r, c and a have a column for each output. The norm of a matrix is Frobenius's."
+_STRONG = "The three values are equal. Where no divisor is 0, their solutions have"
+_WEAK = (
+    "The problem is not convex. E_G = V_Phi still holds, but D may be far below them, so solve() "
+    "takes its lower bound from a search over many convex problems. The two sides' solutions have"
+)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where the function lives: how its blocks are counted, and what each of them is."""
+
+    index: Index
+    #: ``w``, and whatever else says which kernels are in use.
+    coefficients: Formula
+    places: tuple[Formula, ...]
+    #: One block's part ``F_r w_r`` of the function, its length, and ``F_r'c``.
+    component: Formula
+    length: Formula
+    image: Formula
+    #: The index that runs over every kernel, in use or not.
+    everywhere: Index
+    glossary: tuple[Formula, ...]
+
+
+def space_of(kernel_set: GivenSet, normalized: bool) -> Space:
+    """Return the space of a list of kernels, or of families, whose atoms make a list."""
+    features, block, gram = BLOCK.of(F), BLOCK.of(W), BLOCK.of(GRAM)
+    scaled = ", scaled to trace 1" * normalized
+    factored = built("{0} = {1} {1}'", r"{0} = {1} {1}^{{\top}}", lambda *_: None, gram, features)
+    if kernel_set.is_continuous:
+        names = [repr(member) for member in kernel_set.members or ()]
+        places: tuple[Formula, ...] = (THETA,)
+        glossary = [
+            phrase(factored, " is ", ANY_KERNEL.of(GRAM), " at one of at most m + 1 atoms"),
+            phrase(
+                ANY_KERNEL.of(GRAM), f": the Gram matrix{scaled}{',' * normalized} of any kernel in"
+            ),
+            *(phrase(f"  {name}") for name in abridged(names, "...")),
+        ]
+    else:
+        listed = abridged(list(enumerate(kernel_set.as_list(kernel_set.every_key).names)), None)
+        places, glossary = (), [phrase(factored, f": the Gram matrices{scaled}")]
+        glossary += [phrase(symbol(f"G_{at[0]}"), f": {at[1]}") if at else DOTS for at in listed]
+    glossary += [line.formula for line in prose(_ATTRIBUTES)]
+    everywhere = ANY_KERNEL if kernel_set.is_continuous else BLOCK
+    return Space(
+        BLOCK, W, places, features @ block, length(block), transposed(features, C), everywhere,
+        tuple(glossary),
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Program:
+    """An optimisation problem. Each definition may use those after it."""
+
+    value: Definition
+    definitions: tuple[Definition, ...]
+    rules: tuple[Formula, ...]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [
+            Line("", equal(*self.value)),
+            *_labelled("where", [equal(*definition) for definition in self.definitions]),
+            *_labelled("subject to", abridged(self.rules, DOTS, most=_MOST_LINES)),
+        ]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A problem in formulas, which can be computed as well as shown."""
+
+    options: Options
+    space: Space
+
+    def explanation(self, description: str) -> Explanation:
+        """Lay it out."""
+        is_convex = self.options.objective.is_convex and self.options.norm.is_convex
+        ties = [*self.ties, *self._objective.stationarity] if is_convex else self.ties
+        sections = [
+            Section("The feature side", self.feature.lines),
+            Section("The kernel side", self.kernel.lines),
+            Section("The dual", self.dual.lines),
+            Section(
+                "The parts, and their conjugates",
+                _labelled("", [*self._objective.parts, *self._norm.definitions]),
+            ),
+            Section(
+                "From one solution to another",
+                [*prose(_STRONG if is_convex else _WEAK), *_labelled("", ties)],
+            ),
+        ]
+        used = glossary_of([line.formula for section in sections for line in section.lines])
+        glossary = [*abridged(used, DOTS, most=_MOST_LINES), *self.space.glossary]
+        remarks = [*[_OUTPUTS] * (self.options.n_outputs > 1), *self.options.objective.notes]
+        notes = [line for remark in remarks for line in prose(remark)]
+        sections.append(Section("The symbols", [*_labelled("", glossary), *notes]))
+        return Explanation.of(description, sections)
+
+    @cached_property
+    def feature(self) -> Program:
+        """``V_Phi``."""
+        space, (cost, rules, latent) = self.space, self._objective.primal
+        over = [*space.places, space.coefficients, *self._free_variables, *latent]
+        return Program(
+            Definition(symbol("V_Phi"), optimum("min", over, cost)),
+            (self._fitted(space.index.sum(space.component)), self._norm.feature),
+            rules,
+        )
+
+    @cached_property
+    def kernel(self) -> Program:
+        """``E_G``."""
+        index, weights = self.space.index, self._norm.weights
+        cost, rules, latent = self._objective.primal
+        outer = [*self.space.places, LAMBDA, *weights.latent]
+        inner = [C, *self._free_variables, *latent]
+        mixed = Definition(K, index.sum(index.of(LAMBDA) * index.of(GRAM)))
+        definitions: tuple[Definition, ...] = (self._fitted(K @ C), self._norm.kernel, mixed)
+        if not self.options.norm.is_maximum:
+            value = optimum("min", [*outer, *inner], cost)
+        else:
+            value = optimum("max", outer, optimum("min", inner, cost))
+            if not self.options.objective.is_convex:
+                # A minimum and a maximum may change places only where the problem is convex.
+                size, norm = self._norm.kernel
+                value, rules = optimum("min", [size], value), (at_most(norm, size), *rules)
+                definitions = definitions[0], mixed
+        rules = (at_least(LAMBDA, 0), *weights.rules, *rules)
+        return Program(Definition(symbol("E_G"), value), definitions, rules)
+
+    @cached_property
+    def dual(self) -> Program:
+        """``D``. What is free on the other sides is a constraint here."""
+        part, (gain, rules, latent) = self.options.objective.unpenalized, self._objective.dual
+        if part.has_offset:
+            gain -= self._paired(self._offset, A)
+        if part.has_intercept:
+            rules += (equal(SAMPLE.sum(SAMPLE.of(A)), 0),)
+        if part.covariates:
+            rules += (equal(transposed(self._covariates, A), 0),)
+        return Program(
+            Definition(symbol("D"), optimum("max", [A, *latent], gain)), (self._norm.dual,), rules
+        )
+
+    @cached_property
+    def ties(self) -> list[Formula]:
+        """The equations between the three solutions."""
+        space, options = self.space, self.options
+        block = space.index.of(space.coefficients)
+        found = [self._norm.best_weights]
+        if options.objective.is_convex and options.norm.is_convex:
+            found.append(equal(C, self._norm.scale * A))
+        return [*found, space.index.every(equal(block, self._blocks.weight * space.image))]
+
+    @cached_property
+    def _objective(self) -> WrittenObjective:
+        return self.options.objective.written(self.options.samples.setting, self._transcribe)
+
+    @cached_property
+    def _norm(self) -> WrittenNorm:
+        return self.options.norm.written(self._blocks, self._transcribe)
+
+    @cached_property
+    def _transcribe(self) -> Transcriber:
+        """One for all the user's functions, so that no two of their constants share a name."""
+        return transcriber_for(self.options.y, self.options.samples.setting)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        space = self.space
+        gram, any_gram = space.index.of(GRAM), space.everywhere.of(GRAM)
+        return Blocks(
+            space.index,
+            space.length,
+            self._paired(A, gram @ A),
+            self._root(C, gram),
+            self._root(C, K),
+            space.everywhere.max(self._root(A, any_gram)),
+        )
+
+    def _paired(self, left: Formula, right: Formula) -> Formula:
+        return paired(left, right, matrices=self.options.n_outputs > 1)
+
+    def _root(self, vector: Formula, matrix: Formula) -> Formula:
+        return self._paired(vector, matrix @ vector) ** (1 / 2)
+
+    @property
+    def _free_variables(self) -> list[Formula]:
+        part = self.options.objective.unpenalized
+        return [B] * part.has_intercept + [BETA] * part.has_covariates
+
+    @property
+    def _offset(self) -> Formula:
+        return constant("o", self.options.samples.offset, "the offset")
+
+    @property
+    def _covariates(self) -> Formula:
+        given = self.options.samples.unpenalized
+        assert given
+        named = f": {', '.join(abridged([*map(str, given.names)], '...'))}" if given.names else ""
+        return constant("Z", given.values, f"the unpenalised covariates{named}")
+
+    def _fitted(self, function: Formula) -> Definition:
+        part = self.options.objective.unpenalized
+        if part.covariates:
+            function += self._covariates @ BETA
+        if part.has_offset:
+            function += self._offset
+        return Definition(U, function + B if part.has_intercept else function)
+
+
+def _labelled(label: str, formulas: Sequence[Formula]) -> list[Line]:
+    """Put a word before the first of some formulas, and "and" before the others."""
+    return [Line("and" if row and label else label, each) for row, each in enumerate(formulas)]

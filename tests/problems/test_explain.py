@@ -1,0 +1,328 @@
+"""The printed formulas have the values that the solvers find, and users' names stay text."""
+
+import json
+import operator
+import pickle
+import re
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from conic_cases import LOSSES as COUPLED
+from datasets import LOSSES, targets_for
+
+import mklfeat as mf
+from mklfeat import losses, penalties
+from mklfeat._base.writing.formulas import number
+from mklfeat._base.writing.symbols import symbol
+from mklfeat._cli import main
+from mklfeat._convex import terms
+from mklfeat._convex.transcription import Transcriber
+
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.normal(size=(9, 16)), RANDOM.normal(size=9) + 1
+BLOCKS = [X[:, :9], X[:, 9:14], X[:, 14:]]
+WEIGHTS = RANDOM.uniform(0.5, 2, 9)
+TWO = np.column_stack([Y, Y**2])
+
+
+def values_at(solution, y, features, w, c=None):
+    """Return what the letters stand for. None of it is a value that a formula is to give."""
+    sizes = dict(zip("jk", np.shape(y), strict=False)) | {"r": len(features)}
+    return {
+        **{f"size of {letter}": size for letter, size in sizes.items()},
+        **{(name, "named"): value for name, value in getattr(solution, "latent", {}).items()},
+        "y": np.asarray(y, dtype=float),
+        "a": solution.dual_point,
+        "c": solution.dual_coef if c is None else c,
+        "b": solution.intercept,
+        "beta": getattr(solution, "unpenalized_coef", None),
+        "G": [np.outer(F, F) if F.ndim == 1 else F @ F.T for F in features],
+        **dict.fromkeys(["F", "Phi"], features),
+        **dict.fromkeys(["w", "omega"], w),
+    }
+
+
+def check(problem, solution, values, *, is_convex=True):
+    """Each program gives the optimal value at its own solution, and meets its own constraints."""
+    statement = problem._statement
+    for program in (statement.feature, statement.kernel, statement.dual):
+        for letter, formula in reversed(program.definitions):
+            values[letter.text] = formula.compute(values)
+        if program is not statement.dual or is_convex:
+            found = program.value.formula.compute(values)
+            assert found == pytest.approx(solution.objective, rel=2e-5), program.value.formula.text
+            assert all(np.max(rule.compute(values)) < 1e-5 for rule in program.rules)
+    for tie in statement.ties:
+        # Each is measured by its left side. Vectors are good to about the root of the gap.
+        left = np.concatenate([np.ravel(part) for part in values[re.match("[a-z]+", tie.text)[0]]])
+        assert "attains" in tie.text or np.max(tie.compute(values)) < 5e-3 * np.abs(left).max(), (
+            tie.text
+        )
+    assert not re.search(r"Promote|Expression|Approx|var\d|param\d", str(problem.explain()))
+
+
+def check_features(y=Y, **options):
+    problem = mf.Problem.from_features(BLOCKS, y, **options)
+    solution = problem.solve()
+    scaled = [F * scale**0.5 for F, scale in zip(BLOCKS, solution.kernel_scales, strict=True)]
+    values = values_at(solution, y, scaled, solution.feature_coef)
+    values["lambda"] = solution.kernel_weights
+    check(problem, solution, values, is_convex=problem._instance.is_convex)
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_every_built_in_loss(loss, weights):
+    check_features(targets_for(loss, Y), loss=loss, sample_weight=weights, fit_intercept=True, mu=3)
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+def test_the_written_domain_is_the_conjugates(loss):
+    y, v = np.meshgrid(targets_for(loss, Y), np.linspace(-3.01, 3.01, 40))
+    written = loss._written_conjugate(symbol("y"), symbol("v"))
+    low, high = loss.conjugate_domain(y)
+    inside = np.ones(y.shape, dtype=bool)
+    for rule in written.rules:
+        inside &= rule.compute({"y": y, "v": v}) <= 0
+    assert np.array_equal(inside, (low <= v) & (v <= high))
+    y, v = y[inside], v[inside]
+    assert np.allclose(written.cost.compute({"y": y, "v": v}), loss.conjugate(y, v))
+
+
+class Doubled(losses.SquaredError):
+    """It must not be shown with the formulas of its parent."""
+
+    def expression(self, y, u):
+        return 2 * cp.square(y - u)
+
+    def conjugate_expression(self, y, v):
+        return cp.multiply(y, v) + cp.square(v) / 8
+
+    value, derivative = losses.Loss.value, losses.Loss.derivative
+    conjugate, conjugate_derivatives = losses.Loss.conjugate, losses.Loss.conjugate_derivatives
+
+
+class Renamed(losses.Multinomial):
+    """It changes nothing, so its parent's formulas hold."""
+
+
+class Root(losses.Loss):
+    """A coupled loss that states its conjugate."""
+
+    separable = False
+
+    def expression(self, y, u):
+        return cp.norm(y - u)
+
+    def conjugate_expression(self, y, v):
+        return y @ v, [cp.norm(v) <= 1]
+
+
+def outliers(y, u):
+    shift = cp.Variable(y.shape, name="shift")
+    return cp.square(y - u - shift) + cp.abs(shift)
+
+
+CASES = {
+    **{f"p={p:.3g}": {"p": p} for p in (2 / 3, 4 / 3, 2, 3, np.inf)},
+    "norm": {"penalty": penalties.Norm(), "normalize": "trace", "mu": 0.3},
+    "cube": {"penalty": penalties.NormPower(3), "mu": 2},
+    "root": {"penalty": penalties.NormPower(0.5)},
+    "ball": {"penalty": penalties.NormBall(0.4)},
+    "own penalty": {"penalty": penalties.from_cvxpy(lambda s: s + cp.exp(s)), "mu": 2},
+    "numpy penalty": {"penalty": penalties.from_function(np.log1p), "mu": 2},
+    "blocks": {
+        "penalty": penalties.of_blocks(lambda t: [1, 2, 3] @ t + cp.sum_squares(t)),
+        "mu": 0.3,
+    },
+    "far apart": {"weight_set": lambda lam: [lam <= [1e-3, 1, 1e3]], "mu": 1e3},
+    "weight set": {"weight_set": lambda lam: [cp.sum(lam) == 1, lam <= 0.4]},
+    "free": {"unpenalized": X[:, 0] ** 2, "offset": X[:, 1], "fit_intercept": True},
+    "outputs": {"y": TWO, "offset": X[:, 1], "fit_intercept": True, "sample_weight": WEIGHTS},
+    "classes": {
+        "y": np.eye(3)[np.arange(9) % 3],
+        "loss": losses.Multinomial(),
+        "sample_weight": WEIGHTS,
+    },
+    "own loss": {
+        "loss": losses.from_cvxpy(lambda y, u: cp.exp(u - y) + y - u),
+        "sample_weight": WEIGHTS,
+    },
+    "renamed": {"y": np.eye(3)[np.arange(9) % 3], "loss": Renamed()},
+    "own conjugate": {"loss": Root(), "mu": 9},
+    "functions of y": {
+        "y": Y**2,
+        "loss": losses.from_cvxpy(
+            lambda y, u: cp.multiply(2 / y, cp.abs(np.log(y) - u)) + cp.multiply(1 - y, u) / 9
+        ),
+    },
+    "by outputs": {
+        "y": TWO,
+        "loss": losses.from_cvxpy(lambda y, u: cp.multiply(np.array([[1, 2]]), cp.abs(y - u))),
+        "mu": 9,
+    },
+    "concave above 2": {"penalty": penalties.NormPower(0.5), "p": 3},
+    "set and objective": {
+        "objective": lambda y, u, s: WEIGHTS @ cp.square(y - u) + cp.square(s),
+        "weight_set": lambda lam: X[:2, :3] ** 2 @ lam <= 1,
+    },
+    "subclass": {"loss": Doubled()},
+    "numpy loss": {"loss": losses.from_function(lambda y, u: np.hypot(1, y - u)), "y": TWO},
+    "data": {
+        "loss": losses.from_cvxpy(lambda y, u, e: cp.multiply(e, cp.huber(y - u, 0.3))),
+        "data": {"e": WEIGHTS},
+    },
+    "latent": {"loss": losses.from_cvxpy(outliers), "sample_weight": WEIGHTS, "mu": 9},
+    "by rows": {"loss": losses.from_cvxpy(lambda y, u: cp.norm(y - u, axis=1)), "y": TWO, "mu": 9},
+    "coupled": {"loss": losses.from_cvxpy(COUPLED["monotone"], separable=False)},
+    "objective": {"objective": lambda y, u, s: cp.norm(cp.hstack([y - u, 3 * s]))},
+    "objective of two": {"objective": lambda y, u, s: cp.sum_squares(y - u) + s, "y": TWO},
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_option(name):
+    check_features(**CASES[name])
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "domain"),
+    [
+        (lambda y, u: cp.square(y - u), Y, None),
+        (lambda y, u: cp.abs(y - u) ** 1.001, Y, None),
+        (lambda y, u: (cp.abs(y - u), [cp.abs(y - u) <= 50]), Y, None),
+        (lambda y, u: cp.huber(y - u, 1e5), Y, "-200000 <= v_j <= 200000"),
+        (lambda y, u: cp.pos(1 - cp.multiply(y, u)), np.sign(Y), "-1 <= y_j v_j <= 0"),
+        (lambda y, u: cp.exp(-cp.multiply(y, u)), np.sign(Y), "y_j v_j <= 0"),
+        (lambda y, u: cp.exp(u) - cp.multiply(y, u), Y**2, "v_j >= -y_j"),
+        (cp.kl_div, Y**2, "v_j <= 1"),
+    ],
+)
+def test_a_users_domain_is_the_one_worked_out_by_hand(loss, y, domain):
+    text = str(mf.Problem.from_features(BLOCKS, y, loss=losses.from_cvxpy(loss)).explain())
+    rule = f"  if {domain}, else inf" if domain else ""
+    assert f"v_j u_j - A(y_j, u_j){rule}\n" in text
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1, 1.3, 2, 3])
+def test_a_powers_conjugate_is_its_supremum(exponent):
+    s, mu = np.geomspace(1e-9, 1e9, 200_000), 1.7
+    written = penalties.NormPower(exponent)._written_conjugate(symbol("d"), symbol("mu"))
+    for d in (0.0, 0.9, 2.4):
+        values, supremum = {"d": d, "mu": mu}, np.max(d * s - mu * s**exponent)
+        if all(rule.compute(values) <= 0 for rule in written.rules):
+            assert written.cost.compute(values) == pytest.approx(supremum, abs=1e-4)
+        else:
+            assert supremum > 1e8
+
+
+def test_a_users_function_reads_as_it_was_written():
+    def entropy(y, u, e):
+        return cp.multiply(e, -cp.multiply(y, cp.log(u)) - cp.multiply(1 - y, cp.log(1 - u)))
+
+    options = {"loss": losses.from_cvxpy(entropy), "data": {"e": WEIGHTS}, "fit_intercept": True}
+    penalty = penalties.of_blocks(lambda t: [1, 2, 3] @ t + cp.norm(t[1:]))
+    text = str(
+        mf.Problem.from_features(BLOCKS, WEIGHTS / 3 + 0.1, penalty=penalty, **options).explain()
+    )
+    assert "A(y_j, u_j) = e_j (-y_j log(u_j) - (1 - y_j) log(1 - u_j))\n" in text
+    assert "phi(t) = mu ([1, 2, 3]'t + ||t[1:3]||)\n" in text
+
+
+def test_a_family():
+    problem = mf.Problem(X[:, 0], Y, [mf.kernels.GaussianFamily((0.2, 3)), mf.kernels.Linear()])
+    solution = problem.solve()
+    spectra = [np.linalg.eigh(kernel(X[:, :1])) for kernel in solution.kernels]
+    features = [vectors * np.sqrt(values.clip(0)) for values, vectors in spectra]
+    w = [
+        lam * solution.dual_coef @ F
+        for lam, F in zip(solution.kernel_weights, features, strict=True)
+    ]
+    check(
+        problem, solution, values_at(solution, Y, features, w) | {"lambda": solution.kernel_weights}
+    )
+
+
+@pytest.mark.parametrize("p", [1, 1.5])
+def test_functionals(p):
+    def phi(theta):
+        return np.column_stack([theta**0, np.cos(3 * theta), theta**2])
+
+    problem = mf.FunctionalProblem(phi, [1, 2, -1], p=p)
+    solution = problem.solve()
+    theta = solution.atoms if p == 1 else (np.arange(500) + 0.5) / 500
+    omega = solution.amplitudes if p == 1 else solution.omega(theta)
+    c = solution.dual_coef / solution.norm ** (p - 2) if p > 1 else solution.dual_coef
+    values = values_at(solution, problem.y, phi(theta), omega, c)
+    values |= {"nu": np.full(500, 1 / 500), "lambda": (np.abs(omega) / solution.norm) ** (2 - p)}
+    check(problem, solution, values)
+
+
+@pytest.mark.parametrize("name", COUPLED)
+def test_a_transcription_has_the_value_of_its_expression(name):
+    random, u = np.random.default_rng(1), cp.Variable(12)
+    y = random.normal(size=12)
+    term = terms.as_written("The loss", COUPLED[name], y, u)
+    transcribe = Transcriber({symbol("y"): y})
+    written = transcribe(term, {u: symbol("u")})
+    values = {"y": y}
+    for variable, letter in ({u: symbol("u")} | transcribe._latent).items():
+        values[letter.text] = variable.value = random.uniform(0.5, 2, variable.shape)
+    assert written.cost.compute(values) == pytest.approx(term.cost.value)
+    assert not re.search(r"Promote|Expression|Approx|var\d|\d{9}", written.cost.text)
+    assert len(written.cost.text) < 300
+
+
+def test_the_text_reads_as_the_value_that_is_computed():
+    random, values = np.random.default_rng(2), {"x": 1.3, "y": -0.7}
+    steps = [operator.add, operator.sub, operator.mul, lambda a, b: a / (b**2 + 1), lambda a, b: -a]
+    steps += [
+        lambda a, b: a**3,
+        lambda a, b: (a**2) ** (-2 / 3) if a.compute(values) else a,
+        lambda a, b: a / -2,
+    ]
+
+    def drawn(depth):
+        if not depth:
+            return random.choice([symbol("x"), symbol("y"), *map(number, (0, 1, -2, 4 / 3))])
+        return random.choice(steps)(drawn(depth - 1), drawn(random.integers(depth)))
+
+    for formula in (drawn(3) for _ in range(300)):
+        python = re.sub(r"(?<=[\w)]) (?=[\w(])", "*", formula.text).replace("^", "**")
+        assert "..." in python or eval(python, dict(values)) == pytest.approx(
+            formula.compute(values)
+        ), python
+
+
+def test_the_svm_reads_as_in_a_textbook():
+    svm = mf.Problem.from_features(BLOCKS, np.sign(Y), loss=losses.Hinge(), fit_intercept=True)
+    explained = pickle.loads(pickle.dumps(svm.explain()))
+    for line in ("sum_j y_j a_j - d^2 / (4 mu)", "0 <= y_j a_j <= 1", "sum_j a_j = 0"):
+        assert line in str(explained)
+    assert r"0 \le y_{j} \, a_{j} \le 1" in explained.latex
+    assert explained._repr_latex_().startswith(r"$$\begin{aligned}")
+
+
+def test_users_names_stay_text():
+    name = "}$$ \\input{x} <script>&%#^~_\n\x1b"
+
+    def loss(y, u):
+        return cp.sum_squares(y - u - cp.Variable(name=name))
+
+    loss.__name__ = name
+    own = losses.from_cvxpy(loss, separable=False)
+    explained = mf.Problem.from_features({name: X}, Y, loss=own).explain()
+    assert str(explained).count(repr(name)[1:-1].replace("\\\\", "\\")) >= 3
+    for block in explained._repr_latex_().split("$$")[1::2]:
+        unescaped = re.sub(r"\\[_$%&#{}]", "", block)
+        assert not re.search(r"\\input|<script|[$%#~\x1b]", unescaped)
+        assert unescaped.count("{") == unescaped.count("}")
+        assert unescaped.count("&") == unescaped.count("\n") - 1
+
+
+def test_the_command_explains(capsys):
+    assert main(["verify", "--kernels", "linear", "--loss", "huber", "--explain", "--json"]) == 0
+    assert "|a_j| <= 2 delta" in json.loads(capsys.readouterr().out)["explanation"]["text"]
+    assert main(["verify", "--kernels", "linear", "--explain"]) == 0
+    assert "The dual\n" in capsys.readouterr().out
