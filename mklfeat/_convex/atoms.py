@@ -2,7 +2,8 @@
 
 An expression is read in three ways: its value in NumPy, its ``domain``, and the conic form that a
 solver gets. A bound is true only if all three are one function, and in CVXPY some are not. Here
-each such atom is rewritten, or refused by name, as is any class that the tests have not compared.
+each such atom is rewritten, or refused by name. A class that the tests have not compared is
+replaced by its conic form, which leaves only one reading.
 """
 
 import math
@@ -19,18 +20,21 @@ from mklfeat._base.linalg import EPSILON, Matrix
 from mklfeat._convex.internals import (
     KNOWN,
     QUIET,
+    GeoMean,
     GeoMeanApprox,
     Pnorm,
     Power,
     PowerApprox,
+    conic_form_of,
     is_atom,
+    is_homemade,
     is_perspective,
     kind,
     residual,
+    set_of,
 )
 
 _LATENT = "Write the minimum with variables and constraints of your own; they are latent."
-_TRUSTED = "on a variable matrix, a claim that CVXPY takes on trust. Make it a constraint."
 _QUADRATURE = "which CVXPY solves by quadrature, and so not as it evaluates it."
 _REFUSED = {
     "indicator": (
@@ -38,13 +42,22 @@ _REFUSED = {
         "Return the pair (expression, [constraints]) instead."
     ),
     "FiniteSet": "cp.FiniteSet, an integer constraint, so it is not convex.",
-    "SuppFuncAtom": f"cp.suppfunc, whose value is only a solver's. {_LATENT}",
     "PartialProblem": f"partial_optimize, whose value is only a solver's. {_LATENT}",
     "quantum_rel_entr": f"cp.quantum_rel_entr, {_QUADRATURE}",
     "OpRelEntrConeQuad": f"cp.OpRelEntrConeQuad, {_QUADRATURE}",
-    "RelEntrConeQuad": f"cp.RelEntrConeQuad, {_QUADRATURE} Write cp.rel_entr(x, y) <= z.",
-    "PowCone3DApprox": "PowCone3DApprox, which is solved with another exponent. Use cp.PowCone3D.",
-    **{name: f"{name} {_TRUSTED}" for name in ("psd_wrap", "nsd_wrap", "skew_symmetric_wrap")},
+}
+
+#: CVXPY approximates these constraints, though it can state them exactly.
+_EXACTLY = {
+    "RelEntrConeQuad": lambda rule: cp.rel_entr(rule.x, rule.y) <= rule.z,
+    "PowCone3DApprox": lambda rule: cp.PowCone3D(rule.x, rule.y, rule.z, rule.alpha),
+}
+
+#: What these wraps claim of a matrix. CVXPY takes it on trust; we impose it.
+_CLAIMS = {
+    "psd_wrap": lambda matrix: [matrix == matrix.H, matrix >> 0],
+    "nsd_wrap": lambda matrix: [matrix == matrix.H, matrix << 0],
+    "skew_symmetric_wrap": lambda matrix: [matrix == -matrix.T],
 }
 
 #: A product of factors, formed in floating point, may have eigenvalues this far below zero.
@@ -61,11 +74,15 @@ class Rewriter:
         #: Constraints that the rewritten trees need besides their own.
         self.constraints: list[cp.Constraint] = []
         self._done: dict[int, Any] = {}
+        self._seen: list[Any] = []  # kept alive, or a new part could take an old one's id
 
     def __call__(self, part: Any) -> Any:
         if not part.args or kind(part) in _REFUSED:
             return part
+        if kind(part) in _EXACTLY:
+            return self(_EXACTLY[kind(part)](part)) if part.is_dcp() else part
         if id(part) not in self._done:
+            self._seen.append(part)
             args = [self(arg) for arg in part.args]
             same = all(new is old for new, old in zip(args, part.args, strict=True))
             rebuilt = part if same else part.copy(args)
@@ -75,6 +92,18 @@ class Rewriter:
     def _mended(self, atom: Any) -> cp.Expression:
         if not atom.variables():
             return _mended_constant(atom)
+        if kind(atom) == "SuppFuncAtom":
+            return self._minimum(atom, *_support_function(atom))
+        if is_homemade(atom):
+            return self._minimum(atom, *conic_form_of(atom))
+        if isinstance(atom, GeoMean) and len(atom.w) == 1:
+            # CVXPY forgets this one's domain. Two equal factors have the same mean, and keep it.
+            return self(cp.geo_mean(cp.hstack([cp.sum(atom.args[0])] * 2)))
+        if _is_by_quadrature(atom):
+            return cp.von_neumann_entr(atom.args[0])
+        if kind(atom) in _CLAIMS:
+            self.constraints += _CLAIMS[kind(atom)](atom.args[0])
+            return atom.args[0]
         if isinstance(atom, Power) and not atom.p.parameters():
             atom = _mended_power(atom)
         elif is_perspective(atom) and (function := self(atom.f)) is not atom.f:
@@ -90,6 +119,17 @@ class Rewriter:
             atom.__class__ = QUIET[type(atom)]
         return atom
 
+    def _minimum(self, atom: Any, bound: Any, rules: list[cp.Constraint]) -> cp.Expression:
+        """Replace an atom by a ``bound`` on it, which latent variables can make tight."""
+        self.constraints += map(self, rules)
+        bound = self(bound)
+        if atom.is_affine() or not atom.is_dcp():
+            return bound if atom.is_dcp() else atom
+        # The atom's curvature and sign are kept, so that CVXPY's rules judge its uses as before.
+        if atom.is_convex():
+            return cp.maximum(bound, 0 if atom.is_nonneg() else bound)
+        return cp.minimum(bound, 0 if atom.is_nonpos() else bound)
+
     def _with_true_sign(self, wrap: Any) -> cp.Expression:
         """CVXPY takes a wrap's sign on trust. Make it true, which changes nothing if it was."""
         sign = 1 if kind(wrap) == "nonneg_wrap" else -1
@@ -98,6 +138,17 @@ class Rewriter:
             return sign * cp.pos(inner)
         self.constraints.append(inner >= 0)
         return wrap
+
+
+def _support_function(atom: Any) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """CVXPY evaluates ``suppfunc`` by a solver. It is the conjugate of its set's indicator."""
+    from mklfeat._convex import conjugation, terms  # both of them use this module
+
+    point, rules = set_of(atom)
+    inner = Rewriter()
+    indicator = terms.Term(cp.Constant(0.0), [*map(inner, rules), *inner.constraints])
+    terms.require_convex("The set of cp.suppfunc", indicator)
+    return conjugation.conjugate(indicator, cp.vec(point, "F"), cp.vec(atom.args[0], "F"))
 
 
 def _mended_constant(atom: Any) -> cp.Expression:
@@ -130,6 +181,10 @@ def _mended_power(atom: Any) -> cp.Expression:
     return cp.power(base, exponent, atom.max_denom, approx=rational)
 
 
+def _is_by_quadrature(part: Any) -> bool:
+    return kind(part) == "von_neumann_entr" and bool(part.quad_approx)
+
+
 def _is_power_of_two(number: float) -> bool:
     return math.frexp(number)[0] == 0.5
 
@@ -150,10 +205,6 @@ def objection(part: Any) -> str | None:
         return _false_claim(part) if name in ("psd_wrap", "nsd_wrap") else None
     if name in _REFUSED:
         return _REFUSED[name]
-    if name == "von_neumann_entr" and part.quad_approx:
-        return f"cp.von_neumann_entr with quad_approx, {_QUADRATURE} Leave quad_approx out."
-    if name in ("GeoMean", "geo_mean") and len(part.w) == 1:
-        return "cp.geo_mean of one entry, whose domain CVXPY forgets. Use the entry itself."
     if name not in KNOWN and part.is_dcp():
         return (
             f"{name}, which is not among the CVXPY classes whose value and conic form mklfeat has "
@@ -189,6 +240,10 @@ def note(part: Any) -> str | None:
     """Say how a part, as the user wrote it, differs from the function that its name suggests."""
     pieces, coefficients = _stand_ins()
     bounds = "The bounds are those of the approximation."
+    if kind(part) in _EXACTLY or _is_by_quadrature(part):
+        return f"{kind(part)} in a form that CVXPY approximates. It is solved exactly."
+    if is_homemade(part) and not part.is_constant():
+        return f"{kind(part)}, an atom that is not CVXPY's own. The bounds are its conic form's."
     if isinstance(part, cp.maximum) and len(part.args) == pieces:
         return f"cp.loggamma, which CVXPY only approximates. {bounds}" if _has_entr(part) else None
     if isinstance(part, cp.Constant):

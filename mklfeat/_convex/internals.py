@@ -59,7 +59,8 @@ KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
 
 #: The atoms that have an exponent, which the "Approx" ones round to a fraction.
 Power, PowerApprox = atoms.Power, atoms.PowerApprox
-Pnorm, PnormApprox, GeoMeanApprox = atoms.Pnorm, atoms.PnormApprox, atoms.GeoMeanApprox
+Pnorm, PnormApprox = atoms.Pnorm, atoms.PnormApprox
+GeoMean, GeoMeanApprox = atoms.GeoMean, atoms.GeoMeanApprox
 #: The base of our own atom, ``opaque.Opaque``.
 Elementwise = atoms.elementwise.elementwise.Elementwise
 
@@ -93,6 +94,23 @@ def star_products() -> int:
 def is_atom(part: Any) -> bool:
     """Tell whether a part is a function of others, and not a leaf or a constraint."""
     return isinstance(part, atoms.atom.Atom)
+
+
+def is_homemade(part: Any) -> bool:
+    """Tell whether a part is an atom that a user has added to CVXPY, with a conic form."""
+    package = type(part).__module__.partition(".")[0]
+    return type(part) in CANON_METHODS and package not in ("cvxpy", "mklfeat")
+
+
+def conic_form_of(atom: Any) -> tuple[cp.Expression, list[cp.Constraint]]:
+    """Return what CVXPY gives a solver in an atom's place."""
+    bound, rules = CANON_METHODS[type(atom)](atom, atom.args, solver_context=None)
+    return bound, list(rules)
+
+
+def set_of(support: Any) -> tuple[cp.Variable, list[cp.Constraint]]:
+    """Return the variable and the constraints of a ``suppfunc`` atom's set."""
+    return support._parent.x, support._parent.constraints
 
 
 def residual(rule: cp.Constraint) -> Matrix:

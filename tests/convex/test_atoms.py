@@ -190,7 +190,10 @@ def test_every_class_is_compared_or_refused():
     assert internals.KNOWN - compared - renamed - newer == {"Opaque"}  # ours, with no conic form
     logic = {"And", "Not", "Or", "Xor"}  # of integer variables
     solvable = {kind.__name__ for kind in CANON_METHODS} - logic - {"GeoMeanApprox"}
-    assert solvable <= internals.KNOWN | set(atoms._REFUSED)
+    assert solvable <= internals.KNOWN | set(atoms._REFUSED) | set(atoms._CLAIMS) | {
+        "SuppFuncAtom",
+        *atoms._EXACTLY,
+    }
 
 
 class homemade(cp.abs):
@@ -207,19 +210,44 @@ def partly_minimised(x):
     return partial_optimize(cp.Problem(cp.Minimize(cp.norm(x - inner)), [inner >= 0]), [inner])
 
 
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (support, np.linalg.norm(POINTS, axis=1)),
+        (lambda x: -cp.geo_mean(x[:1]), [-0.6, np.inf, -1.3]),
+        (lambda x: cp.trace(cp.psd_wrap(symmetric(x))), [2.3, np.inf, np.inf]),
+        (lambda x: cp.trace(wraps.nsd_wrap(symmetric(x))), [np.inf, -2.1, np.inf]),
+        (
+            lambda x: -cp.von_neumann_entr(cp.diag(x), quad_approx=(1, 1)),
+            [POINTS[0] @ np.log(POINTS[0]), np.inf, np.inf],
+        ),
+        (under(lambda x: cp.RelEntrConeQuad(x[0], x[1], x[2], 1, 1)), [5.5, np.inf, np.inf]),
+        (under(lambda x: PowCone3DApprox(x[0], x[1], x[2], 0.3)), [5.5, np.inf, np.inf]),
+    ],
+)
+def test_what_cvxpy_leaves_to_a_solver_or_to_trust_is_spelt_out(function, expected):
+    assert assert_one_meaning(function) == pytest.approx(expected)
+
+
+def test_an_atom_of_the_users_own_means_its_conic_form(monkeypatch):
+    def doubled(atom, args, solver_context=None):
+        bound = cp.Variable(atom.shape)
+        return 2 * bound, [bound >= args[0], bound >= -args[0]]
+
+    monkeypatch.setitem(CANON_METHODS, homemade, doubled)
+    values = assert_one_meaning(lambda x: cp.square(homemade(x)))
+    assert values == pytest.approx(4 * np.sum(POINTS**2, axis=1))
+    assert "conic form" in terms.notes("It", homemade, cp.Variable(4))[0]
+
+
 REFUSED = {
     "homemade": homemade,
     "FiniteSet": under(lambda x: cp.FiniteSet(x[:1], [0, 2])),
-    "suppfunc": support,
     "partial_optimize": partly_minimised,
     "indicator": lambda x: cp.transforms.indicator([x >= 0]),
     "quantum_rel_entr": lambda x: cp.quantum_rel_entr(symmetric(x), cp.Constant(np.eye(2))),
-    "quad_approx": lambda x: -cp.von_neumann_entr(cp.diag(x), quad_approx=(2, 2)),
-    "RelEntrConeQuad": under(lambda x: cp.RelEntrConeQuad(x[0], x[1], x[2], 2, 2)),
-    "PowCone3DApprox": under(lambda x: PowCone3DApprox(x[0], x[1], x[2], 0.3)),
-    "psd_wrap": lambda x: cp.trace(cp.psd_wrap(matrix(x))),
     "not semidefinite": lambda x: cp.quad_form(x, cp.psd_wrap(np.diag([1.0, 1, 1, -1]))),
-    "geo_mean of one": lambda x: -cp.geo_mean(x[:1]),
+    "DCP rules: the subexpression": lambda x: -support(x),
     "complex values": lambda x: 1j * x,
     "NaN": lambda x: cp.abs(x - cp.log(POINTS[2])),
     "DCP rules": lambda x: cp.power(cp.abs(x) - 1, 2, approx=False),
