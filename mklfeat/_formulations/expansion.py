@@ -52,7 +52,7 @@ class Expansion:
 
 def least_gamma(matrices: KernelMatrices, dual: Vector) -> Vector:
     """Return the size below which each ``||Gamma_r||`` is too near the rounding in ``a' G_r a``."""
-    return _ABOVE_ROUNDING * np.sqrt(EPSILON * matrices.traces) * p_norm(dual, 2)
+    return np.asarray(_ABOVE_ROUNDING * np.sqrt(EPSILON * matrices.traces) * p_norm(dual, 2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from mklfeat._paper.data import PAIR, PATH
 from mklfeat.penalties import from_function
 
 
-@claim("Section 3, h < 1, searched", "E_G = V_Phi at the global minimum")
+@claim("Section 3, searched", "E_G = V_Phi at the global minimum, h < 1")
 def searched_weights() -> Evidence:
     """Two definite kernels with h = 1/2 and 1/3. Branch and bound runs on each side alone, and
     both it and its lower bound must meet a scan of E(K) over all the weights.
@@ -22,7 +22,7 @@ def searched_weights() -> Evidence:
         yield equal("the weights", weights, report.kernel.kernel_weights, POINT)
 
 
-@claim("Theorem 2.1, concave B", "E_G = V_Phi for B(t) = t^(1/4) and a log")
+@claim("Theorem 2.1, concave", "E_G = V_Phi for B(t) = t^(1/4) and a log")
 def concave_penalty() -> Evidence:
     """The path data at mu = 4, with B(t) = t^(1/4) and log(1 + sqrt(t)), both concave in the norm.
     The first has a local minimum at w = 0. Each side's search must meet a scan over all of w.
@@ -36,5 +36,6 @@ def concave_penalty() -> Evidence:
 
         least = routes.scan_plane(feature, 6)
         report = PATH.problem(penalty=from_function(phi), mu=mu).verify()
-        yield equal(f"E_G and V_Phi, {phi.__name__}", least, [report.E_G, report.V_Phi])
+        yield equal(f"E_G, {phi.__name__}", least, report.E_G)
+        yield equal("V_Phi", least, report.V_Phi)
         yield equal("the lower bound", least, report.lower_bound)

@@ -238,7 +238,7 @@ def test_a_fitted_model_is_smaller_than_one_gram_matrix(kernels):
         (MKLRegressor(loss="l2"), y, "loss must be an object or one of.*'huber'.*'l2'"),
         (MKLRegressor(penalty="l1"), y, "penalty must be.*'norm'"),
         (MKLRegressor(mu=0), y, "mu must be a finite number above 0"),
-        (MKLRegressor(p=0.5), y, "0.5"),
+        (MKLRegressor(p=-0.5), y, "-0.5"),
         (MKLRegressor(), y[1:], r"y must have shape \(49,\)"),
         (MKLRegressor(), LABELS, "y must be.*real numbers"),
         (MKLClassifier(), ["a"] * 49, "at least two classes"),

@@ -39,6 +39,8 @@ def test_grams_are_factored_only_when_cvxpy_needs_them():
     problem.solve()
     assert factored(problem) == 0
     problem.replace(loss=mf.losses.from_cvxpy(lambda y, u: cp.square(y - u))).solve()
+    assert factored(problem) == 0
+    problem.solve("feature")
     assert 0 < factored(problem) < len(BANK)
 
 
