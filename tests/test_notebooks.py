@@ -1,46 +1,113 @@
-"""Every lesson runs, and is stored in a form that reads well."""
+"""Every lesson runs, marks answers rightly, and is stored in a form that reads well."""
 
+import copy
 import re
-from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell
+from wrong_answers import WRONG_ANSWERS
 
-FOLDER = Path(__file__).parent.parent / "notebooks"
-LESSONS = sorted(FOLDER.glob("*.ipynb"))
+from notebooks.refresh import FOLDER, LESSONS, PREAMBLE, execute, read, solutions_of
+
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
-def kinds_of_output(notebook):
-    """Return what each cell shows: a stream's name, or the richest type of a display."""
+def tagged(cells, tag):
+    return [cell for cell in cells if tag in cell.metadata.get("tags", [])]
+
+
+def outputs_of(cells):
+    return [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def kinds_of_output(cells):
+    """Return what each cell shows: a stream's name, or the first type of a display."""
     return [
         [output.get("name") or min(output.get("data", ["error"])) for output in cell.outputs]
-        for cell in notebook.cells
+        for cell in cells
         if cell.cell_type == "code"
     ]
 
 
-def test_the_course_lists_every_lesson():
-    listed = re.findall(r"\((\S+\.ipynb)\)", (FOLDER / "README.md").read_text(encoding="utf-8"))
-    assert listed == [path.name for path in LESSONS]
-    assert len(listed) >= 6
+def verdicts(cells):
+    printed = "".join(output.get("text", "") for output in outputs_of(cells))
+    return re.findall(r"^Exercise (\d+): ([^.,]*[.,])", printed, re.MULTILINE)
+
+
+def for_each_exercise(path, verdict):
+    count = len(tagged(read(path).cells, "check"))
+    return [(str(number), verdict) for number in range(1, count + 1)]
 
 
 @each_lesson
-def test_a_lesson_runs_and_shows_what_is_stored(path, tmp_path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    stored, fresh = (nbformat.read(path, as_version=4) for _ in range(2))
-    NotebookClient(fresh, coalesce_streams=True).execute(cwd=tmp_path)
+def test_a_lesson_runs_unanswered_then_with_right_and_wrong_answers(path, tmp_path):
+    lesson, solutions = read(path).cells, read(solutions_of(path)).cells[PREAMBLE:]
+    stored = copy.deepcopy(lesson + solutions)
+    # Later exercises build on earlier ones, so the last answer is spoilt first.
+    mistakes = [
+        new_code_cell(f"{code}\ncheck(exercise_{number})")
+        for number, code in enumerate(WRONG_ANSWERS[path.stem], 1)
+    ]
+    execute([*lesson, *solutions, *reversed(mistakes)], tmp_path)
 
+    assert verdicts(lesson) == for_each_exercise(path, "not answered yet.")
+    assert verdicts(solutions) == for_each_exercise(path, "correct.")
+    assert verdicts(mistakes) == for_each_exercise(path, "wrong.")
     # A slow machine may report that matplotlib is building its font cache, in the first cell.
-    assert kinds_of_output(fresh)[1:] == kinds_of_output(stored)[1:]
+    assert kinds_of_output(lesson + solutions)[1:] == kinds_of_output(stored)[1:]
+
+
+def test_solutions_run_on_their_own():
+    cells = read(solutions_of(LESSONS[0])).cells
+    execute(cells, FOLDER / "solutions")
+    assert verdicts(cells) == for_each_exercise(LESSONS[0], "correct.")
 
 
 @each_lesson
-def test_a_lesson_is_stored_with_pictures_and_no_warnings(path):
-    notebook = nbformat.read(path, as_version=4)
-    kinds = {kind for cell in kinds_of_output(notebook) for kind in cell}
-    assert {"image/png"} <= kinds <= {"image/png", "text/html", "stdout"}
-    assert re.search("## Exercise.*### Answer", str([cell.source for cell in notebook.cells]))
-    assert path.stat().st_size < 400_000
+def test_solutions_run_their_lesson_and_answer_its_exercises(path):
+    lesson, solutions = read(path).cells, read(solutions_of(path)).cells
+    assert solutions[PREAMBLE - 1].source == f"%%capture\n%run ../{path.name}"
+    asked, answered = (
+        re.findall(r"^#+ (Exercise \d.*)", "\n".join(c.source for c in cells), re.MULTILINE)
+        for cells in (lesson, solutions)
+    )
+    assert asked == answered
+    assert len(asked) == len(tagged(lesson, "answer")) == len(tagged(lesson, "check")) >= 3
+
+
+@each_lesson
+def test_a_lesson_is_stored_unanswered_with_pictures_and_no_warnings(path):
+    lesson, solutions = read(path).cells, read(solutions_of(path)).cells
+    assert verdicts(lesson) == for_each_exercise(path, "not answered yet.")
+    assert verdicts(solutions) == for_each_exercise(path, "correct.")
+    kinds = {kind for cell in kinds_of_output(lesson + solutions) for kind in cell}
+    assert {"image/png"} <= kinds <= {"image/png", "text/html", "text/latex", "stdout"}
+    assert max(path.stat().st_size, solutions_of(path).stat().st_size) < 400_000
+
+    for output in outputs_of(lesson + solutions):
+        shown = {**output.get("data", {}), "image/png": "", "stream": output.get("text", "")}
+        assert not re.search(r"(?<![\w<])/\w+/\w|[A-Z]:\\\w+\\", " ".join(shown.values()))
+
+
+def marker_of(path):
+    (cell,) = tagged(read(path).cells, "marker")
+    return cell.source
+
+
+def test_all_lessons_mark_alike():
+    assert len({marker_of(path) for path in LESSONS}) == 1
+
+
+@pytest.mark.parametrize("answer", ["None", "np.nan", "[]", "[1, 1]", "'one'", "1 / 0", "unknown"])
+def test_a_malformed_answer_is_wrong_and_does_not_raise(answer, capsys):
+    exercise = f"def exercise_1(): assert agrees({answer}, 1.0)"
+    exec(f"import numpy as np\n{marker_of(LESSONS[0])}\n{exercise}\ncheck(exercise_1)", {})
+    assert capsys.readouterr().out.startswith("Exercise 1: wrong")
+
+
+def test_the_course_lists_every_lesson_and_its_solutions():
+    text = (FOLDER / "README.md").read_text(encoding="utf-8")
+    names = [path.name for path in LESSONS]
+    assert re.findall(r"^\| \[\d[^]]*\]\((\S+\.ipynb)\)", text, re.MULTILINE) == names
+    assert sorted(path.name for path in FOLDER.glob("solutions/*.ipynb")) == names
+    assert len(names) >= 9
