@@ -397,7 +397,7 @@ class _FromCvxpy(Portable, Penalty):
 
     def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
         norm = cp.Variable(nonneg=True)
-        term = terms.as_written("The penalty", self.function, norm)
+        term = terms.trace("The penalty", self.function, norm)
         return transcribe(term, {norm: size}).times(mu)
 
 

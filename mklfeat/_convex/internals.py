@@ -86,6 +86,15 @@ def is_perspective(part: Any) -> bool:
     return kind(part) in ("perspective", "PerspectiveAtom")
 
 
+def setting(atom: Any, name: str) -> Any:
+    """Return an atom's option as it was given, or None. ``geo_mean`` drops its weights of 0."""
+    if name != "p" or (kept := getattr(atom, "_keep", None)) is None:
+        return getattr(atom, name, None)
+    weights = np.zeros(len(kept))
+    weights[kept] = atom.p
+    return weights
+
+
 def star_products() -> int:
     """Return CVXPY's count of the times that ``*`` has meant a matrix product."""
     return int(vars(expression_module)["__STAR_MATMUL_COUNT__"])

@@ -68,20 +68,20 @@ def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
 
 def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
     """Call a user's function on CVXPY arguments, and give each of its atoms one meaning."""
-    cost, constraints = as_written(what, function, *arguments)
+    cost, constraints = _as_written(what, function, arguments)
     rewrite = atoms.Rewriter()
     return Term(rewrite(cost), [*map(rewrite, constraints), *rewrite.constraints])
 
 
 def notes(what: str, function: Callable[..., Cost], *arguments: Any) -> tuple[str, ...]:
     """Return a sentence on each atom of a user's function that is not what its name suggests."""
-    cost, constraints = as_written(what, function, *arguments)
+    cost, constraints = _as_written(what, function, arguments)
     found = filter(None, map(atoms.note, internals.parts_of(cost, *constraints)))
     return tuple(f"{what} uses {note}" for note in dict.fromkeys(found))
 
 
-def as_written(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
-    """Call a user's function, leave its atoms as they are, and explain what goes wrong."""
+def _as_written(what: str, function: Callable[..., Cost], arguments: tuple[Any, ...]) -> Term:
+    """Call a user's function, and explain what goes wrong."""
     collapsed = InputError(
         f"{what} multiplies two vectors with *, which in CVXPY is an inner product and "
         "collapses them to a scalar. Write cp.multiply(y, u) for the elementwise product."

@@ -38,7 +38,7 @@ _TAKEN = {*"AabCcDdEFfGghjKkLlmopqRrsTtuVvWwyZz", *symbols.GREEK}
 _NAMES = {
     "Concatenate": "concatenate", "GeoMean": "geo_mean", "HuberAtom": "huber",
     "HuberPerspectiveAtom": "huber", "Hstack": "hstack", "MatrixFrac": "matrix_frac",
-    "PerspectiveAtom": "perspective", "Pnorm": "norm", "pnorm": "norm",
+    "Pnorm": "norm", "pnorm": "norm",
     "QuadForm": "quad_form", "Sum": "sum", "Trace": "trace", "Vstack": "vstack",
     "diag_mat": "diag", "diag_vec": "diag", "normNuc": "nuclear_norm", "AddExpression": "sum",
     "MulExpression": "product", "DivExpression": "quotient", "NegExpression": "minus",
@@ -104,6 +104,9 @@ class Transcriber:
         cost, rules = self._write(term.cost), [*map(self._write, term.constraints)]
         implied = [rule for variable in self._latent for rule in variable.domain]
         rules += map(self._write, implied)
+        parts = internals.parts_of(term.cost, *term.constraints)
+        signed_parts = {id(arg): arg for part in parts for arg in _kept_nonnegative(part)}
+        rules += [symbols.at_least(self._write(arg), 0) for arg in signed_parts.values()]
         return Written(cost, tuple(rules), tuple(self._latent.values()))
 
     def _write(self, part: Any) -> Formula:
@@ -139,13 +142,16 @@ class Transcriber:
         if name in _USUAL:
             return _USUAL[name](*args)
         is_same = name == "reshape" and part.shape == part.args[0].shape
-        if is_same or name in _UNSEEN or (name in _SPREADING and self._entry):
+        if is_same or name in _UNSEEN or (name in _SPREADING and (self._entry or part.size == 1)):
             return args[0]
         if name == "reshape" and part.size == 1:
             return replace(args[0], compute=lambda values: _numeric(part)(args[0].compute(values)))
         if name in _CONES:
             point = symbols.phrase("(", listing(args), ")") if len(args) > 1 else args[0]
-            return symbols.phrase(point, f" is in {_CONES[name]}")
+            cone = symbols.phrase(point, f" is in {_CONES[name]}")
+            if hasattr(part, "alpha"):
+                return symbols.phrase(cone, " with alpha = ", self._write(part.alpha))
+            return cone
         if name == internals.MATRIX_PRODUCT:
             return symbols.transposed(*args) if part.args[0].ndim == 1 else args[0] @ args[1]
         if name == "multiply":
@@ -161,7 +167,8 @@ class Transcriber:
         if getattr(part, "axis", None) is None and (norm := _as_norm(part, args)):
             return norm
         if internals.is_perspective(part):
-            args = [self._write(part.f), *args]
+            value = call("", _numeric(part), *args)
+            return symbols.standing_for(value, words("perspective"), self._write(part.f), args[0])
         return call(_name(part), _numeric(part), *args, *self._settings(part))
 
     def _arguments(self, part: Any) -> list[Formula]:
@@ -180,7 +187,7 @@ class Transcriber:
         return self._write(part) if part.args or not part.shape else number(part.value.flat[0])
 
     def _settings(self, atom: Any) -> list[Formula]:
-        given = {name: getattr(atom, name, None) for name in _SETTINGS}
+        given = {name: internals.setting(atom, name) for name in _SETTINGS}
         if kind(atom) in ("reshape", *_SPREADING):
             given = {"shape": atom.shape, "order": getattr(atom, "order", None)}
         return [
@@ -192,12 +199,11 @@ class Transcriber:
     def _indexed(self, atom: Any) -> Formula:
         array, whole = self._write(atom.args[0]), atom.args[0]
         if kind(atom) == "index":
-            ranges = [range(size)[key] for key, size in zip(atom.key, whole.shape, strict=False)]
+            ranges = _ranges(atom)
             if kind(whole) == "index" and whole.ndim == whole.args[0].ndim == 1:  # as in cp.diff
-                whole, ranges = (
-                    whole.args[0],
-                    [range(whole.args[0].size)[whole.key[0]][atom.key[0]]],
-                )
+                (outer,), (inner,) = _ranges(whole), ranges
+                if inner.step > 0:
+                    whole, ranges = whole.args[0], [outer[inner.start : inner.stop : inner.step]]
             place = words(", ".join(map(_range, ranges)))
         else:
             keys = atom.key if isinstance(atom.key, tuple) else (atom.key,)
@@ -225,6 +231,19 @@ def users_name(name: str) -> Formula:
     return replace(
         words(name if is_plain else f'"{name}"'), compute=lambda values: values[name, "named"]
     )
+
+
+def _kept_nonnegative(atom: Any) -> list[Any]:
+    """Return the argument that an atom keeps from below 0, where its notation does not say so."""
+    if isinstance(atom, internals.Power):
+        exponent = float(atom.p.value)
+        is_plain = exponent in (0, 1 / 2, 1) or (exponent > 0 and exponent % 2 == 0)
+        kept = [] if is_plain else atom.args
+    elif isinstance(atom, internals.Pnorm):
+        kept = atom.args if atom.p < 1 else []
+    else:
+        kept = atom.args[1:] if kind(atom) == "quad_over_lin" else []
+    return [arg for arg in kept if not (arg.is_nonneg() or arg.is_constant())]
 
 
 def _is_number(formula: Formula) -> bool:
@@ -270,6 +289,11 @@ def _plain(setting: Any) -> str:
         is_list = not isinstance(value, str | tuple)
         return f"[{', '.join(abridged([*map(_plain, value)], '...'))}]" if is_list else str(value)
     return number(float(value)).text
+
+
+def _ranges(atom: Any) -> list[range]:
+    """Return the places that a slice takes. CVXPY writes -1 for a stop before the first."""
+    return [range(key.start, -1 if key.stop is None else key.stop, key.step) for key in atom.key]
 
 
 def _range(places: range) -> str:

@@ -67,9 +67,9 @@ class VectorFunction(Portable):
         return _constants_of(self.term(cp.Variable(self.size, nonneg=True)))
 
     def written(self, letter: Formula, transcribe: Transcriber) -> Written:
-        """Return it as its author wrote it, as a formula in this letter."""
+        """Return it as a formula in this letter."""
         variable, _ = self.traced()
-        return transcribe(terms.as_written(self.what, self.function, variable), {variable: letter})
+        return transcribe(terms.trace(self.what, self.function, variable), {variable: letter})
 
     def evaluator(self, unit: float) -> Evaluator:
         """Return it as a NumPy function, whose constraints are measured against ``unit``."""

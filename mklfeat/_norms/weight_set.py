@@ -19,7 +19,7 @@ import numpy as np
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
 from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
-from mklfeat._base.writing.symbols import at_least, member, optimum, phrase, set_of
+from mklfeat._base.writing.symbols import at_least, member, optimum, sentence, set_of
 from mklfeat._convex import conjugation
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
@@ -208,10 +208,12 @@ class WeightSetNorm(BlockNorm):
             primal=optimum("min", over, index.sum(blocks.length**2 / blocks.weight) ** (1 / 2)),
             dual=optimum("max", over, index.sum(blocks.weight * blocks.gamma_squared) ** (1 / 2)),
             weights=weights,
-            best_weights=phrase(LAMBDA, " attains both the minimum in s and the maximum in d"),
+            best_weights=sentence(
+                "`lambda` attains both the minimum in `s` and the maximum in `d`"
+            ),
         )
         members = set_of(WEIGHT_SET, at_least(LAMBDA, 0), weights)
-        return replace(norm, definitions=(members, phrase("In s, 0 / 0 counts as 0.")))
+        return replace(norm, definitions=(members, sentence("In `s`, 0 / 0 counts as 0.")))
 
 
 def _ratios_above(lengths: Any, divisors: cp.Expression, ratios: cp.Expression) -> cp.Constraint:

@@ -176,7 +176,7 @@ class JointObjective(Portable, Objective):
 
     def written(self, setting: Setting, transcribe: Transcriber) -> WrittenObjective:
         u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
-        term = terms.as_written("The objective", self.function, self.y, u, norm)
+        term = terms.trace("The objective", self.function, self.y, u, norm)
         return written_joint(transcribe(term, {u: U, norm: S}), has_outputs=u.ndim > 1)
 
     @cached_property

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Matrix
-from mklfeat._base.writing.formulas import Formula, Values, number
+from mklfeat._base.writing.formulas import Formula, Values, number, signed
 from mklfeat._base.writing.notation import (
     ENTRY,
     SAMPLE,
@@ -94,7 +94,7 @@ def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcribe
 
     total_loss.require_unchanged()
     point = cp.Variable(setting.shape)
-    term = terms.as_written("The loss", setting.call, loss._definition, total_loss.y, point)
+    term = terms.trace("The loss", setting.call, loss._definition, total_loss.y, point)
     own = _own_conjugate(total_loss, setting, point)
     if loss.separable and is_opaque(term):
         name = numpy_function("f", repr(loss))
@@ -142,9 +142,12 @@ def _by_sample(
     y, u, v = (index.of(letter) for letter in (Y, U, V))
     weight, name = _weight(total_loss), standing_for(cost.cost, _EACH, y, u)
     summed = index.sum(weight * cost.cost) if cost.cost.text != "0" else cost.cost
+    gain = index.sum(weight * -at_dual.cost)
+    if all(sign > 0 for sign, _ in signed(at_dual.cost)):  # one minus sign will do for them all
+        gain = -index.sum(weight * at_dual.cost)
     return Part(
         Written(summed, tuple(map(index.every, cost.rules))),
-        Written(index.sum(weight * -at_dual.cost), tuple(map(index.every, at_dual.rules))),
+        Written(gain, tuple(map(index.every, at_dual.rules))),
         (
             _defined(name, cost),
             _defined(standing_for(conjugate.cost, starred(_EACH), y, v), conjugate),
@@ -199,7 +202,7 @@ def _own_conjugate(total_loss: TotalLoss, setting: Setting, point: cp.Variable) 
     formula = as_given(total_loss.loss).conjugate_expression
     if setting.call(formula, total_loss.y, point) is None:
         return None
-    return terms.as_written("The conjugate", setting.call, formula, total_loss.y, point)
+    return terms.trace("The conjugate", setting.call, formula, total_loss.y, point)
 
 
 # The penalty, and a general objective

@@ -30,6 +30,7 @@ from mklfeat._base.writing.symbols import (
     length,
     optimum,
     phrase,
+    sentence,
     symbol,
     transposed,
 )
@@ -45,14 +46,17 @@ ANY_KERNEL = Parameter("r")
 _MOST_LINES = 16  # of constraints, or of constants
 
 _ATTRIBUTES = (
-    "j counts the samples, and r the kernels. In a solution, u is fitted_values, lambda is "
-    "kernel_weights, c is dual_coef, w is feature_coef and a is dual_point."
+    "`j` counts the samples, and `r` the kernels. In a solution, `u` is fitted_values, `lambda` is",
+    "kernel_weights, `c` is dual_coef, `w` is feature_coef and `a` is dual_point.",
 )
-_OUTPUTS = "y, u, w_r, c and a have a column for each output. The norm of a matrix is Frobenius's."
-_STRONG = "The three values are equal. Where no divisor is 0, their solutions have"
+_OUTPUTS = (
+    "`y`, `u`, `w_r`, `c` and `a` have a column for each output. A matrix has Frobenius's norm."
+)
+_STRONG = ("The three values are equal. Where no divisor is 0, their solutions have",)
 _WEAK = (
-    "The problem is not convex. E_G = V_Phi still holds, but D may be far below them, so solve() "
-    "takes its lower bound from a search over many convex problems. The two sides' solutions have"
+    "The problem is not convex. `E_G` = `V_Phi` still holds, but `D` may be far below them,",
+    "so solve() takes its lower bound from a search over many convex problems.",
+    "Where no divisor is 0, the two sides' solutions have",
 )
 
 
@@ -92,7 +96,7 @@ def space_of(kernel_set: GivenSet, normalized: bool) -> Space:
         listed = abridged(list(enumerate(kernel_set.as_list(kernel_set.every_key).names)), None)
         places, glossary = (), [phrase(factored, f": the Gram matrices{scaled}")]
         glossary += [phrase(symbol(f"G_{at[0]}"), f": {at[1]}") if at else DOTS for at in listed]
-    glossary += [line.formula for line in prose(_ATTRIBUTES)]
+    glossary += map(sentence, _ATTRIBUTES)
     everywhere = ANY_KERNEL if kernel_set.is_continuous else BLOCK
     return Space(
         BLOCK, W, places, features @ block, length(block), transposed(features, C), everywhere,
@@ -138,13 +142,13 @@ class Statement:
             ),
             Section(
                 "From one solution to another",
-                [*prose(_STRONG if is_convex else _WEAK), *_labelled("", ties)],
+                _labelled("", [*map(sentence, _STRONG if is_convex else _WEAK), *ties]),
             ),
         ]
         used = glossary_of([line.formula for section in sections for line in section.lines])
         glossary = [*abridged(used, DOTS, most=_MOST_LINES), *self.space.glossary]
-        remarks = [*[_OUTPUTS] * (self.options.n_outputs > 1), *self.options.objective.notes]
-        notes = [line for remark in remarks for line in prose(remark)]
+        glossary += [sentence(_OUTPUTS)] * (self.options.n_outputs > 1)
+        notes = [line for note in self.options.objective.notes for line in prose(note)]
         sections.append(Section("The symbols", [*_labelled("", glossary), *notes]))
         return Explanation.of(description, sections)
 

@@ -14,8 +14,10 @@ from cvxpy.transforms.partial_optimize import partial_optimize
 from scipy.special import log_ndtr
 
 import mklfeat as mf
+from mklfeat._base.writing.symbols import symbol
 from mklfeat._convex import atoms, internals, separability, solving, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.transcription import Transcriber
 
 #: Inside most domains, outside most, and on both sides of zero.
 POINTS = np.array([[0.6, 1.7, 0.9, 1.2], [-0.7, -1.4, -0.3, -1.9], [1.3, -0.4, 0.5, 2.1]])
@@ -367,3 +369,15 @@ def test_a_probit_report_says_that_it_is_approximate():
     margins = np.sign(Y) * report.feature.fitted_values
     true = report.feature.norm**2 - log_ndtr(margins).sum()
     assert 1e-5 < abs(true / report.V_Phi - 1) < 0.05  # the note is called for
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "a false symmetry"])
+def test_each_atom_is_written_out_with_its_value(name):
+    x, transcribe = cp.Variable(4), Transcriber({})
+    term = terms.trace("It", FUNCTIONS[name], x)
+    written = transcribe(term, {x: symbol("x")})
+    x.value = POINTS[0]
+    for variable in transcribe._latent:
+        variable.value = 1.3
+    found = written.cost.compute({"x": POINTS[0], "z_1": 1.3})
+    assert found == pytest.approx(term.cost.value)

@@ -230,6 +230,24 @@ def test_a_users_function_reads_as_it_was_written():
     assert "phi(t) = mu ([1, 2, 3]'t + ||t[1:3]||)\n" in text
 
 
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (lambda x: x[::-1] + x[1:][2], "x[3::-1] + x[3]"),
+        (lambda x: X[:4, :4] @ cp.multiply(Y[:4], x), "C_1 (y * x)"),
+        (lambda x: cp.geo_mean(x, [1, 0, 2, 1]), "geo_mean(x, p=[1, 0, 2, 1])"),
+        # CVXPY's powers have a domain, and a reader must be told of it.
+        (lambda x: (x - 1) ** 3, "(x - 1)^3; x - 1 >= 0"),
+        (lambda x: cp.inv_pos(x) + cp.abs(x) ** 3 + x**4, "x^(-1) + |x|^3 + x^4; x >= 0"),
+        (lambda x: cp.quad_over_lin(x[:3], x[3]), "||x[0:3]||^2 / x[3]; x[3] >= 0"),
+    ],
+)
+def test_notation_that_could_mislead(function, text):
+    x = cp.Variable(4)
+    written = Transcriber({symbol("y"): Y[:4]})(terms.trace("It", function, x), {x: symbol("x")})
+    assert "; ".join(part.text for part in (written.cost, *written.rules)) == text
+
+
 def test_a_family():
     problem = mf.Problem(X[:, 0], Y, [mf.kernels.GaussianFamily((0.2, 3)), mf.kernels.Linear()])
     solution = problem.solve()
@@ -263,7 +281,7 @@ def test_functionals(p):
 def test_a_transcription_has_the_value_of_its_expression(name):
     random, u = np.random.default_rng(1), cp.Variable(12)
     y = random.normal(size=12)
-    term = terms.as_written("The loss", COUPLED[name], y, u)
+    term = terms.trace("The loss", COUPLED[name], y, u)
     transcribe = Transcriber({symbol("y"): y})
     written = transcribe(term, {u: symbol("u")})
     values = {"y": y}
@@ -274,7 +292,7 @@ def test_a_transcription_has_the_value_of_its_expression(name):
     assert len(written.cost.text) < 300
 
 
-def test_the_text_reads_as_the_value_that_is_computed():
+def test_the_text_and_the_latex_read_as_the_value_that_is_computed():
     random, values = np.random.default_rng(2), {"x": 1.3, "y": -0.7}
     steps = [operator.add, operator.sub, operator.mul, lambda a, b: a / (b**2 + 1), lambda a, b: -a]
     steps += [
@@ -289,10 +307,14 @@ def test_the_text_reads_as_the_value_that_is_computed():
         return random.choice(steps)(drawn(depth - 1), drawn(random.integers(depth)))
 
     for formula in (drawn(3) for _ in range(300)):
-        python = re.sub(r"(?<=[\w)]) (?=[\w(])", "*", formula.text).replace("^", "**")
-        assert "..." in python or eval(python, dict(values)) == pytest.approx(
-            formula.compute(values)
-        ), python
+        if "..." in formula.text:
+            continue
+        text = re.sub(r"(?<=[\w)]) (?=[\w(])", "*", formula.text)
+        latex = re.sub(r"\\left|\\right|\\frac", "", formula.latex).replace("}{", "}/{")
+        latex = re.sub(r"\\,|\\cdot", "*", latex).replace("{", "(").replace("}", ")")
+        for python in (text, latex):
+            found = eval(python.replace("^", "**"), dict(values))
+            assert found == pytest.approx(formula.compute(values)), python
 
 
 def test_the_svm_reads_as_in_a_textbook():

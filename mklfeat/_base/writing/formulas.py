@@ -5,6 +5,7 @@ The only algebra is that of signs, zeros and ones, so that ``-A*(y, -a)`` reads 
 
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -99,8 +100,8 @@ class Formula:
             return built("sqrt({})", r"\sqrt{{{}}}", np.sqrt, self)
         base = (split_sign(self).term if exponent % 2 == 0 else self).at_least(Rank.WHOLE)
         text = f"{base.text}^{power.at_least(Rank.WHOLE).text}"
-        raised = built("", "{{{}}}^{{{}}}", np.float_power, base, power, rank=Rank.POWER)
-        return replace(raised, text=text)
+        whole = built("", raised(base) + "{{{}}}", np.float_power, base, power, rank=Rank.POWER)
+        return replace(whole, text=text)
 
     def __abs__(self) -> "Formula":
         return built("|{}|", r"\left|{}\right|", np.abs, split_sign(self).term)
@@ -216,6 +217,8 @@ def product(
                 return added([Signed(sign * other_sign, other if factor.text == "1" else factor)])
         if second.text[0].isdigit() and second.rank > Rank.SUM:  # a number goes first
             first, second = second, first
+    if multiply is operator.matmul:
+        first, second = as_matrix_factor(first), as_matrix_factor(second)
     first = first.at_least(Rank.PRODUCT)
     second = second.at_least(Rank.SERIES)
     if by_entry:
@@ -226,6 +229,17 @@ def product(
         text, latex = "{} {}", r"{} \, {}"
     both = built(text, latex, multiply, first, second, rank=min(second.rank, Rank.PRODUCT))
     return added([Signed(sign * other_sign, both)])
+
+
+def as_matrix_factor(formula: Formula) -> Formula:
+    """Return it ready for a matrix product, which cannot be regrouped with one by entries."""
+    return formula.at_least(Rank.POWER if " * " in formula.text else Rank.PRODUCT)
+
+
+def raised(base: Formula) -> str:
+    """Return the template that puts a superscript on a formula; on a letter, over its subscript."""
+    is_letter = re.fullmatch(r"\\?[A-Za-z]+(_\{\w+\})?", base.latex)
+    return "{}^" if is_letter else "{{{}}}^"
 
 
 def abridged(items: Sequence[Any], dots: Any, most: int = _MOST_LISTED) -> list[Any]:

@@ -18,11 +18,13 @@ from mklfeat._base.writing.formulas import (
     Rank,
     Values,
     abridged,
+    as_matrix_factor,
     built,
     glossary_of,
     laid_out,
     lifted,
     number,
+    raised,
     signed,
     split_sign,
 )
@@ -93,6 +95,12 @@ def phrase(*parts: Formula | str) -> Formula:
     """Run words and formulas together. The result is only to be read."""
     inner = [words(part) if isinstance(part, str) else part for part in parts]
     return laid_out("{}" * len(inner), "{}" * len(inner), lambda values: None, *inner)
+
+
+def sentence(text: str) -> Formula:
+    """Return words of our own, in which each letter between backticks is typeset as one."""
+    pieces = text.split("`")
+    return phrase(*(symbol(piece) if at % 2 else piece for at, piece in enumerate(pieces) if piece))
 
 
 def constant(name: str, value: Any, meaning: str | None = None) -> Formula:
@@ -180,9 +188,14 @@ def length(array: Formula, p: float | None = None) -> Formula:
 
 def transposed(matrix: Formula, times: Formula) -> Formula:
     """Return ``matrix' times``."""
-    left, right = matrix.at_least(Rank.WHOLE), times.at_least(Rank.PRODUCT)
+    left, right = matrix.at_least(Rank.WHOLE), as_matrix_factor(times)
     return built(
-        "{}'{}", r"{{{}}}^{{\top}} {}", lambda a, b: np.dot(a.T, b), left, right, rank=Rank.PRODUCT
+        "{}'{}",
+        raised(left) + r"{{\top}} {}",
+        lambda a, b: np.dot(a.T, b),
+        left,
+        right,
+        rank=Rank.PRODUCT,
     )
 
 

@@ -2,7 +2,7 @@
 
 from mklfeat._base.writing.formulas import built
 from mklfeat._base.writing.notation import BLOCK, C
-from mklfeat._base.writing.symbols import phrase, symbol, transposed
+from mklfeat._base.writing.symbols import phrase, sentence, symbol, transposed
 from mklfeat._problems.explaining import ANY_KERNEL, GRAM, THETA, Space
 
 _OMEGA, _PHI = symbol("omega"), symbol("Phi")
@@ -18,13 +18,11 @@ def space_of_functionals(*, is_measure: bool) -> Space:
         phrase(ANY_KERNEL.of(GRAM), " = ", outer),
     ]
     if is_measure:
-        glossary.append(
-            phrase("r counts the measure's atoms ", BLOCK.of(THETA), ", of mass ", mass)
-        )
-        glossary.append(phrase(feature, " and ", BLOCK.of(GRAM), " are taken at ", BLOCK.of(THETA)))
+        glossary.append(sentence("`r` counts the measure's atoms `theta_r`, of mass `omega_r`"))
+        glossary.append(sentence("`Phi_r` and `G_r` are taken at `theta_r`"))
     else:
         glossary.append(phrase(symbol("nu"), ": the measure on the box, with the given density"))
-        glossary.append(phrase("A solution's dual_coef is c, times s to the power p - 2."))
+        glossary.append(sentence("A solution's dual_coef is `c`, times `s` to the power `p` - 2."))
     places = (THETA,) if is_measure else ()
     return Space(
         index, _OMEGA, places, mass * feature, abs(mass), transposed(feature, C), ANY_KERNEL,
