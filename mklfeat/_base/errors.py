@@ -7,6 +7,10 @@ class InputError(ValueError):
     """An argument cannot be used. The message says which, why, and what to do."""
 
 
+class UnprovedClaimError(InputError):
+    """The bounds or the shifts that a saved proof states do not follow from its data."""
+
+
 class InfeasibleError(Exception):
     """No function satisfies the constraints of the loss and the penalty."""
 

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:  # argparse has printed the help, the version or its complaint
         return _BAD_INPUT if stop.code else 0
 
-    command = {"verify": commands.verify, "paper": commands.paper}[options.command]
+    command = getattr(commands, options.command)
     try:
         # Whatever a user's loss or a solver prints must not end up inside the JSON.
         with redirect_stdout(sys.stderr):

@@ -70,9 +70,18 @@ def parser() -> argparse.ArgumentParser:
     verify.add_argument(
         "--explain", action="store_true", help="also write out both sides and the dual"
     )
+    verify.add_argument(
+        "--prove", metavar="FILE", help="prove the value in exact arithmetic, and save it as .npz"
+    )
     _add_problem(verify)
     _add_columns(verify)
     _add_format(verify)
+
+    check = command("check", "Prove a saved proof's bounds again, from its data alone.")
+    check.add_argument("file", metavar="FILE", help="written by verify --prove, or mklfeat.save")
+    check.add_argument(
+        "--tol", type=_number, default=1e-6, help="the relative width to accept (default: 1e-6)"
+    )
 
     paper = command("paper", "Check the paper's claims by computation.")
     which = paper.add_mutually_exclusive_group()

@@ -1,4 +1,4 @@
-"""What ``mklfeat verify`` and ``mklfeat paper`` do."""
+"""What ``mklfeat verify``, ``mklfeat check`` and ``mklfeat paper`` do."""
 
 import sys
 import textwrap
@@ -11,9 +11,12 @@ from typing import Any
 from mklfeat import _data
 from mklfeat._base.display import printable
 from mklfeat._base.errors import InputError
-from mklfeat._cli import figure, kernel_sets, table, terms
+from mklfeat._cli import figure, kernel_sets, proofs, table, terms
 from mklfeat._cli.preprocessing import Prepared, prepare
 from mklfeat._problems.problem import Problem
+from mklfeat._problems.proving import prover_for
+from mklfeat._solvers.settings import checked_tol
+from mklfeat._storage import save
 from mklfeat.kernels import Family
 
 #: By its estimated minutes, a run is announced as slow, or refused.
@@ -37,10 +40,18 @@ def paper(options: Namespace) -> Result:
     return Result(str(result), result.to_dict(), bool(result))
 
 
+def check(options: Namespace) -> Result:
+    """Prove a file's bounds again."""
+    verdict = proofs.checked(options.file, checked_tol(options.tol))
+    return Result(str(verdict), verdict.to_dict(), bool(verdict))
+
+
 def verify(options: Namespace) -> Result:
     """Read a table, solve both sides on it, and report."""
     if options.plot is not None:
         figure.check(options.plot, options.file)
+    if options.prove is not None:
+        proofs.require_possible(options)
     penalty = terms.penalty_from(options.penalty)
     with terms.loss_from(options.loss) as loss:
         sheet = table.read(
@@ -76,6 +87,8 @@ def verify(options: Namespace) -> Result:
             fit_intercept=options.intercept,
             normalize=chosen.normalize,
         )
+        if options.prove is not None:
+            prover_for(problem)  # refuses now what it does not cover
         report = problem.verify(
             solver=options.solver, tol=options.tol, progress=sys.stderr.isatty()
         )
@@ -105,12 +118,25 @@ def verify(options: Namespace) -> Result:
             preamble["Plot"] = [options.plot]
         except OSError as error:
             complaint = f"--plot {options.plot} cannot be written: {error.strerror}."
+    verdict = None
+    if options.prove is not None:
+        proof = problem.prove(min(report.kernel, report.feature, key=lambda s: s.relative_gap))
+        verdict = proofs.Verdict.on(proof, options.tol)
+        try:
+            save(proof, options.prove)
+            preamble["Proof"] = [options.prove]
+        except OSError as error:
+            complaint = f"--prove {options.prove} cannot be written: {error.strerror}."
     parts, fields = [_labelled(preamble), str(report)], report.to_dict() | read
+    if verdict is not None:
+        parts.append(str(verdict))
+        fields["proof"] = verdict.to_dict()
     if options.explain:
         explanation = problem.explain()
         parts.insert(1, str(explanation))
         fields["explanation"] = {"text": str(explanation), "latex": explanation.latex}
-    return Result("\n\n".join(parts), fields, bool(report), complaint)
+    verified = bool(report) and (verdict is None or bool(verdict))
+    return Result("\n\n".join(parts), fields, verified, complaint)
 
 
 def _contents(name: str | None) -> bytes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mklfeat._base import validation
-from mklfeat._base.errors import InputError
+from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
 from mklfeat._problems.results.proof import Proof
@@ -21,14 +21,6 @@ if TYPE_CHECKING:
     from mklfeat._proofs.enclosure import Enclosure, Prover
 
 _DIGITS = 17  # enough to tell any two floats apart
-
-
-class UnprovedClaimError(InputError):
-    """The bounds that a file states do not follow from its data. ``proof`` has those that do."""
-
-    def __init__(self, message: str, proof: Proof | None = None) -> None:
-        super().__init__(message)
-        self.proof = proof
 
 
 def prover_for(problem: "Problem") -> "Prover":
@@ -78,8 +70,7 @@ def confirmed(
     if not (lower <= found.lower and found.upper <= upper):
         raise UnprovedClaimError(
             f"The file claims that the optimal value lies in [{lower!r}, {upper!r}], but its data "
-            f"prove only [{found.lower!r}, {found.upper!r}].",
-            _proof(problem, solution, found.lower, found.upper, found.shifts),
+            f"prove only [{found.lower!r}, {found.upper!r}]."
         )
     return _proof(problem, solution, float(lower), float(upper), found.shifts)
 
@@ -123,12 +114,13 @@ def _proof(
         "unpenalized covariates": samples.unpenalized is not None,
         "an offset": samples.offset is not None,
     }
+    *first, last = (text for text, present in parts.items() if present)
     # Decimals are rounded outwards too, so the sentence is true as it is printed.
     low = Context(_DIGITS, ROUND_FLOOR).create_decimal(lower)
     high = Context(_DIGITS, ROUND_CEILING).create_decimal(upper)
     statement = (
         "With every input taken as the exact number that its float is, the optimal value of the "
-        f"problem with {', '.join(text for text, present in parts.items() if present)} lies in "
+        f"problem with {', '.join(first)} and {last} lies in "
         f"[{low:g}, {high:g}]{_shifts_in_words(shifts)}."
     )
     return Proof(lower, upper, statement, problem, solution, frozen(shifts))

@@ -13,7 +13,7 @@ from flint import arb, arb_mat, fmpz_mat
 from scipy.linalg import eigh
 
 from mklfeat._base import validation
-from mklfeat._base.errors import InputError
+from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
 from mklfeat._kernel_sets.lists import (
     CombinedList,
@@ -139,7 +139,7 @@ def checked_shifts(kernels: KernelList, normalize: bool, claimed: Vector | None)
         if claimed is None and least < _SHIFT_MARGIN * doubt:
             shifts[r] = float(f"{_SHIFT_MARGIN * (doubt - min(least, 0)):.0e}")  # one digit
         if not (0 <= shifts[r] < math.inf and arb(shifts[r]) + least >= doubt):
-            raise InputError(
+            raise (InputError if claimed is None else UnprovedClaimError)(
                 f"The Gram matrix {kernels.names[r]!r} cannot be shown to be positive "
                 f"semidefinite, even with a shift of {shifts[r]:g}."
             )

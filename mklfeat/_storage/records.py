@@ -92,10 +92,14 @@ def kernel_sum(parts: tuple[Kernel, ...], factor: float, name: Any) -> Kernel:
     return _Sum(parts, validation.number("A kernel's factor", factor, above=0), name=name)
 
 
-def _checked_scaling(scales: Vector, roundings: int, names: tuple[str, ...]) -> Vector:
+def _checked_scaling(
+    scales: Vector, normalize: bool, roundings: int, names: tuple[str, ...]
+) -> Vector:
     validation.number("roundings", roundings, least=0, below=_MOST_ROUNDINGS)
     checked = validation.vector("scales", scales, len(names), "kernel")
     validation.number("The least of the scales", checked.min(), above=0)
+    if not normalize and (checked != 1).any():
+        raise InputError("The file's matrices have scales, but are not normalised.")
     return checked
 
 
@@ -112,7 +116,7 @@ def gram_list(
         raise InputError(f"The file's Gram matrices have shape {stack.shape}.")
     for name, gram in zip(names, stack, strict=True):
         admit(name, gram.copy())
-    scales = _checked_scaling(scales, roundings, names)
+    scales = _checked_scaling(scales, normalize, roundings, names)
     return GramList(
         Grams.of(stack), scales, names, mendings=mendings, is_scaled=normalize, roundings=roundings
     )
@@ -132,7 +136,7 @@ def feature_list(
     is_cut = sizes.shape == (len(names),) and 0 < sizes.min() <= sizes.max() <= len(features)
     if features.ndim != 2 or not is_cut or sizes.sum() != len(features):
         raise InputError("The sizes of the file's blocks do not match its features.")
-    scales = _checked_scaling(scales, roundings, names)
+    scales = _checked_scaling(scales, normalize, roundings, names)
     return FeatureList(
         Features(features, sizes), scales, names, columns, is_scaled=normalize, roundings=roundings
     )
@@ -160,6 +164,8 @@ def problem(X: Rows | None, y: Matrix, kernels: Any, **given: Any) -> Problem:
     covariates = options.samples.unpenalized
     if {kernels.matrices.n_samples, len(covariates.values if covariates else y)} != {len(y)}:
         raise InputError("The file's matrices do not have a row for each of its targets.")
+    if kernels.is_scaled != options.normalized:
+        raise InputError("The file's problem and its matrices differ on normalize.")
     return Problem._of(FiniteSet(kernels), options)
 
 

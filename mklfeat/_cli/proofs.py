@@ -1,0 +1,85 @@
+"""``mklfeat check`` and ``verify --prove``: reading a proof, writing one, and the verdict on it."""
+
+import os
+import textwrap
+from argparse import Namespace
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from mklfeat._base.display import printable
+from mklfeat._base.errors import InputError, UnprovedClaimError
+from mklfeat._cli.destinations import require_writable
+from mklfeat._objective.base import relative_gap
+from mklfeat._problems.results.base import json_number
+from mklfeat._problems.results.proof import Proof
+from mklfeat._storage import load
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """``status`` is "proved", "wide" for a true enclosure wider than asked, or "not proved"."""
+
+    status: str
+    reason: str
+    proof: Proof | None = None
+
+    @classmethod
+    def on(cls, proof: Proof, tol: float) -> "Verdict":
+        """Measure the enclosure's width against its upper end."""
+        width = relative_gap(proof.upper, proof.lower, proof.upper or 1.0)
+        if width <= tol:
+            return cls("proved", f"The enclosure's relative width is {width:.1e}.", proof)
+        reason = f"The enclosure holds, but its relative width {width:.1e} is above --tol {tol:g}."
+        return cls("wide", reason, proof)
+
+    def __bool__(self) -> bool:
+        return self.status == "proved"
+
+    def __str__(self) -> str:
+        paragraphs = [f"{self.status.upper()}. {self.reason}"]
+        paragraphs += [self.proof.statement] if self.proof else []
+        return "\n\n".join(
+            textwrap.fill(printable(text), 100, break_on_hyphens=False) for text in paragraphs
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        proof = self.proof
+        return {
+            "status": self.status,
+            "reason": self.reason,
+            "lower": proof and json_number(proof.lower),
+            "upper": proof and json_number(proof.upper),
+            "statement": proof and proof.statement,
+        }
+
+
+def checked(name: str, tol: float) -> Verdict:
+    """Load a file, which proves its bounds again."""
+    try:
+        proof = load(name)
+    except UnprovedClaimError as error:
+        return Verdict("not proved", str(error))
+    except OSError as error:
+        raise InputError(f"The file {name!r} cannot be read: {error.strerror}.") from None
+    except ImportError as error:
+        raise InputError(str(error)) from None
+    if not isinstance(proof, Proof):
+        raise InputError(
+            f"The file {name!r} holds a {type(proof).__name__}, and no proof. Write one with "
+            "mklfeat verify --prove FILE, or with mklfeat.save(problem.prove(solution), path)."
+        )
+    return Verdict.on(proof, tol)
+
+
+def require_possible(options: Namespace) -> None:
+    """Raise ``InputError`` if ``--prove`` lacks its extra, or could not write its file."""
+    require_writable("--prove", options.prove, options.file)
+    if os.path.exists(options.prove) and not os.path.isfile(options.prove):
+        raise InputError(f"--prove {options.prove} cannot be written: it is not a regular file.")
+    if options.plot and os.path.realpath(options.plot) == os.path.realpath(options.prove):
+        raise InputError("--prove and --plot name the same file. Choose another name for one.")
+    try:
+        import_module("mklfeat._proofs")
+    except ImportError as error:
+        raise InputError(f"--prove cannot be used: {error}") from None
