@@ -59,7 +59,7 @@ def seems_low_rank(kernel: Kernel, rows: Rows) -> bool:
     size, most = _FIRST_SAMPLE, most_rank(len(rows))
     shuffled = np.random.default_rng(0).permutation(len(rows))
     while True:
-        sample = rows.take(shuffled[:size])
+        sample = rows[shuffled[:size]]
         rank = int(lapack.dpstrf(kernel._evaluate(Pairs(sample, sample)).T, lower=True)[2])
         if rank > most or 2 * rank <= size:
             return rank <= most

@@ -17,6 +17,9 @@ from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
+#: Gram matrices that take more than this together are worth factoring, however few their rows.
+_MOST_BYTES = 2**30
+
 
 @dataclass(frozen=True, eq=False)
 class Held:
@@ -35,8 +38,10 @@ def hold(rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bo
         return Held(*feature_blocks(explicit, normalize))
     scales, parts = np.ones(len(kernels)), []
     mendings: dict[int, Mending] = {}
-    too_few = len(rows) < factoring.LEAST_ROWS
-    factors = {} if as_grams or too_few else _factors(rows, kernels, normalize)
+    are_small = (
+        len(rows) < factoring.LEAST_ROWS and 8 * len(kernels) * len(rows) ** 2 <= _MOST_BYTES
+    )
+    factors = {} if as_grams or are_small else _factors(rows, kernels, normalize)
     if factors:
         places = np.array(list(factors))
         parts.append(Part(LowRank.gathered(list(factors.values()), rows), places))

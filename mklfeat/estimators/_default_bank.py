@@ -16,10 +16,10 @@ from mklfeat.kernels._rows import Pairs, Positions, Rows
 _WIDTHS = (0.25, 0.5, 1.0, 2.0)
 #: On more columns than this, the narrowest is nearly the identity, and only memorises noise.
 _FEW_COLUMNS = 3
-#: Up to this many columns get a kernel each, of low rank on any number of rows. More share them.
-_MOST_GROUPS = 100
-#: A shared kernel has no low rank, so a wide table gets no more of them than fit in these bytes.
-_MOST_BYTES = 2**30
+#: Up to this many columns get a Gaussian each. Wider tables would wait too long for them.
+_MOST_COLUMNS = 1000
+#: Those get this many linear kernels instead: on several columns, a Gaussian has no low rank.
+_RUNS = 100
 #: A spread below this share of a column's size is the rounding of its mean: it is constant.
 _CONSTANT = 16 * EPSILON
 #: Text is taken for spoilt numbers if at most one level in this many is a word.
@@ -120,7 +120,8 @@ def default_bank(rows: Rows) -> list[Kernel]:
     """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
 
     The kernels standardise for themselves, so that a solution takes raw inputs. Constant columns
-    are left out, and do not count towards the length scales.
+    are left out, and do not count towards the length scales. The number of rows plays no part, so
+    the folds of a search and its refit use the same kernels.
     """
     everything = range(len(rows.columns))
     for position in filter(rows.is_categorical, everything):
@@ -130,10 +131,16 @@ def default_bank(rows: Rows) -> list[Kernel]:
     for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
         scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"
         bank.append(_StandardisedGaussian(scale, columns=used, name=name))
-    n_groups = len(used)
-    if n_groups > _MOST_GROUPS:
-        n_groups = min(_MOST_GROUPS, _MOST_BYTES // (8 * len(rows) ** 2) - len(bank))
-    for group in np.array_split(used, n_groups) if n_groups > 1 else ():
-        name = " to ".join(rows.label(at) for at in sorted({group[0], group[-1]}))
-        bank.append(_StandardisedGaussian(math.sqrt(len(group)), columns=group.tolist(), name=name))
-    return bank
+    return bank + _on_parts(rows, used)
+
+
+def _on_parts(rows: Rows, used: list[int]) -> list[Kernel]:
+    """Return the kernels on parts of the columns. Each has a low rank, so it suits any m."""
+    if len(used) > _MOST_COLUMNS:
+        runs = [run.tolist() for run in np.array_split(used, _RUNS)]
+        return [
+            _StandardisedLinear(columns=run, name=f"{rows.label(run[0])} to {rows.label(run[-1])}")
+            for run in runs
+        ]
+    singles = used if len(used) > 1 else []  # one column has its Gaussians already
+    return [_StandardisedGaussian(1.0, columns=at, name=rows.label(at)) for at in singles]

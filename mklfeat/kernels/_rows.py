@@ -33,10 +33,24 @@ class Levels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class _Cut(Sequence[NDArray[Any]]):
+    """Some rows of each column, cut on demand: a kernel may read one column in a thousand."""
+
+    whole: Sequence[NDArray[Any]]
+    rows: slice | Indices
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.whole[position][self.rows]
+
+
+@dataclass(frozen=True, eq=False)
 class Rows(ReadOnly):
     """A private copy of ``X``, column by column: floats, or objects for whatever else."""
 
-    columns: tuple[NDArray[Any], ...]
+    columns: Sequence[NDArray[Any]]
     names: tuple[Hashable, ...] | None
     #: Where a chunk starts in the user's ``X``, so that messages name the right row.
     first_row: int = 0
@@ -57,9 +71,10 @@ class Rows(ReadOnly):
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def __getitem__(self, rows: slice) -> "Rows":
-        columns = tuple(column[rows] for column in self.columns)
-        return Rows(columns, self.names, self.first_row + (rows.start or 0))
+    def __getitem__(self, rows: slice | Indices) -> "Rows":
+        """Return a view of some rows, for passing use."""
+        start = (rows.start or 0) if isinstance(rows, slice) else 0
+        return Rows(_Cut(self.columns, rows), self.names, self.first_row + start)
 
     def take(self, rows: Indices) -> "Rows":
         """Return a copy of some rows."""

@@ -101,22 +101,19 @@ def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
     assert MKLRegressor().fit(inputs, targets).predict(X) == pytest.approx(targets.mean())
 
 
-@pytest.mark.parametrize(
-    ("shape", "size"), [((3000, 101), 14), ((20, 5000), 104), ((9000, 101), 4)]
-)
-def test_columns_share_kernels_to_keep_the_bank_small(shape, size):
-    bank = _default_bank.default_bank(Rows.read(np.indices(shape)[0]))
-    covered = [at for kernel in bank[4:] for at in kernel.columns]
-    assert len(bank) == size
-    assert covered == (list(range(shape[1])) if size > 4 else [])
-
-
-@pytest.mark.parametrize("n_columns", [2, 40, 100])
-def test_the_bank_does_not_depend_on_the_number_of_rows(n_columns):
-    few, many = (Rows.read(np.indices((m, n_columns))[0]) for m in (10, 20_000))
+@pytest.mark.parametrize(("n_columns", "n_parts"), [(40, 40), (1000, 1000), (1001, 100)])
+def test_the_bank_does_not_depend_on_the_number_of_rows(n_columns, n_parts):
+    few, many = (Rows.read(np.indices((m, n_columns))[0] / 2) for m in (10, 1200))
     bank = _default_bank.default_bank(many)
     assert bank == _default_bank.default_bank(few)
-    assert [kernel.columns for kernel in bank[-n_columns:]] == [(at,) for at in range(n_columns)]
+    assert len(bank[4:]) == n_parts
+    assert [at for kernel in bank[4:] for at in kernel.columns] == list(range(n_columns))
+
+
+def test_one_curved_effect_is_found_among_many_columns():
+    X = np.random.default_rng(0).normal(size=(200, 400))
+    model = MKLRegressor().fit(X[:100], np.cos(2 * X[:100, 7]))
+    assert model.score(X[100:], np.cos(2 * X[100:, 7])) > 0.8
 
 
 @pytest.mark.parametrize("separable", [True, False])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mklfeat as mf
-from mklfeat._kernel_sets import factoring
+from mklfeat._kernel_sets import factoring, holding
 from mklfeat._kernel_sets.low_rank import LowRank
 from mklfeat.estimators._default_bank import default_bank
 from mklfeat.kernels import Categorical, Gaussian, Linear, Matern, Polynomial, Sobolev, anova
@@ -211,3 +211,13 @@ def test_rows_whose_matrix_no_machine_holds():
     assert np.abs(solution.predict(x) - (gram @ coef)[x]).max() < 1e-6
     with pytest.raises(mf.InputError, match="Gram matri"):
         mf.Problem(np.arange(400_000), y, [Gaussian(1e5), Matern()])
+
+
+def test_kernels_too_large_together_are_factored_on_few_rows(monkeypatch):
+    kernels = [Linear(columns="a"), Categorical(columns="site")]
+    whole = mf.Problem(X, np.sin(X["a"]), kernels)
+    monkeypatch.setattr(holding, "_MOST_BYTES", 8 * M**2)
+    problem = whole.replace(kernels=kernels)
+    assert factored(problem)
+    assert not factored(whole)
+    assert problem.solve().objective == pytest.approx(whole.solve().objective)
