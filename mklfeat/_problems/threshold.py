@@ -15,8 +15,9 @@ from mklfeat._objective.blocks import BlockObjective, as_blocks
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.searched_threshold import searched_mu_max
 from mklfeat._solvers.conic.steps import NewtonSteps
+from mklfeat._solvers.modelled import with_models
 from mklfeat._solvers.nonconvex.stand_in import additive_of, convex_part
-from mklfeat._solvers.protocol import Budget
+from mklfeat._solvers.protocol import Budget, Solver
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 from mklfeat.losses import Loss
@@ -124,8 +125,7 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
         inner = replace(instance, objective=objective.within(share * length))
         # Only the answer matters, so no second solver need try to tighten its bound.
         keys = range(n_kernels)
-        solver = NewtonSteps("feature", None, {}, _SLOPE_TOL)
-        found = solver.solve(inner.subproblem(keys), keys, _SLOPE_TOL, Budget())
+        found = _steps_for(inner).solve(inner.subproblem(keys), keys, _SLOPE_TOL, Budget())
         step, dual = found.primal.fitted - at_zero.fitted, found.dual
         if not found.primal.block_norms.any():
             continue
@@ -135,6 +135,14 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
         slope = _first_slope(objective.along(found.primal.block_norms).penalty, length)
         rates.append(fall / slope if slope > 0 else math.inf)
     return float(max(rates, default=0.0))
+
+
+def _steps_for(instance: Instance) -> Solver:
+    """Return Newton's steps through CVXPY; for a loss in NumPy, on the best model that suits it."""
+    *preferred, last = with_models(
+        instance, lambda: [NewtonSteps("feature", None, {}, _SLOPE_TOL)], _SLOPE_TOL
+    )
+    return next((solver for solver in preferred if not solver.obstacle(instance)), last)
 
 
 def _first_slope(penalty: Penalty, length: float) -> float:

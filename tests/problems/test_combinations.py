@@ -102,3 +102,10 @@ def test_factored_kernels_take_outputs_classes_and_folds(dense):
     split = [(np.arange(100), np.arange(100, 200))]
     scores = [each.cross_validate([10], split).scores for each in (problem, peer)]
     np.testing.assert_allclose(*scores, rtol=1e-4)
+
+
+def test_mu_max_of_a_penalty_on_blocks_takes_a_loss_in_numpy():
+    problem = mf.Problem(X, Y, KERNELS, loss=from_function(lambda y, u: (y - u) ** 2))
+    # The penalty starts with slope 1 in each block, and the loss with slope 2 sqrt(y' G y).
+    expected = max(2 * np.sqrt(np.vdot(Y, kernel(X) @ Y)) for kernel in KERNELS)
+    assert problem.replace(**CHOICES["of_blocks"]).mu_max == pytest.approx(expected, rel=1e-5)
