@@ -168,9 +168,8 @@ class Options:
         return Options.read(y, **(kept | changes))
 
     def on(self, samples: Samples) -> "Options":
-        """Return the same options for other samples."""
-        read = Options.read(samples.y, **(self._arguments() | samples.as_options()))
-        return read.for_kernels(self._n_kernels) if self._n_kernels else read
+        """Return the same options for other samples, not yet fitted to a number of kernels."""
+        return Options.read(samples.y, **(self._arguments() | samples.as_options()))
 
     @property
     def in_place_of_p(self) -> str | None:

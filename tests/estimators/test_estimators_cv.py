@@ -1,5 +1,6 @@
 """The CV estimators against ``GridSearchCV``; several targets; the multinomial classifier."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,12 +39,13 @@ def test_scikit_learn_conventions(estimator, check):
     ("options", "inputs", "y", "scoring"),
     [
         ({}, FRAME, Y[:, 0], "r2"),
+        ({"weight_set": lambda lam: [cp.sum(lam) == 1, lam <= 0.4]}, FRAME, Y[:, 0], "r2"),
         ({"kernels": "precomputed", "normalize": "trace"}, STACK, Y, "neg_mean_absolute_error"),
         ({"loss": "logistic", "class_weight": "balanced"}, X, LABELS, "neg_log_loss"),
         ({"loss": "multinomial"}, X, LABELS, "neg_log_loss"),
         ({}, X, LABELS == "low", lambda model, X, y: model.decision_function(X[:3]).sum()),
     ],
-    ids=["frame", "precomputed", "one against the rest", "multinomial", "own scorer"],
+    ids=["frame", "weight_set", "precomputed", "one against the rest", "multinomial", "own scorer"],
 )
 def test_the_scores_are_those_of_a_grid_search(options, inputs, y, scoring):
     is_real = y.dtype == float
@@ -101,3 +103,13 @@ def test_the_multinomial_classifier_is_logistic_regression(y, C):
     np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-4)
     np.testing.assert_allclose(model.decision_function(X), peer.decision_function(X), atol=1e-3)
     assert np.array_equal(model.predict(X), peer.predict(X))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_a_class_that_a_fold_never_saw_does_not_decide_mu(loss):
+    labels, train, test = np.append(LABELS[:-1], "odd"), np.arange(20), np.arange(20, 30)
+    found = MKLClassifierCV(MUS, [(train, test)], loss=loss).fit(X, labels)
+    without = MKLClassifierCV(MUS, [(train, test[:-1])], loss=loss).fit(X[:-1], labels[:-1])
+    np.testing.assert_allclose(found.cv_result_.scores, without.cv_result_.scores, rtol=1e-3)
+    with pytest.raises(mf.InputError, match="only classes that its training rows lack"):
+        MKLClassifierCV(MUS, [(train, test[-1:])], loss=loss).fit(X, labels)
