@@ -54,7 +54,7 @@ _OUTPUTS = (
 )
 _STRONG = ("The three values are equal. Where no divisor is 0, their solutions have",)
 _WEAK = (
-    "The problem is not convex. `E_G` = `V_Phi` still holds, but `D` may be far below them,",
+    "The problem need not be convex. `E_G` = `V_Phi` still holds, but `D` may be far below,",
     "so solve() takes its lower bound from a search over many convex problems.",
     "Where no divisor is 0, the two sides' solutions have",
 )

@@ -188,6 +188,8 @@ def length(array: Formula, p: float | None = None) -> Formula:
 
 def transposed(matrix: Formula, times: Formula) -> Formula:
     """Return ``matrix' times``."""
+    if split_sign(times).sign < 0:
+        return -transposed(matrix, -times)
     left, right = matrix.at_least(Rank.WHOLE), as_matrix_factor(times)
     return built(
         "{}'{}",
