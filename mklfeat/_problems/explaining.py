@@ -150,7 +150,7 @@ class Statement:
         glossary += [sentence(_OUTPUTS)] * (self.options.n_outputs > 1)
         notes = [line for note in self.options.objective.notes for line in prose(note)]
         sections.append(Section("The symbols", [*_labelled("", glossary), *notes]))
-        return Explanation.of(description, sections)
+        return Explanation._of(description, sections)
 
     @cached_property
     def feature(self) -> Program:

@@ -45,7 +45,7 @@ class Explanation:
     _blocks: tuple[str, ...]
 
     @classmethod
-    def of(cls, title: str, sections: Sequence[Section]) -> "Explanation":
+    def _of(cls, title: str, sections: Sequence[Section]) -> "Explanation":
         """Lay out the sections, both ways."""
         heading = prose(title)
         blocks = (_aligned("", heading), *(_aligned(*section) for section in sections))
