@@ -170,7 +170,7 @@ class AdditiveObjective(Objective):
     @property
     def first_slope(self) -> float:
         """The slope of ``B(s^2)`` at ``s = 0``; if it is positive, a large mu gives ``w = 0``."""
-        return self.penalty._slopes()[0]
+        return self.penalty._slopes().first
 
     @property
     def only_constrains(self) -> bool:
@@ -213,7 +213,7 @@ class AdditiveObjective(Objective):
 
     @cached_property
     def _steepest(self) -> float:
-        return self.penalty._slopes()[1]
+        return self.penalty._slopes().steepest
 
     def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""

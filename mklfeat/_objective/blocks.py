@@ -27,7 +27,7 @@ from mklfeat._convex.vector_functions import VectorFunction, solve_small
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.base import DualValue, Objective
 from mklfeat._objective.writing import Part, written_penalty
-from mklfeat.penalties import Penalty, _Slopes
+from mklfeat.penalties._base import Penalty, Slopes
 
 #: The lengths at which to look for a decrease. A penalty does not see the data, so they are fixed.
 _PROBE_LENGTHS = (1e-3, 1.0, 1e3)
@@ -91,8 +91,8 @@ class _Along(Penalty):
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
         return replace(self, unit=self.unit * unit), 1.0
 
-    def _slopes(self) -> _Slopes:
-        return _Slopes(0.0, math.inf)
+    def _slopes(self) -> Slopes:
+        return Slopes(0.0, math.inf)
 
     @property
     def _notes(self) -> tuple[str, ...]:

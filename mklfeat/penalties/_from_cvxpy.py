@@ -1,0 +1,172 @@
+"""A user's convex penalty, written in CVXPY. Its conjugate comes from chords."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.rounding import Enclosure
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import Written
+from mklfeat._convex import conjugation, scalar, terms
+from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.homogeneity import with_factors_out
+from mklfeat._convex.powers import power_expression
+from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.transcription import Transcriber
+from mklfeat.penalties._base import Penalty, Slopes
+
+#: A penalty does not see the data, so its chords reach past any norm that they could call for.
+_LARGE = 1e12
+
+#: Two norms that are both as good as 0, yet so far apart that a power's slopes differ between them.
+_NEARER_ZERO, _NEAR_ZERO = 1e-100, 1e-50
+
+#: Slopes at those two norms count as one and the same above this ratio.
+_SAME_SLOPE = 0.99
+
+#: The far ends of two chords from 0; a shorter one would be mostly rounding.
+_CHORD_ENDS = (1e-9, 1e-7)
+
+#: The two chords' slopes differ by more than this even for the power 1.0001.
+_STRAIGHT = 1e-4
+
+
+@dataclass(frozen=True, repr=False)
+class _FromCvxpy(Portable, Penalty):
+    function: Callable[[cp.Expression], Cost]
+    unit: float = 1.0
+
+    def _traced(self, norm: cp.Expression) -> Term:
+        scaled = norm if self.unit == 1 else self.unit * norm
+        return terms.trace("The penalty", self.function, scaled)
+
+    def _curve(self) -> scalar.Function:
+        """Return the penalty as a function of one norm, infinite below zero."""
+        exact = self._evaluator(0.0).exact
+        return lambda at: np.reshape(exact(at[0]) if at[0] >= 0 else np.inf, 1)
+
+    def value(self, norm: float) -> float:
+        return float(self._evaluator(norm or 1.0)(norm).item())
+
+    def conjugate(self, slope: float) -> float:
+        if slope <= 0:  # the penalty is least at zero
+            at_zero = self._enclosed(0.0)
+            return float((at_zero.errors - at_zero.values).item())
+        slopes, centre = np.array([slope]), np.zeros(1)
+        return float(scalar.conjugate(self._curve(), slopes, centre, _LARGE, self._errors)[0])
+
+    def _evaluator(self, unit: float) -> Evaluator:
+        norm = cp.Variable(nonneg=True)
+        return Evaluator(self._traced(norm), [norm], unit)
+
+    def _enclosed(self, norm: float) -> Enclosure:
+        return self._evaluator(norm or 1.0).enclosed(Enclosure.exact(norm))
+
+    def _errors(self, at: Vector) -> Vector:
+        return np.reshape(self._enclosed(max(at[0], 0.0)).errors, 1)
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        cost, constraints = with_factors_out(self._traced(norm))
+        return Term(mu * cp.sum(cost), constraints)
+
+    def _conjugate_term(self, slope: cp.Expression, mu: float) -> Term:
+        norm = cp.Variable(nonneg=True)
+        return conjugation.conjugate(self._term(norm, mu), norm, cp.vec(slope, order="F"))
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return _FromCvxpy(self.function, self.unit * unit), 1.0
+
+    def _slopes(self) -> Slopes:
+        _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE, self._errors)
+        return Slopes(self._first_slope(), float(steepest[0]))
+
+    def _first_slope(self) -> float:
+        """Return the slope at zero: by derivatives, which are exact, or failing them by a chord."""
+        # Each pair agrees if the penalty starts with a slope, and shrinks if it starts flat.
+        nearer, near = self._derivative(_NEARER_ZERO), self._derivative(_NEAR_ZERO)
+        derivative = nearer if nearer > _SAME_SLOPE * near else 0.0
+        shorter, short = ((self.value(end) - self.value(0.0)) / end for end in _CHORD_ENDS)
+        chord = shorter if math.isclose(shorter, short, rel_tol=_STRAIGHT) else 0.0
+        # A high p-norm's derivative underflows so near zero, and some atoms have none.
+        return derivative if derivative >= _SAME_SLOPE * chord else chord
+
+    def _of_root(self, p: float) -> Penalty | None:
+        try:
+            return from_cvxpy(lambda total: self.function(power_expression(total, 1 / p)))
+        except InputError:  # CVXPY's rules do not see that the function is nondecreasing
+            return None
+
+    def _derivative(self, at: float) -> float:
+        """Return CVXPY's derivative, or NaN if it has none."""
+        norm = cp.Variable(nonneg=True)
+        cost = cp.sum(self._traced(norm).cost)
+        norm.save_value(np.asarray(at))  # the norm atoms differentiate arrays only
+        try:
+            with np.errstate(all="ignore"):
+                slope = cost.grad.get(norm, 0.0)
+        except Exception:  # each atom without a derivative fails in a way of its own
+            return math.nan
+        return math.nan if slope is None else float(np.sum(slope))
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return terms.notes("The penalty", self.function, cp.Variable(nonneg=True))
+
+    def __repr__(self) -> str:
+        return f"from_cvxpy({function_name(self.function)})"
+
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        norm = cp.Variable(nonneg=True)
+        term = terms.trace("The penalty", self.function, norm)
+        return transcribe(term, {norm: size}).times(mu)
+
+
+def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
+    """Make a penalty of a convex, nondecreasing CVXPY function of the norm.
+
+    Parameters
+    ----------
+    fn : callable
+        ``fn(s)`` receives the norm ``s >= 0``, not its square, and returns a scalar expression
+        or a pair ``(expression, [constraints on s])``.
+
+    Returns
+    -------
+    Penalty
+        Its conjugate is derived for you.
+
+    Raises
+    ------
+    InputError
+        If ``fn`` is not convex by CVXPY's rules, decreases, is infinite at 0, is not a scalar,
+        or has variables of its own.
+
+    Examples
+    --------
+    >>> elastic = mf.penalties.from_cvxpy(lambda s: s + cp.square(s))
+    >>> elastic.value(2.0), round(elastic.conjugate(3.0), 9)
+    (6.0, 1.0)
+    """
+    if not callable(fn):
+        raise InputError(f"fn must be a function of the norm; got {fn!r}.")
+    penalty = terms.snapshot(_FromCvxpy(fn))
+    norm = cp.Variable(nonneg=True, name="s")
+    term = penalty._traced(norm)
+    if term.cost.size != 1:
+        raise InputError(f"The penalty must be a scalar; got shape {term.cost.shape}.")
+    if term.variables() - {norm.id}:
+        raise InputError("The penalty has variables of its own; write it as objective= instead.")
+    terms.require_convex("The penalty", term)
+    if penalty.value(0.0) == math.inf:
+        raise InputError(
+            "The penalty is infinite at a norm of 0, so it decreases from there. The duality "
+            "needs it nondecreasing; drop any lower limit on the norm."
+        )
+    terms.require_nondecreasing("The penalty", penalty.value)
+    return penalty

@@ -1,0 +1,98 @@
+"""A user's penalty in NumPy, which need only be nondecreasing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import Written, call, numpy_function
+from mklfeat._convex import monotone, terms
+from mklfeat._convex.terms import Term
+from mklfeat._convex.transcription import Transcriber
+from mklfeat.penalties._base import Penalty, Slopes
+
+
+@dataclass(frozen=True, repr=False)
+class _FromFunction(Portable, Penalty):
+    function: Callable[[Vector], Any]
+
+    def value(self, norm: float) -> float:
+        return float(self._values(np.array([norm], dtype=float))[0])
+
+    def conjugate(self, slope: float) -> float:
+        """Values alone cannot bound the supremum at a positive slope, so it counts as infinite."""
+        return -self.value(0.0) if slope <= 0 else math.inf
+
+    def _values(self, norms: Vector) -> Vector:
+        return monotone.values_at(self.function, norms)
+
+    def _term(self, norm: cp.Expression, mu: float) -> Term:
+        raise TypeError(f"{self!r} has no form in CVXPY.")
+
+    _conjugate_term = _term  # type: ignore[assignment]
+
+    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
+        return _FromFunction(lambda norms: self.function(unit * norms)), 1.0
+
+    def _slopes(self) -> Slopes:
+        return Slopes(monotone.first_slope(self.function), 0.0)
+
+    @property
+    def _is_convex(self) -> bool:
+        return False
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return (
+            "The bound needs a nondecreasing penalty. Its monotonicity was sampled, not proved.",
+        )
+
+    def __repr__(self) -> str:
+        return f"from_function({function_name(self.function)})"
+
+    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+        return Written(mu * call(numpy_function("psi", repr(self)), self.value, size))
+
+
+def from_function(phi: Callable[[Vector], Any]) -> Penalty:
+    """Make a penalty of any nondecreasing NumPy function of the norm, convex or not.
+
+    A search over convex solves finds the global minimum, with a lower bound. The function is
+    checked to be nondecreasing here, and again at every norm that the search tries.
+
+    Parameters
+    ----------
+    phi : callable
+        ``phi(s)`` receives an array of norms ``s >= 0``, not their squares, and returns an array
+        of the same shape. It may jump, level off, or be infinite from some norm on.
+
+    Returns
+    -------
+    Penalty
+        It goes with every loss and every ``p >= 1``. Its ``conjugate`` is only a bound from above.
+
+    Raises
+    ------
+    InputError
+        If ``phi`` decreases, returns NaN, is not finite at 0, or does not take an array.
+
+    Examples
+    --------
+    >>> capped = mf.penalties.from_function(lambda s: np.minimum(s, 1))
+    >>> solution = mf.Problem.from_features([[1.0]], [3.0], penalty=capped, mu=4).solve()
+    >>> round(solution.objective, 4), round(solution.norm, 2)
+    (4.0, 3.0)
+    """
+    if not callable(phi):
+        raise InputError(f"phi must be a function of the norm; got {phi!r}.")
+    penalty = terms.snapshot(_FromFunction(phi))
+    if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
+        raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
+    return penalty

@@ -1,0 +1,79 @@
+"""A user's penalty on the vector of block norms, in place of one on their norm."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import cvxpy as cp
+import numpy as np
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import magnitude
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex import terms
+from mklfeat._convex.terms import Cost
+from mklfeat._convex.vector_functions import VectorFunction
+from mklfeat.penalties._base import Penalty
+
+
+@dataclass(frozen=True, repr=False)
+class _OfBlocks(Portable, Penalty):
+    """Its norm and its slope are vectors, whose length only a problem knows."""
+
+    function: Callable[[cp.Expression], Cost]
+
+    @property
+    def _of_blocks(self) -> Callable[[cp.Expression], Cost]:
+        return self.function
+
+    def value(self, norm: Any) -> float:
+        lengths = validation.vector("norm", np.atleast_1d(norm), per="block")
+        function = VectorFunction.of_blocks(self.function, len(lengths))
+        return float(function.evaluator(magnitude(lengths))(lengths))
+
+    def conjugate(self, slope: Any) -> float:
+        slopes = validation.vector("slope", np.atleast_1d(slope), per="block")
+        function = VectorFunction.of_blocks(self.function, len(slopes))
+        lengths, term = function.traced()
+        return -terms.minimum(term.cost - slopes @ lengths, term.constraints)
+
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
+        raise InputError(f"{self!r} is a function of the block norms, and not of one norm.")
+
+    _term = _conjugate_term = _rescaled = _slopes = _refuse
+
+    def __repr__(self) -> str:
+        return f"of_blocks({function_name(self.function)})"
+
+
+def of_blocks(fn: Callable[[cp.Expression], Cost]) -> Penalty:
+    """Make a penalty of the vector of block norms. It stands in place of ``p``.
+
+    Parameters
+    ----------
+    fn : callable
+        Takes ``t``, a CVXPY expression with one entry ``||w_r|| >= 0`` for each kernel, and returns
+        a scalar that is convex and nondecreasing in every entry. It may use variables of its own,
+        and may return ``(expression, [constraints])``.
+
+    Returns
+    -------
+    Penalty
+        With it, a problem's penalty is ``mu fn(t)``. Its ``value`` and ``conjugate`` take vectors.
+
+    Raises
+    ------
+    InputError
+        If ``fn`` is not callable. A problem refuses one that is not convex, or that decreases.
+
+    Examples
+    --------
+    >>> elastic_net = mf.penalties.of_blocks(lambda t: cp.sum(t) + cp.sum_squares(t))
+    >>> problem = mf.Problem.from_features([[1, 0], [0, 1]], [4, 0.2], penalty=elastic_net)
+    >>> problem.solve().block_norms.round(4)
+    array([1.75, 0.  ])
+    """
+    if not callable(fn):
+        raise InputError(f"fn must be a function of the vector of block norms; got {fn!r}.")
+    return terms.snapshot(_OfBlocks(fn))
