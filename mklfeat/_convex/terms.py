@@ -126,7 +126,10 @@ def _advice(reason: str) -> str:
             "arguments of a loss or an objective come from data={name: array}."
         )
     if re.search("broadcast|dimensions", reason):
-        return "An array that it uses must have an entry for each target in y."
+        return (
+            "An array that it uses must have an entry for each target in y. To have a fold slice "
+            "it, pass it in data={name: array}."
+        )
     return (
         "It is called on CVXPY expressions, so NumPy and math functions, `if` and `max` do not "
         "apply. Use CVXPY's atoms: cp.exp for np.exp, cp.abs for np.abs, cp.maximum for max, and "

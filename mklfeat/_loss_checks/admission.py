@@ -26,6 +26,23 @@ def admit_loss(total_loss: TotalLoss) -> None:
         if total_loss.is_opaque:
             Sampled(loss, y).require_derivatives()
         total_loss.require_unchanged()
+    elif _starts_too_steeply(total_loss):
+        raise InputError(
+            f"The slope of {loss!r} at w = 0 is too large to square. Rescale y. An offset is on "
+            "the scale of the fitted values: for Poisson, give the logarithm of an exposure."
+        )
+
+
+def _starts_too_steeply(total_loss: TotalLoss) -> bool:
+    """Tell whether the first dual point, the slope at ``w = 0``, overflows in ``a'G a``."""
+
+    def overflows(fitted: Vector) -> bool:
+        slopes = total_loss.loss.derivative(total_loss.y, fitted)
+        return slopes is not None and bool((np.isinf(slopes**2) & total_loss.counted).any())
+
+    # The best fit at w = 0 takes a search, so it is asked for only where the offset alone fails.
+    with np.errstate(all="ignore"):
+        return overflows(total_loss.unpenalized.offset) and overflows(total_loss.baseline.fitted)
 
 
 def require_well_formed(loss: Loss, y: Vector) -> None:

@@ -23,6 +23,7 @@ from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.samples import Samples
 from mklfeat._solvers.settings import Settings
 from mklfeat.losses._adapted import named_by, require_taken
+from mklfeat.losses._multinomial import Multinomial
 
 #: The size of a default grid. Finer steps than these are lost in the noise between folds.
 DEFAULT_MUS = 30
@@ -89,6 +90,16 @@ class Study(Portable):
         if data := self.options.samples.data:
             require_taken("score", self.score, ("y", "u"), named_by(self.score, data))
 
+    def splits(self, cv: Any) -> list[Split]:
+        """Return the splits that ``cv`` stands for, on the rows that can be scored."""
+        options = self.options
+        if not isinstance(options.loss, Multinomial):
+            return read_splits(cv, options.samples)
+        splits = read_splits(cv, options.samples, labels=options.y.argmax(axis=1))
+        if self.score is None and options.fit_intercept:
+            return [without_unseen_classes(split, options.y) for split in splits]
+        return splits
+
     def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
         options, test = self.options, self.options.samples.take(split.test)
         scorer, training = self._scorer(test), options.on(options.samples.take(split.train))
@@ -119,8 +130,11 @@ def one_number(what: str, value: Any) -> float:
     return float(value)
 
 
-def read_splits(cv: Any, samples: Samples) -> list[Split]:
-    """Return the splits that ``cv`` stands for: a number of folds, a splitter, or the splits."""
+def read_splits(cv: Any, samples: Samples, labels: Indices | None = None) -> list[Split]:
+    """Return the splits that ``cv`` stands for: a number of folds, a splitter, or the splits.
+
+    A splitter is shown the ``labels`` of the rows' classes, if there are any, and otherwise ``y``.
+    """
     m = len(samples)
     if isinstance(cv, Integral):
         if validation.count("cv", cv, least=2) > m:
@@ -128,7 +142,7 @@ def read_splits(cv: Any, samples: Samples) -> list[Split]:
         rows = np.arange(m)
         cv = [(np.delete(rows, test), test) for test in np.array_split(rows, int(cv))]
     elif hasattr(cv, "split") and not isinstance(cv, str | bytes):
-        cv = cv.split(np.zeros((m, 1)), samples.y)
+        cv = cv.split(np.zeros((m, 1)), samples.y if labels is None else labels)
     pairs = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str | bytes) else []
     if not pairs or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise InputError(
@@ -142,6 +156,21 @@ def read_splits(cv: Any, samples: Samples) -> list[Split]:
         )
         for number, (train, test) in enumerate(pairs)
     ]
+
+
+def without_unseen_classes(split: Split, shares: Matrix) -> Split:
+    """Hold out no class that training lacks, given each row's share in each class.
+
+    Its intercept runs off to minus infinity, so its loss is arbitrary and would drown the others.
+    """
+    unseen = ~shares[split.train].any(axis=0)
+    test = split.test[~shares[split.test][:, unseen].any(axis=1)]
+    if not test.size:
+        raise InputError(
+            "A fold holds out only classes that its training rows lack. Shuffle the rows, or use "
+            "stratified folds."
+        )
+    return Split(split.train, test)
 
 
 def _rows(what: str, given: Any, samples: Samples) -> Indices:

@@ -26,7 +26,6 @@ from mklfeat._problems.cross_validation import (
     DEFAULT_MUS,
     Study,
     cross_validate,
-    read_splits,
     warn_about,
 )
 from mklfeat._problems.explaining import Statement, space_of
@@ -700,8 +699,8 @@ class Problem:
         'optimal'
         """
         objective, tol = self._additive("cross_validate"), checked_tol(tol)
-        splits = read_splits(cv, self._options.samples)
         study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
+        splits = study.splits(cv)
         result = cross_validate(study, self._kernel_set, splits, study.mus, n_jobs, progress)
         warn_about(result, tol)
         return result

@@ -138,6 +138,13 @@ def read_covariates(
     """Return ``unpenalized`` as a matrix. A frame's columns are matched to ``names``, if given."""
     if isinstance(value, Covariates):
         return value
+    # Codes such as 1, 5 and 7 would pass for a trend. Beside named columns, others are ignored.
+    frame = frames.read("unpenalized", value, by_name=False)
+    if names is None and frame and any(column.dtype == object for column in frame.columns):
+        raise InputError(
+            "unpenalized holds text or categories. Give an indicator for each level instead, as "
+            "pandas.get_dummies makes them."
+        )
     array = validation.block("unpenalized", value, names)
     if array.ndim != 2 or len(array) != n_rows or n_columns not in (None, array.shape[1]):
         raise InputError(
@@ -197,14 +204,20 @@ def _read_data(data: Any, n_samples: int) -> dict[str, Any]:
 
 
 def _read_entry(name: str, value: Any, n_samples: int) -> Any:
-    """Copy an array and keep its type, since a loss may use it as a mask or as indices."""
+    """Copy an array and keep its type, since a loss may use it as a mask or as indices.
+
+    Dates and durations become days, as they do everywhere.
+    """
     if sparse.issparse(value):
         array = sparse.csr_array(value, copy=True)
     else:
         try:
-            array = frozen(np.array(frames.unmasked(value)))
+            array = np.array(frames.unmasked(value))
         except ValueError as error:
             raise InputError(f"{name} must be a rectangular array: {error}") from None
+        if array.dtype.kind == "O" and all(map(frames.is_number, array.flat)):  # nullable columns
+            array = np.array(array.tolist())
+        array = frozen(frames.column(array) if array.dtype.kind in "MmO" else array)
     if array.shape[:1] != (n_samples,):
         raise InputError(
             f"{name} must have shape ({n_samples}, ...), with a row per sample; got shape "

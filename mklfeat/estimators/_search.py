@@ -51,8 +51,9 @@ class SearchingEstimator(MKLEstimator):
         splitter = check_cv(self.cv, training.y, classifier=is_classifier(self))
         pairs = splitter.split(np.zeros((len(training.y), 1)), training.y)
         splits = cross_validation.read_splits(pairs, first._options.samples)
-        if scorer is None and is_classifier(self):
-            splits = [_without_unseen_classes(split, training.y) for split in splits]
+        if scorer is None and is_classifier(self) and first.fit_intercept:
+            shares = np.equal.outer(training.y, np.unique(training.y))
+            splits = [cross_validation.without_unseen_classes(split, shares) for split in splits]
         objective = first._additive("Cross-validation")
         mus = first._grid(objective, self.mus, cross_validation.DEFAULT_MUS)
 
@@ -71,17 +72,6 @@ class SearchingEstimator(MKLEstimator):
         if self._known is not None and X is self._known[0]:
             return self._known[1]
         return super()._scores(X)
-
-
-def _without_unseen_classes(split: Split, labels: NDArray[Any]) -> Split:
-    """Hold out no class that training lacks. Its loss has no limit, and would drown the others."""
-    seen = np.isin(labels[split.test], labels[split.train])
-    if not seen.any():
-        raise InputError(
-            "A fold holds out only classes that its training rows lack. Shuffle the rows, or give "
-            "cv a number, for stratified folds."
-        )
-    return Split(split.train, split.test[seen])
 
 
 @dataclass(frozen=True, eq=False)

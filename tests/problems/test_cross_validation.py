@@ -2,8 +2,9 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import mklfeat as mf
 from mklfeat.kernels import Gaussian, GaussianFamily, Sobolev
@@ -190,3 +191,24 @@ def test_a_best_mu_at_an_end_of_the_grid_is_warned_of(mus, end):
 def test_mistakes_are_named(options, arguments, message):
     with pytest.raises(mf.InputError, match=message):
         mf.Problem(X, Y, Gaussian(0.3), **options).cross_validate(**{"mus": MUS} | arguments)
+
+
+def test_classes_are_stratified_and_an_unseen_one_is_not_scored():
+    labels = np.append(np.arange(M - 1) % 2, 2)
+    problem = mf.Problem(X, np.eye(3)[labels], KERNELS[:1], loss=Multinomial(), fit_intercept=True)
+    with pytest.warns(UserWarning, match="least populated"):
+        folds = list(StratifiedKFold(2).split(X, labels))
+    with pytest.warns(UserWarning, match="least populated"):
+        found = problem.cross_validate([1.0], StratifiedKFold(2))
+    by_hand = [(train, test[labels[test] < 2]) for train, test in folds]
+    np.testing.assert_allclose(found.scores, problem.cross_validate([1.0], by_hand).scores)
+
+
+DAYS = pd.date_range("1970-01-02", periods=M)
+
+
+@pytest.mark.parametrize("days", [DAYS, DAYS.date, DAYS.to_period(), DAYS.tz_localize("UTC")])
+def test_dates_in_the_data_are_days(days):
+    found = mf.Problem(X, Y, KERNELS, loss=from_cvxpy(weighted), data={"weight": days}).solve()
+    expected = mf.Problem(X, Y, KERNELS, sample_weight=np.arange(M) + 1).solve()
+    assert found.objective == pytest.approx(expected.objective, rel=2e-6)

@@ -263,3 +263,16 @@ def test_mistakes_are_named(call, message):
     problem = mf.Problem(X, Y, KERNELS, **MODEL)
     with pytest.raises(mf.InputError, match=message):
         call(problem, problem.solve())
+
+
+def test_coded_categories_are_not_taken_for_a_trend():
+    sites = pd.Series([1, 5, 7], dtype="category")
+    with pytest.raises(mf.InputError, match="an indicator for each level"):
+        mf.Problem.from_features([[1.0, 2, 4]], [1, 0, 2], unpenalized=sites)
+
+
+def test_an_exposure_given_without_its_logarithm_is_refused():
+    with pytest.raises(mf.InputError, match="logarithm of an exposure"):
+        mf.Problem.from_features([[1.0, 2]], [1, 3], loss=mf.losses.Poisson(), offset=[400, 900])
+    with pytest.raises(mf.InputError, match="Rescale y"):
+        mf.Problem.from_features([[1.0, 2]], [1e200, 3])
