@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 
 import mklfeat as mf
 from mklfeat._kernel_sets.factoring import LEAST_ROWS
+from mklfeat._problems import proving
 from mklfeat._proofs import enclosure, matrices
-from mklfeat._proofs.balls import float_above
+from mklfeat._proofs.balls import float_above, power
 from mklfeat._proofs.kernels import entries
 from mklfeat.kernels import Categorical, Gaussian, Linear, Matern, Polynomial, Sobolev
 from mklfeat.kernels._rows import Rows
@@ -232,6 +233,22 @@ def test_nearly_interpolating_is_not_interpolating():
     assert proved(problem).upper == math.inf
 
 
+def test_interpolation_must_stay_inside_the_ball():
+    roomy = one_weight(1, loss=Interpolation(), penalty=NormBall(2))
+    proof = proved(roomy)
+    assert (proof.lower, proof.upper) == (0, 0)
+    assert roomy.replace(penalty=NormBall(0.99)).prove(proof.solution).upper == math.inf
+
+
+def test_probabilities_whose_floats_sum_to_more_than_one():
+    # Taken as they are, a huge score for both classes would lower the loss without end.
+    problem = from_features([[1.0]], [[0.1, 0.9]], loss=Multinomial(), fit_intercept=True)
+    proof = proved(problem)
+    assert proof.lower == pytest.approx(-0.1 * math.log(0.1) - 0.9 * math.log(0.9))
+    raised = replace(proof.solution, intercept=proof.solution.intercept + 2.0**50)
+    assert problem.prove(raised).upper >= proof.lower
+
+
 TABLE = np.column_stack([np.r_[X, X[:1], 30 * X[:1]], np.arange(16) % 3])
 EVERY_KERNEL = [
     Gaussian(0.4),
@@ -296,6 +313,13 @@ def test_a_shift_must_cover_the_least_eigenvalue():
                 matrices.checked_shifts(kernels, False, np.array([claimed]))
 
 
+def test_an_enclosure_holds_for_every_shift_up_to_the_stated_one():
+    problem = from_grams([np.eye(2)], [1, 1])  # for I + t I, the value is 2 / (2 + t)
+    for start in (problem, from_grams([2 * np.eye(2)], [1, 1])):
+        found = proving._enclose(problem, start.solve(), np.array([1.0]))
+        assert found.lower <= Fraction(2, 3) < 1 <= found.upper
+
+
 def test_a_matrix_that_was_averaged_or_scaled_is_still_enclosed():
     skewed = np.array([[3, 0.1], [math.nextafter(0.1, 1), 7]])
     problem = from_grams([skewed], [1, 0])
@@ -312,9 +336,10 @@ def test_a_trace_that_rounds_to_one_is_still_normalised():
     assert "at trace 1" in proved(problem.fix_kernel([1])).statement
 
 
-def test_floats_are_rounded_outwards():
+def test_bounds_are_rounded_outwards():
     with ctx.workprec(128):
         assert float_above(1 + arb(2) ** -100) == math.nextafter(1, 2)
+        assert power(arb(1, 0.5), 2) >= 2.25
         assert float_above(arb(2) ** -2000) == 5e-324
         assert float_above(-(arb(2) ** 2000)) == -sys.float_info.max
         assert float_above(arb(2) ** 2000) == float_above(arb.nan()) == math.inf
