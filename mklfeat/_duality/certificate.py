@@ -6,7 +6,6 @@ from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.history import History
 from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys
-from mklfeat._objective.base import Objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +20,9 @@ class Certificate:
     #: How the bounds closed, if a run watched them.
     history: History | None = None
 
-    def relative_gap(self, objective: Objective) -> float:
-        """Return the relative distance between the two bounds."""
+    @property
+    def relative_gap(self) -> float:
+        """The relative distance between the two bounds."""
         return self.primal.gap_to(self.dual.value)
 
     def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":

@@ -9,12 +9,14 @@ from mklfeat._duality.primal import PrimalPoint, evaluate
 
 #: A bold and a careful setting of ``settled_weights``, to be tried in this order.
 CAUTIONS = (1.0, 1e3)
+#: A cleaner answer may cost this share of the accuracy. The rest is for the solver's own gap.
+_AS_GOOD = 0.25
 
 
-def first_good(subproblem: Subproblem, answers: list[PrimalPoint], accuracy: float) -> PrimalPoint:
+def first_good(answers: list[PrimalPoint], accuracy: float) -> PrimalPoint:
     """Return the first answer, in order of preference, that is nearly as good as the best."""
     best = min(answers, key=lambda answer: answer.value)
-    good = (answer for answer in answers if answer.gap_to(best.value) <= accuracy / 4)
+    good = (answer for answer in answers if answer.gap_to(best.value) <= _AS_GOOD * accuracy)
     return next(good, best)
 
 
@@ -30,4 +32,4 @@ def fewest_atoms(subproblem: Subproblem, answer: PrimalPoint, accuracy: float) -
     weights = np.zeros(len(answer.weights))
     weights[support] = shares
     sparser = evaluate(subproblem, weights, answer.coef, answer.free_coef)
-    return first_good(subproblem, [sparser, answer], accuracy)
+    return first_good([sparser, answer], accuracy)

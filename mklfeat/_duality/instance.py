@@ -49,6 +49,11 @@ class Instance:
             *self.kernel_set.notes,
         )
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Why no lower bound on it is a proof, whatever the dual point."""
+        return tuple(filter(None, (self.norm.caveat, self.kernel_set.caveat)))
+
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""
         return Subproblem(

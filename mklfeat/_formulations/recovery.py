@@ -64,13 +64,13 @@ def clean_answer(
         answers.append(answer)
         if enough is not None and answer.value <= enough:
             break
-    chosen = first_good(subproblem, answers, accuracy)
+    chosen = first_good(answers, accuracy)
     objective = subproblem.objective.along(chosen.block_norms)
     if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, point.norm, chosen.value):
         # A solver finds the bottom of a smooth loss only to the root of its tolerance.
         perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
         answers += _answers_near(subproblem, perfect, spectrum_of)
-        chosen = first_good(subproblem, answers, accuracy)
+        chosen = first_good(answers, accuracy)
     return _or_zero(subproblem, point, chosen)
 
 

@@ -22,6 +22,9 @@ from mklfeat._kernel_sets.matrices import Features
 from mklfeat._problems.results.solution import Solution, solution_of, with_blocks
 from mklfeat._problems.samples import read_free_coef, shaped
 
+#: The bound is solved for this much more finely than ``tol``, so that the gap is the answer's own.
+_BOUND_MARGIN = 10
+
 _NO_FUNCTION = "No function was given, so the upper bound is that of w = 0."
 _OWN_BLOCKS = (
     "The objective is the feature side's, at feature_coef as given. The weights follow from it, "
@@ -192,8 +195,8 @@ def _bound_under(
         # At the optimum the dual point is c, scaled from ||Gamma||_q = s to phi'(s).
         dual = point.coef * (power.exponent * power.mu * norm ** (power.exponent - 2))
         certificate = certificate.with_dual(instance_bound(instance, dual, point, answer.keys))
-    if certificate.relative_gap(objective) > tol:
+    if certificate.relative_gap > tol:
         # A good answer can make a poor dual point. Any dual point will do, so find the best.
         with suppress(SolverError):
-            certificate = certificate.with_dual(best_bound(tol / 10))
+            certificate = certificate.with_dual(best_bound(tol / _BOUND_MARGIN))
     return certificate.dual

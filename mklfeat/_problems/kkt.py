@@ -27,6 +27,7 @@ from mklfeat._duality.primal import PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._kernel_sets.base import GivenSet, Keys
+from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._problems.certifying import flat, revalued
 from mklfeat._problems.results.kkt import KKT, Margins
@@ -102,7 +103,7 @@ def conditions(
             "primal feasibility", max(violation, norm.infeasibility(answer.weights)), FEASIBILITY
         ),
         Check("dual feasibility", repaired.moved, max(repaired.allowed, tol)),
-        *(within_tol(_STATIONARITY[name][norm.ties_blocks], part) for name, part in sides.items()),
+        *(within_tol(_stationarity(norm)[name], part) for name, part in sides.items()),
         within_tol(
             "stationarity in w: each w_r is along F_r'a", pairings.aligned - pairings.reached
         ),
@@ -120,7 +121,6 @@ def conditions(
     checks.append(Check("the gap is closed", answer.gap_to(bound.value), tol))
 
     parts = sides | {"alignment": pairings.most - pairings.reached}
-    caveats = bound.caveat, norm.caveat, instance.kernel_set.caveat
     return KKT(
         checks=tuple(checks),
         gap=answer.value - bound.value,
@@ -128,21 +128,22 @@ def conditions(
         block_norms=frozen(answer.block_norms.copy()),
         gamma_norms=frozen(gamma_norms),
         kernel_names=tuple(names),
-        notes=(*repaired.steps, *filter(None, caveats)),
+        notes=(*repaired.steps, *filter(None, [bound.caveat]), *instance.caveats),
         _margins=margins,
     )
 
 
 _PARTS = ("loss", "objective", "alignment", "penalty")
-#: What each part of the gap asks for: if the penalty reads each block, and if it reads their norm.
-_STATIONARITY = {
-    "loss": ("stationarity in u: -a is a slope of the loss",) * 2,
-    "penalty": (
-        "stationarity in t: g is a slope of the penalty",
-        "stationarity in s: d is a slope of the penalty",
-    ),
-    "objective": ("stationarity in u and s: (-a, d) is a slope of the objective",) * 2,
-}
+
+
+def _stationarity(norm: BlockNorm) -> dict[str, str]:
+    """Return what each of Fenchel and Young's parts of the gap asks for."""
+    size, slope = ("s", "d") if norm.ties_blocks else ("t", "g")
+    return {
+        "loss": "stationarity in u: -a is a slope of the loss",
+        "penalty": f"stationarity in {size}: {slope} is a slope of the penalty",
+        "objective": "stationarity in u and s: (-a, d) is a slope of the objective",
+    }
 
 
 def _nonnegative(part: float) -> float:

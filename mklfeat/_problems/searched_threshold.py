@@ -39,7 +39,7 @@ def searched_mu_max(instance: Instance, objective: AdditiveObjective, descent: f
             mu /= 2
         else:
             break
-    warn_if_inaccurate(found.relative_gap(objective), DEFAULT_TOL, _STACK_LEVEL)
+    warn_if_inaccurate(found.relative_gap, DEFAULT_TOL, _STACK_LEVEL)
     return greatest
 
 

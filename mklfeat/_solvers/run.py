@@ -38,6 +38,8 @@ _ZERO_HOPED, _ZERO_PROVED = 1e-14, 1e-12
 _ROUNDING_SHARE = 0.05
 #: A norm this close to the edge of a ball, relatively, counts as on it.
 _EDGE = 1e-5
+#: An answer that is to replace a certified one is cleaned this much more finely than ``tol``.
+_CLEANING_MARGIN = 10
 
 
 class Run:
@@ -100,7 +102,7 @@ class Run:
             self._keys = working_set.resumed_keys(found)
             found = without_remainder(instance, found, tol)
             best = best.merged(found) if best else found
-            if best.relative_gap(instance.objective) <= tol or budget.exhausted:
+            if best.relative_gap <= tol or budget.exhausted:
                 break
         assert best is not None
         return best
@@ -130,7 +132,7 @@ class Run:
         zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
         bound = better(trivial_bound(objective), scanned_bound(instance, dual, scan, zero, keys))
         found = Certificate(keys, zero, bound, "newton")
-        return found if found.relative_gap(objective) <= self._settings.tol else None
+        return found if found.relative_gap <= self._settings.tol else None
 
     def _least_norm(self, instance: Instance, total_loss: TotalLoss, budget: Budget) -> Certificate:
         """Minimise the norm under the constraints of ``total_loss``."""
@@ -182,9 +184,9 @@ class Run:
             found.free_coef,
             found.coef,
         )
-        cleaned = clean_answer(instance.subproblem(least.keys), raw, tol / 10)
+        cleaned = clean_answer(instance.subproblem(least.keys), raw, tol / _CLEANING_MARGIN)
         twin = replace(least, primal=cleaned, dual=best.dual)
-        as_good = twin.relative_gap(objective) <= max(best.relative_gap(objective), tol)
+        as_good = twin.relative_gap <= max(best.relative_gap, tol)
         return twin if as_good else best
 
 

@@ -39,7 +39,7 @@ def simplified(instance: Instance, certificate: Certificate, accuracy: float) ->
     if not (answer.block_norms.any() and math.isfinite(answer.value)):
         return certificate
     # An answer that missed tol has nothing to spare, but is no better for its clusters.
-    accuracy = accuracy or min(certificate.relative_gap(instance.objective) / 10, _MOST_SACRIFICE)
+    accuracy = accuracy or min(certificate.relative_gap / 10, _MOST_SACRIFICE)
     allowed = answer.value + accuracy * answer.unit / 2
     for fewer in _merged(instance.kernel_set, subproblem, certificate):
         if fewer.primal.value <= allowed:

@@ -21,7 +21,9 @@ from mklfeat._solvers.simplify import simplified
 _MOST_ROUNDS = 100
 _ROUGH = 0.3  # while kernels are missing, solve to this fraction of the whole gap
 _NEARLY_DONE = 1e-4  # below this accuracy, another rough round saves less than it costs
+_FAR_BELOW = 100  # weights are good to about the root of the gap, so this gains them a digit
 _CHEAP_GAP = 1e-8  # Newton's last steps reach this gap at almost no cost
+_HARMLESS = 1 / 8  # an excess in ||Gamma|| of this share of the finest gap leaves the goal in reach
 _PRUNING_CAUTION = 1e2  # a kernel that is dropped by mistake costs a round
 
 
@@ -42,8 +44,8 @@ class WorkingSet:
     ) -> None:
         self._instance, self._solver, self._tol, self._budget = instance, solver, tol, budget
         self._opening = self._last_scan = opening
-        # Weights are good to about the root of the gap, so aim well below tol where that is cheap.
-        self._goal = min(tol / 2, max(tol / 100, _CHEAP_GAP))
+        # Aim far below tol where that is cheap. The solver's own gap may take half of the goal.
+        self._goal = min(tol / 2, max(tol / _FAR_BELOW, _CHEAP_GAP))
         self._finest = self._goal / 2
         self._best: Certificate | None = None
         #: The last dual point, if its scan stopped early and so gave no bound.
@@ -170,7 +172,8 @@ class WorkingSet:
 
     def _is_violated(self, survey: Survey) -> bool:
         """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""
-        return bool(survey.scan.gamma_norms[0] > survey.gamma_norms.max() * (1 + self._finest / 8))
+        level = survey.gamma_norms.max() * (1 + _HARMLESS * self._finest)
+        return bool(survey.scan.gamma_norms[0] > level)
 
     def _is_closed(self, proposal: Proposal) -> bool:
         """Tell whether the gap is at the goal, or within tol and mostly the solver's own."""
@@ -203,5 +206,5 @@ class WorkingSet:
             gamma_norms = instance.kernel_set.matrices(best.keys).gamma_norms(best.dual.point)
             zero = zero_answer(objective, instance.norm.weights_from_dual(gamma_norms))
             best = best.with_primal(best.keys, zero)
-        spare = max(self._tol - best.relative_gap(objective), 0)
+        spare = max(self._tol - best.relative_gap, 0)
         return replace(simplified(instance, best, spare), solver=self._solver.name)

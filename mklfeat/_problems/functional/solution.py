@@ -158,23 +158,24 @@ class FunctionalSolution(SolutionBase):
         warn_if_rough(error / size, self.tol, stacklevel=4)
         return rule.integrate(integrand)
 
-    def _details(self) -> tuple[list[Table], list[str]]:
-        notes = super()._details()[1]
+    def _leading_notes(self) -> tuple[str, ...]:
+        is_zero = self.atoms is not None and not len(self.atoms)
+        return ("The solution is the zero measure.",) if is_zero else ()
+
+    def _tables(self) -> list[Table]:
         if self._rule is not None:
             rows = [
                 ["quadrature nodes", f"{self._rule.size:,}"],
                 ["quadrature error", f"{self.quadrature_error:.1e}"],
             ]
-            return [Table([], rows)], notes
+            return [Table([], rows)]
         assert self.atoms is not None
         assert self.amplitudes is not None
         rows = [
             [", ".join(f"{x:.7g}" for x in np.ravel(atom)), f"{amplitude:.7g}"]
             for atom, amplitude in zip(self.atoms, self.amplitudes, strict=True)
         ]
-        if not rows:
-            return [], ["The solution is the zero measure.", *notes]
-        return [leading_rows(["atom", "amplitude"], rows)], notes
+        return [leading_rows(["atom", "amplitude"], rows)] if rows else []
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as strict JSON data.

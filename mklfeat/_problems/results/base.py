@@ -82,7 +82,7 @@ class SolutionBase(Displayed):
     p: float
     solver: str
     iterations: int
-    history: History | None = None  # only in a pickle of release 0.1.0
+    history: History | None = None  # None only in a pickle of release 0.1.0
     _notes: tuple[str, ...] = ()
 
     @property
@@ -103,7 +103,7 @@ class SolutionBase(Displayed):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know besides the numbers: conventions, assumptions and caveats."""
-        return tuple(self._details()[1])
+        return (*self._leading_notes(), *self._notes, *filter(None, [self.caveat]))
 
     def __repr__(self) -> str:
         return (
@@ -111,9 +111,13 @@ class SolutionBase(Displayed):
             f"relative_gap={self.relative_gap:.1e}, certified={self.certified})"
         )
 
-    def _details(self) -> tuple[list[Table], list[str]]:
-        """Return tables and notes on the answer itself."""
-        return [], [*self._notes, *([self.caveat] if self.caveat else [])]
+    def _tables(self) -> list[Table]:
+        """Return tables of the answer itself."""
+        return []
+
+    def _leading_notes(self) -> tuple[str, ...]:
+        """Return how to read those tables, or why there are none."""
+        return ()
 
     def _layout(self) -> tuple[str, list[Table], list[str]]:
         rows = [
@@ -122,12 +126,8 @@ class SolutionBase(Displayed):
             ["relative gap", f"{self.relative_gap:.1e}"],
             ["norm", f"{self.norm:.6g}"],
         ]
-        tables, notes = self._details()
-        return (
-            f"{self.status.capitalize()} solution ({self.solver})",
-            [Table([], rows), *tables],
-            notes,
-        )
+        title = f"{self.status.capitalize()} solution ({self.solver})"
+        return title, [Table([], rows), *self._tables()], list(self.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as strict JSON data.
@@ -164,11 +164,11 @@ def base_fields(
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     part = instance.objective.unpenalized
-    caveats = certificate.dual.caveat, instance.norm.caveat, instance.kernel_set.caveat
+    caveats = certificate.dual.caveat, *instance.caveats
     return {
         "objective": float(answer.value),
         "lower_bound": float(certificate.dual.value) + 0.0,
-        "relative_gap": float(certificate.relative_gap(instance.objective)),
+        "relative_gap": float(certificate.relative_gap),
         "tol": tol,
         "caveat": " ".join(filter(None, caveats)) or None,
         "infeasibility": max(

@@ -80,7 +80,7 @@ class Report(Displayed, Generic[Side]):
             ],
             ["relative gap", "", f"{self.relative_gap:.1e}"],
         ]
-        tables = [Table([], values), *self.kernel._details()[0], table_of(self.checks)]
+        tables = [Table([], values), *self.kernel._tables(), table_of(self.checks)]
         return f"{self.status.capitalize()}: {self.description}", tables, list(self.notes)
 
     def to_dict(self) -> dict[str, Any]:

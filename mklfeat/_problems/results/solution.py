@@ -30,6 +30,7 @@ from mklfeat._problems.samples import read_covariates, read_offset, require_as_b
 from mklfeat.kernels import Kernel
 
 _MOST_NUMBERS = 6  # in one cell of a table
+_IS_ZERO = "The solution is w = 0. No kernel is used; the weights show which would be next."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -103,7 +104,7 @@ class Solution(SolutionBase):
     #: How to read the weights, and the norm's name. Pickles of 0.1.0 have only ``p``.
     _weight_notes: tuple[str, ...] = ()
     _norm_name: str | None = None
-    component_spreads: Vector | None = None  # only in a pickle of release 0.1.0
+    component_spreads: Vector | None = None  # None only in a pickle of release 0.1.0
     unpenalized_coef: Matrix | None = None
     _latent: tuple[tuple[str, Any], ...] = ()
     _covariate_names: Names | None = None
@@ -207,7 +208,14 @@ class Solution(SolutionBase):
             raise InputError("gamma_norm needs a problem with a kernels.Family; this one has none.")
         return self._profile(theta, family)
 
-    def _details(self) -> tuple[list[Table], list[str]]:
+    def _leading_notes(self) -> tuple[str, ...]:
+        return (_IS_ZERO,) if self.norm == 0 else self._weight_notes or LpNorm(self.p).notes
+
+    def _tables(self) -> list[Table]:
+        return self._kernel_tables() + self._free_tables()
+
+    def _kernel_tables(self) -> list[Table]:
+        """Return a table of the active kernels, the longest block first, if there are any."""
         order = self.support[np.argsort(-self.block_norms[self.support], kind="stable")]
         columns = {
             "active kernel": [self.kernel_names[r] for r in order],
@@ -217,14 +225,7 @@ class Solution(SolutionBase):
         if self.component_spreads is not None:
             columns["spread"] = [f"{spread:.4g}" for spread in self.component_spreads[order]]
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
-        notes = list(self._weight_notes or LpNorm(self.p).notes)
-        if self.norm == 0:
-            rows = []
-            notes = [
-                "The solution is w = 0. No kernel is used; the weights show which would be next."
-            ]
-        tables = [leading_rows(list(columns), rows)] if rows else []
-        return tables + self._free_tables(), notes + super()._details()[1]
+        return [leading_rows(list(columns), rows)] if rows and self.norm != 0 else []
 
     def _free_tables(self) -> list[Table]:
         """Return a table of the covariates' coefficients, and one of the named variables."""

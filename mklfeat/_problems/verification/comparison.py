@@ -136,7 +136,7 @@ def _verdict(
     if crossing > tol * values.unit + _noise(instance.objective, feature, kernel):
         reason = "The lower bound exceeds an upper bound. Test the loss with check_loss."
         return _contradiction(instance, (feature, kernel), reason)
-    if not max(side.relative_gap(instance.objective) for side in (feature, kernel)) <= tol:
+    if not max(side.relative_gap for side in (feature, kernel)) <= tol:
         return Verdict(
             "inconclusive",
             "A solver fell short of tol, so the claims are neither shown nor refuted.",

@@ -103,7 +103,7 @@ class NormSearch:
             budget.watch.step(best.primal.value, best.dual.value)
 
             # 2. Stop, or solve near that norm.
-            gap = best.relative_gap(objective)
+            gap = best.relative_gap
             narrowest, waited = (gap, 0) if gap < 0.99 * narrowest else (narrowest, waited + 1)
             is_closed = gap <= (self._tol if waited else self._tol / 2)
             if is_closed or budget.exhausted or waited > _PATIENCE:
