@@ -60,6 +60,13 @@ class Term(NamedTuple):
         return [rule for part in parts for rule in part.domain if rule.variables()]
 
 
+class Traced(NamedTuple):
+    """A new variable, and a user's function of it."""
+
+    variable: cp.Variable
+    term: Term
+
+
 def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
     """Return the data's size: ``max |y|``, or their range if an intercept absorbs the rest."""
     largest, spread = magnitude(y), float(np.ptp(y)) if fit_intercept else 0.0

@@ -51,7 +51,7 @@ class VectorFunction(Portable):
         """Return a penalty on ``size`` block norms."""
         return cls(f"The penalty, given the block norms of {size:,} kernels,", function, size)
 
-    def traced(self) -> tuple[cp.Variable, Term]:
+    def traced(self) -> terms.Traced:
         """Return a new variable and the term in it, unless the function has changed."""
         variable = cp.Variable(self.size, nonneg=True)
         term = self.term(variable)
@@ -60,7 +60,7 @@ class VectorFunction(Portable):
                 f"{self.what} has changed since the problem was built, and a problem is "
                 "immutable. Build a new one."
             )
-        return variable, term
+        return terms.Traced(variable, term)
 
     @cached_property
     def _constants(self) -> list[bytes]:
@@ -68,7 +68,7 @@ class VectorFunction(Portable):
 
     def written(self, letter: Formula, transcribe: Transcriber) -> Written:
         """Return it as a formula in this letter."""
-        variable, _ = self.traced()
+        variable = self.traced().variable
         return transcribe(terms.trace(self.what, self.function, variable), {variable: letter})
 
     def evaluator(self, unit: float) -> Evaluator:
@@ -95,7 +95,7 @@ class VectorFunction(Portable):
             at_zero = at.enclosed(Enclosure.exact(np.zeros(self.size)))
             return float(at_zero.values - at_zero.errors)
         # A solver's latent variables give a value from above, which is no bound.
-        plain = 0.0 if self.traced()[1].cost.is_nonneg() else -math.inf
+        plain = 0.0 if self.traced().term.cost.is_nonneg() else -math.inf
         floor = self.minorants.floor
         return plain if floor is None or floor.doubt else max(plain, floor.height)
 

@@ -12,7 +12,8 @@ from mklfeat._base.linalg import Vector
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._loss_checks.probe import FAR, OVERFLOW, ROUGH, STEP, Finding, Probe, found, worst
-from mklfeat._objective.total_loss import TotalLoss, conjugate_formula
+from mklfeat._objective.conjugate_formula import conjugate_formula
+from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, traced

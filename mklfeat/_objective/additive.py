@@ -239,7 +239,8 @@ class AdditiveObjective(Objective):
     def floor(self) -> DualValue:
         if self.total_loss.provable:
             return super().floor()
-        return _less_penalty(self.total_loss.conic.floor, self._penalty_conjugate(0.0)[1], 0.0)
+        _, at_zero = self._penalty_conjugate(0.0)
+        return _less_penalty(self.total_loss.conic.floor, at_zero, 0.0)
 
     def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
         """Return the factor ``t <= 1`` that makes ``phi*(t d)`` finite, and that value."""

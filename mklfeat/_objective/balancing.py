@@ -8,6 +8,7 @@ Every array here has a column for each output.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _ROUNDING = 8 * EPSILON
 _AT_WALL = 1e-9
 #: A step is doubled or halved at most this many times, to leave at most this share of its excess.
 _MOST_TRIALS, _LEFT_OVER = 60, 0.1
+
+
+class Balance(NamedTuple):
+    """Where Newton's method ended, and whether the excess has become rounding there."""
+
+    gamma: Matrix
+    point: Matrix
+    settled: bool
 
 
 class Balancing(ABC):
@@ -47,8 +56,8 @@ class Balancing(ABC):
         matrices = (self.basis.T * give.T[:, None]) @ self.basis
         return np.asarray(np.linalg.pinv(matrices, hermitian=True) @ excess.T[..., None])[..., 0].T
 
-    def settle(self) -> tuple[Matrix, Matrix, bool]:
-        """Return ``gamma``, ``a``, and whether the excess has become rounding."""
+    def settle(self) -> Balance:
+        """Push, from ``gamma = 0``, until the excess is rounding or no step lowers it."""
         gamma = np.zeros((self.basis.shape[1], self._n_outputs))
         push = self.basis @ gamma
         point = self.point(push)
@@ -57,14 +66,14 @@ class Balancing(ABC):
             if not (np.isfinite(point).all() and np.isfinite(give).all()):
                 break
             if is_balanced(self.basis, point, self.sizes(push, point, give)):
-                return gamma, point, True
+                return Balance(gamma, point, settled=True)
             step = self.newton_step(give, self.basis.T @ point)
             if not (length := self._length(push, point, self.basis @ step)):
                 break
             gamma = gamma + length * step
             push = self.basis @ gamma
             point = self.point(push)
-        return gamma, point, False
+        return Balance(gamma, point, settled=False)
 
     def _length(self, push: Matrix, point: Matrix, step: Matrix) -> float:
         """Return a length at which most of the excess along ``step`` is gone, or 0."""

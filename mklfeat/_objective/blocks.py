@@ -119,7 +119,7 @@ class BlockObjective(AdditiveObjective):
         """Fit an ``of_blocks`` penalty to this many kernels, or refuse it."""
         assert additive.penalty._of_blocks
         function = VectorFunction.of_blocks(additive.penalty._of_blocks, n_kernels)
-        terms.require_convex("The penalty", function.traced()[1])
+        terms.require_convex("The penalty", function.traced().term)
         _require_nondecreasing(function)
         penalty = _Along(additive.penalty, function, np.ones(1))
         at = function.evaluator(_FAR)

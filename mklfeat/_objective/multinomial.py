@@ -54,7 +54,8 @@ class MultinomialLoss(TotalLoss):
 
     def _free_coef(self) -> Vector:
         part = self.unpenalized
-        free_coef = self._rows(part.coef_of(_Tilting(self, self._rows(part.offset)).settle()[0]))
+        balance = _Tilting(self, self._rows(part.offset)).settle()
+        free_coef = self._rows(part.coef_of(balance.gamma))
         return np.ravel(free_coef - free_coef.mean(axis=1, keepdims=True))
 
     def repair(self, dual: Vector) -> Vector | None:

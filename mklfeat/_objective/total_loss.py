@@ -9,36 +9,24 @@ from typing import Any, cast
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
-from mklfeat._convex.residuals import in_residuals
 from mklfeat._convex.terms import Term
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual
+from mklfeat._objective.conjugate_formula import conjugate_formula, within_box
 from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
 from mklfeat._objective.intercept import best_intercept
+from mklfeat._objective.kinks import one_sided_slopes
+from mklfeat._objective.level import level_of, targets_less
 from mklfeat._objective.modellers import best_free_coef
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _models, _regression
 from mklfeat.losses._base import definition, overrides, rounding_in, traced
-
-#: Targets are centred if their median is this many times as large as what is left. It would cost
-#: a digit, and so near the median the subtraction is exact.
-_FAR_OFF = 10
-
-#: A fitted value this near a kink, relative to the targets, is on it: if the search for one
-#: intercept put it there, or if a solver did.
-_ON_KINK, _ON_KINK_BY_SOLVER = 1e-13, 1e-9
-#: A chord that stands for a slope has this share of the fit's size, about the root of the rounding.
-#: That size counts as at least this share of the targets'.
-_CHORD, _LEAST_FIT = 1e-7, 1e-2
-#: Slopes on either side that differ by less than this share of the largest show a curve, no kink.
-_SMOOTH = 2e-4
 
 _SAMPLED = (
     "The loss is a NumPy function, so its convexity was sampled, not proved. The lower bound holds "
@@ -57,7 +45,10 @@ def is_built_in(loss: Loss) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class TotalLoss:
-    """A loss that couples the samples has equal ``weights``: a factor on the whole of it."""
+    """``L`` and its conjugate, in NumPy and in CVXPY, and its least value at ``w = 0``.
+
+    A loss that couples the samples has equal ``weights``: a factor on the whole of it.
+    """
 
     loss: Loss
     y: Vector
@@ -86,7 +77,7 @@ class TotalLoss:
         return fingerprint(self.loss, self.y)
 
     @cached_property
-    def _traced(self) -> tuple[cp.Variable, Term]:
+    def _traced(self) -> terms.Traced:
         return traced(self.loss, self.y)
 
     @cached_property
@@ -113,7 +104,7 @@ class TotalLoss:
     @cached_property
     def explicit(self) -> bool:
         """Whether the loss has a value in NumPy: it has no latent variables, or has a formula."""
-        return overrides(self.loss, "value") or len(self._traced[1].variables()) == 1
+        return overrides(self.loss, "value") or len(self._traced.term.variables()) == 1
 
     @cached_property
     def provable(self) -> bool:
@@ -121,13 +112,13 @@ class TotalLoss:
         return self.built_in or (
             self.loss.separable
             and self.explicit
-            and separability.is_proven(self._traced[1], len(self.y))
+            and separability.is_proven(self._traced.term, len(self.y))
         )
 
     @cached_property
     def is_opaque(self) -> bool:
         """Whether the loss is written in NumPy, so that CVXPY can solve only models of it."""
-        return not self.built_in and opaque.is_opaque(self._traced[1])
+        return not self.built_in and opaque.is_opaque(self._traced.term)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -140,12 +131,12 @@ class TotalLoss:
     @cached_property
     def constrained(self) -> bool:
         """Whether the loss comes with constraints."""
-        return bool(self._traced[1].constraints)
+        return bool(self._traced.term.constraints)
 
     @cached_property
     def only_constrains(self) -> bool:
         """Whether the loss is constant wherever its constraints hold."""
-        return bool(self._traced[1].cost.is_constant())
+        return bool(self._traced.term.cost.is_constant())
 
     @cached_property
     def counted(self) -> Mask:
@@ -165,34 +156,14 @@ class TotalLoss:
     @cached_property
     def level(self) -> float:
         """The targets' median, if it is large and the intercept can take it over; or else 0."""
-        if not (self.unpenalized.has_intercept and self.provable):
-            return 0.0
-        y = self.y[self.counted]
-        median = float(np.median(y))
-        is_far = abs(median) > _FAR_OFF * np.abs(y - median).max()
-        return median if is_far and self._is_same_less(median) else 0.0
-
-    def _less(self, level: float) -> Vector:
-        return np.where(self.counted, self.y - level, 0.0)
-
-    def _is_same_less(self, level: float) -> bool:
-        """Tell whether the loss stays the same when ``level`` is taken from ``y`` and ``u``."""
-        if self.built_in:
-            return self.loss._of_residual
-        (u, term), y = self._traced, self._less(level)
-        try:
-            moved_u, moved = traced(self.loss, y)
-        except InputError:  # a user's loss need not be defined for the moved targets
-            return False
-        same = in_residuals(term.cost, u, self.y) == in_residuals(moved.cost, moved_u, y)
-        return same and not (term.constraints or moved.constraints)
+        return level_of(self) if self.unpenalized.has_intercept and self.provable else 0.0
 
     @cached_property
     def centred(self) -> "TotalLoss":
         """The same loss, of the fitted values ``u - level``."""
         if not self.level:
             return self
-        moved = replace(self, y=self._less(self.level))
+        moved = replace(self, y=targets_less(self, self.level))
         # From now on the moved loss watches for changes, so it must start from an unchanged one.
         self.require_unchanged()
         moved.require_unchanged()
@@ -253,7 +224,9 @@ class TotalLoss:
 
     def latent(self, u: Vector) -> dict[str, Any]:
         """Return the best values at ``u`` of the variables that the loss has named."""
-        if self.built_in or not (names := named_variables(self._traced[1], self._traced[:1])):
+        if self.built_in:
+            return {}
+        if not (names := named_variables(self._traced.term, [self._traced.variable])):
             return {}
         point = cp.Variable(len(u))
         term = self.term(point)
@@ -278,7 +251,7 @@ class TotalLoss:
 
     def infeasibility(self, u: Vector) -> float:
         """Return the largest violation of the loss's constraints, in units of ``unit``."""
-        if not self.constrained and (self.built_in or not self._traced[1].domain()):
+        if not self.constrained and (self.built_in or not self._traced.term.domain()):
             return 0.0
         worst = float(np.max(self._definition.violation(u) * self.counted))
         return worst * magnitude(self.y) / self.unit
@@ -374,14 +347,7 @@ class TotalLoss:
         if term is None:
             u = cp.Variable(len(self.y))
             return conjugation.conjugate(self.term(u), u, -dual)
-        limits = []
-        if self.loss.separable:
-            low, high = self.dual_box
-            fixed = low == high
-            below, above = np.isfinite(low) & ~fixed, np.isfinite(high) & ~fixed
-            limits += [dual[fixed] == low[fixed]] if fixed.any() else []
-            limits += [dual[below] >= low[below]] if below.any() else []
-            limits += [dual[above] <= high[above]] if above.any() else []
+        limits = within_box(dual, *self.dual_box) if self.loss.separable else []
         return Term(self._total_expression(term.cost), term.constraints + limits)
 
     @cached_property
@@ -419,44 +385,11 @@ class TotalLoss:
         """Whether ``derivative`` tells the whole story, which it cannot at the edge of a domain."""
         if self.built_in:
             return True
-        if not self.provable or self.constrained or self._traced[1].domain():
+        if not self.provable or self.constrained or self._traced.term.domain():
             return False
         return self.loss.derivative(self.y, np.zeros(len(self.y))) is not None
 
     def subgradients(self, u: Vector) -> tuple[Vector, Vector]:
         """Return the box of dual points ``a`` with ``-a`` a subgradient of ``L`` at ``u``."""
-        unit = magnitude(self.y)
-        if self.has_derivative:
-            step = (_ON_KINK if self.unpenalized.is_one_number else _ON_KINK_BY_SOLVER) * unit
-            left, right = (np.asarray(self.loss.derivative(self.y, u + k * step)) for k in (-1, 1))
-        else:
-            step = _CHORD * max(min(unit, 1.0), np.abs(u).max(), _LEAST_FIT * unit)
-            curve = self.curve()
-            before, at, after = (curve(u + k * step) for k in (-1, 0, 1))
-            with np.errstate(invalid="ignore"):
-                left = np.where(np.isfinite(before), (at - before) / step, -np.inf)
-                right = np.where(np.isfinite(after), (after - at) / step, np.inf)
-        left, right = np.where(self.counted, left, 0.0), np.where(self.counted, right, 0.0)
-        with np.errstate(invalid="ignore"):
-            middle = (left + right) / 2
-            finite = np.isfinite(middle)
-            smooth = finite & (right - left <= _SMOOTH * np.abs(middle[finite]).max(initial=0.0))
-        left, right = np.where(smooth, middle, left), np.where(smooth, middle, right)
+        left, right = one_sided_slopes(self, u)
         return -self.weights * right, -self.weights * left
-
-
-def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | None:
-    """Return the loss's own ``conjugate_expression``, checked, or None if it has none."""
-    what, missing = "The loss's conjugate_expression", cp.Constant(0.0)
-
-    def formula() -> terms.Cost:
-        given = loss.conjugate_expression(y, slopes)
-        return missing if given is None else given
-
-    term = terms.trace(what, formula)
-    if term.cost is missing:
-        return None
-    if term.cost.size != (len(y) if loss.separable else 1):
-        raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
-    terms.require_convex(what, term)
-    return term

@@ -17,7 +17,7 @@ from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
-from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.terms import Cost
 
 
 class Loss(ABC):
@@ -302,10 +302,10 @@ def linked(loss: Loss, scores: Matrix) -> Matrix:
     return values.reshape(scores.shape)
 
 
-def traced(loss: Loss, y: Vector) -> tuple[cp.Variable, Term]:
+def traced(loss: Loss, y: Vector) -> terms.Traced:
     """Return a new variable ``u``, and the loss's expression in it."""
     u = cp.Variable(len(y), name="u")
-    return u, terms.trace("The loss", loss.expression, y, u)
+    return terms.Traced(u, terms.trace("The loss", loss.expression, y, u))
 
 
 def definition(loss: Loss, y: Vector) -> Evaluator:
