@@ -55,6 +55,11 @@ def along_rows(factors: Vector, like: Matrix) -> Matrix:
     return factors if like.ndim == 1 else factors[:, None]
 
 
+def unit_vector(size: int, index: int) -> Vector:
+    """Return the vector with a 1 at ``index``, and 0 elsewhere."""
+    return np.eye(1, size, index).ravel()
+
+
 def inner(left: Vector, right: Vector) -> float:
     """Return the inner product of two vectors."""
     return float(blas.ddot(left, right)) if left.size else 0.0

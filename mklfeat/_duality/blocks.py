@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.linalg import lstsq
 
-from mklfeat._base.linalg import Matrix, Vector, along_rows
+from mklfeat._base.linalg import Matrix, Vector, along_rows, unit_vector
 from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product, sum_error
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, with_unit
@@ -56,7 +56,7 @@ def _lengths(features: Features, w: Matrix) -> Vector:
 def _norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:
     """Bound ``s``. It is infinite if ``w`` uses a kernel that can never have any weight."""
     for r in np.flatnonzero((weights == 0) & (ceilings > 0)).tolist():
-        if norm.dual_value(np.eye(1, len(weights), r)[0]) == 0:
+        if norm.dual_value(unit_vector(len(weights), r)) == 0:
             return math.inf
     stretch = 1 + FORMULA + 2 * sum_error(len(weights))
     return stretch * max(norm.value(ceilings), norm.bounding_norm(weights, ceilings))

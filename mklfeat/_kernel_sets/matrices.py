@@ -134,6 +134,11 @@ class KernelMatrices(ABC):
         """Return the one kernel ``sum_r weights_r G_r``."""
         return Grams.of(np.ascontiguousarray(self.formed(weights))[None])
 
+    def scaled(self, factors: Vector) -> "KernelMatrices":
+        """Return the kernels ``factors_r G_r`` as solvers see them, without any remainder."""
+        features = self.factored()
+        return Features(features.rows * features.spread(np.sqrt(factors))[:, None], features.sizes)
+
     def unabridged(self) -> "KernelMatrices | None":
         """Return the same kernels with slower, tighter bounds, if these leave something out."""
         return None
@@ -295,6 +300,11 @@ class Grams(KernelMatrices):
 
     def formed(self, weights: Vector) -> Matrix:
         return self.combine(weights).T
+
+    def scaled(self, factors: Vector) -> "Grams":
+        stack = np.array([gram.matrix for gram in self.grams])
+        stack *= factors[:, None, None]
+        return Grams.of(stack)
 
     def factored(self) -> "Features":
         return Features.of([gram.factor for gram in self.grams])

@@ -63,6 +63,9 @@ class Mixed(KernelMatrices):
     def formed(self, weights: Vector) -> Matrix:
         return np.asarray(sum(m.formed(weights[places]) for m, places in self._active(weights)))
 
+    def scaled(self, factors: Vector) -> KernelMatrices:
+        return Mixed.of([Part(m.scaled(factors[places]), places) for m, places in self.parts])
+
     def unabridged(self) -> "Mixed | None":
         parts = [Part(m.unabridged() or m, places) for m, places in self.parts]
         changed = any(n.matrices is not o.matrices for n, o in zip(parts, self.parts, strict=True))

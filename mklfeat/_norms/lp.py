@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import Vector, inner, p_norm
+from mklfeat._base.linalg import Vector, inner, p_norm, unit_vector
 from mklfeat._base.writing.notation import Blocks, S, WrittenNorm
 from mklfeat._base.writing.symbols import Written, equal
 from mklfeat._convex.powers import dual_exponent, norm_expression
@@ -88,7 +88,7 @@ class LpNorm(BlockNorm):
     def weights_from_dual(self, gamma_norms: Vector) -> Vector:
         """They are ``(||Gamma_r|| / ||Gamma||_q)^(q - 2)``; at ``p = 1``, all on the largest."""
         if self.is_sparse:
-            return np.eye(1, len(gamma_norms), int(gamma_norms.argmax())).ravel()
+            return unit_vector(len(gamma_norms), int(gamma_norms.argmax()))
         return _power_of_share(gamma_norms, self.q, self.q - 2)
 
     def settled_weights(self, weights: Vector, gamma_norms: Vector, caution: float) -> Vector:

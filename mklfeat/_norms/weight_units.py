@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import Mask, Matrix, Vector, frozen
+from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
 from mklfeat._convex import internals, terms
 from mklfeat._convex.enclosures import error_bound
 from mklfeat._convex.terms import Cost
@@ -156,7 +156,7 @@ def _is_noise(scaled: ScaledSet, weights: Vector, suspects: Mask) -> Mask:
     """Find the weights that no constraint feels at their units: what a solver leaves of a 0."""
     value, found = scaled.members.evaluator(1.0), np.zeros(len(weights), dtype=bool)
     for index in np.flatnonzero(suspects).tolist():
-        found[index] = np.isfinite(value(weights / scaled.units + np.eye(1, len(found), index)[0]))
+        found[index] = np.isfinite(value(weights / scaled.units + unit_vector(len(found), index)))
     return found
 
 

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import Mask, Vector, inner, magnitude
+from mklfeat._base.linalg import Mask, Vector, inner, magnitude, unit_vector
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.notation import G, T
@@ -123,7 +123,7 @@ class BlockObjective(AdditiveObjective):
         _require_nondecreasing(function)
         penalty = _Along(additive.penalty, function, np.ones(1))
         at = function.evaluator(_FAR)
-        costs = np.array([at(_FAR * np.eye(1, n_kernels, r)[0]) for r in range(n_kernels)])
+        costs = np.array([at(_FAR * unit_vector(n_kernels, r)) for r in range(n_kernels)])
         return cls(additive.total_loss, penalty, additive.mu, costs == penalty.value(0.0))
 
     @property

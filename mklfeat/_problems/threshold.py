@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.linalg import Vector, magnitude, p_norm
+from mklfeat._base.linalg import Vector, magnitude, p_norm, unit_vector
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.instance import Instance
 from mklfeat._norms.weight_set import WeightSetNorm
@@ -111,7 +111,7 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
     length = total_loss.removable / descent
     # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
     n_kernels = len(objective.free)
-    alone = (objective.along(np.eye(1, n_kernels, r)[0]).penalty for r in range(n_kernels))
+    alone = (objective.along(unit_vector(n_kernels, r)).penalty for r in range(n_kernels))
     flat = np.array([_first_slope(penalty, length) == 0 for penalty in alone])
     if flat.any():
         only_flat = WeightSetNorm.read(lambda lam: [cp.sum(lam) <= 1, lam <= 1.0 * flat], n_kernels)

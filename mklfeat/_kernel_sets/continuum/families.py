@@ -4,26 +4,26 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.box import Box, grid
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner, magnitude
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner
 from mklfeat._kernel_sets.base import GivenSet, Keys
 from mklfeat._kernel_sets.continuum import atoms, naming
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.base import Continuum
+from mklfeat._kernel_sets.continuum.evaluator import Evaluated, FamilyEvaluator
 from mklfeat._kernel_sets.continuum.gaussian import GaussianProfiles
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
 from mklfeat._kernel_sets.continuum.skeleton import Skeleton
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutInputs, Split
-from mklfeat._kernel_sets.grams import admit
 from mklfeat._kernel_sets.lists import EvaluatedList
-from mklfeat._kernel_sets.matrices import Gram, Grams, KernelMatrices
-from mklfeat._kernel_sets.mending import Mending, notes_on
+from mklfeat._kernel_sets.matrices import Grams, KernelMatrices
+from mklfeat._kernel_sets.mending import notes_on
 from mklfeat._kernel_sets.outputs import for_outputs
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._rows import Pairs, Rows
@@ -35,80 +35,6 @@ _USUAL_ATOMS = 10  # in a working set: a few peaks, each with its ring of neighb
 _WORKING_MATRICES, _MATRICES_PER_MEMBER = 30, 4
 #: A widened working set takes as many grid points as fit in these entries, within these limits.
 _WIDEST_ENTRIES, _WIDEST_LIMITS = 2**25, (16, 256)
-
-#: A family is recognised by its kernels at these points of the cube's diagonal, none of them round.
-_LANDMARKS = (0.11, 0.53, 0.97)
-#: The same matrix, evaluated again, may differ by this much relatively: sums in another order.
-_REEVALUATION = 1e-6
-
-Point: TypeAlias = Sequence[float] | Vector
-
-
-class _Evaluated(NamedTuple):
-    """A checked Gram matrix, the factor that normalisation put on it, and any mending."""
-
-    gram: Gram
-    scale: float
-    mending: Mending | None
-
-
-class _Evaluator:
-    """Evaluates one family's kernels on the training rows."""
-
-    def __init__(
-        self, family: Family, rows: Rows, normalize: bool, pairs: Pairs | None = None
-    ) -> None:
-        self.family, self.box, self._rows, self._normalize = family, family._box, rows, normalize
-        self.pairs = pairs or Pairs(rows, rows)
-        #: Of the matrices evaluated so far, the one that mending moved most.
-        self.most_mended: Mending | None = None
-        self._fingerprint: Vector | None = None
-
-    def require_unchanged(self) -> None:
-        """Refuse a family that reads something, such as a captured list, that has since changed.
-
-        The first call takes the fingerprint: a few of its matrices, applied to one vector.
-        """
-        if isinstance(self.family, GaussianFamily):
-            return
-        vector = np.cos(np.arange(len(self._rows)))
-        kernels = [self._kernel([x] * self.box.dimension) for x in _LANDMARKS]
-        now = np.concatenate([dot(kernel._evaluate(self.pairs), vector) for kernel in kernels])
-        then = self._fingerprint = now if self._fingerprint is None else self._fingerprint
-        if np.abs(now - then).max() > _REEVALUATION * magnitude(then):
-            raise InputError(
-                f"The family {self.family!r} has changed since the problem was built, and a "
-                "problem is immutable. Build a new one."
-            )
-
-    def _kernel(self, point: Point) -> Kernel:
-        return self.family._kernel(self.parameter(point))._fitted(self._rows)
-
-    def parameter(self, point: Point) -> Any:
-        theta = self.box.parameters(np.array([point]))[0]
-        return float(theta) if self.box.scalar else theta
-
-    def gram(self, point: Point) -> Matrix:
-        return self.evaluated(point).gram.matrix
-
-    def evaluated(self, point: Point) -> _Evaluated:
-        theta, kernel = self.parameter(point), self._kernel(point)
-        # Another kernel may hand back an array that it, or the user, still holds.
-        fresh = isinstance(self.family, GaussianFamily)
-        gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
-        name = f"The Gram matrix of {self.family!r} at theta = {theta}"
-        mending = admit(name, gram, trusted=kernel._trusted)
-        if mending and (self.most_mended is None or mending.change > self.most_mended.change):
-            self.most_mended = mending
-        scale = 1.0
-        if self._normalize and gram.trace() > 0:
-            scale = 1 / float(gram.trace())
-            gram *= scale
-        return _Evaluated(Gram(frozen(gram)), scale, mending)
-
-    def squares(self, points: Matrix, coef: Matrix) -> Vector:
-        """Return ``c' G c`` at each point, summed over the outputs if ``c`` has several."""
-        return np.array([inner(coef.ravel(), dot(self.gram(at), coef).ravel()) for at in points])
 
 
 class FamilySet(Continuum, GivenSet):
@@ -123,7 +49,7 @@ class FamilySet(Continuum, GivenSet):
         validation.require_memory(8 * held * m**2, f"A family on {m:,} samples", "Use fewer rows.")
         self._families = self._evaluators()
         self._permanent = self._fixed_kernels()
-        self._held: dict[Atom, _Evaluated] = {}
+        self._held: dict[Atom, Evaluated] = {}
         self._gaussians = {
             r: GaussianProfiles(
                 evaluator.pairs.squared_distances(rows.positions(evaluator.family.columns)),
@@ -146,23 +72,23 @@ class FamilySet(Continuum, GivenSet):
         for evaluator in self._families.values():
             evaluator.require_unchanged()
 
-    def _evaluators(self) -> dict[int, _Evaluator]:
+    def _evaluators(self) -> dict[int, FamilyEvaluator]:
         """Return one for each family. Those on the same columns share their distances."""
         rows, evaluators = self._rows, {}
         shared: dict[Any, Pairs] = {}
         for r, member in enumerate(self._members):
             if isinstance(member, Family):
                 pairs = shared.setdefault(getattr(member, "columns", r), Pairs(rows, rows))
-                evaluators[r] = _Evaluator(member, rows, self._normalize, pairs)
+                evaluators[r] = FamilyEvaluator(member, rows, self._normalize, pairs)
         return evaluators
 
-    def _fixed_kernels(self) -> dict[Atom, _Evaluated]:
+    def _fixed_kernels(self) -> dict[Atom, Evaluated]:
         if not (kernels := [member for member in self._members if isinstance(member, Kernel)]):
             return {}
         listed = EvaluatedList.read(self._rows, kernels, self._normalize, as_grams=True)
         assert isinstance(listed.matrices, Grams)
         return {
-            key: _Evaluated(listed.matrices.grams[r], listed.scales[r], listed.mendings.get(r))
+            key: Evaluated(listed.matrices.grams[r], listed.scales[r], listed.mendings.get(r))
             for r, key in enumerate(self._fixed())
         }
 
@@ -229,7 +155,7 @@ class FamilySet(Continuum, GivenSet):
         families = [evaluator.most_mended for evaluator in self._families.values()]
         return notes_on([mending for mending in [*fixed, *families] if mending])
 
-    def _grams_of(self, keys: Keys) -> list[_Evaluated]:
+    def _grams_of(self, keys: Keys) -> list[Evaluated]:
         known = self._permanent | self._held
         fresh = [key for key in keys if key not in known]
         validation.require_memory(
@@ -349,7 +275,7 @@ class GammaNorm:
     def __call__(self, theta: Any, family: int) -> Vector:
         if validation.count("family", family, least=0) >= len(self.families):
             raise InputError(f"family must be below {len(self.families)}; got {family}.")
-        evaluator = _Evaluator(self.families[family], self.rows, self.normalize)
+        evaluator = FamilyEvaluator(self.families[family], self.rows, self.normalize)
         shape = evaluator.box.checked("theta", theta)[1]
         squares = evaluator.squares(evaluator.box.points("theta", theta), self.coef)
         return np.sqrt(np.maximum(squares, 0)).reshape(shape)

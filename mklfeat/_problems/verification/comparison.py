@@ -160,11 +160,7 @@ def _contradiction(
     instance: Instance, sides: tuple[Certificate, ...], reason: str | None
 ) -> Verdict:
     """Every contradiction leans on the lower bound, so it counts only if that is a proof."""
-    if (
-        instance.kernel_set.caveat
-        or instance.norm.caveat
-        or any(side.dual.caveat for side in sides)
-    ):
+    if instance.caveats or any(side.dual.caveat for side in sides):
         return Verdict(
             "inconclusive", "The numbers disagree, but the lower bound is no proof here."
         )

@@ -28,6 +28,10 @@ _PATIENCE = 6  # steps that fail to halve the gap, before the whole formulation 
 _TOL_SHARE = 0.2
 #: Early steps only steer, so they are solved roughly. No solver does better than the second.
 _ROUGHEST, _FINEST = 1e-4, 1e-11
+#: A step is solved this much more finely than the gap it should reach, so as not to be its limit.
+_FINER = 100
+#: The last step aims this far below the accuracy asked, since a near miss costs a whole step.
+_OVERSHOOT = 10
 
 
 @dataclass
@@ -104,7 +108,7 @@ class NewtonSteps:
         objective, accuracy = subproblem.objective, max(accuracy, _TOL_SHARE * self._tol)
         units = natural_units(subproblem, standardised(objective))
         # A resumed solve starts near its answer, so its first step may be its last.
-        tolerance = max(accuracy / 100, _FINEST) if self._last else _ROUGHEST
+        tolerance = max(accuracy / _FINER, _FINEST) if self._last else _ROUGHEST
         iterate = self._next(subproblem, keys, units, min(tolerance, _ROUGHEST), budget)
         record = _Record(iterate, iterate.point.dual, trivial_bound(objective))
         for _ in range(_MOST_STEPS):
@@ -136,9 +140,9 @@ class NewtonSteps:
 
 
 def _next_tolerance(last: float, record: _Record, objective: Objective, accuracy: float) -> float:
-    """Solve a step to a hundredth of the gap that it should reach, the square of the present one.
+    """Solve a step well within the gap that it should reach, the square of the present one.
 
     Where the gap has not halved, the solver's own error may be what holds it, so tighten that.
     """
-    hoped = max(record.gap(objective) ** 2, accuracy / 10)
-    return max(min(last / 100 if record.waited else last, hoped / 100), _FINEST)
+    hoped = max(record.gap(objective) ** 2, accuracy / _OVERSHOOT)
+    return max(min(last / _FINER if record.waited else last, hoped / _FINER), _FINEST)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mklfeat._base.linalg import Matrix, Vector, dot, inner
+from mklfeat._base.linalg import Matrix, Vector, dot, inner, unit_vector
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import evaluate, zero_answer
 from mklfeat._objective.total_loss import TotalLoss
@@ -150,7 +150,7 @@ class ProjectedNewton:
         if best.eta.any():
             answer = evaluate(subproblem, best.eta, best.dual, best.free_coef)
         else:
-            answer = zero_answer(subproblem.objective, np.eye(1, len(keys))[0])
+            answer = zero_answer(subproblem.objective, unit_vector(len(keys), 0))
         return Proposal(answer, best.dual, least)
 
     def _step(

@@ -6,7 +6,16 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.optimize import nnls
 
-from mklfeat._base.linalg import Mask, Matrix, Vector, add_to_diagonal, cholesky, dot, magnitude
+from mklfeat._base.linalg import (
+    Mask,
+    Matrix,
+    Vector,
+    add_to_diagonal,
+    cholesky,
+    dot,
+    magnitude,
+    unit_vector,
+)
 
 _DAMPING = 1e-11  # on a unit diagonal; tied kernels make the Hessian singular
 _MORE_DAMPING = (0.0, 1e-8, 1e-4)  # tried in turn, until rounding lets Cholesky's method through
@@ -88,5 +97,5 @@ def _by_least_squares(
     columns = matrix * vertices - target[:, None]
     columns /= np.linalg.norm(columns, axis=0).min() or 1.0
     rows = np.vstack([columns, np.ones(len(start))])
-    shares = nnls(rows, np.eye(1, len(rows), len(start))[0], maxiter=most)[0]
+    shares = nnls(rows, unit_vector(len(rows), len(start)), maxiter=most)[0]
     return np.asarray(vertices * shares / shares.sum())

@@ -15,10 +15,9 @@ from mklfeat._duality.primal import PrimalPoint, evaluate
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
-from mklfeat._kernel_sets.scaled import scaled_set
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import natural_units, standardised
-from mklfeat._solvers.nonconvex.priced import PricedExpression
+from mklfeat._solvers.nonconvex.priced import PricedExpression, scaled_set
 from mklfeat._solvers.nonconvex.relaxation import PricedAnswer, PricedSolver
 from mklfeat._solvers.nonconvex.stand_in import additive_of
 from mklfeat._solvers.protocol import Budget

@@ -36,6 +36,7 @@ _STRIDE = 30.0
 _MARGIN = 0.05
 #: Solves in a row that may leave the gap as it was, before rounding is taken to be the cause.
 _PATIENCE = 12
+_NARROWER = 0.99  # a gap above this share of the narrowest so far is as it was
 #: A loss that falls by less than this share from one solve to the next may have levelled off.
 _LEVEL = 0.1
 #: An answer that is scaled to a norm stops this far short, for ``phi`` may jump there.
@@ -104,7 +105,7 @@ class NormSearch:
 
             # 2. Stop, or solve near that norm.
             gap = best.relative_gap
-            narrowest, waited = (gap, 0) if gap < 0.99 * narrowest else (narrowest, waited + 1)
+            narrowest, waited = (gap, 0) if gap < _NARROWER * narrowest else (narrowest, waited + 1)
             is_closed = gap <= (self._tol if waited else self._tol / 2)
             if is_closed or budget.exhausted or waited > _PATIENCE:
                 return best
@@ -153,9 +154,11 @@ class NormSearch:
 
     def _add_level_line(self) -> bool:
         """Level the line of the largest norm so far, and tell whether that gave a new line."""
-        last, before = self._samples[-1], self._samples[-2:][0]
+        if len(self._samples) < 2:
+            return False
+        before, last = self._samples[-2:]
         # Finding the kernels' span is dear, so wait until the loss has all but stopped falling.
-        is_level = before is not last and before.loss - last.loss <= _LEVEL * abs(last.loss)
+        is_level = before.loss - last.loss <= _LEVEL * abs(last.loss)
         if not is_level or self._levelled is last or self._plateau is None:
             return False
         self._levelled = last

@@ -1,11 +1,24 @@
-"""``sum_r prices_r ||w_r||``: the norm of the convex problems below ``p = 1``."""
+"""``sum_r prices_r ||w_r||``: the norm of the convex problems below ``p = 1``.
+
+It is also the plain sum of the block norms for the kernels ``G_r / prices_r^2``.
+"""
 
 from dataclasses import dataclass
 
 import cvxpy as cp
 
 from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.finite import FiniteSet
+from mklfeat._kernel_sets.lists import GramList
+from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._norms.lp import LpNorm
+
+
+def scaled_set(matrices: KernelMatrices, factors: Vector) -> FiniteSet:
+    """Return the set of the kernels ``factors_r G_r``, to solve on and not to show."""
+    shared = matrices.per_output
+    kernel_list = GramList(shared.scaled(factors), factors, ("",) * len(factors), is_scaled=False)
+    return FiniteSet(kernel_list, matrices.n_samples // shared.n_samples)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,9 +19,9 @@ from mklfeat._base.linalg import Vector, inner
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, restricted
 from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._kernel_sets.scaled import scaled_set
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.boxes import marginal_cost
+from mklfeat._solvers.nonconvex.priced import scaled_set
 from mklfeat._solvers.nonconvex.protocol import OpenRoute
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings

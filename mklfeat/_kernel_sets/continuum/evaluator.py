@@ -1,0 +1,88 @@
+"""One family's Gram matrices on the training rows, each checked as it is evaluated."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner, magnitude
+from mklfeat._kernel_sets.grams import admit
+from mklfeat._kernel_sets.matrices import Gram
+from mklfeat._kernel_sets.mending import Mending
+from mklfeat.kernels import Family, GaussianFamily, Kernel
+from mklfeat.kernels._rows import Pairs, Rows
+
+#: A family is recognised by its kernels at these points of the cube's diagonal, none of them round.
+_LANDMARKS = (0.11, 0.53, 0.97)
+#: The same matrix, evaluated again, may differ by this much relatively: sums in another order.
+_REEVALUATION = 1e-6
+
+Point: TypeAlias = Sequence[float] | Vector
+
+
+class Evaluated(NamedTuple):
+    """A checked Gram matrix, the factor that normalisation put on it, and any mending."""
+
+    gram: Gram
+    scale: float
+    mending: Mending | None
+
+
+class FamilyEvaluator:
+    """Evaluates one family's kernels on the training rows."""
+
+    def __init__(
+        self, family: Family, rows: Rows, normalize: bool, pairs: Pairs | None = None
+    ) -> None:
+        self.family, self.box, self._rows, self._normalize = family, family._box, rows, normalize
+        self.pairs = pairs or Pairs(rows, rows)
+        #: Of the matrices evaluated so far, the one that mending moved most.
+        self.most_mended: Mending | None = None
+        self._fingerprint: Vector | None = None
+
+    def require_unchanged(self) -> None:
+        """Refuse a family that reads something, such as a captured list, that has since changed.
+
+        The first call takes the fingerprint: a few of its matrices, applied to one vector.
+        """
+        if isinstance(self.family, GaussianFamily):
+            return
+        vector = np.cos(np.arange(len(self._rows)))
+        kernels = [self._kernel([x] * self.box.dimension) for x in _LANDMARKS]
+        now = np.concatenate([dot(kernel._evaluate(self.pairs), vector) for kernel in kernels])
+        then = self._fingerprint = now if self._fingerprint is None else self._fingerprint
+        if np.abs(now - then).max() > _REEVALUATION * magnitude(then):
+            raise InputError(
+                f"The family {self.family!r} has changed since the problem was built, and a "
+                "problem is immutable. Build a new one."
+            )
+
+    def _kernel(self, point: Point) -> Kernel:
+        return self.family._kernel(self.parameter(point))._fitted(self._rows)
+
+    def parameter(self, point: Point) -> Any:
+        theta = self.box.parameters(np.array([point]))[0]
+        return float(theta) if self.box.scalar else theta
+
+    def gram(self, point: Point) -> Matrix:
+        return self.evaluated(point).gram.matrix
+
+    def evaluated(self, point: Point) -> Evaluated:
+        theta, kernel = self.parameter(point), self._kernel(point)
+        # Another kernel may hand back an array that it, or the user, still holds.
+        fresh = isinstance(self.family, GaussianFamily)
+        gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
+        name = f"The Gram matrix of {self.family!r} at theta = {theta}"
+        mending = admit(name, gram, trusted=kernel._trusted)
+        if mending and (self.most_mended is None or mending.change > self.most_mended.change):
+            self.most_mended = mending
+        scale = 1.0
+        if self._normalize and gram.trace() > 0:
+            scale = 1 / float(gram.trace())
+            gram *= scale
+        return Evaluated(Gram(frozen(gram)), scale, mending)
+
+    def squares(self, points: Matrix, coef: Matrix) -> Vector:
+        """Return ``c' G c`` at each point, summed over the outputs if ``c`` has several."""
+        return np.array([inner(coef.ravel(), dot(self.gram(at), coef).ravel()) for at in points])
