@@ -53,8 +53,8 @@ class Fold:
 
     def path(self, training: Options, test: Samples, mus: Vector, tol: float) -> list[Fit]:
         """Solve on the training rows for each ``mu``, each from the one before."""
-        if training.in_place_of_p:  # a fold's default bank may be shorter than the whole one
-            training = training.for_kernels(len(self._kernel_set.keys_at(None)))
+        # A fold's default bank may be shorter than the whole one.
+        training = training.for_set(self._kernel_set)
         kernel_set, objective = self._kernel_set.for_outputs(training.n_outputs), training.additive
         assert objective
         instance = Instance(kernel_set, objective, training.norm)

@@ -16,7 +16,7 @@ from mklfeat._formulations.shared import Program
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._problems.results.report import Side
-from mklfeat._solvers.settings import checked_tol
+from mklfeat._solvers.settings import DEFAULT_TOL, checked_tol
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class Formulation(Generic[Side]):
     variables: dict[str, cp.Variable]
     _recover: Callable[[float], Side] = field(repr=False)
 
-    def recover(self, *, tol: float = 1e-6) -> Side:
+    def recover(self, *, tol: float = DEFAULT_TOL) -> Side:
         """Return the solved variables as a solution, with ``(lambda, c, b)`` and ``w``.
 
         Solve ``cvxpy_problem`` first, or a problem with its objective, its constraints and more.

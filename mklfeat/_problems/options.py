@@ -10,6 +10,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix
 from mklfeat._base.portable import Portable
 from mklfeat._convex import terms
+from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
 from mklfeat._norms.exponents import checked_p
@@ -178,7 +179,33 @@ class Options:
             return "weight_set"
         return "of_blocks" if self.penalty and self.penalty._of_blocks else None
 
-    def for_kernels(self, n_kernels: int) -> "Options":
+    def for_set(self, kernel_set: GivenSet) -> "Options":
+        """Fit these options to a set of kernels, or refuse the two together."""
+        if kernel_set.is_continuous:
+            self._require_fit_for_family()
+        elif self.in_place_of_p:
+            return self._for_kernels(len(kernel_set.keys_at(None)))
+        return self
+
+    def _require_fit_for_family(self) -> None:
+        if not self.norm.is_convex:
+            raise InputError(
+                f"A family needs p = 1; got p = {self.p:g}. Below 1 the search branches on each "
+                "kernel, so it needs a finite list of them."
+            )
+        if self.in_place_of_p:
+            raise InputError(
+                f"{self.in_place_of_p} needs a list of kernels, and a family is a "
+                "continuum. List the kernels that you mean."
+            )
+        if not self.norm.is_sparse:
+            raise InputError(
+                f"A family needs p = 1; got p = {self.p:g}. For p > 1 every parameter is active "
+                "and the value depends on a measure over them. Use a list of kernels, or "
+                "FunctionalProblem, which takes a density."
+            )
+
+    def _for_kernels(self, n_kernels: int) -> "Options":
         """Fit a set of weights or a penalty on the blocks to this many kernels, and check it."""
         if not self.in_place_of_p or self._n_kernels == n_kernels:
             return self

@@ -58,9 +58,12 @@ class Problem:
     The value is ``min sum_j A(y_j, f(x_j)) + mu B(||f||^2)``, where the norm is that of the best
     kernel with weights of unit h-norm (``E_G``), or the mixed p-norm of ``w`` (``V_Phi``).
 
-    :meth:`solve` finds it with a certificate, :meth:`verify` checks that ``E_G = V_Phi``, and
-    :meth:`path` sweeps ``mu``. A problem is immutable: :meth:`replace` gives a changed one. To
-    start from matrices, use :meth:`from_grams` or :meth:`from_features`.
+    :meth:`solve` finds it with a certificate, and :meth:`verify` checks that ``E_G = V_Phi``.
+    :meth:`path` sweeps ``mu``, and :meth:`cross_validate` chooses it. :meth:`explain` writes out
+    the mathematics; :meth:`certify`, :meth:`kkt` and :meth:`prove` examine an answer.
+
+    A problem is immutable: :meth:`replace` gives a changed one. To start from matrices, use
+    :meth:`from_grams` or :meth:`from_features`.
 
     Parameters
     ----------
@@ -74,7 +77,8 @@ class Problem:
     loss : Loss, default ``losses.SquaredError()``
         ``A``, summed over the samples.
     penalty : Penalty, default ``penalties.SquaredNorm()``
-        ``B``, as a function of the norm.
+        ``B``, as a function of the norm. ``penalties.of_blocks`` reads each block's norm instead,
+        and stands in place of ``p``.
     mu : float, default 1
         The penalty's factor, above zero.
     p : float, default 1
@@ -152,24 +156,7 @@ class Problem:
         )
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
-        if kernel_set.is_continuous and not options.norm.is_convex:
-            raise InputError(
-                f"A family needs p = 1; got p = {options.p:g}. Below 1 the search branches on each "
-                "kernel, so it needs a finite list of them."
-            )
-        if options.in_place_of_p:
-            if kernel_set.is_continuous:
-                raise InputError(
-                    f"{options.in_place_of_p} needs a list of kernels, and a family is a "
-                    "continuum. List the kernels that you mean."
-                )
-            options = options.for_kernels(len(kernel_set.keys_at(None)))
-        if kernel_set.is_continuous and not options.norm.is_sparse:
-            raise InputError(
-                f"A family needs p = 1; got p = {options.p:g}. For p > 1 every parameter is active "
-                "and the value depends on a measure over them. Use a list of kernels, or "
-                "FunctionalProblem, which takes a density."
-            )
+        options = options.for_set(kernel_set)
         object.__setattr__(self, "_kernel_set", kernel_set.for_outputs(options.n_outputs))
         object.__setattr__(self, "_options", options)
         return self
@@ -186,7 +173,7 @@ class Problem:
         ----------
         grams : list or dict of arrays of shape (m, m)
             Symmetric and positive semidefinite. A dict gives them names.
-        y : array of shape (m,)
+        y : array of shape (m,), or (m, T)
             The targets.
         **options
             The keyword arguments of :class:`Problem`.
@@ -217,7 +204,7 @@ class Problem:
         ----------
         blocks : list or dict of arrays of shape (m, k_r) or (m,)
             The features ``F_r``; a vector is one feature. A dict gives them names.
-        y : array of shape (m,)
+        y : array of shape (m,), or (m, T)
             The targets.
         **options
             The keyword arguments of :class:`Problem`.
@@ -422,7 +409,8 @@ class Problem:
         Raises
         ------
         InputError
-            If the formulation is unknown, or cannot express this problem.
+            If the formulation is unknown or cannot express this problem, as none can if the
+            problem is not convex or its loss is written in NumPy.
 
         Examples
         --------
@@ -454,7 +442,7 @@ class Problem:
         ----------
         kernel_weights : array of shape (n,), optional
             lambda, nonnegative. It is rescaled to unit h-norm, with c, so the function is
-            unchanged.
+            unchanged. With a ``weight_set``, it must lie in that set as given.
         dual_coef : array of y's shape, optional
             ``c``, which goes with ``kernel_weights``.
         intercept : float, or array of shape (T,), default 0
@@ -759,7 +747,8 @@ class Problem:
         Raises
         ------
         InputError
-            If the weights have the wrong shape, or are negative or all zero.
+            If the weights have the wrong shape, or are negative or all zero; or if the penalty is
+            ``of_blocks``.
         """
         keys = self._kernel_set.keys_at(atoms)
         weights = validation.weights("kernel_weights", kernel_weights, len(keys), "kernel")

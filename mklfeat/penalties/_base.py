@@ -27,6 +27,7 @@ class Penalty(ABC):
     """A nondecreasing function of the norm.
 
     Write your own with :func:`from_cvxpy` if it is convex, and otherwise :func:`from_function`.
+    For a function of each block's norm, use :func:`of_blocks`.
     """
 
     @abstractmethod

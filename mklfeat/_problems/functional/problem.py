@@ -37,7 +37,7 @@ from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.sides import BothSettings, verify
 from mklfeat._solvers.run import Run
-from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.settings import DEFAULT_TOL, Settings
 from mklfeat.losses import Loss
 from mklfeat.penalties import NormPower, Penalty
 
@@ -205,7 +205,7 @@ class FunctionalProblem(ReadOnly):
         formulation: str | None = None,
         *,
         solver: str | None = None,
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         max_iter: int | None = None,
         solver_options: Mapping[str, Any] | None = None,
     ) -> FunctionalSolution:
@@ -257,7 +257,9 @@ class FunctionalProblem(ReadOnly):
             warn_if_inaccurate(solution.relative_gap, settings.tol)
         return solution
 
-    def verify(self, *, solver: str | None = None, tol: float = 1e-6) -> Report[FunctionalSolution]:
+    def verify(
+        self, *, solver: str | None = None, tol: float = DEFAULT_TOL
+    ) -> Report[FunctionalSolution]:
         """Solve the primal and the dual independently through CVXPY, and compare them.
 
         For ``p > 1`` both are also compared with the function of (5.1).

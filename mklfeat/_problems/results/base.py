@@ -42,7 +42,8 @@ class SolutionBase(Displayed):
     objective : float
         The objective, recomputed at this answer: an upper bound on the optimal value.
     lower_bound : float
-        The dual value of ``dual_point``: a lower bound on the optimal value.
+        A lower bound on the optimal value: the dual value of ``dual_point``, or for a nonconvex
+        problem, the bound that a search put together from many dual points.
     relative_gap, tol : float
         The distance between the bounds, relative to the objective's size; and the aim for it.
     caveat : str or None

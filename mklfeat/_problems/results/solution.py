@@ -44,7 +44,8 @@ class Solution(SolutionBase):
     Attributes
     ----------
     kernel_weights : ndarray of shape (n,)
-        lambda, of unit h-norm, with exact zeros at ``p = 1``.
+        lambda, of unit h-norm or in the ``weight_set``, with exact zeros at ``p = 1``. Under
+        ``of_blocks`` they sum to 1.
     block_norms : ndarray of shape (n,)
         Each ``||w_r||``.
     component_spreads : ndarray of shape (n,)
@@ -64,7 +65,8 @@ class Solution(SolutionBase):
     objective : float
         The objective, recomputed at this answer: an upper bound on the optimal value.
     lower_bound : float
-        The dual value of ``dual_point``: a lower bound on the optimal value.
+        A lower bound on the optimal value: the dual value of ``dual_point``, or for a nonconvex
+        problem, the bound that a search put together from many dual points.
     relative_gap, tol : float
         The distance between the bounds, relative to the objective's size; and the aim for it.
     caveat : str or None
@@ -84,7 +86,8 @@ class Solution(SolutionBase):
     fitted_values : ndarray of shape (m,)
         ``u = f + Z beta + offset + b`` at the samples.
     norm, p : float
-        ``s = ||w||_p``, and its exponent.
+        ``s = ||w||_p``, and its exponent. With a ``weight_set``, ``s`` is the norm that the set
+        induces, and under ``of_blocks`` it is the sum of the block norms.
     solver : str
         What found the answer.
     iterations : int
