@@ -95,7 +95,8 @@ class Box:
 
     def points(self, name: str, theta: Any) -> Matrix:
         """Map a user's parameters to the unit cube, shape (k, d)."""
-        array = self.checked(name, theta)[0].reshape(-1, self.dimension)
+        parameters, _ = self.checked(name, theta)
+        array = parameters.reshape(-1, self.dimension)
         return np.asarray((self._warp(array) - self._ends[0]) / self.lengths)
 
 

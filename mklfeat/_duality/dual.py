@@ -37,6 +37,12 @@ def trivial_bound(objective: Objective) -> DualPoint:
     return DualPoint(found.value, zeros, found.caveat)
 
 
+def floor_bound(objective: Objective) -> DualPoint:
+    """Return the best bound of ``a = 0``. Unlike :func:`trivial_bound`, it may run a solver."""
+    found = objective.floor()
+    return DualPoint(found.value, np.zeros(len(objective.y)), found.caveat)
+
+
 def repaired_on(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> Vector | None:
     """Repair any vector into a dual point for a working set, or return None."""
 

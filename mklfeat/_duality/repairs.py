@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude, p_norm
-from mklfeat._duality.dual import DualPoint, repaired_in, scanned_bound, trivial_bound
+from mklfeat._duality.dual import DualPoint, floor_bound, repaired_in, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import Keys
@@ -42,8 +42,7 @@ def bound_of_given(instance: Instance, given: Vector, near: PrimalPoint, keys: K
     known = additive.total_loss if additive and additive.total_loss.provable else None
     allowed = _UNCHANGED if known else _UNCHANGED_BY_SOLVER
     if not given.any():
-        floor = objective.floor()
-        return Repaired(DualPoint(floor.value, given, floor.caveat), 0.0, allowed, ())
+        return Repaired(floor_bound(objective), 0.0, allowed, ())
     repaired = repaired_in(instance, given, near, keys)
     if repaired is None:
         return Repaired(trivial_bound(objective), 1.0, allowed, (_REPLACED,))

@@ -34,7 +34,7 @@ _BOTH = "Both (kernel_weights, dual_coef) and feature_coef were given; the bette
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class GivenFunction:
     """A user's function on the kernels ``keys``, with its ``w`` if it came as one."""
 
     keys: Keys
@@ -54,7 +54,7 @@ class Submission:
     unpenalized_coef: Any
     atoms: Any
 
-    def answer(self, instance: Instance, kernel_set: GivenSet) -> Answer | None:
+    def answer(self, instance: Instance, kernel_set: GivenSet) -> GivenFunction | None:
         """Value the function exactly as given, or return None if there is none."""
         if (self.kernel_weights is None) != (self.dual_coef is None):
             raise InputError("kernel_weights and dual_coef describe one function. Give both.")
@@ -68,7 +68,7 @@ class Submission:
         best = min(answers, key=lambda answer: answer.point.value)
         return replace(best, notes=(_BOTH, *best.notes))
 
-    def on_kernel_side(self, instance: Instance, kernel_set: GivenSet) -> Answer:
+    def on_kernel_side(self, instance: Instance, kernel_set: GivenSet) -> GivenFunction:
         """Value ``(lambda, c, b)``."""
         coef = flat("dual_coef", self.dual_coef, instance)
         keys = kernel_set.keys_at(self.atoms, coef)
@@ -79,11 +79,11 @@ class Submission:
                 "rescaled."
             )
         subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
-        return Answer(keys, evaluate(subproblem, weights, coef, free_coef, shrink=False))
+        return GivenFunction(keys, evaluate(subproblem, weights, coef, free_coef, shrink=False))
 
     def on_feature_side(
         self, instance: Instance, kernel_set: GivenSet, coef: Vector | None = None
-    ) -> Answer:
+    ) -> GivenFunction:
         """Value ``(w, b)``. Its ``c`` need not be found if it is known."""
         if not (features := _features_of(kernel_set)):
             raise InputError(
@@ -94,7 +94,7 @@ class Submission:
         outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
         w = _read_blocks(self.feature_coef, kernel_set.as_list(keys).names, features.sizes, outputs)
         point = evaluate_blocks(instance.subproblem(keys), w, self._free_coef(instance), coef)
-        return Answer(keys, point, w, (_OWN_BLOCKS,))
+        return GivenFunction(keys, point, w, (_OWN_BLOCKS,))
 
     def _free_coef(self, instance: Instance) -> Vector:
         part = instance.objective.unpenalized
@@ -130,7 +130,7 @@ def certify(
     return replace(solution, _notes=(*answer.notes, *repairs, *solution._notes))
 
 
-def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> Answer:
+def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> GivenFunction:
     """Value a solution's function anew: by its ``w``, if both it and the problem have one."""
     given = Submission(
         solution.kernel_weights, solution.dual_coef, solution.feature_coef,
@@ -174,18 +174,18 @@ def _read_blocks(
     return np.concatenate(blocks)
 
 
-def _no_function(instance: Instance, dual: Vector) -> Answer:
+def _no_function(instance: Instance, dual: Vector) -> GivenFunction:
     """Return ``w = 0``, with the weights that the dual point would call for."""
     scan = instance.kernel_set.scan(dual, instance.norm, slack=RANKING_SLACK, enough=0.0)
     # Of a continuum, the highest peak will do.
     listed = range(1 if instance.kernel_set.is_continuous else len(scan.keys))
     order = sorted(listed, key=scan.keys.__getitem__)
     zero = zero_answer(instance.objective, instance.norm.weights_from_dual(scan.gamma_norms[order]))
-    return Answer([scan.keys[index] for index in order], zero, notes=(_NO_FUNCTION,))
+    return GivenFunction([scan.keys[index] for index in order], zero, notes=(_NO_FUNCTION,))
 
 
 def _bound_under(
-    instance: Instance, answer: Answer, tol: float, best_bound: Callable[[float], DualPoint]
+    instance: Instance, answer: GivenFunction, tol: float, best_bound: Callable[[float], DualPoint]
 ) -> DualPoint:
     """Return a lower bound within ``tol`` of the answer, or else the best that can be found."""
     objective, point = instance.objective, answer.point

@@ -37,7 +37,7 @@ def default_grid(
     ).dual_norm
     if descent > 0 and 0 < loss < math.inf:
         # Price the norm that would remove the loss, at its first slope, at ten times that loss.
-        price = objective.penalty.value(loss / descent) - objective.penalty.value(0.0)
+        price = objective.penalty._rise(loss / descent)
         top = 10 * loss / price if 0 < price < math.inf else top
     return np.geomspace(top, _BELOW_TOP * top, size)
 

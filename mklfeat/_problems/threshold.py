@@ -147,10 +147,7 @@ def _steps_for(instance: Instance) -> Solver:
 
 def _first_slope(penalty: Penalty, length: float) -> float:
     """Return the penalty's slope at 0 along its direction, from two chords."""
-    near, far = (
-        (penalty.value(step) - penalty.value(0.0)) / step
-        for step in (_CHORD * length, 2 * _CHORD * length)
-    )
+    near, far = (penalty._rise(step) / step for step in (_CHORD * length, 2 * _CHORD * length))
     # A chord's slope grows in proportion to its length, all of it if the penalty starts flat.
     return 2 * near - far if near > _SAME_SLOPE * far else 0.0
 

@@ -58,7 +58,7 @@ def default_mu(problem: Problem) -> float:
     noise = p_norm(gradient[objective.total_loss.counted] * np.sqrt(weights.mean() / weights), 2)
     rate = noise * instance.norm.dual_value(np.sqrt(variances))
     if 0 < rate < math.inf:
-        price = objective.penalty.value(loss / rate) - objective.penalty.value(0.0)
+        price = objective.penalty._rise(loss / rate)
         if 0 < price < math.inf:
             return _PRICE * loss / price
     return 1.0  # nothing to fit with, or a constraint in place of a penalty

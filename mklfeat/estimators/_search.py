@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,13 @@ from mklfeat.estimators._base import MKLEstimator, Training
 from mklfeat.estimators._default_bank import default_bank
 
 
+class _Known(NamedTuple):
+    """Held-out inputs, and the fitted values that a fold has already found on them."""
+
+    inputs: Any
+    scores: Matrix
+
+
 class SearchingEstimator(MKLEstimator):
     """An estimator whose ``mu`` is not a parameter, but is chosen when it is fitted."""
 
@@ -36,8 +43,8 @@ class SearchingEstimator(MKLEstimator):
     cv: Any
     scoring: Any
     n_jobs: int | None
-    #: Held-out inputs and ``f`` on them, in the copy that a fold shows to a scorer.
-    _known: tuple[Any, Matrix] | None = None
+    #: Set only in the copy that a fold shows to a scorer.
+    _known: _Known | None = None
 
     @property
     def _given_mu(self) -> None:
@@ -69,8 +76,8 @@ class SearchingEstimator(MKLEstimator):
         self.mu_ = mus[0]
 
     def _scores(self, X: Any) -> Matrix:
-        if self._known is not None and X is self._known[0]:
-            return self._known[1]
+        if self._known is not None and X is self._known.inputs:
+            return self._known.scores
         return super()._scores(X)
 
 
@@ -137,7 +144,7 @@ class _Study(Portable):
         for mu, each in zip(self.mus.tolist(), fits, strict=True):
             model._keep([mu] * len(each), [fit.solution for fit in each])
             columns = [fit.held_out for fit in each]
-            model._known = X, columns[0] if len(each) == 1 else np.column_stack(columns)
+            model._known = _Known(X, columns[0] if len(each) == 1 else np.column_stack(columns))
             score = self.scorer(model, X, self.training.y[split.test], **extra)
             scores.append(-cross_validation.one_number("scoring", score))
         return scores

@@ -276,6 +276,6 @@ class GammaNorm:
         if validation.count("family", family, least=0) >= len(self.families):
             raise InputError(f"family must be below {len(self.families)}; got {family}.")
         evaluator = FamilyEvaluator(self.families[family], self.rows, self.normalize)
-        shape = evaluator.box.checked("theta", theta)[1]
+        _, shape = evaluator.box.checked("theta", theta)
         squares = evaluator.squares(evaluator.box.points("theta", theta), self.coef)
         return np.sqrt(np.maximum(squares, 0)).reshape(shape)

@@ -14,7 +14,7 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
+from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._kernel_sets.base import SCALE_SLACK
@@ -81,7 +81,7 @@ class NormSearch:
         if not self._samples:
             first = self._sample(self._first_ridge, 0.0, budget).found
             self._add_line(objective.starting_dual(), first)
-            self._add(Line(_least_loss(self._convex), 0.0))
+            self._add(Line(floor_bound(self._convex.objective), 0.0))
         known = min(
             self._samples,
             key=lambda one: one.loss + objective.mu * objective.penalty.value(one.norm),
@@ -205,9 +205,3 @@ class NormSearch:
         """The convex problem's bound says nothing of this one, so start from none."""
         no_bound = replace(sample.found.dual, value=-math.inf)
         return Certificate(sample.found.keys, answer, no_bound, sample.found.solver)
-
-
-def _least_loss(convex: Instance) -> DualPoint:
-    """Return the bound of ``a = 0`` on the loss alone, even where that takes a solver."""
-    floor = convex.objective.floor()
-    return DualPoint(floor.value, np.zeros(len(convex.objective.y)), floor.caveat)
