@@ -51,16 +51,8 @@ class SearchingEstimator(MKLEstimator):
         return None
 
     def _chosen_mus(self, problems: Sequence[Problem], training: Training) -> list[float]:
-        first, tol = problems[0], checked_tol(self.tol)
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError(f"scoring must be one name or one scorer; got {self.scoring!r}.")
-        scorer = None if self.scoring is None else check_scoring(self, self.scoring)
-        splitter = check_cv(self.cv, training.y, classifier=is_classifier(self))
-        pairs = splitter.split(np.zeros((len(training.y), 1)), training.y)
-        splits = cross_validation.read_splits(pairs, first._options.samples)
-        if scorer is None and is_classifier(self) and first.fit_intercept:
-            shares = np.equal.outer(training.y, np.unique(training.y))
-            splits = [cross_validation.without_unseen_classes(split, shares) for split in splits]
+        first, tol, scorer = problems[0], checked_tol(self.tol), self._scorer()
+        splits = self._splits(first, training.y)
         objective = first._additive("Cross-validation")
         mus = first._grid(objective, self.mus, cross_validation.DEFAULT_MUS)
 
@@ -70,6 +62,23 @@ class SearchingEstimator(MKLEstimator):
         )
         cross_validation.warn_about(self.cv_result_, tol, stacklevel=5)
         return [self.cv_result_.best_mu] * len(problems)
+
+    def _scorer(self) -> Callable[..., Any] | None:
+        if self.scoring is None:
+            return None
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise InputError(f"scoring must be one name or one scorer; got {self.scoring!r}.")
+        return check_scoring(self, self.scoring)  # type: ignore[no-any-return]
+
+    def _splits(self, problem: Problem, y: NDArray[Any]) -> list[Split]:
+        """Return scikit-learn's folds, on the rows that can be scored."""
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        pairs = splitter.split(np.zeros((len(y), 1)), y)
+        splits = cross_validation.read_splits(pairs, problem._options.samples)
+        if self.scoring is None and is_classifier(self) and problem.fit_intercept:
+            shares = np.equal.outer(y, np.unique(y))
+            return [cross_validation.without_unseen_classes(split, shares) for split in splits]
+        return splits
 
     def _keep(self, mus: list[float], solutions: list[Solution]) -> None:
         super()._keep(mus, solutions)
