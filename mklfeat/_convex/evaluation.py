@@ -1,14 +1,15 @@
 """A user's CVXPY function, evaluated at NumPy points."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import filterfalse
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import SolverError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import atoms, conjugation, internals, separability
 from mklfeat._convex.enclosures import error_bound
@@ -34,9 +35,19 @@ class Evaluator:
     """
 
     def __init__(
-        self, term: Term, arguments: Sequence[cp.Variable], unit: float, largest: float = 0.0
+        self,
+        term: Term,
+        arguments: Sequence[cp.Variable],
+        unit: float,
+        largest: float = 0.0,
+        *,
+        lengths: cp.Variable | None = None,
     ) -> None:
-        """``largest`` is the size of the targets, if their offset makes that more than ``unit``."""
+        """``largest`` is the size of the targets, if their offset makes that more than ``unit``.
+
+        ``lengths`` is the argument that holds norms, if one does. Each is its own unit.
+        """
+        self._lengths = lengths
         self._largest = max(largest, unit)
         self._term, self._arguments, self._unit = term, arguments, unit
         leaves = {
@@ -97,17 +108,56 @@ class Evaluator:
         if not (self.explicit or np.isfinite(self._solved(points)).all()):
             return np.zeros(self._term.cost.shape)  # the value is infinite, which says it all
         self._assign(points)
-        return self._excess(self._rules + self._domain) / self._unit
+        return np.maximum(self._relative_excess(), self._excess(self._domain) / self._unit)
 
     def _assign(self, points: Sequence[Vector | float]) -> None:
         for argument, point in zip(self._arguments, points, strict=True):
             argument.save_value(np.asarray(point, dtype=float))
 
-    def _excess(self, constraints: list[cp.Constraint]) -> Vector:
+    def _relative_excess(self) -> Vector:
+        """Measure each rule against what its variables can do to it, if that is below ``unit``.
+
+        Else ``1e-9 u <= 0``, or a limit on the squares of tiny residuals, would hold anywhere.
+        """
+
+        def relative(rule: cp.Constraint) -> Matrix:
+            residual = atoms.violation(rule)
+            is_slight = (residual > 0) & (residual <= FEASIBILITY * self._unit)
+            sizes = np.fmin(self._size_of(rule), self._unit) if is_slight.any() else self._unit
+            return np.where(residual == 0, 0.0, residual / sizes)
+
+        return self._excess(self._rules, relative)
+
+    def _size_of(self, rule: cp.Constraint) -> Matrix:
+        """Return a rule's change under small moves of its variables, each in its own unit."""
+        moves = {leaf.id: FEASIBILITY * self._unit_of(leaf) for leaf in rule.variables()}
+        if internals.kind(rule) in internals.LINEAR:
+            return error_bound(rule.expr, moves) / FEASIBILITY
+        return np.asarray(max(error_bound(side, moves).max() for side in rule.args) / FEASIBILITY)
+
+    def _unit_of(self, leaf: cp.Variable) -> Vector:
+        if self._lengths is None or leaf.id not in self._like_lengths:
+            return np.asarray(self._unit)
+        lengths = np.abs(self._lengths.value)
+        return np.asarray(lengths if leaf.id == self._lengths.id else magnitude(lengths))
+
+    @cached_property
+    def _like_lengths(self) -> set[int]:
+        """The lengths, and the latent variables that a rule compares with them alone."""
+        assert self._lengths is not None
+        own, arguments = {self._lengths.id}, {each.id for each in self._arguments}
+        in_rules = ({leaf.id for leaf in rule.variables()} for rule in self._rules)
+        return own.union(*(found for found in in_rules if found & arguments == own))
+
+    def _excess(
+        self,
+        constraints: list[cp.Constraint],
+        measure: Callable[[cp.Constraint], Matrix] = atoms.violation,
+    ) -> Vector:
         worst = np.zeros(self._term.cost.shape)
         with np.errstate(all="ignore"):
             for constraint in constraints:
-                residual = atoms.violation(constraint)
+                residual = measure(constraint)
                 if (owners := self._owners.get(constraint.id)) is not None:
                     np.maximum.at(worst, owners.ravel(), residual.ravel())
                 else:
@@ -125,8 +175,8 @@ class Evaluator:
                 return np.full(self._term.cost.shape, np.inf)
         # Outside an atom's domain CVXPY's own value can be finite and wrong, and 1 / -0.0 is -inf.
         allowed = cost > -np.inf
-        for rules, limit in ((self._domain, 0.0), (self._rules, slack * self._unit)):
-            allowed &= self._excess(rules) <= limit if rules else True
+        allowed &= self._excess(self._domain) <= 0 if self._domain else True
+        allowed &= self._relative_excess() <= slack if self._rules else True
         return np.where(allowed, cost, np.inf)
 
     def _solved(self, points: Sequence[Vector | float]) -> Vector:

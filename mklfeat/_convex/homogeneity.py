@@ -20,8 +20,17 @@ _JOINTLY = ("addexpression", "hstack", "maximum", "vstack")
 
 
 def with_factors_out(term: Term) -> Term:
-    """Return the same term to rounding, with its cost's factors as far out as they will go."""
-    return Term(_joined(*_factored(term.cost)), term.constraints)
+    """Return the same term to rounding, with its factors as far out as they will go."""
+    return Term(_joined(*_factored(term.cost)), [*map(_divided, term.constraints)])
+
+
+def _divided(rule: cp.Constraint) -> cp.Constraint:
+    """Divide both sides by their largest factor, since a solver's tolerance is absolute."""
+    if internals.kind(rule) not in ("Equality", "Inequality") or not rule.variables():
+        return rule
+    sides = [_factored(side) for side in rule.args]
+    largest = max(factor for factor, rest in sides if rest.variables())
+    return type(rule)(*(_joined(factor / largest, rest) for factor, rest in sides))
 
 
 def _joined(factor: float, rest: cp.Expression) -> cp.Expression:

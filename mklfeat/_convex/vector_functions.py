@@ -38,6 +38,8 @@ class VectorFunction(Portable):
     what: str
     function: Callable[[cp.Expression], Cost]
     size: int
+    #: Whether the entries are norms, whose limits hold relative to each one's own size.
+    takes_lengths: bool = False
 
     def term(self, argument: cp.Expression) -> Term:
         """Return its cost, a scalar, and its constraints at a CVXPY vector."""
@@ -49,7 +51,8 @@ class VectorFunction(Portable):
     @classmethod
     def of_blocks(cls, function: Callable[[cp.Expression], Cost], size: int) -> "VectorFunction":
         """Return a penalty on ``size`` block norms."""
-        return cls(f"The penalty, given the block norms of {size:,} kernels,", function, size)
+        what = f"The penalty, given the block norms of {size:,} kernels,"
+        return cls(what, function, size, takes_lengths=True)
 
     def traced(self) -> terms.Traced:
         """Return a new variable and the term in it, unless the function has changed."""
@@ -74,7 +77,7 @@ class VectorFunction(Portable):
     def evaluator(self, unit: float) -> Evaluator:
         """Return it as a NumPy function, whose constraints are measured against ``unit``."""
         variable, term = self.traced()
-        return Evaluator(term, [variable], unit)
+        return Evaluator(term, [variable], unit, lengths=variable if self.takes_lengths else None)
 
     @cached_property
     def minorants(self) -> Minorants:

@@ -20,7 +20,8 @@ from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: A solve asks again only about its last few points.
 _REMEMBERED = 32
-#: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand.
+#: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand. Its slope
+#: in the norm grows as much, in case the loss has no smaller slopes.
 _SPARE = 1e-7
 #: A bound that has lost no more than this share is not worth another solve.
 _NEGLIGIBLE = 1e-8
@@ -72,7 +73,7 @@ class ConicDual:
         m, asked = self._n_samples, slope.tobytes()
         if (found := self._asked.get(asked)) is None:
             if may_shrink and self._plain_floor.caveat and self.floor.value == -math.inf:
-                slope = np.append((1 - _SPARE) * slope[:m], slope[m:])
+                slope = np.append((1 - _SPARE) * slope[:m], (1 + _SPARE) * slope[m:])
             if (found := self._minorants.near(slope, centre)) is None:
                 return None
         self._repairs = _with(self._repairs, found.slope[:m].tobytes(), Repair(found, centre))

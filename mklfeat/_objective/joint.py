@@ -15,6 +15,7 @@ from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import S, U, WrittenObjective
 from mklfeat._convex import conjugation, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
@@ -101,7 +102,8 @@ class JointObjective(Portable, Objective):
 
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
         norm = norm if self.norm_unit == 1 else self.norm_unit * norm
-        cost, constraints = terms.trace("The objective", self.function, self.y, u, norm)
+        term = terms.trace("The objective", self.function, self.y, u, norm)
+        cost, constraints = term if self.norm_unit == 1 else with_factors_out(term)
         return Term(
             cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
         )
@@ -111,7 +113,7 @@ class JointObjective(Portable, Objective):
 
     def _evaluator(self) -> Evaluator:
         u, norm = self._arguments()
-        return Evaluator(self.term(u, norm), [u, norm], self._unit, magnitude(self.y))
+        return Evaluator(self.term(u, norm), [u, norm], self._unit, magnitude(self.y), lengths=norm)
 
     def value(self, u: Vector, norm: float) -> float:
         return float(self._evaluator()(u, norm))

@@ -10,7 +10,7 @@ from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
-from mklfeat._objective.base import Objective, relative_gap
+from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
 
@@ -133,7 +133,7 @@ def _verdict(
     tol: float,
 ) -> Verdict:
     crossing = values.lower - min(feature.primal.value, kernel.primal.value)
-    if crossing > tol * values.unit + _noise(instance.objective, feature, kernel):
+    if crossing > tol * values.unit + _noise(instance, feature, kernel):
         reason = "The lower bound exceeds an upper bound. Test the loss with check_loss."
         return _contradiction(instance, (feature, kernel), reason)
     if not max(side.relative_gap for side in (feature, kernel)) <= tol:
@@ -167,9 +167,15 @@ def _contradiction(
     return Verdict("failed", reason)
 
 
-def _noise(objective: Objective, *sides: Certificate) -> float:
+def _noise(instance: Instance, *sides: Certificate) -> float:
     """Return how far rounding in the fitted values, and forgiven constraints, move a value."""
-    forgiven = max(objective.infeasibility(side.primal.fitted, 0.0) for side in sides)
+    objective = instance.objective
+    forgiven = min(FEASIBILITY, max(_infeasibility(instance, side.primal) for side in sides))
     unit = feasibility_unit(objective.y, objective.unpenalized.has_intercept)
-    error = _ROUNDINGS * EPSILON * magnitude(objective.y) + min(forgiven, FEASIBILITY) * unit
+    error = _ROUNDINGS * EPSILON * magnitude(objective.y) + forgiven * unit
     return error * max(p_norm(side.dual.point, 1) for side in sides)
+
+
+def _infeasibility(instance: Instance, answer: PrimalPoint) -> float:
+    norm = instance.norm.value(answer.block_norms)
+    return instance.objective.along(answer.block_norms).infeasibility(answer.fitted, norm)
