@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, UnprovedClaimError
-from mklfeat._base.linalg import Vector, frozen
+from mklfeat._base.linalg import Matrix, Vector, frozen
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
@@ -91,19 +91,29 @@ def _enclose(problem: "Problem", solution: Any, shifts: Vector | None) -> "Enclo
     n_kernels = len(prover.data.kernels.names)
     weights = validation.vector("kernel_weights", solution.kernel_weights, n_kernels, "kernel")
     free_coef = part.by_output(read_free_coef(part, solution.intercept, solution.unpenalized_coef))
-    return prover.enclose(Witness(weights, coef, free_coef, dual), shifts)
+    blocks = _own_blocks(solution, prover.data.kernels, part.n_outputs)
+    return prover.enclose(Witness(weights, coef, free_coef, dual, blocks), shifts)
+
+
+def _own_blocks(solution: Solution, kernels: KernelList, n_outputs: int) -> list[Matrix] | None:
+    """Return the solution's ``w``, if it has one that fits these features."""
+    from mklfeat._proofs.matrices import feature_counts
+
+    given, counts = solution.feature_coef, feature_counts(kernels)
+    if not (given and counts) or [np.size(w) for w in given] != [k * n_outputs for k in counts]:
+        return None
+    return [validation.real_array("feature_coef", w).reshape(-1, n_outputs) for w in given]
 
 
 def _proof(
     problem: "Problem", solution: Solution, lower: float, upper: float, shifts: Vector
 ) -> Proof:
     options, kernel_set = problem._options, problem._kernel_set
-    kernels = _kernels_in_words(kernel_set.as_list(kernel_set.keys_at(None)), options.normalized)
-    samples = options.samples
+    listed, samples = kernel_set.as_list(kernel_set.keys_at(None)), options.samples
     parts = {
         f"{len(samples):,} samples": True,
         f"{options.n_outputs} outputs": options.n_outputs > 1,
-        kernels: True,
+        _kernels_in_words(listed, options.normalized): True,
         f"the loss {options.loss!r}": True,
         "each row of y divided by its sum": isinstance(options.loss, Multinomial),
         f"the penalty {options.penalty!r}": True,
@@ -121,7 +131,7 @@ def _proof(
     statement = (
         "With every input taken as the exact number that its float is, the optimal value of the "
         f"problem with {', '.join(first)} and {last} lies in "
-        f"[{low:g}, {high:g}]{_shifts_in_words(shifts)}."
+        f"[{low:g}, {high:g}]{_shifts_in_words(shifts, listed)}."
     )
     return Proof(lower, upper, statement, problem, solution, frozen(shifts))
 
@@ -142,11 +152,14 @@ def _kernels_in_words(kernels: KernelList, normalize: bool) -> str:
     return text + " at trace 1" * normalize
 
 
-def _shifts_in_words(shifts: Vector) -> str:
+def _shifts_in_words(shifts: Vector, kernels: KernelList) -> str:
+    """Each matrix has its own limit, so the largest must not seem to be allowed for them all."""
     if not shifts.any():
         return ""
+    while isinstance(kernels, CombinedList):
+        kernels = kernels.parent
     return (
         f", where {np.count_nonzero(shifts)} of the matrices could not be shown to be positive "
-        f"semidefinite, and each such G stands for G + t I with a shift t of at most "
-        f"{float(shifts.max())!r} that makes it so (t = 0 will do if G is)"
+        f"semidefinite, and each such G{', once at trace 1,' * bool(kernels.is_scaled)} stands for "
+        f"G + t I with the least t >= 0 that makes it so, which is at most {float(shifts.max())!r}"
     )

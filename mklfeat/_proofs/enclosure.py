@@ -1,13 +1,16 @@
-"""Weak duality in ball arithmetic. For any ``(lambda, c, beta)`` and any feasible ``a``,
+"""Weak duality in ball arithmetic. For any ``(w, beta)`` and any feasible ``a``,
 
     -L*(-a) - offset'a - phi*(d)  <=  the optimal value  <=  L(u) + phi(s).
 
-On the right, ``w_r = lambda_r F_r'c``, ``s = ||w||_p`` and ``u = K c + Z beta + offset``. On the
-left, ``d`` is the q-norm of the numbers ``sqrt(a'G_r a)``. docs/mathematics.md derives it.
+On the right, ``s = ||w||_p`` and ``u = sum_r F_r w_r + Z beta + offset``. On the left, ``d`` is the
+q-norm of the numbers ``sqrt(a'G_r a)``. docs/mathematics.md derives it.
+
+One ``w`` is ``w_r = lambda_r F_r'c``, which needs only products with ``G_r``. With explicit
+features the solution's own ``w`` is tried too, as ``lambda_r`` may be too large to carry it.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -60,12 +63,13 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """Any finite ``lambda``, ``c``, ``beta`` and ``a``. The last three have T columns."""
+    """Any ``lambda``, ``c``, ``beta``, ``a`` and ``w``. All but ``lambda`` have T columns."""
 
     weights: Vector
     coef: Matrix
     free_coef: Matrix
     dual: Matrix
+    blocks: list[Matrix] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +81,21 @@ class Enclosure:
     shifts: Vector
 
 
-@dataclass(frozen=True, eq=False)
-class _Products:
-    """All that the bounds need of the kernels. Lengths are bounded from above."""
+@dataclass(eq=False)
+class _Function:
+    """All that the upper bound needs of a ``w``. Only interpolation needs each component."""
 
-    function: Balls  # K c
-    block_norms: list[arb]  # ||w_r||
-    gamma_norms: list[arb]  # sqrt(a'G_r a)
+    keeps_components: bool
+    values: Any = 0  # sum_r F_r w_r
+    squares: list[arb] = field(default_factory=list)  # ||w_r||^2
+    components: list[Balls] = field(default_factory=list)  # F_r w_r
+
+    def add(self, component: Balls, square: arb) -> None:
+        """Take in the next block."""
+        self.values = self.values + component
+        self.squares.append(square)
+        if self.keeps_components:
+            self.components.append(component)
 
 
 class Prover:
@@ -114,76 +126,86 @@ class Prover:
             images = partial(matrices.images, data.kernels, data.normalize, shifts=shifts)
             columns = each(exact, data.columns)
             dual = feasible(witness.dual, self.loss, self.y, self.weights, columns)
-            products = _products(witness, each(arb, dual), images)
-            lower = -float_above(-self._dual_value(dual, products))
-            upper = float_above(self._primal_value(witness, products, images))
+            function, gamma_norms = self._products(witness, each(arb, dual), images)
+            lower = -float_above(-self._dual_value(dual, gamma_norms))
+            upper = float_above(self._primal_value(witness, function, images))
+            if witness.blocks:
+                own = self._function_of(witness.blocks)
+                upper = min(upper, float_above(self._primal_value(witness, own, images)))
         return Enclosure(max(0.0, lower), upper, shifts)  # no loss or penalty is negative
 
-    def _dual_value(self, dual: Rationals, products: _Products) -> Any:
+    def _products(
+        self, witness: Witness, dual: Balls, images: _Images
+    ) -> tuple[_Function, list[arb]]:
+        """Return ``w_r = lambda_r F_r'c`` and each ``sqrt(a'G_r a)``, from one pass."""
+        coef, weights = each(arb, witness.coef), each(arb, witness.weights)
+        function, gamma_norms = _Function(self.loss.interpolates), []
+        for weight, image in zip(weights, images(np.hstack([coef, dual])), strict=True):
+            of_coef, of_dual = np.hsplit(image.product, 2)
+            function.add(of_coef * weight, np.sum(coef * of_coef) * weight * weight)
+            gamma_norms.append(power(np.sum(dual * of_dual), 0.5))
+        return function, gamma_norms
+
+    def _function_of(self, blocks: list[Matrix]) -> _Function:
+        function = _Function(self.loss.interpolates)
+        components = matrices.components(self.data.kernels, self.data.normalize, blocks)
+        for w, component in zip(blocks, components, strict=True):
+            function.add(component, np.sum(each(arb, w) * w))
+        return function
+
+    def _dual_value(self, dual: Rationals, gamma_norms: list[arb]) -> Any:
         """Return a ball whose lower end is a lower bound."""
-        d = terms.dual_norm(products.gamma_norms, self.data.p)
+        d = terms.dual_norm(gamma_norms, self.data.p)
         shrink = _shrink(d, self.penalty.steepest)
         a, weights = (dual * shrink)[self.counted], self.weights[self.counted, None]
         conjugates = each(self.loss.conjugate, self.y[self.counted], -a / weights) * weights
         known = each(arb, self.data.offset[self.counted]) * a
         return -np.sum(each(arb, conjugates) + known) - self.penalty.conjugate(d * shrink)
 
-    def _primal_value(self, witness: Witness, products: _Products, images: _Images) -> Any:
+    def _primal_value(self, witness: Witness, function: _Function, images: _Images) -> Any:
         """Return a ball whose upper end is an upper bound."""
-        data, block_norms = self.data, products.block_norms
+        data, squares = self.data, function.squares
         free = as_array(as_matrix(data.columns) * as_matrix(witness.free_coef)) + data.offset
         if self.loss.interpolates:
-            residual = (self.y - (products.function + free))[self.counted]
+            residual = (self.y - (function.values + free))[self.counted]
             if not all(entry.is_zero() for entry in residual.flat):
-                block_norms = self._interpolating_norms(witness, residual, images)
-        s = terms.norm(block_norms, data.p)
+                squares = self._interpolating_squares(witness, function, residual, images)
+        s = terms.norm([power(square, 0.5) for square in squares], data.p)
         shrink = _shrink(s, self.penalty.radius)
         if self.loss.interpolates and shrink != 1:
             return arb.pos_inf()
-        u = products.function * shrink + free
+        u = function.values * shrink + free
         loss = sum(self.weights[j] * self.loss.value(self.y[j], u[j]) for j in self.counted)
         return self.penalty.value(s * shrink) + loss
 
-    def _interpolating_norms(self, witness: Witness, residual: Balls, images: _Images) -> list[arb]:
-        """Return the block norms of a ``w`` near the witness's, at which ``u = y`` holds exactly.
+    def _interpolating_squares(
+        self, witness: Witness, function: _Function, residual: Balls, images: _Images
+    ) -> list[arb]:
+        """Return each ``||w_r||^2`` for a ``w`` near the function's, at which ``u = y`` exactly.
 
-        For any shares ``h``, let ``(sum_r h_r G_r + Z Z') e = y - u``. Adding ``h_r F_r'e`` to each
-        ``w_r``, and ``Z'e`` to ``beta``, removes the residual.
+        For any shares ``h``, let ``M = sum_r h_r G_r + Z Z'`` and ``M e = y - u``. Adding
+        ``h_r F_r'e`` to each ``w_r``, and ``Z'e`` to ``beta``, removes the residual. It adds
+        ``2 h_r e'F_r w_r + h_r^2 e'G_r e`` to ``||w_r||^2``.
         """
-        counted, weights, coef = self.counted, witness.weights, each(arb, witness.coef)
-        shares = (weights + _LEAST_SHARE * magnitude(weights)).tolist()
+        counted, identity = self.counted, each(arb, np.eye(len(self.y))[:, self.counted])
+        shares = each(arb, witness.weights + _LEAST_SHARE * magnitude(witness.weights))
         columns = as_matrix(self.data.columns[counted])
-        matrix, identity = columns * columns.transpose(), each(arb, np.eye(len(coef))[:, counted])
+        matrix = columns * columns.transpose()
         for share, image in zip(shares, images(identity), strict=True):
             matrix += as_matrix(image.product[counted]) * share
-        e = 0 * coef
-        e[counted] = as_array(matrix.solve(as_matrix(residual), nonstop=True))
-        if not all(entry.is_finite() for entry in e.flat):  # the matrix may be singular
+        # As M is symmetric, e'F_r w_r = (y - u)'M^-1 F_r w_r, which is a far narrower ball.
+        sides = [residual, *(component[counted] for component in function.components)]
+        solved = as_array(matrix.solve(as_matrix(np.hstack(sides)), nonstop=True))
+        if not all(entry.is_finite() for entry in solved.flat):  # M may be singular
             return [arb.nan()]
-        norms = []
-        moved = zip(weights.tolist(), shares, images(np.hstack([coef, e])), strict=True)
-        for weight, share, image in moved:
-            of_coef, of_e = np.hsplit(image.product, 2)
-            norms.append(_length(coef * weight + e * share, of_coef * weight + of_e * share))
-        return norms
-
-
-def _products(witness: Witness, dual: Balls, images: _Images) -> _Products:
-    coef = each(arb, witness.coef)
-    function, block_norms, gamma_norms = 0 * coef, [], []
-    for weight, image in zip(
-        witness.weights.tolist(), images(np.hstack([coef, dual])), strict=True
-    ):
-        of_coef, of_dual = np.hsplit(image.product, 2)
-        function = function + of_coef * weight
-        block_norms.append(_length(coef, of_coef) * abs(weight))
-        gamma_norms.append(_length(dual, of_dual))
-    return _Products(function, block_norms, gamma_norms)
-
-
-def _length(vector: Balls, image: Balls) -> arb:
-    """Bound ``||F'v|| = sqrt(v'G v)`` from above, given ``v`` and ``G v``."""
-    return power(np.sum(vector * image), 0.5)
+        e = each(arb, np.zeros(self.y.shape))
+        e[counted], *pulled = np.hsplit(solved, len(sides))
+        return [
+            square + h * (2 * np.sum(residual * back) + h * np.sum(e * image.product))
+            for square, h, back, image in zip(
+                function.squares, shares, pulled, images(e), strict=True
+            )
+        ]
 
 
 def _shrink(size: arb, most: fmpq | None) -> fmpq:

@@ -48,13 +48,13 @@ def _work(kernels: KernelList, per_product: float) -> float:
     if isinstance(kernels, GramList):
         return kernels.stack.size * (2 + m / _FACTORED_ROWS + per_product)
     if isinstance(kernels, FeatureList):
-        return kernels.matrices.n_entries * (1 + 2 * per_product)
+        return kernels.matrices.n_entries * (2 + 2 * per_product)
     assert isinstance(kernels, EvaluatedList)
     rows, first_row, work = kernels.rows, kernels.rows[:1], 0.0
     for kernel in kernels.fitted:
         entries(kernel, first_row)  # refuses any that is not built in
         if type(kernel) is Linear:
-            work += m * len(rows.positions(kernel.columns)) * (1 + 2 * per_product)
+            work += m * len(rows.positions(kernel.columns)) * (2 + 2 * per_product)
         else:
             work += math.comb(m + 1, 2) * (_work_per_entry(kernel, rows) + 2 * per_product)
     return work

@@ -24,7 +24,8 @@ from mklfeat._kernel_sets.lists import (
 )
 from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
 from mklfeat._proofs.kernels import Entries, entries
-from mklfeat.kernels import Linear
+from mklfeat.kernels import Kernel, Linear
+from mklfeat.kernels._rows import Rows
 
 _ROWS_AT_ONCE = 24
 _BYTES_PER_ENTRY = 400  # of the few matrices of balls that are held at once
@@ -67,17 +68,48 @@ def _unscaled_images(kernels: KernelList, vectors: Balls, shifts: Vector) -> Ite
             product, trace = product + part.product * weight, trace + part.trace * weight
         yield Image(product, trace)
     elif isinstance(kernels, FeatureList):
-        blocks = kernels.matrices.split(kernels.matrices.rows)
-        for held, factor in zip(blocks, np.sqrt(kernels.scales).tolist(), strict=True):
-            yield _of_features(_as_given(held, factor, kernels.roundings), vectors)
+        for transposed in _features(kernels):
+            yield _of_features(transposed, vectors)
     else:
         assert isinstance(kernels, EvaluatedList)
         rows = kernels.rows
         for kernel in kernels.fitted:
             if type(kernel) is Linear:
-                yield _of_features(_as_given(kernel._features(rows).T, 1.0, 0), vectors)
+                yield _of_features(_columns(kernel, rows), vectors)
             else:
                 yield _of_entries(entries(kernel, rows), vectors)
+
+
+def feature_counts(kernels: KernelList) -> list[int] | None:
+    """Return the number of columns of each ``F_r``, if all of them are explicit."""
+    if isinstance(kernels, FeatureList):
+        return list(kernels.matrices.sizes)
+    if isinstance(kernels, EvaluatedList) and {*map(type, kernels.fitted)} == {Linear}:
+        return [len(kernels.rows.positions(kernel.columns)) for kernel in kernels.fitted]
+    return None
+
+
+def components(kernels: KernelList, normalize: bool, blocks: list[Matrix]) -> Iterator[Balls]:
+    """Yield each ``F_r w_r``, for explicit features."""
+    for transposed, w in zip(_features(kernels), blocks, strict=True):
+        scale = _scale(_sum_of_squares(transposed), normalize).sqrt()
+        yield as_array(transposed.transpose() * as_matrix(w)) * scale
+
+
+def _features(kernels: KernelList) -> Iterator[arb_mat]:
+    """Yield each explicit ``F_r'``, before any normalisation."""
+    if isinstance(kernels, FeatureList):
+        blocks = kernels.matrices.split(kernels.matrices.rows)
+        for held, factor in zip(blocks, np.sqrt(kernels.scales).tolist(), strict=True):
+            yield _as_given(held, factor, kernels.roundings)
+    else:
+        assert isinstance(kernels, EvaluatedList)
+        for kernel in kernels.fitted:
+            yield _columns(kernel, kernels.rows)
+
+
+def _columns(kernel: Kernel, rows: Rows) -> arb_mat:
+    return _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0)
 
 
 def _of_features(transposed: arb_mat, vectors: Balls) -> Image:

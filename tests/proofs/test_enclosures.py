@@ -65,6 +65,10 @@ def spoiled(solution, random, size):
         for name, part in parts.items()
         if np.any(part)
     }
+    if solution.feature_coef:
+        noisy["feature_coef"] = [
+            w + size * random.normal(size=w.shape) for w in solution.feature_coef
+        ]
     return replace(solution, **noisy)
 
 
@@ -228,6 +232,61 @@ def test_covariates_may_repeat_each_other():
     assert_tight(proved(mf.Problem(X, Y, KERNELS, fit_intercept=True, unpenalized=indicators)))
 
 
+def test_covariates_that_repeat_each_other_only_to_rounding_are_independent():
+    covariates = np.column_stack([X[:, 0], 1.8 * X[:, 0] + 32])
+    problem = from_features([X[:, 1:]], Y, fit_intercept=True, unpenalized=covariates)
+    columns = np.column_stack([np.ones(14), covariates])
+    value = ridge_value([X[:, 1:]], Y, 1.0, np.ones(14), columns, 0 * Y, None)
+    proof = proved(problem)
+    assert proof.lower <= value < 0.999 * proof.solution.lower_bound < proof.upper
+
+
+@pytest.mark.parametrize("normalize", [None, "trace"])
+@pytest.mark.parametrize("given_as", ["features", "kernels"])
+def test_a_w_that_its_weights_cannot_carry(given_as, normalize):
+    # At p = inf a block that stays below the largest has an infinite weight.
+    options = {"p": math.inf, "mu": 0.01, "normalize": normalize}
+    problem = {
+        "features": from_features(list(X.T), Y, **options),
+        "kernels": mf.Problem(X, Y, [Linear(columns=j) for j in range(3)], **options),
+    }[given_as]
+    assert_tight(proof := proved(problem))
+    w = [0.5, -2.0, 0.25]
+    features = X / np.linalg.norm(X, axis=0) if normalize else X
+    own = replace(problem.certify(feature_coef=w), dual_coef=1e3 * Y)
+    assert problem.prove(own).upper == pytest.approx(np.sum((Y - features @ w) ** 2) + 0.04, 1e-12)
+    # A w of other sizes, or one that is not finite, is passed over.
+    for wrong in ([np.ones(2)] * 3, [np.full(1, np.nan)] * 3):
+        assert problem.prove(replace(proof.solution, feature_coef=wrong)).upper >= proof.lower
+
+
+def test_interpolation_on_matrices_that_need_a_shift():
+    random = np.random.default_rng(1)
+    inputs = random.normal(size=(110, 3))
+    y = np.sin(2 * inputs[:, 0]) + inputs[:, 1] ** 2 + 0.3 * random.normal(size=110)
+    kernels = [Gaussian(0.5), Gaussian(columns=0), Gaussian(columns=1), Linear(), Polynomial()]
+    grams = [kernel(inputs) for kernel in kernels]
+    proof = proved(from_grams(grams, y, loss=Interpolation(), p=1.5))
+    assert "t I" in proof.statement
+    assert_tight(proof)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 10**6))
+def test_the_least_norm_is_enclosed_from_any_answer(seed):
+    random = np.random.default_rng(seed)
+    blocks, y = [random.normal(size=(4, width)) for width in (2, 3)], random.normal(size=(4, 2))
+    features, target = rational(np.hstack(blocks)), rational(y)
+    products = target.transpose() * (features * features.transpose()).solve(target)
+    value = Fraction(str(products[0, 0] + products[1, 1]))
+    problem = from_features(blocks, y, loss=Interpolation(), p=2)
+    solution = problem.solve()
+    for size, bits in [(0, 128), (1e-6, 128), (1e-2, 128), (1, 128), (1e-6, 40)]:
+        with patch.object(enclosure, "_PRECISION", bits):
+            wide = problem.prove(spoiled(solution, random, size))
+        assert wide.lower <= value <= wide.upper < math.inf
+
+
 def test_nearly_interpolating_is_not_interpolating():
     problem = from_features([[1, 1]], [1, 1 + 1e-12], loss=Interpolation())
     assert proved(problem).upper == math.inf
@@ -298,8 +357,10 @@ def test_the_statement_says_what_was_done_to_given_matrices(normalize):
         return proof.statement
 
     definite, singular = Gaussian(0.3)(X), Linear()(X)
-    assert not re.search("shift|mended", statement(definite, 0 * definite))
-    assert re.search(r"1 of the matrices .* at most \de-1\d ", statement(definite, singular))
+    assert not re.search("t I|mended", statement(definite, 0 * definite))
+    shifted = statement(definite, singular)
+    assert re.search(r"1 of the matrices .* the least t >= 0 .* at most \de-1\d\.$", shifted)
+    assert ("once at trace 1" in shifted) == bool(normalize)
     assert "1 as mended" in statement(definite, singular.astype(np.float32))
 
 
