@@ -211,6 +211,44 @@ PROBLEMS = {
     ),
 }
 
+
+def fourier(theta):
+    angles = 2 * np.pi * np.outer(theta, [1, 2])
+    return np.column_stack([theta**0, np.cos(angles), np.sin(angles)])
+
+
+def moments(theta):
+    return np.column_stack([theta[:, 0], theta[:, 1], theta[:, 0] * theta[:, 1]])
+
+
+def tilt(theta):
+    return 1 + theta[:, 0]
+
+
+FUNCTIONALS = {
+    "measure": Case(
+        lambda: mf.FunctionalProblem(
+            fourier, Y[:5], mu=0.1, curvature=160, resolution=64, fit_intercept=True
+        ),
+        np.cos,
+        named(fourier),
+    ),
+    "function": Case(
+        lambda: mf.FunctionalProblem(
+            moments,
+            Y[:3],
+            [(0, 1), (-1, 2)],
+            p=2,
+            loss=losses.Huber(0.1),
+            density=tilt,
+            sample_weight=[1, 2, 3],
+            resolution=256,
+        ),
+        np.cos,
+        named(moments, tilt),
+    ),
+}
+
 LABELS = np.array(["one", "two", "three"], dtype=object)[THREE]
 SPLITTERS = {
     "k_fold": model_selection.KFold(2, shuffle=True, random_state=0),
@@ -219,6 +257,12 @@ SPLITTERS = {
     "leave_one_out": model_selection.LeaveOneOut(),
     "stratified": model_selection.StratifiedKFold(2),
     "stratified_shuffle": model_selection.StratifiedShuffleSplit(2, test_size=4, random_state=0),
+}
+MORE_SPLITTERS = {
+    "leave_p_out": model_selection.LeavePOut(2),
+    "repeated": model_selection.RepeatedKFold(n_splits=2, n_repeats=3, random_state=0),
+    "repeated_stratified": model_selection.RepeatedStratifiedKFold(n_splits=3, random_state=1),
+    "predefined": model_selection.PredefinedSplit(THREE - 1),
 }
 
 ESTIMATORS = {

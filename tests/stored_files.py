@@ -6,7 +6,15 @@ Run ``python -m stored_files`` in ``tests`` after adding a case. It replaces no 
 import json
 from pathlib import Path
 
-from storage_cases import ESTIMATORS, PROBLEMS, PROVED, SPLITTERS, answers
+from storage_cases import (
+    ESTIMATORS,
+    FUNCTIONALS,
+    MORE_SPLITTERS,
+    PROBLEMS,
+    PROVED,
+    SPLITTERS,
+    answers,
+)
 
 import mklfeat as mf
 
@@ -32,11 +40,16 @@ def things():
     searching = ESTIMATORS["regressor_cv"]
     model = searching.build().set_params(cv=list(SPLITTERS.values()))
     yield "splitters-regressor_cv", model, searching
+    model = searching.build().set_params(cv=list(MORE_SPLITTERS.values()))
+    yield "more_splitters-regressor_cv", model, searching
+    for name, case in FUNCTIONALS.items():
+        yield f"problem-{name}", case.build(), case
+        yield f"solution-{name}", case.build().solve(), case
 
 
 def observed(thing, case):
     """Return what a user can see of a thing, as JSON data."""
-    if isinstance(thing, mf.Problem):
+    if isinstance(thing, mf.Problem | mf.FunctionalProblem):
         return {"value": thing.solve().objective}
     if isinstance(thing, mf.Proof):
         return {"lower": thing.lower, "upper": thing.upper}

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mklfeat._base.errors import InputError
-from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.report import Report
 from mklfeat._storage import archive, kinds, tree
@@ -17,8 +16,6 @@ from mklfeat._storage import archive, kinds, tree
 _INSTEAD = {
     Path: "Save each of its solutions.",
     Report: "Save its solutions, report.kernel and report.feature.",
-    FunctionalProblem: "It is all functions, so keep the code that builds it.",
-    FunctionalSolution: "Keep its to_dict().",
 }
 
 
@@ -31,7 +28,7 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    thing : Problem, Solution, Proof or fitted estimator
+    thing : Problem, FunctionalProblem, a solution of either, Proof or fitted estimator
         What to keep. A proof is stored with its problem and its solution.
     path : str or path
         The file, by convention with the suffix .npz. None is added.
@@ -56,7 +53,7 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     name = kinds.name_of(thing)
     if name not in kinds.WHOLE:
         raise InputError(
-            "save takes a Problem, a Solution, a Proof or one of mklfeat's estimators, and no "
+            "save takes a problem, a solution, a proof or one of mklfeat's estimators, and no "
             f"subclass; got {type(thing).__name__}. {_INSTEAD.get(type(thing), '')}".rstrip()
         )
     if name in kinds.ESTIMATORS and not hasattr(thing, "solution_"):
@@ -82,7 +79,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
 
     Returns
     -------
-    Problem, Solution, Proof or estimator
+    problem, solution, proof or estimator
         What was saved. A model predicts exactly as it did.
 
     Raises

@@ -26,6 +26,9 @@ from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat._objective.unpenalized import Covariates
 from mklfeat._problems import proving
+from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
+from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.proof import Proof
@@ -120,9 +123,21 @@ def _splitter(name: str, names: str = "") -> Kind:
     return Kind(f"sklearn.model_selection:{name}", names)
 
 
+def _repeated(name: str) -> Kind:
+    return Kind(
+        f"sklearn.model_selection:{name}",
+        "n_splits n_repeats random_state",
+        n_splits=lambda splitter: splitter.cvargs["n_splits"],
+    )
+
+
 _SHUFFLED = "n_splits shuffle random_state"
 _SAMPLED = "n_splits test_size train_size random_state"
 _SEARCH = "mus cv scoring n_jobs cv_result_"
+_ANY_SOLUTION = (
+    "objective lower_bound relative_gap tol caveat infeasibility dual_point dual_coef intercept "
+    "fitted_values norm p solver iterations history notes=_notes"
+)
 
 ESTIMATORS = {
     "regressor": _Estimator("MKLRegressor", "mu"),
@@ -131,7 +146,7 @@ ESTIMATORS = {
     "classifier_cv": _Estimator("MKLClassifierCV", f"{_SEARCH} class_weight classes_"),
 }
 #: What a file may be as a whole.
-WHOLE = ("problem", "solution", "proof", *ESTIMATORS)
+WHOLE = ("problem", "solution", "functional_problem", "functional_solution", "proof", *ESTIMATORS)
 
 KINDS: dict[str, Kind] = {
     "problem": Kind(
@@ -148,17 +163,33 @@ KINDS: dict[str, Kind] = {
     ),
     "solution": Kind(
         Solution,
-        "objective lower_bound relative_gap tol caveat infeasibility dual_point dual_coef "
-        "intercept unpenalized_coef fitted_values norm p solver iterations history kernel_weights "
-        "block_norms component_spreads feature_coef kernels kernel_names kernel_scales atoms "
-        "latent=_latent notes=_notes weight_notes=_weight_notes norm_name=_norm_name "
-        "covariate_names=_covariate_names has_offset=_has_offset predictor=_predictor "
-        "gamma_norm=_profile",
+        f"{_ANY_SOLUTION} unpenalized_coef kernel_weights block_norms component_spreads "
+        "feature_coef kernels kernel_names kernel_scales atoms latent=_latent "
+        "weight_notes=_weight_notes norm_name=_norm_name covariate_names=_covariate_names "
+        "has_offset=_has_offset predictor=_predictor gamma_norm=_profile",
         feature_coef=lambda solution: (
             solution.feature_coef and records.Blocks(solution.feature_coef)
         ),
         kernels=records.solution_kernels,
         predictor=records.solution_predictor,
+    ),
+    "functional_problem": Kind(
+        FunctionalProblem,
+        "phi y bounds p loss penalty mu density fit_intercept sample_weight curvature resolution",
+        density=lambda problem: (
+            None if problem.p == 1 else records.density(problem._instance.coarse)
+        ),
+        fit_intercept="_options.fit_intercept",
+        sample_weight="_options.samples.sample_weight",
+        curvature=lambda problem: (
+            problem._instance.kernel_set.curvature if problem.p == 1 else None
+        ),
+        resolution="_resolution",
+    ),
+    "functional_solution": Kind(
+        FunctionalSolution,
+        f"{_ANY_SOLUTION} atoms amplitudes quadrature_error functionals=_functionals "
+        "quadrature=_rule",
     ),
     "proof": Kind(
         Proof, "lower upper shifts problem solution", proving.confirmed, shifts="_shifts"
@@ -228,6 +259,14 @@ KINDS: dict[str, Kind] = {
     ),
     "sum_predictor": Kind(predictors.SumPredictor, "parts"),
     "gamma_norm": Kind(GammaNorm, "families owners X=rows normalize coef"),
+    "functionals": Kind(Functionals, "phi count bounds", records.functionals, bounds="box.bounds"),
+    "quadrature": Kind(
+        Rule,
+        "bounds density origins widths",
+        records.quadrature,
+        bounds="box.bounds",
+        density=records.density,
+    ),
     # Kernels.
     "linear": Kind(kernels.Linear, "columns name"),
     "polynomial": Kind(kernels.Polynomial, "degree offset columns name"),
@@ -299,6 +338,10 @@ KINDS: dict[str, Kind] = {
     "stratified_shuffle_split": _splitter("StratifiedShuffleSplit", _SAMPLED),
     "time_series_split": _splitter("TimeSeriesSplit", "n_splits max_train_size test_size gap"),
     "leave_one_out": _splitter("LeaveOneOut"),
+    "leave_p_out": _splitter("LeavePOut", "p"),
+    "repeated_k_fold": _repeated("RepeatedKFold"),
+    "repeated_stratified_k_fold": _repeated("RepeatedStratifiedKFold"),
+    "predefined_split": _splitter("PredefinedSplit", "test_fold"),
     # Containers, and the values that categories, labels and column names may have.
     "list": _collection(list, list),
     "dict": _collection((dict, OrderedDict, defaultdict, Counter), dict, methodcaller("items")),

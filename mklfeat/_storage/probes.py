@@ -16,6 +16,7 @@ from scipy import sparse
 from mklfeat._base.box import Box
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._kernel_sets.predictors import SumPredictor
+from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
@@ -33,6 +34,9 @@ _CANCELLED = 1e-14
 _SIZES = (1e-3, 0.1, 0.5, 1.0, 3.0, 30.0, 1e4)
 _MOST_KERNEL_ROWS = 256
 _PLACES_IN_A_BOX = (0.0, 0.37, 0.71, 1.0)
+_POINTS_IN_A_BOX = 128
+#: Multiples of these, modulo 1, fill a box evenly, and fall in step with no whole frequency.
+_STRIDES = np.sqrt([2.0, 3.0, 5.0, 7.0, 11.0, 13.0])
 _PARTS = (Loss, Penalty, Kernel, Family)
 
 #: One call of a user's function, ready to be made.
@@ -84,6 +88,10 @@ class Setting:
                 predictor = predictor.parts
             rows = getattr(predictor, "training", None)
             return cls(thing.fitted_values, len(thing.kernel_weights), rows)
+        if isinstance(thing, FunctionalProblem):
+            return cls(thing.y, 1, None)
+        if isinstance(thing, FunctionalSolution):
+            return cls(thing.fitted_values, 1, None)
         # An estimator does not keep its targets. These stand for them: labels, or positive numbers.
         first = cls.of(np.ravel(thing.solution_)[0])
         wave = _wave(first.y.shape)
@@ -228,6 +236,12 @@ def _family(use: Use, setting: Setting) -> list[Call]:
     return [partial(values_at, place) for place in _PLACES_IN_A_BOX]
 
 
+def _on_box(use: Use, _: Setting) -> list[Call]:
+    box = Box.read(use.owner["bounds"])
+    points = np.arange(1.0, _POINTS_IN_A_BOX + 1)[:, None] * _STRIDES[: box.dimension] % 1
+    return [partial(use.function, box.parameters(points))]
+
+
 #: By role. A scorer and a splitter have none, as they play no part in a fitted model.
 _PROBES: dict[str, Callable[[Use, Setting], list[Call]]] = {
     "loss": _loss,
@@ -244,5 +258,7 @@ _PROBES: dict[str, Callable[[Use, Setting], list[Call]]] = {
     "objective": _objective,
     "kernel": _kernel,
     "family": _family,
+    "phi": _on_box,
+    "density": _on_box,
     "curvature": lambda use, setting: [partial(use.function, _wave((len(setting.y),)))],
 }

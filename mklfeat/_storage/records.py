@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from mklfeat._base import validation
+from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._kernel_sets.continuum.families import GammaNorm
@@ -26,6 +27,8 @@ from mklfeat._kernel_sets.lists import (
 from mklfeat._kernel_sets.matrices import Features, Grams
 from mklfeat._kernel_sets.predictors import BlockPredictor, FeaturePredictor, KernelPredictor
 from mklfeat._kernel_sets.reading import kernel_set_on
+from mklfeat._problems.functional.functionals import Density, Functionals
+from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.solution import Solution
@@ -194,6 +197,22 @@ def solution_predictor(solution: Solution) -> Any:
     if kernels and solution._profile and isinstance(predictor, KernelPredictor):
         return replace(predictor, kernels=tuple(kernels[r] for r in solution.support))
     return predictor
+
+
+def functionals(phi: Any, count: int, bounds: Any) -> Functionals:
+    return Functionals.read(phi, Box.read(bounds), validation.count("count", count))
+
+
+def density(rule: Rule) -> Any:
+    """Return the user's own function, if there is one."""
+    return rule.density and rule.density.function
+
+
+def quadrature(bounds: Any, density: Any, origins: Matrix, widths: Matrix) -> Rule:
+    box = Box.read(bounds)
+    if not origins.shape == widths.shape == (len(origins), box.dimension):
+        raise InputError("The cells of the file's quadrature do not match its box.")
+    return Rule(box, None if density is None else Density(density), origins, widths)
 
 
 def kernel_predictor(X: Rows, kernels: tuple[Kernel, ...], **fields: Any) -> KernelPredictor:

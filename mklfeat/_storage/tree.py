@@ -6,6 +6,7 @@ a tuple. Anything else is a JSON object with a ``kind``: an array, a function, o
 A sum of n kernels is n levels deep, so the recursions use loops, which add no frames.
 """
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -45,6 +46,8 @@ class _Writer:
             value = value.item()
         if isinstance(value, str | int | None) or (type(value) is float and math.isfinite(value)):
             return value
+        if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CLOSED:
+            return []  # such as cv=GroupKFold().split(...), of which a fit leaves nothing
         if isinstance(value, tuple):
             items = []
             for item in value:

@@ -12,10 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold
 from storage_cases import (
     BLOCKS,
     ESTIMATORS,
+    FUNCTIONALS,
     LINEAR,
+    MORE_SPLITTERS,
     NEW,
     NEW_BLOCKS,
     PAIR,
@@ -88,13 +91,42 @@ def test_an_estimator(name, again):
     assert repr(clone(kept)) == repr(model)
 
 
-@pytest.mark.parametrize("name", SPLITTERS)
+@pytest.mark.parametrize("name", SPLITTERS | MORE_SPLITTERS)
 def test_a_splitter_splits_as_before(name, again):
     model = mf.estimators.MKLRegressorCV([1.0], 2, kernels=PAIR)
     with warnings.catch_warnings(action="ignore"):
-        kept = again(model.fit(X, Y).set_params(cv=SPLITTERS[name]))
+        kept = again(model.fit(X, Y).set_params(cv=(SPLITTERS | MORE_SPLITTERS)[name]))
     then, now = ([list(test) for _, test in each.cv.split(X, Y > 0)] for each in (model, kept))
     assert now == then
+
+
+def test_a_model_that_was_fitted_on_groups(again):
+    folds = GroupKFold(2).split(X, Y, np.arange(len(Y)) % 3)
+    with warnings.catch_warnings(action="ignore"):
+        model = mf.estimators.MKLRegressorCV([1.0], folds, kernels=PAIR).fit(X, Y)
+    kept = again(model)
+    assert (kept.cv, kept.predict(NEW).tolist()) == ((), model.predict(NEW).tolist())
+    with pytest.raises(mf.InputError, match="no way to store the generator in cv"):
+        again(model.set_params(cv=GroupKFold(2).split(X, Y, Y)))
+
+
+@pytest.mark.parametrize("name", FUNCTIONALS)
+def test_a_problem_with_functionals_and_its_solution(name, again):
+    case = FUNCTIONALS[name]
+    problem = case.build()
+    solution = problem.solve()
+    assert again(problem, case.functions).solve().to_dict() == solution.to_dict()
+    kept = again(solution, case.functions)
+    assert (kept.to_dict(), str(kept)) == (solution.to_dict(), str(solution))
+    assert_same(answers(kept, case), answers(solution, case))
+    assert problem.kkt(kept).parts == problem.kkt(solution).parts
+    for key, function in case.functions.items():
+        other = {key: lambda theta, function=function: function(theta * (1 - 1e-6))}
+        for thing in (problem, solution):
+            with pytest.raises(mf.InputError, match=f"'{key}'. gives other values"):
+                again(thing, case.functions | other)
+    with pytest.raises(mf.InputError, match=r"needs your '\w+' \(at functionals.phi\)"):
+        again(solution)
 
 
 def test_column_names_are_still_checked(again):
@@ -208,7 +240,6 @@ def test_the_table_forgets_no_class():
     ("build", "message"),
     [
         (lambda: mf.Problem(X, Y, PAIR).path([1.0]), "got Path. Save each"),
-        (lambda: mf.FunctionalProblem(np.cos, [1.0], (0, 1)), "got FunctionalProblem"),
         (lambda: np.ones(3), "got ndarray"),
         (lambda: PAIR[0], "got Gaussian"),
         (mf.estimators.MKLRegressor, "not fitted"),

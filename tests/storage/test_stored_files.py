@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from storage_cases import ESTIMATORS, PROBLEMS
+from storage_cases import ESTIMATORS, FUNCTIONALS, PROBLEMS
 from stored_files import FOLDER, RECORD, observed
 
 import mklfeat as mf
@@ -19,7 +19,7 @@ ROUNDING = 1e-10
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_gives_what_it_gave(name):
     sort, key = name.split("-")
-    case = (PROBLEMS | ESTIMATORS)[key]
+    case = (PROBLEMS | FUNCTIONALS | ESTIMATORS)[key]
     now = observed(mf.load(FOLDER / f"{name}.npz", case.functions), case)
     for what, then in EXPECTED[name].items():
         if np.asarray(then).dtype == float:

@@ -109,6 +109,7 @@ class FunctionalProblem(ReadOnly):
     _functionals: Functionals
     _options: Options
     _instance: Instance | LpInstance
+    _resolution: int | None = None  # as given
 
     def __init__(
         self,
@@ -164,6 +165,7 @@ class FunctionalProblem(ReadOnly):
         object.__setattr__(self, "_functionals", functionals)
         object.__setattr__(self, "_options", options)
         object.__setattr__(self, "_instance", instance)
+        object.__setattr__(self, "_resolution", None if resolution is None else size)
 
     @property
     def phi(self) -> Callable[[Matrix], Any]:
