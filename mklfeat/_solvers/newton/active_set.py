@@ -29,7 +29,7 @@ from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
 
 _MOST_STEPS = 12  # by then the interior-point method would have finished
 #: With fewer entries off the walls than this share, the guesses tend to cycle.
-_LEAST_FREE = 0.12
+_LEAST_FREE = 0.03
 _OFF_THE_WALL = 1e-3  # of the largest entry; an interior point leaves less than this at a wall
 #: Steps are damped by this share of K's mean diagonal, which falls by this factor each time.
 _DAMPING, _FADING = 0.1, 0.15
