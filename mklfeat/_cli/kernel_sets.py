@@ -23,6 +23,8 @@ NAMES = (
 _CURVE_RANK = 20
 #: At p = 1 a working set holds about this many kernels, however many there are.
 _WORKING_SET = 24
+#: So many of each group of 13 in the bank count. The polynomials and wide Gaussians have low rank.
+_NARROW_IN_BANK = 6
 #: Newton's steps on both sides together; a family takes them again for each working set.
 _STEPS, _FAMILY_STEPS = 16, 40
 #: The seconds that a step spends on each entry of its rows x rank matrix, on each operation of
@@ -52,12 +54,6 @@ class KernelSet:
         return step * (_FAMILY_STEPS if has_family else _STEPS) / 60
 
 
-def _distinct(inputs: Inputs, columns: list[int] | None = None) -> int:
-    """Return how many rows differ in these columns; by default, in any."""
-    chosen = (inputs.X.columns[at].tolist() for at in inputs.X.positions(columns))
-    return len(set(zip(*chosen, strict=True)))
-
-
 def _whole(number: float) -> int:
     if number != int(number):
         raise InputError(f"--kernels needs a whole number for a degree or order; got {number:g}.")
@@ -82,7 +78,7 @@ def _additive(inputs: Inputs, *scales: float) -> KernelSet:
     chosen = [(name, at, scale) for name, at in inputs.blocks.items() for scale in scales]
     return KernelSet(
         [kernels.Gaussian(s, columns=at, name=f"Gaussian({s:g}) on {n}") for n, at, s in chosen],
-        [min(_distinct(inputs, at), math.ceil(_CURVE_RANK / min(s, 1))) for _, at, s in chosen],
+        [min(inputs.X.n_distinct(at), math.ceil(_CURVE_RANK / min(s, 1))) for _, at, s in chosen],
         [f"Gaussian of length scale {_listed(scales)} on each input"],
     )
 
@@ -92,7 +88,7 @@ def _gaussian(inputs: Inputs, *scales: float) -> KernelSet:
     scales = scales or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.25, 0.5, 1, 2, 4))
     return KernelSet(
         [kernels.Gaussian(scale) for scale in scales],
-        [_distinct(inputs)] * len(scales),
+        [inputs.X.n_distinct()] * len(scales),
         [f"Gaussian of length scale {_listed(scales)} on all inputs"],
     )
 
@@ -111,7 +107,7 @@ def _polynomial(inputs: Inputs, *degrees: float) -> KernelSet:
 def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
     width = len(inputs.blocks)
     bank = kernels.anova(width, _whole(order))
-    levels = [_distinct(inputs, at) for at in inputs.blocks.values()]
+    levels = [inputs.X.n_distinct(at) for at in inputs.blocks.values()]
     terms = (t for size in range(1, min(int(order), width) + 1) for t in combinations(levels, size))
     return KernelSet(
         list(bank),
@@ -123,11 +119,10 @@ def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
 
 def _bank(inputs: Inputs) -> KernelSet:
     width = len(inputs.X.columns)
-    singles = [min(_distinct(inputs, [at]), _CURVE_RANK) for at in range(width)]
+    singles = [min(inputs.X.n_distinct([at]), _CURVE_RANK) for at in range(width)]
     return KernelSet(
         list(kernels.standard_bank(width)),
-        # Of each group of 13, the polynomials and the widest Gaussians are of low rank.
-        [rank for rank in [_distinct(inputs), *singles] for _ in range(6)],
+        [rank for rank in [inputs.X.n_distinct(), *singles] for _ in range(_NARROW_IN_BANK)],
         ["the standard bank, each of unit trace"],
         normalize="trace",
     )
@@ -139,7 +134,7 @@ def _family(inputs: Inputs, *ends: float) -> KernelSet:
         raise InputError(f"--kernels family takes a range, as family:0.5:20; got {_listed(ends)}.")
     return KernelSet(
         [kernels.GaussianFamily(ends)],
-        [_distinct(inputs)],
+        [inputs.X.n_distinct()],
         [f"Gaussian of every length scale from {ends[0]:.3g} to {ends[1]:.3g} on all inputs"],
     )
 

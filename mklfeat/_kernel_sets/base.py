@@ -121,6 +121,10 @@ class KernelSet(ABC):
         """All the kernels, for a set that is a list."""
         raise TypeError("A continuum of kernels cannot be listed.")
 
+    def shows_rank(self, condition: float) -> bool:
+        """Tell whether it is a list, each of whose kernels has all its dimensions in plain view."""
+        return False
+
     def unabridged(self) -> "KernelSet | None":
         """Return the same set with slower, tighter bounds, if these leave something out."""
         return None

@@ -101,6 +101,9 @@ class FiniteSet(GivenSet):
     def every_key(self) -> Keys:
         return range(len(self))
 
+    def shows_rank(self, condition: float) -> bool:
+        return self.kernel_list.shows_rank(condition)
+
     def unabridged(self) -> "FiniteSet | None":
         if (matrices := self.kernel_list.matrices.unabridged()) is None:
             return None

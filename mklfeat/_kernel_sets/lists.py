@@ -67,6 +67,13 @@ class KernelList(ABC):
     def split(self, split: Split, normalize: bool) -> tuple["KernelList", HeldOut]:
         """Return the kernels as if only the training rows had been given, and the other rows."""
 
+    def shows_rank(self, condition: float) -> bool:
+        """Tell whether each kernel's dimensions all show, within this factor of its largest.
+
+        Matrices that a user gives are the kernels themselves, so they hide nothing.
+        """
+        return True
+
     def _roundings_after(self, normalize: bool) -> int:
         """Count the roundings once this scaling is undone, and the next one is applied."""
         return self.roundings + self.is_scaled + normalize
@@ -265,6 +272,13 @@ class EvaluatedList(KernelList):
     def inputs(self) -> Rows:
         return self.rows
 
+    def shows_rank(self, condition: float) -> bool:
+        features = self.matrices.factored()
+        return all(
+            np.linalg.matrix_rank(block, rtol=1 / condition) >= kernel._most_rank(self.rows)
+            for block, kernel in zip(features.split(features.rows), self.fitted, strict=True)
+        )
+
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         support = np.flatnonzero(weights)
         kernels = tuple(self.fitted[r] for r in support)
@@ -324,6 +338,9 @@ class CombinedList(KernelList):
     @property
     def notes(self) -> tuple[str, ...]:
         return self.parent.notes
+
+    def shows_rank(self, condition: float) -> bool:
+        return self.parent.shows_rank(condition)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))

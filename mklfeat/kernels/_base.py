@@ -112,6 +112,13 @@ class Kernel(ABC):
         """Return each ``k(x, x)``. Only a kernel that gives them can be kept as a factor."""
         return None
 
+    def _most_rank(self, training: Rows) -> int:
+        """Bound the rank of its exact Gram matrix, of which rounding may show less."""
+        if (features := self._features(training)) is None:
+            return training.n_distinct(self.columns)
+        sizes = np.abs(features).max(axis=0)  # a column's unit must not decide whether it counts
+        return int(np.linalg.matrix_rank(features / np.where(sizes > 0, sizes, 1.0)))
+
     @property
     def _trusted(self) -> bool:
         """Whether it is positive semidefinite by construction."""
@@ -179,6 +186,9 @@ class _Sum(_Combination):
             math.sqrt(self.factor) * np.hstack(blocks) if len(blocks) == len(self.parts) else None
         )
 
+    def _most_rank(self, training: Rows) -> int:
+        return sum(part._most_rank(training) for part in self.parts)
+
     def _join(self, texts: list[str]) -> str:
         total = texts[0] if len(texts) == 1 else f"({' + '.join(texts)})"
         return total if self.factor == 1 else f"{self.factor:g} * {total}"
@@ -188,6 +198,9 @@ class _Sum(_Combination):
 class Product(_Combination):
     def _combine(self, values: Iterable[Matrix]) -> Matrix:
         return np.asarray(math.prod(values))
+
+    def _most_rank(self, training: Rows) -> int:
+        return math.prod(part._most_rank(training) for part in self.parts)
 
     def _join(self, texts: list[str]) -> str:
         return " * ".join(texts)
@@ -210,6 +223,9 @@ class _Function(Portable, Kernel):
                 f"rows; got shape {matrix.shape}."
             )
         return matrix
+
+    def _most_rank(self, training: Rows) -> int:
+        return len(training)
 
     @property
     def _trusted(self) -> bool:

@@ -158,6 +158,11 @@ class Rows(ReadOnly):
             self._levels[position] = Levels(codes, frozen(coded))
         return self._levels[position]
 
+    def n_distinct(self, columns: Columns = None) -> int:
+        """Return how many rows differ in these columns; by default, in any."""
+        chosen = (self.values(at).tolist() for at in self.positions(columns))
+        return len(set(zip(*chosen, strict=True)))
+
     @cached_property
     def _levels(self) -> dict[int, Levels]:
         return {}

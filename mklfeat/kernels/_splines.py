@@ -155,5 +155,8 @@ class Effect(Kernel):
         (position,) = training.positions(self.columns)
         return np.full(len(training), 1 - 1 / len(training.levels(position).codes))
 
+    def _most_rank(self, training: Rows) -> int:
+        return training.n_distinct(self.columns) - 1  # the effects sum to zero
+
     def _describe(self, rows: Rows) -> str:
         return rows.label(rows.positions(self.columns)[0])

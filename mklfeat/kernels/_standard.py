@@ -149,6 +149,11 @@ class Polynomial(Kernel):
         with np.errstate(over="ignore"):
             return (_squared_lengths(training, self.columns) + self.offset) ** self.degree
 
+    def _most_rank(self, training: Rows) -> int:
+        # It has a feature for each monomial, and the offset acts as one more column.
+        width = len(training.positions(self.columns)) + (self.offset > 0)
+        return min(math.comb(width + self.degree - 1, self.degree), super()._most_rank(training))
+
 
 @dataclass(frozen=True, repr=False)
 class Linear(Kernel):

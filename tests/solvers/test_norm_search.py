@@ -112,6 +112,28 @@ def test_kernels_of_rank_zero_leave_the_loss_at_zero():
     assert_brackets(problem.solve(), 25)
 
 
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_term_below_rounding_is_not_taken_to_be_absent(fixed):
+    """The feature x^2 of (x z + 1)^2 fits y exactly, with the coefficient 3 / scale^2."""
+    z, scale = np.random.default_rng(0).normal(size=30), 2e-4
+    problem = mf.Problem(
+        scale * z, 3 * z**2, [mf.kernels.Polynomial(2)], penalty=from_function(np.log1p)
+    )
+    with pytest.warns(mf.ConvergenceWarning):
+        solution = (problem.fix_kernel([1.0]) if fixed else problem).solve(max_iter=6)
+    assert solution.lower_bound <= np.log1p(3 / scale**2)
+
+
+def test_kernel_functions_that_show_their_whole_rank_are_bounded_at_all_norms():
+    random = np.random.default_rng(0)
+    x, group, y = random.normal(size=20), np.arange(20) % 3, random.normal(size=20)
+    options = {"penalty": from_function(SHAPES["bounded"]), "mu": 0.3}
+    kernels = [mf.kernels.Polynomial(2, columns=0), mf.kernels.Categorical(columns=1)]
+    blocks = [np.c_[np.ones(20), 2**0.5 * x, x**2], np.eye(3)[group]]
+    expected = mf.Problem.from_features(blocks, y, **options).solve(tol=1e-8).objective
+    assert_brackets(mf.Problem(np.c_[x, group], y, kernels, **options).solve(), expected)
+
+
 def test_interpolation_takes_the_least_norm_whatever_the_penalty():
     problem = mf.Problem.from_features(*drawn(3, m=4), loss=losses.Interpolation(), penalty=Norm())
     solution = problem.replace(penalty=NormPower(0.3)).solve()

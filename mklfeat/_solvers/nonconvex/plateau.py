@@ -44,6 +44,9 @@ class Plateau:
         condition = float(sizes[0] / sizes[-1]) if len(sizes) else 1.0
         if len(sizes) == m or condition > _CLEAR:
             return None
+        # On small inputs a kernel's higher terms fall below rounding, so its rank only looks clear.
+        if not instance.kernel_set.shows_rank(_CLEAR):
+            return None
 
         objective = additive_of(instance)
         part = objective.unpenalized
