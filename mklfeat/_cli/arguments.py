@@ -1,6 +1,7 @@
 """The subcommands and their flags."""
 
 import argparse
+import math
 from fractions import Fraction
 
 from mklfeat import __version__
@@ -16,6 +17,10 @@ def _number(text: str) -> float:
         raise argparse.ArgumentTypeError(
             f"expected a finite number such as 0.5, 1e-3 or 4/3; got {text!r}"
         ) from None
+
+
+def _exponent(text: str) -> float:
+    return math.inf if text.lower() in ("inf", "infinity") else _number(text)
 
 
 def _count(text: str) -> int:
@@ -103,7 +108,7 @@ def _add_problem(verify: argparse.ArgumentParser) -> None:
         help=f"{terms.PENALTY_NAMES} (default: %(default)s)",
     )
     add("--mu", type=_number, default=1.0, help="the penalty's factor (default: 1)")
-    add("--p", type=_number, default=1.0, help="the mixed norm's exponent, as 4/3 (default: 1)")
+    add("--p", type=_exponent, default=1.0, help="the norm's exponent, as 4/3 or inf (default: 1)")
     add(
         "--kernels",
         default="linear,additive",

@@ -53,7 +53,8 @@ def is_identifier(column: Column) -> bool:
         return False
     if not is_numeric(column):
         return True
-    word = re.sub(r"[\W_]", "", column.name.casefold())
+    spelled = unicodedata.normalize("NFKC", column.name).replace("°", "o")  # N°, Nº and № are No
+    word = re.sub(r"[\W_]", "", spelled.casefold())
     if _ID_NAME.fullmatch(column.name) or _ROW_NAME.fullmatch(word):
         return all(cell.isdecimal() or _WHOLE.fullmatch(cell) for cell in column.cells)
     return bool(_COUNTER_NAME.fullmatch(word)) and counts_rows(column)

@@ -15,8 +15,10 @@ _MINUS = "\N{MINUS SIGN}\N{EN DASH}\N{FULLWIDTH HYPHEN-MINUS}"
 _SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-", "--", "."}
 
+#: Currencies that are written in letters before the amount: "R$ 12", "US$12", "CHF 12".
+_CURRENCY = r"[A-Z]{1,3}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs"
 #: Digits that open a cell, perhaps after signs: "$12", "(3.5)", "5 kg", "2024-01-31", ">50".
-_OPENING_DIGIT = re.compile(r"\W*\d")
+_OPENING_DIGIT = re.compile(rf"\W*(?:(?:{_CURRENCY})\W*)?\d")
 #: "<=50K", "65+", "(0, 10]" and "3rd" name a class of values, not one value.
 _CLASS = re.compile(r"=?[<>≤≥].*|.*\+|[(\[][^,;]+[,;][^,;]+\]|\[.+\)|\d+(st|nd|rd|th)\b.*")
 #: So do "18-25" and "$10K to $20K", if they rise: "2024-01" is a month.

@@ -151,10 +151,14 @@ def _complete(
     ).T
     incomplete = np.flatnonzero(missing.any(axis=1)).tolist()
     if incomplete and not skip:
-        raise used[missing[incomplete[0]].argmax()].error(
-            incomplete[0],
+        row = incomplete[0]
+        column = used[missing[row].argmax()]
+        may_be_label = column.cells[row] and not columns.is_numeric(column)  # as - is beside +
+        raise column.error(
+            row,
             "is a missing value. Fill it in, leave out the column with --drop, or leave out the "
-            f"incomplete rows ({len(incomplete):,} of {len(missing):,}) with --skip-missing.",
+            f"incomplete rows ({len(incomplete):,} of {len(missing):,}) with --skip-missing."
+            + (" If it is a label, name the column in --categorical." if may_be_label else ""),
         )
     if incomplete:
         skipped = [used[0].lines[row] for row in incomplete]

@@ -66,6 +66,13 @@ def test_the_lasso_gives_the_published_coefficients(verified):
     assert "standardised" in result["preprocessing"][0]
 
 
+def test_an_infinite_p_is_the_librarys(verified, small):
+    X, y, file = small
+    problem = mf.Problem.from_features(list(X.to_numpy().T), y, p=np.inf, fit_intercept=True)
+    result = verified(*file, "--kernels", "linear", "--p", "inf")
+    assert result["E_G"] == pytest.approx(problem.solve().objective, rel=2e-6)
+
+
 def test_one_kernel_without_an_intercept_is_kernel_ridge(verified, small):
     X, y, file = small
     gram = np.exp(-((X.to_numpy()[:, None] - X.to_numpy()) ** 2).sum(axis=2) / 8)

@@ -110,6 +110,7 @@ NAMED = {
         name: (with_column(name, [1, 2, 4, 5, 6, 7]), f"dropped {name!r}")
         for name in ["row.names", "rownames", "Row #", "row_number", "RowID", "idx", "Sr. No."]
     },
+    **{name: (with_column(name, range(6)), f"dropped {name!r}") for name in ["N°", "Nº", "№"]},
     "a counter": (with_column("Obs", [f"{k}.0" for k in range(1, 7)]), "dropped 'Obs'"),
     "empty column": (with_column("notes", [""] * 6), "dropped 'notes'"),
     "constant column": (with_column("year", [2024] * 6), "dropped 'year'"),
@@ -139,6 +140,11 @@ REFUSED = {
         form: (with_column("x", [form.format(k % 2 + 1) for k in range(6)]), "Line 2, column 'x'")
         for form in ["${}2", "{}%", "{} kg", "({}.5)", "2024-0{}", "2024-01-0{}", "0{}-2024"]
     },
+    **{
+        form: (with_column("x", [form.format(k) for k in range(6)]), "Line 2, column 'x'")
+        for form in ["R$ 1{}.50", "-US${}", "CHF {}"]
+    },
+    "a minus as a label": (with_column("x", "+-+-+-"), "Line 3, column 'x'.*--categorical"),
     "a bound among numbers": (CLEAN.replace("3.75", ">3"), "Line 5, column 'dose': '>3'"),
     "an empty cell between tabs": (
         CLEAN.replace(",", "\t").replace("980.25", ""),
