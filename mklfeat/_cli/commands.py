@@ -3,7 +3,9 @@
 import sys
 import textwrap
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from mklfeat._problems.proving import prover_for
 from mklfeat._solvers.settings import checked_tol
 from mklfeat._storage import save
 from mklfeat.kernels import Family
+from mklfeat.losses import Loss
+from mklfeat.penalties import Penalty
 
 #: By its estimated minutes, a run is announced as slow, or refused.
 _SLOW, _TOO_SLOW = 0.5, 15
@@ -31,6 +35,16 @@ class Result:
     verified: bool
     #: What went wrong after the result was in hand.
     complaint: str | None = None
+
+
+@dataclass(frozen=True)
+class _File:
+    """A file that a flag asks for, and its label in the output."""
+
+    flag: str
+    name: str
+    label: str
+    write: Callable[[str], None]
 
 
 def paper(options: Namespace) -> Result:
@@ -48,11 +62,14 @@ def check(options: Namespace) -> Result:
 
 def verify(options: Namespace) -> Result:
     """Read a table, solve both sides on it, and report."""
+    # 1. Check the flags before any work.
     if options.plot is not None:
         figure.check(options.plot, options.file)
     if options.prove is not None:
         proofs.require_possible(options)
     penalty = terms.penalty_from(options.penalty)
+
+    # 2. Read the table, and solve both sides.
     with terms.loss_from(options.loss) as loss:
         sheet = table.read(
             _contents(options.file),
@@ -60,74 +77,36 @@ def verify(options: Namespace) -> Result:
             delimiter=options.delimiter,
             header=options.header,
         )
-        bundled = options.file is None
-        data = prepare(
-            sheet,
-            _data.PROSTATE_TARGET if bundled and options.target is None else options.target,
-            loss=loss,
-            only=options.columns,
-            drop=options.drop,
-            categorical=options.categorical,
-            positive=options.positive,
-            decimal=options.decimal,
-            standardize=options.standardize,
-            skip_missing=options.skip_missing,
-            sample=options.sample,
-        )
+        data = _prepared(sheet, loss, options)
         chosen = kernel_sets.kernels_from(options.kernels, data.inputs)
         _require_patience(chosen, data, options, searches=options.p < 1 or not penalty._is_convex)
-        problem = Problem(
-            data.inputs.X if chosen.X is None else chosen.X,
-            data.y,
-            chosen.members,
-            loss=data.loss,
-            penalty=penalty,
-            mu=options.mu,
-            p=options.p,
-            fit_intercept=options.intercept,
-            normalize=chosen.normalize,
-        )
+        problem = _problem(data, chosen, penalty, options)
         if options.prove is not None:
             prover_for(problem)  # refuses now what it does not cover
         report = problem.verify(
             solver=options.solver, tol=options.tol, progress=sys.stderr.isatty()
         )
 
-    source = _data.PROSTATE_CREDIT if bundled else options.file
-    read = {
-        "source": source,
-        "encoding": sheet.encoding,
-        "delimiter": sheet.delimiter,
-        "decimal": data.decimal,
-        "target": data.target,
-        "inputs": list(data.inputs.blocks),
-        "preprocessing": list(data.steps),
-    }
-    preamble = {
-        "Data": [source],
-        "Read as": [f"encoding {sheet.encoding}, delimiter {sheet.delimiter!r}"],
-        "Target": [data.target],
-        "Inputs": [table.listing(list(data.inputs.blocks), 12)],
-        "Prepared": list(data.steps),
-        "Kernels": chosen.descriptions,
-    }
-    complaint = None
+    # 3. Write the files. One that cannot be written must not cost the user the result.
+    source = _data.PROSTATE_CREDIT if options.file is None else options.file
+    preamble, complaint, verdict = _preamble(source, sheet, data, chosen), None, None
+    files: list[_File] = []
     if options.plot is not None:
-        try:
-            figure.save(report, options.plot)
-            preamble["Plot"] = [options.plot]
-        except OSError as error:
-            complaint = f"--plot {options.plot} cannot be written: {error.strerror}."
-    verdict = None
+        files.append(_File("plot", options.plot, "Plot", partial(figure.save, report)))
     if options.prove is not None:
         proof = problem.prove(min(report.kernel, report.feature, key=lambda s: s.relative_gap))
         verdict = proofs.Verdict.on(proof, options.tol)
+        files.append(_File("prove", options.prove, "Proof", partial(save, proof)))
+    for file in files:
         try:
-            save(proof, options.prove)
-            preamble["Proof"] = [options.prove]
+            file.write(file.name)
+            preamble[file.label] = [file.name]
         except OSError as error:
-            complaint = f"--prove {options.prove} cannot be written: {error.strerror}."
-    parts, fields = [_labelled(preamble), str(report)], report.to_dict() | read
+            complaint = f"--{file.flag} {file.name} cannot be written: {error.strerror}."
+
+    # 4. Lay the result out, as text and for JSON.
+    parts = [_labelled(preamble), str(report)]
+    fields = report.to_dict() | _how_read(source, sheet, data)
     if verdict is not None:
         parts.append(str(verdict))
         fields["proof"] = verdict.to_dict()
@@ -137,6 +116,66 @@ def verify(options: Namespace) -> Result:
         fields["explanation"] = {"text": str(explanation), "latex": explanation.latex}
     verified = bool(report) and (verdict is None or bool(verdict))
     return Result("\n\n".join(parts), fields, verified, complaint)
+
+
+def _prepared(sheet: table.Sheet, loss: Loss | None, options: Namespace) -> Prepared:
+    is_default = options.file is None and options.target is None
+    return prepare(
+        sheet,
+        _data.PROSTATE_TARGET if is_default else options.target,
+        loss=loss,
+        only=options.columns,
+        drop=options.drop,
+        categorical=options.categorical,
+        positive=options.positive,
+        decimal=options.decimal,
+        standardize=options.standardize,
+        skip_missing=options.skip_missing,
+        sample=options.sample,
+    )
+
+
+def _problem(
+    data: Prepared, chosen: kernel_sets.KernelChoice, penalty: Penalty, options: Namespace
+) -> Problem:
+    return Problem(
+        data.inputs.X if chosen.X is None else chosen.X,
+        data.y,
+        chosen.members,
+        loss=data.loss,
+        penalty=penalty,
+        mu=options.mu,
+        p=options.p,
+        fit_intercept=options.intercept,
+        normalize=chosen.normalize,
+    )
+
+
+def _preamble(
+    source: str, sheet: table.Sheet, data: Prepared, chosen: kernel_sets.KernelChoice
+) -> dict[str, list[str]]:
+    """Return the lines that open the text, under their labels."""
+    return {
+        "Data": [source],
+        "Read as": [f"encoding {sheet.encoding}, delimiter {sheet.delimiter!r}"],
+        "Target": [data.target],
+        "Inputs": [table.listing(list(data.inputs.blocks), 12)],
+        "Prepared": list(data.steps),
+        "Kernels": chosen.descriptions,
+    }
+
+
+def _how_read(source: str, sheet: table.Sheet, data: Prepared) -> dict[str, Any]:
+    """Return the keys that the JSON has beside the report's."""
+    return {
+        "source": source,
+        "encoding": sheet.encoding,
+        "delimiter": sheet.delimiter,
+        "decimal": data.decimal,
+        "target": data.target,
+        "inputs": list(data.inputs.blocks),
+        "preprocessing": list(data.steps),
+    }
 
 
 def _contents(name: str | None) -> bytes:
@@ -152,7 +191,7 @@ def _contents(name: str | None) -> bytes:
 
 
 def _require_patience(
-    chosen: kernel_sets.KernelSet, data: Prepared, options: Namespace, *, searches: bool
+    chosen: kernel_sets.KernelChoice, data: Prepared, options: Namespace, *, searches: bool
 ) -> None:
     """Refuse a run of many minutes, and announce a slow one."""
     rows = len(data.y)

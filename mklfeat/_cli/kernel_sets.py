@@ -33,7 +33,9 @@ _PER_ENTRY, _PER_OPERATION, _PER_GRAM_ENTRY = 8e-7, 8e-10, 6e-9
 
 
 @dataclass(frozen=True)
-class KernelSet:
+class KernelChoice:
+    """The kernels that ``--kernels`` names, with what is needed to describe and to cost them."""
+
     members: list[Kernel | Family]
     #: Estimated ranks of the members that make up the cost.
     ranks: list[int]
@@ -64,52 +66,52 @@ def _listed(numbers: tuple[float, ...]) -> str:
     return ", ".join(f"{number:.3g}" for number in numbers)
 
 
-def _linear(inputs: Inputs) -> KernelSet:
+def _linear(inputs: Inputs) -> KernelChoice:
     blocks = inputs.blocks
-    return KernelSet(
+    return KernelChoice(
         [kernels.Linear(columns=at, name=f"Linear on {name}") for name, at in blocks.items()],
         [len(at) for at in blocks.values()],
         ["linear on each input"],
     )
 
 
-def _additive(inputs: Inputs, *scales: float) -> KernelSet:
+def _additive(inputs: Inputs, *scales: float) -> KernelChoice:
     scales = scales or (1.0,)
     chosen = [(name, at, scale) for name, at in inputs.blocks.items() for scale in scales]
-    return KernelSet(
+    return KernelChoice(
         [kernels.Gaussian(s, columns=at, name=f"Gaussian({s:g}) on {n}") for n, at, s in chosen],
         [min(inputs.X.n_distinct(at), math.ceil(_CURVE_RANK / min(s, 1))) for _, at, s in chosen],
         [f"Gaussian of length scale {_listed(scales)} on each input"],
     )
 
 
-def _gaussian(inputs: Inputs, *scales: float) -> KernelSet:
+def _gaussian(inputs: Inputs, *scales: float) -> KernelChoice:
     # Standardised rows lie about the root of their dimension apart.
     scales = scales or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.25, 0.5, 1, 2, 4))
-    return KernelSet(
+    return KernelChoice(
         [kernels.Gaussian(scale) for scale in scales],
         [inputs.X.n_distinct()] * len(scales),
         [f"Gaussian of length scale {_listed(scales)} on all inputs"],
     )
 
 
-def _polynomial(inputs: Inputs, *degrees: float) -> KernelSet:
+def _polynomial(inputs: Inputs, *degrees: float) -> KernelChoice:
     degrees = degrees or (2,)
     members: list[Kernel | Family] = [kernels.Polynomial(_whole(k)) for k in degrees]
     rows, width = len(inputs.X), len(inputs.X.columns)
-    return KernelSet(
+    return KernelChoice(
         members,
         [min(rows, math.comb(width + int(k), width)) for k in degrees],
         [f"polynomial of degree {_listed(degrees)} on all inputs"],
     )
 
 
-def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
+def _anova(inputs: Inputs, order: float = 1) -> KernelChoice:
     width = len(inputs.blocks)
     bank = kernels.anova(width, _whole(order))
     levels = [inputs.X.n_distinct(at) for at in inputs.blocks.values()]
     terms = (t for size in range(1, min(int(order), width) + 1) for t in combinations(levels, size))
-    return KernelSet(
+    return KernelChoice(
         list(bank),
         [min(len(inputs.X), math.prod(term)) for term in terms],
         [f"smoothing-spline ANOVA of order {order:g}"],
@@ -117,10 +119,10 @@ def _anova(inputs: Inputs, order: float = 1) -> KernelSet:
     )
 
 
-def _bank(inputs: Inputs) -> KernelSet:
+def _bank(inputs: Inputs) -> KernelChoice:
     width = len(inputs.X.columns)
     singles = [min(inputs.X.n_distinct([at]), _CURVE_RANK) for at in range(width)]
-    return KernelSet(
+    return KernelChoice(
         list(kernels.standard_bank(width)),
         [rank for rank in [inputs.X.n_distinct(), *singles] for _ in range(_NARROW_IN_BANK)],
         ["the standard bank, each of unit trace"],
@@ -128,18 +130,18 @@ def _bank(inputs: Inputs) -> KernelSet:
     )
 
 
-def _family(inputs: Inputs, *ends: float) -> KernelSet:
+def _family(inputs: Inputs, *ends: float) -> KernelChoice:
     ends = ends or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.1, 10))
     if len(ends) != 2:
         raise InputError(f"--kernels family takes a range, as family:0.5:20; got {_listed(ends)}.")
-    return KernelSet(
+    return KernelChoice(
         [kernels.GaussianFamily(ends)],
         [inputs.X.n_distinct()],
         [f"Gaussian of every length scale from {ends[0]:.3g} to {ends[1]:.3g} on all inputs"],
     )
 
 
-_SETS: dict[str, Callable[..., KernelSet]] = {
+_SETS: dict[str, Callable[..., KernelChoice]] = {
     "linear": _linear,
     "additive": _additive,
     "gaussian": _gaussian,
@@ -150,7 +152,7 @@ _SETS: dict[str, Callable[..., KernelSet]] = {
 }
 
 
-def kernels_from(text: str, inputs: Inputs) -> KernelSet:
+def kernels_from(text: str, inputs: Inputs) -> KernelChoice:
     """Return the union of the sets that ``text`` lists."""
     # A comma before a number separates parameters, as in family:0.5,20.
     items = re.split(r"[,+]\s*(?=[A-Za-z])", text)
@@ -162,7 +164,7 @@ def kernels_from(text: str, inputs: Inputs) -> KernelSet:
             f"--kernels anova and bank scale the inputs or the kernels in their own way, so each "
             f"must stand alone; got {text!r}."
         )
-    return KernelSet(
+    return KernelChoice(
         [member for part in sets for member in part.members],
         [rank for part in sets for rank in part.ranks],
         [description for part in sets for description in part.descriptions],
