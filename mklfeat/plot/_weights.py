@@ -22,7 +22,7 @@ _QUANTITIES = {
 def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axes:
     """Draw the kernel weights (lambda) of the ``top`` active kernels, by falling block norm.
 
-    For ``p < 2`` that is also the order of the weights. Beside each weight is its component's
+    For a ``p`` below 2 that is also the order of the weights. Beside each weight is its component's
     spread, which says how much the kernel moves the fit.
 
     Parameters
@@ -68,7 +68,9 @@ def weights(solution: Solution, *, top: int = 15, ax: Axes | None = None) -> Axe
     _canvas.name_rows(ax, _canvas.labels(solution.kernel_names, shown.tolist()))
     total = f" of {len(solution.kernel_names):,}" if solution.atoms is None else ""
     title = f"Active kernels: {len(active):,}{total}"
-    if len(shown) < len(active) and not solution._norm_name:
+    if len(shown) < len(active) and solution._norm_name:
+        title += f"\nthe {len(shown)} of largest block norm"
+    elif len(shown) < len(active):
         share = np.sum((solution.block_norms[shown] / solution.norm) ** solution.p)
         title += f"\nthese {len(shown)} hold {share:.0%} of " + r"$\Sigma_r \|w_r\|^p$"
     ax.set_title(title)
@@ -148,17 +150,14 @@ def _curves(path: Path, show: str) -> tuple[list[str], Matrix]:
 
 def _draw_curves(ax: Axes, path: Path, show: str) -> None:
     order = np.argsort(path.mus)
-    mus, (names, table), norms = (
-        path.mus[order],
-        _curves(path, show),
-        _curves(path, "block_norms")[1],
-    )
+    mus = path.mus[order]
+    names, table = _curves(path, show)
+    _, norms = _curves(path, "block_norms")
     if show == "kernel_weights":  # at w = 0 they are arbitrary
         table = np.where(norms.any(axis=1, keepdims=True), table, np.nan)
     # A kernel counts for its share at each mu, so that one that enters early is named too.
-    shares = (norms / np.maximum(norms.sum(axis=1, keepdims=True), np.finfo(float).tiny)).sum(
-        axis=0
-    )
+    totals = np.maximum(norms.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    shares = (norms / totals).sum(axis=0)
     ranked = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
     named, others = ranked[: _canvas.MOST_CURVES], ranked[_canvas.MOST_CURVES :]
     marker = "." if len(mus) < 15 else ""

@@ -88,6 +88,13 @@ def test_793_weights_show_the_leaders(bank, p):
     assert_readable(ax.figure)
 
 
+def test_weights_say_when_some_are_left_out_under_any_norm():
+    solution = mf.Problem.from_features(list(np.eye(3)), [3, 1, 4], p=np.inf).solve()
+    ax = plot.weights(solution, top=2)
+    assert len(ax.patches) == 2
+    assert "the 2 of largest" in ax.get_title()
+
+
 def test_793_curves_name_eight(bank):
     X, problem = bank[0], bank[1].replace(p=1.5)
     ax = plot.path(problem.path([1, 0.1]))
