@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import clarabel
 import numpy as np
@@ -15,6 +15,17 @@ from mklfeat._base.linalg import EPSILON, Indices, Mask, Matrix, Vector
 _LOG_ERROR = 16 * EPSILON
 #: Entries below this could underflow when squared.
 _UNDERFLOW = 1e-150
+
+
+class ByKind(NamedTuple):
+    """Something for each kind of cone, in the order in which their rows come."""
+
+    zero: Any
+    nonneg: Any
+    second_order: Any
+    semidefinite: Any
+    exponential: Any
+    power: Any
 
 
 @dataclass(frozen=True)
@@ -48,10 +59,10 @@ class Cones:
             [len(exponents) + 1 for exponents in self.power],
         ]
 
-    def split(self, rows: Any) -> list[Any]:
+    def split(self, rows: Any) -> ByKind:
         """Return the rows of each of the six kinds."""
         ends = np.cumsum([0, *map(sum, self._sizes)]).tolist()
-        return [rows[start:end] for start, end in pairwise(ends)]
+        return ByKind._make(rows[start:end] for start, end in pairwise(ends))
 
     def for_clarabel(self) -> list[Any]:
         """Return the cones as Clarabel takes them."""
@@ -73,14 +84,14 @@ class Cones:
         """Tell whether every vector within ``radius`` of ``centre`` is in the dual cone."""
         if not (np.isfinite(centre).all() and np.isfinite(radius).all()):
             return False
-        _, nonneg, second, matrices, exponential, power = self.split(_ends(centre, radius))
+        ends = self.split(_ends(centre, radius))
         with np.errstate(all="ignore"):
             return (
-                bool((nonneg >= 0).all())
-                and _in_second_order(second, np.array(self.second_order, dtype=np.intp))
-                and _in_dual_exponential(exponential)
-                and _in_dual_power(power, self.power)
-                and _in_semidefinite(matrices, self.semidefinite)
+                bool((ends.nonneg >= 0).all())
+                and _in_second_order(ends.second_order, np.array(self.second_order, dtype=np.intp))
+                and _in_dual_exponential(ends.exponential)
+                and _in_dual_power(ends.power, self.power)
+                and _in_semidefinite(ends.semidefinite, self.semidefinite)
             )
 
     def settled(self, centre: Vector, radius: Vector, is_loose: Mask) -> Vector:
@@ -89,7 +100,7 @@ class Cones:
         ``exp(x) <= z`` has such a row, its constant 1. Setting it gives back the margin that the
         solver kept, which over thousands of cones is most of the gap.
         """
-        rows = self.split(np.arange(len(centre)))[4].reshape(-1, 3)
+        rows = self.split(np.arange(len(centre))).exponential.reshape(-1, 3)
         ends = _ends(centre, radius)[rows]
         r, v, w = -ends[:, 0], ends[:, 1, :1], ends[:, 2, :1]
         with np.errstate(all="ignore"):
@@ -110,24 +121,28 @@ class Cones:
         only ``x`` and ``z`` move, which still says that ``y`` and ``z`` are nonnegative.
         """
         rows, is_open = self.split(np.arange(len(opened))), self.split(opened)
-        stays = [
+
+        # 1. A cone stays if none of its rows is open. Equations always do.
+        stays = ByKind._make(
             ~np.logical_or.reduceat(marks, _starts(sizes)) if sizes else marks
             for marks, sizes in zip(is_open, self._sizes, strict=True)
-        ]
-        stays[0] = np.ones(self.zero, dtype=bool)
-        kept = [
+        )._replace(zero=np.ones(self.zero, dtype=bool))
+        kept = ByKind._make(
             part[np.repeat(stay, sizes)] if sizes else part
             for part, stay, sizes in zip(rows, stays, self._sizes, strict=True)
-        ]
-        flattened = ~stays[4] & ~is_open[4][1::3]
-        kept[1] = np.append(kept[1], rows[4].reshape(-1, 3)[flattened, 1:])
+        )
+
+        # 2. An exponential cone that goes while its y is fixed leaves y >= 0 and z >= 0.
+        flattened = ~stays.exponential & ~is_open.exponential[1::3]
+        signs = rows.exponential.reshape(-1, 3)[flattened, 1:]
+        kept = kept._replace(nonneg=np.append(kept.nonneg, signs))
         cones = replace(
             self,
-            nonneg=len(kept[1]),
-            second_order=tuple(compress(self.second_order, stays[2])),
-            semidefinite=tuple(compress(self.semidefinite, stays[3])),
-            exponential=int(stays[4].sum()),
-            power=tuple(compress(self.power, stays[5])),
+            nonneg=len(kept.nonneg),
+            second_order=tuple(compress(self.second_order, stays.second_order)),
+            semidefinite=tuple(compress(self.semidefinite, stays.semidefinite)),
+            exponential=int(stays.exponential.sum()),
+            power=tuple(compress(self.power, stays.power)),
         )
         return Face(cones, np.concatenate(kept))
 

@@ -10,7 +10,7 @@ from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesk
 from mklfeat._convex import solving
 from mklfeat._convex.cones import Cones
 from mklfeat._convex.internals import Arrays
-from mklfeat._convex.terms import CLARABEL_STEPS, Term
+from mklfeat._convex.terms import CLARABEL_STEPS, Term, clarabel_tolerances
 
 #: Twice what Clarabel needs when it does not stall.
 _MOST_ITERATIONS = 80
@@ -145,7 +145,7 @@ def solve_raw(arrays: Arrays, tolerance: float) -> RawAnswer:
         # The multipliers must be those of the rows as given.
         "presolve_enable": False,
         "chordal_decomposition_enable": False,
-        **dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], tolerance),
+        **clarabel_tolerances(tolerance),
     }
     found = solving.run_clarabel(arrays, options)
     if not str(found.status).endswith(("Solved", "Infeasible")):

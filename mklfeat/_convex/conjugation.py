@@ -19,7 +19,7 @@ from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import magnitude
 from mklfeat._convex import internals, solving
 from mklfeat._convex.cones import Cones
-from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term
+from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term, clarabel_tolerances
 
 #: Near rounding first; then, if Clarabel overshoots and fails there, a tolerance that it can reach.
 _TOLERANCES = (1e-12, 1e-9)
@@ -72,10 +72,13 @@ def accurate_minimum(cost: cp.Expression, constraints: list[cp.Constraint], unit
 
 def _clarabel_options(tolerance: float) -> dict[str, float]:
     """Aim at ``tolerance``. The "reduced" tolerances are what Clarabel settles for if it stalls."""
-    options = dict(CLARABEL_STEPS)
-    for name in ("tol_gap_abs", "tol_gap_rel", "tol_feas"):
-        options |= {name: tolerance, f"reduced_{name}": _VOUCHED}
-    return options | {"reduced_tol_feas": FEASIBILITY}
+    return {
+        **CLARABEL_STEPS,
+        **clarabel_tolerances(tolerance),
+        "reduced_tol_gap_abs": _VOUCHED,
+        "reduced_tol_gap_rel": _VOUCHED,
+        "reduced_tol_feas": FEASIBILITY,
+    }
 
 
 def _dual_cones(y: cp.Variable, cones: Cones) -> Iterator[cp.Constraint]:

@@ -186,10 +186,8 @@ class Evaluator:
         # A large offset cancels against the targets, and leaves variables of the spread's size.
         spread = float(np.ptp(points[0])) or self._largest
         beyond = float(np.abs(points[0]).max()) - self._largest
-        size, values = (
-            max(spread, beyond, _LEAST_SPREAD * self._largest),
-            np.full(cost.shape, np.inf),
-        )
+        size = max(spread, beyond, _LEAST_SPREAD * self._largest)
+        values = np.full(cost.shape, np.inf)
         # Half the tolerance is left for the solver's own residual.
         slacks = (0.0, _SOLVER_SLACK, FEASIBILITY / 2) if self._rules or self._domain else (0.0,)
         for slack in slacks:

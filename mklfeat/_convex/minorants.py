@@ -36,6 +36,8 @@ NEAR = 1e-6
 _FOLDING = 4 * EPSILON
 #: How much more than a slope to ask for, relative to its largest entry, so as to get no less.
 _SURPLUSES = (1e-10, 1e-8, 1e-6)
+#: A slope that falls short by no more than this many surpluses would gain nothing from a larger.
+_SHORTFALL = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +125,7 @@ class Minorants:
             if shrink > best.shrink or best.conjugate == math.inf:
                 best = Domination(shrink, -found.height, found.doubt)
             is_short = slope - lowest > NEAR * magnitude(slope)  # so, outside the domain
-            if shrink >= 1 - 10 * surplus or is_short.any():
+            if shrink >= 1 - _SHORTFALL * surplus or is_short.any():
                 break
         return best
 

@@ -216,10 +216,15 @@ def _require_disciplined(what: str, term: Term) -> None:
             )
 
 
+def clarabel_tolerances(tolerance: float) -> dict[str, float]:
+    """Return the options that hold Clarabel's gaps and its residuals to one tolerance."""
+    return dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], tolerance)
+
+
 def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
     """Solve a small auxiliary problem tightly. Its value is a solver's word, not a proof."""
     problem = cp.Problem(cp.Minimize(cost), constraints)
-    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], _AUXILIARY_CLARABEL)
+    tight = clarabel_tolerances(_AUXILIARY_CLARABEL)
     try:
         solving.solve(problem, "CLARABEL", **CLARABEL_STEPS, **tight)
     except SolverError:

@@ -144,7 +144,7 @@ def _constants_of(term: Term) -> list[bytes]:
 def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:
     """Minimise tightly, and return the status. The variables' values are only proposals."""
     problem = cp.Problem(cp.Minimize(cost), constraints)
-    tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], _TOLERANCE)
+    tight = terms.clarabel_tolerances(_TOLERANCE)
     try:
         solving.solve(problem, "CLARABEL", **tight, **terms.CLARABEL_STEPS)
     except SolverError:  # it can overshoot a tolerance that tight, and lose a good iterate

@@ -17,6 +17,8 @@ from mklfeat._formulations.shared import RawSolution, factor_of_sum
 CLEANING_SHARE = 0.1
 #: Dampings of the solve for c, relative to the largest eigenvalue of K, from safe to exact.
 _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
+#: The same for a solve from c = 0, which has the whole way to go.
+_DAMPINGS_FROM_ZERO = (1e-12, 0.0)
 _REWEIGHTINGS = 8  # each gains a fixed share, and costs a factorisation of K
 
 
@@ -75,7 +77,7 @@ def clean_answer(
 
 
 def rough_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
-    """Return the answer with the point's own weights, and its dual point for ``c``."""
+    """Return the answer with the point's own weights, and its scaled dual point for ``c``."""
     return next(_matching(subproblem, point, point.weights, _spectrum_of_sum))
 
 
@@ -106,7 +108,8 @@ def _reweighted(
     for _ in range(_REWEIGHTINGS):
         answers = list(_matching(subproblem, replace(point, weights=weights), weights, spectrum_of))
         yield from answers
-        reached = answers[-2].block_norms
+        # The first answer from c = 0 owes nothing to Gamma, and its damping keeps rounding out.
+        reached = answers[-len(_DAMPINGS_FROM_ZERO)].block_norms
         weights = weights * np.divide(wanted, reached, out=np.ones(len(wanted)), where=reached > 0)
         if not weights.any():
             return
@@ -167,5 +170,5 @@ def _matching(
     for damping in _DAMPINGS:
         yield answer(corrected(corrected(guess, damping), damping))
     # Where the dual point is noise, as under a slack constraint, start from nothing.
-    for damping in _DAMPINGS[-2:]:
+    for damping in _DAMPINGS_FROM_ZERO:
         yield answer(corrected(corrected(0 * guess, damping), damping))

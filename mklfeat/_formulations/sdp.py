@@ -31,6 +31,7 @@ def require_expressible(instance: Instance) -> None:
 
 
 def formulate(subproblem: Subproblem) -> shared.Program:
+    """Return the kernel side as one semidefinite program, with a variable for every weight."""
     features, objective = shared.features_of(subproblem), subproblem.objective
     block_norm, additive = subproblem.norm, as_additive(objective)
     m, n = features.n_samples, len(features)

@@ -1,1 +1,1 @@
-"""Solvers return candidates. The certificate, not the solver, says how good they are."""
+"""Solvers return proposals. The certificate, not the solver, says how good they are."""

@@ -61,8 +61,9 @@ class Run:
         instance = replace(instance, negligible=_ROUNDING_SHARE * self._settings.tol)
         with closing(budget.watch):
             centred = replace(instance, objective=instance.objective.centred)
-            certificate = _with_level(instance, found := self._solve(centred, budget))
-            if certificate is not found:
+            certificate = self._solve(centred, budget)
+            if instance.objective.level:
+                certificate = _with_level(instance, certificate)
                 certificate = without_remainder(instance, certificate, self._settings.tol)
             history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
@@ -192,10 +193,8 @@ class Run:
 
 def _with_level(instance: Instance, centred: Certificate) -> Certificate:
     """Add the targets' level to the intercept. That rounds it, so the answer is valued again."""
-    if not (level := instance.objective.level):
-        return centred
     found, subproblem = centred.primal, instance.subproblem(centred.keys)
-    free_coef = found.free_coef + instance.objective.unpenalized.constant(level)
+    free_coef = found.free_coef + instance.objective.unpenalized.constant(instance.objective.level)
     answer = evaluate(subproblem, found.weights, found.coef, free_coef)
     return centred.with_primal(centred.keys, answer)
 

@@ -18,8 +18,8 @@ from mklfeat._kernel_sets.base import KernelSet
 from mklfeat._kernel_sets.continuum import atoms
 from mklfeat._kernel_sets.matrices import Features
 
-#: An answer that missed tol may lose a tenth of its gap to merging, but no more than this.
-_MOST_SACRIFICE = 1e-3
+#: An answer that missed tol may lose one part in so many of its gap to merging, up to a limit.
+_GAP_PARTS, _MOST_SACRIFICE = 10, 1e-3
 #: Two vectors c this close, relative to their length, would lead to the same mergers.
 _SAME_COEF = 1e-6
 #: Dampings of the solve for c, relative to the largest eigenvalue of K, from safe to exact.
@@ -39,7 +39,7 @@ def simplified(instance: Instance, certificate: Certificate, accuracy: float) ->
     if not (answer.block_norms.any() and math.isfinite(answer.value)):
         return certificate
     # An answer that missed tol has nothing to spare, but is no better for its clusters.
-    accuracy = accuracy or min(certificate.relative_gap / 10, _MOST_SACRIFICE)
+    accuracy = accuracy or min(certificate.relative_gap / _GAP_PARTS, _MOST_SACRIFICE)
     allowed = answer.value + accuracy * answer.unit / 2
     for fewer in _merged(instance.kernel_set, subproblem, certificate):
         if fewer.primal.value <= allowed:

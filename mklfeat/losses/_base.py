@@ -47,6 +47,8 @@ class Loss(ABC):
     strictly_convex: bool = False
     #: Whether it reads only ``y - u``, so that a constant may be taken from both.
     _of_residual = False
+    #: Whether its conjugate, but for a kink at 0, has degree 2 or less on its domain.
+    _has_quadratic_conjugate = False
     #: Whether a sample's term reads all of that sample's outputs.
     _mixes_outputs = False
 

@@ -30,6 +30,7 @@ class LinearConjugate(Loss):
     """A loss with its only kink at ``u = y``: the conjugate is ``v y`` on an interval."""
 
     _of_residual = True
+    _has_quadratic_conjugate = True
 
     def _cancelled(self, y: Vector) -> float:
         return 0.0  # a difference of two exact numbers is good to its last digit
@@ -48,6 +49,7 @@ class QuadraticConjugate(Loss):
     """A loss that is ``r^2`` where it curves: the conjugate is ``v y + v^2/4`` on an interval."""
 
     _of_residual = True
+    _has_quadratic_conjugate = True
 
     def _cancelled(self, y: Vector) -> float:
         return 0.0  # a difference of two exact numbers is good to its last digit

@@ -32,6 +32,8 @@ _ROUGHEST, _FINEST = 1e-4, 1e-11
 _FINER = 100
 #: The last step aims this far below the accuracy asked, since a near miss costs a whole step.
 _OVERSHOOT = 10
+#: The way back to c ends at the first answer within this share of the accuracy, as each is dear.
+_RECOVERY_SHARE = 0.25
 
 
 @dataclass
@@ -76,7 +78,8 @@ class _Record:
             point = RawSolution.of_blocks(
                 subproblem, self.best.block_norms, point.fitted, point.free_coef, self.dual
             )
-        enough = self.best.value + accuracy * subproblem.objective.gap_unit(self.best.value) / 4
+        unit = subproblem.objective.gap_unit(self.best.value)
+        enough = self.best.value + _RECOVERY_SHARE * accuracy * unit
         answer = clean_answer(subproblem, point, accuracy, enough=enough)
         return Proposal(answer, self.dual, answer.gap_to(self.bound.value))
 

@@ -25,7 +25,6 @@ from mklfeat._solvers.newton.quadratic import minimise_quadratic
 from mklfeat._solvers.newton.requirements import parts_of
 from mklfeat._solvers.newton.ridge import RIGID, OutputRidge
 from mklfeat._solvers.protocol import Budget, Proposal, Solver, carried
-from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
 
 _MOST_STEPS = 12  # by then the interior-point method would have finished
 #: With fewer entries off the walls than this share, the guesses tend to cycle.
@@ -91,10 +90,7 @@ def _is_promising(subproblem: Subproblem, last: _Solved) -> bool:
         return False
     if not (parts.norm.is_sparse and parts.power.exponent in (1, 2)):
         return False
-    if not (
-        isinstance(total_loss.loss, LinearConjugate | QuadraticConjugate)
-        and last.proposal.primal.block_norms.any()
-    ):
+    if not (total_loss.loss._has_quadratic_conjugate and last.proposal.primal.block_norms.any()):
         return False
     if np.any(total_loss.loss.conjugate_kink(total_loss.y)):
         return False
@@ -121,10 +117,8 @@ class _Guessing:
         # The conjugate's part is f(a) = -target'a + a' diag(curvature) a / 2.
         derivatives = self._total_loss.conjugate_derivatives(np.zeros(len(self._dual)))
         assert derivatives is not None
-        self._target = derivatives[0]
-        self._curvature = np.where(
-            self._total_loss.counted, derivatives[1] / self._total_loss.weights, 0.0
-        )
+        self._target, second = derivatives
+        self._curvature = np.where(self._total_loss.counted, second / self._total_loss.weights, 0.0)
 
     def run(self, accuracy: float, budget: Budget) -> Proposal | None:
         """Return a proposal within ``accuracy``, or None if the guesses do not settle."""

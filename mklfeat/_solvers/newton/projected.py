@@ -82,6 +82,14 @@ class _Fit:
     stale: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class _Weights:
+    """``eta`` on the kernels ``keys``, without the factorisation that a fit holds."""
+
+    keys: Sequence[Hashable]
+    eta: Vector
+
+
 class ProjectedNewton:
     """Remembers its last ridge regression, which stays valid when kernels join or mu changes."""
 
@@ -89,9 +97,9 @@ class ProjectedNewton:
         """``like`` is a solver of a similar problem, whose weights to start from."""
         self._target, self._diagonal = squares.target, squares.diagonal
         self._last: _Fit | None = None
-        #: The keys and the weights at the ``mu`` before that of the last fit.
-        self._earlier: tuple[Sequence[Hashable], Vector] | None = None
-        self._inherited: _Fit | None = like._last or like._inherited if like else None
+        #: The weights at the ``mu`` before that of the last fit.
+        self._earlier: _Weights | None = None
+        self._inherited: _Fit | None = (like._last or like._inherited) if like else None
 
     def _fit(self, subproblem: Subproblem, keys: Sequence[Hashable], eta: Vector) -> _Fit:
         ridge = Ridge(subproblem.matrices, eta, self._diagonal, subproblem.objective.unpenalized)
@@ -105,21 +113,19 @@ class ProjectedNewton:
         if total is not None and not np.isclose(eta.sum(), total, rtol=_SAME_SUM, atol=0):
             eta = self._predicted(keys, eta, total) if eta.any() else np.ones(len(keys))
             eta, intact = eta * (total / eta.sum()), False
-        return (
-            replace(last, keys=keys, eta=eta)
-            if last and intact
-            else self._fit(subproblem, keys, eta)
-        )
+        if last and intact:  # the same K_eta, so the same factorisation
+            return replace(last, keys=keys, eta=eta)
+        return self._fit(subproblem, keys, eta)
 
     def _predicted(self, keys: Sequence[Hashable], eta: Vector, total: float) -> Vector:
         """Continue the weights' shares along their secant in ``log(mu)``, and remember ``eta``."""
-        earlier, self._earlier = self._earlier, (keys, eta)
+        earlier, self._earlier = self._earlier, _Weights(keys, eta)
         if earlier is None:
             return eta
-        stride, last_stride = math.log(total / eta.sum()), math.log(eta.sum() / earlier[1].sum())
+        stride, last_stride = math.log(total / eta.sum()), math.log(eta.sum() / earlier.eta.sum())
         if not 0 < stride < _LONGEST_STRIDE * last_stride:
             return eta
-        before = carried(earlier[1] / earlier[1].sum(), earlier[0], keys, 0.0)
+        before = carried(earlier.eta / earlier.eta.sum(), earlier.keys, keys, 0.0)
         shares, length = eta / eta.sum(), stride / last_stride
         # A share that is dying away falls by a factor, so that it does not overshoot 0.
         factors = np.divide(shares, before, where=shares < before, out=np.ones(len(keys)))

@@ -19,6 +19,8 @@ _DECADES = 30
 _PIECES = 8  # an interval is cut into this many, if there is room
 #: About ``1 / sqrt(tol)`` intervals do at a strict minimum; a flat one would take ``1 / tol``.
 _MOST_INTERVALS = 3_000_000
+#: While the sum is far below the best answer, it is bounded to one part in this many of that gap.
+_GAP_PARTS = 100
 #: A product, two sums, and the last digits of ``phi`` itself.
 _ROUNDING = 8 * EPSILON
 
@@ -89,20 +91,25 @@ def lowest(
     rows, least, best_norm = ends[None], np.inf, 0.0
     settled = envelope.bound(np.inf, _rounded_down(penalty(ends[-1:]))[0])
     while rows.size:
+        # 1. Value the sum at the ends of the intervals.
         costs = _rounded_down(penalty(rows.ravel())).reshape(rows.shape)
         heights = envelope.at(rows.ravel()).reshape(rows.shape)
         sums = _sum(heights, costs)
         if sums.min() < least:
             least, best_norm = float(sums.min()), float(rows.flat[sums.argmin()])
 
+        # 2. Bound it on each, and mark those that are worth cutting and can be cut.
         left, right = rows[:, :-1].ravel(), rows[:, 1:].ravel()
         left_costs = costs[:, :-1].ravel()
         bounds = _sum(heights[:, 1:].ravel(), left_costs)
-        room = max(precision, (upper - least) / 100) if np.isfinite(upper - least) else np.inf
+        room = (
+            max(precision, (upper - least) / _GAP_PARTS) if np.isfinite(upper - least) else np.inf
+        )
         loose = bounds < min(least, upper) - room
         loose &= right - left > np.maximum(_PIECES * np.spacing(right), EPSILON * ends[1])
         pieces = min(_PIECES, _MOST_INTERVALS // max(int(np.count_nonzero(loose)), 1))
         loose &= pieces > 1
+        # 3. Settle the others, and cut these.
         if not loose.all():
             weakest = np.flatnonzero(~loose)[bounds[~loose].argmin()]
             found = envelope.bound(right[weakest], left_costs[weakest])
