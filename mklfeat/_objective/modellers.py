@@ -36,6 +36,8 @@ _FAR = 4.0  # the last node is at least this many lengths away
 _TOO_HIGH = 10.0  # a node that costs this many times the whole loss only spoils the scaling
 #: A crossing this close to a node, as a share of their cell, would give a chord of pure rounding.
 _BESIDE_A_NODE = 1e-4
+#: Nothing outside a NumPy loss's domain is forgiven. In lengths, a solver errs by less.
+_WALL_MARGIN = 1e-8
 _RETREATS = 60  # halvings that bring such a node back, from the farthest reach to rounding
 
 _FASTEST_CLOSING = 30  # a model may be this much finer than the last
@@ -197,28 +199,36 @@ class Polylines(Modeller):
         return None
 
     def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
+        # For as long as every answer has overstepped the domain, the model keeps inside it.
+        margin = 0.0 if math.isfinite(near.gap) else _WALL_MARGIN * self.length
+        low, high = self._domain.low, self._domain.high
+        inset = np.minimum(margin, (high - low) / 4)
+        walls = low + inset, high - inset
+        centre = np.clip(centre, *walls)
         counted, height = self.total_loss.counted, self._curve(centre)
         distances = _RUNGS * max(near.move, _FINEST_WIDTH * self.length)
         far = np.maximum(max(2 * distances[-1], _FAR * self.length), np.abs(self.start - centre))
         weights = np.where(counted, self.total_loss.weights, self.total_loss.weights.max())
         ceiling = height + _TOO_HIGH * self._stake / weights
         left, right = (
-            self._ladder(centre, [side * distance for distance in (*distances, far)], ceiling)
+            self._ladder(centre, [side * step for step in (*distances, far)], ceiling, walls)
             for side in (-1, 1)
         )
         grid = np.array([*reversed(left), centre, *right])
         nodes = np.sort([*grid, *_crossings(grid, self._heights(grid))], axis=0)
         heights = np.where(counted, self._heights(nodes), 0.0)
-        return Polyline(nodes - self._targets, heights)
+        return Polyline(nodes - self._targets, heights, leeway=margin or math.inf)
 
     def _heights(self, nodes: Matrix) -> Matrix:
         return np.array([self._curve(row) for row in nodes])
 
-    def _ladder(self, centre: Vector, offsets: list[Vector], ceiling: Vector) -> list[Vector]:
+    def _ladder(
+        self, centre: Vector, offsets: list[Vector], ceiling: Vector, walls: tuple[Vector, Vector]
+    ) -> list[Vector]:
         """Return nodes on one side, within the domain and where the loss is below the ceiling."""
         nodes, last = [], centre
         for offset in offsets:
-            node = np.clip(centre + offset, self._domain.low, self._domain.high)
+            node = np.clip(centre + offset, *walls)
             for _ in range(_RETREATS):
                 if (allowed := self._curve(node) <= ceiling).all():
                     break

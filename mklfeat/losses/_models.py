@@ -70,6 +70,8 @@ class Polyline(Loss):
 
     nodes: Matrix
     heights: Matrix
+    #: The most that ``value`` forgives beyond the ends, if that is less than a constraint's due.
+    leeway: float = np.inf
 
     def __repr__(self) -> str:
         return "a piecewise linear model of the loss"
@@ -92,7 +94,7 @@ class Polyline(Loss):
     def value(self, y: Vector, u: Vector) -> Vector:
         slopes, levels = self._chords
         inside = np.clip(u - y, self.nodes[0], self.nodes[-1])
-        forgiven = np.abs(u - y - inside) <= FEASIBILITY * np.abs(y).max()
+        forgiven = np.abs(u - y - inside) <= min(FEASIBILITY * np.abs(y).max(), self.leeway)
         return np.where(forgiven, (slopes * inside + levels).max(axis=0), np.inf)
 
     def derivative(self, y: Vector, u: Vector) -> Vector:
@@ -111,7 +113,7 @@ class Polyline(Loss):
         return -np.inf, np.inf
 
     def rescaled(self, unit: float) -> Loss:
-        return Polyline(self.nodes / unit, self.heights)
+        return Polyline(self.nodes / unit, self.heights, self.leeway / unit)
 
 
 def _highest_line(slopes: Matrix, levels: Matrix, x: cp.Expression) -> cp.Expression:

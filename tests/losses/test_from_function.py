@@ -270,3 +270,11 @@ def test_a_large_offset_does_not_make_w_0_an_exact_fit():
     own = problem(from_function(lambda y, u: (y - u) ** 2), Y + 1e11, fit_intercept=True)
     # The loss is not negative, so the gap to a bound of 0 is the whole of it.
     assert zero_answer(own._instance.objective, np.ones(3)).gap_to(0.0) == pytest.approx(1)
+
+
+def test_an_answer_that_lies_on_many_walls_is_brought_inside_them():
+    tube = from_function(lambda y, u: np.where(np.abs(y - u) <= 0.5, 0, np.inf))
+    twin = from_cvxpy(lambda y, u: (0 * u, [cp.abs(y - u) <= 0.5]))
+    found, expected = (mf.Problem(X, Y, KERNELS, loss=loss).solve() for loss in (tube, twin))
+    assert found.status == "optimal"
+    assert found.objective == pytest.approx(expected.objective, rel=1e-6)
