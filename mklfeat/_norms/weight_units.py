@@ -26,6 +26,8 @@ NOISE = 1e-8
 _SIGHT = 1e4
 #: That is a range of 1e-24 to 1e24. A weight that leaves it counts as zero, or as unbounded.
 _MOST_LOOKS = 6
+#: Where a second series of looks starts: about 1e12.
+_HUGE_UNIT = 2.0**40
 #: Weights within this factor of each other share a unit.
 _UNIT_STEP = 64.0
 #: A constraint's size is its change under a few random moves of this share of the units.
@@ -117,7 +119,7 @@ def read_set(weight_set: Callable[..., Any], n_kernels: int) -> tuple[ScaledSet,
     what = f"weight_set, given the weights of {n_kernels:,} kernels,"
     given = VectorFunction(what, _Indicator(weight_set), n_kernels)
     terms.require_convex("weight_set", given.traced().term)
-    scaled, weights = _focused(ScaledSet(given, np.ones(n_kernels)))
+    scaled, weights = _located(ScaledSet(given, np.ones(n_kernels)))
     largest = weights.max()
     sizes = np.where(weights > 0, weights, np.minimum(scaled.units, largest))
     steps = np.floor(np.log(largest / sizes) / np.log(_UNIT_STEP))
@@ -132,6 +134,20 @@ class _Indicator:
     def __call__(self, weights: cp.Expression) -> Cost:
         given = self.weight_set(weights)
         return cp.Constant(0.0), [given] if isinstance(given, cp.Constraint) else given
+
+
+def _located(plain: ScaledSet) -> tuple[ScaledSet, Vector]:
+    """Call a set unbounded only if it is so from afar too: a solver mistakes a huge one for it."""
+    try:
+        return _focused(plain)
+    except InputError as error:
+        if error.args != (_UNBOUNDED,):
+            raise
+    units = plain.units * _HUGE_UNIT
+    try:
+        return _focused(plain.measured_at(units, units))
+    except (InputError, SolverError):
+        raise InputError(_UNBOUNDED) from None
 
 
 def _focused(scaled: ScaledSet) -> tuple[ScaledSet, Vector]:

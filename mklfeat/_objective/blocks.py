@@ -206,11 +206,13 @@ def _require_nondecreasing(function: VectorFunction) -> None:
 
 
 def _starts(size: int) -> Iterator[Vector]:
-    """Yield 0, and then at each length a random half of the blocks, and the other half."""
+    """Yield 0, and then halves of the blocks. At the last length they part every two blocks."""
     yield np.zeros(size)
     random = np.random.default_rng(0)
-    for length in _PROBE_LENGTHS:
-        half = random.permutation(size) % 2 == 0
+    halves = [(length, random.permutation(size) % 2 == 0) for length in _PROBE_LENGTHS[:-1]]
+    for bit in range(max(size - 1, 1).bit_length()):
+        halves.append((_PROBE_LENGTHS[-1], (np.arange(size) >> bit) % 2 == 0))
+    for length, half in halves:
         for chosen in (half, ~half):
             yield length * chosen * random.uniform(0.5, 1, size)
 

@@ -167,6 +167,14 @@ def test_a_bad_function_is_refused_when_the_problem_is_built(options, message):
         PROBLEM.replace(**options)
 
 
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (0, 2), (0, 3), (2, 1), (3, 1), (3, 2)])
+def test_a_fall_between_any_two_blocks_is_seen(first, second):
+    with pytest.raises(mf.InputError, match="decreases"):
+        PROBLEM.replace(
+            penalty=of_blocks(lambda t: cp.sum(t) + 5 * cp.pos(t[first] - t[second] - 300))
+        )
+
+
 def test_what_needs_a_norm_is_refused_by_name():
     problem = PROBLEM.replace(penalty=of_blocks(elastic))
     for call in (lambda: problem.solve("sdp"), lambda: problem.fix_kernel([1, 1, 1, 1])):

@@ -131,6 +131,14 @@ def test_the_weights_are_not_rescaled(size):
     assert scaled.kernel_weights.sum() == pytest.approx(size, rel=1e-7)
 
 
+def test_a_huge_set_is_not_taken_for_an_unbounded_one():
+    def ball(lam):
+        return [cp.norm(lam - 0.25) <= 0.1]
+
+    huge = PROBLEM.replace(weight_set=lambda lam: ball(lam / 1e11), mu=0.5e11).solve()
+    assert huge.objective == pytest.approx(by_sdp(ball), rel=1e-6)
+
+
 def test_a_weight_that_is_forced_to_zero_drops_its_kernel():
     found = PROBLEM.replace(weight_set=lambda lam: [cp.sum(lam) == 1, lam[1] <= 0]).verify()
     expected = PROBLEM.replace(kernels=KERNELS[:1] + KERNELS[2:]).solve()
