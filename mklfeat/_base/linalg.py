@@ -100,6 +100,12 @@ def pivoted_factor(gram: Matrix) -> Matrix:
     return columns
 
 
+def rank_in_any_units(columns: Matrix) -> int:
+    """Return the numerical rank once each column is of size 1, so that no unit hides one."""
+    sizes = np.abs(columns).max(axis=0)
+    return int(np.linalg.matrix_rank(columns / np.where(sizes > 0, sizes, 1.0)))
+
+
 def p_norm(values: Vector, p: float) -> float:
     """Return ``(sum |values|^p)^(1/p)`` for any nonzero p, leaving zeros out, without overflow."""
     sizes = np.abs(values[values != 0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, frozen
+from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, frozen, rank_in_any_units
 from mklfeat._kernel_sets.factoring import pivot_coef
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
@@ -70,9 +70,10 @@ class KernelList(ABC):
     def shows_rank(self, condition: float) -> bool:
         """Tell whether each kernel's dimensions all show, within this factor of its largest.
 
-        Matrices that a user gives are the kernels themselves, so they hide nothing.
+        Gram matrices that a user gives are the kernels themselves, so they hide nothing.
         """
-        return True
+        blocks = [] if self.features is None else self.features.split(self.features.rows)
+        return all(_shown_rank(block, condition) >= rank_in_any_units(block.T) for block in blocks)
 
     def _roundings_after(self, normalize: bool) -> int:
         """Count the roundings once this scaling is undone, and the next one is applied."""
@@ -97,6 +98,10 @@ class KernelList(ABC):
     def _unscaled(self, blocks: dict[int, Matrix]) -> dict[int, Matrix]:
         """Return coefficients for the features as the user has them, before normalisation."""
         return {r: w * np.sqrt(self.scales[r]) for r, w in blocks.items()}
+
+
+def _shown_rank(block: Matrix, condition: float) -> int:
+    return int(np.linalg.matrix_rank(block, rtol=1 / condition))
 
 
 def _feature_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
@@ -275,7 +280,7 @@ class EvaluatedList(KernelList):
     def shows_rank(self, condition: float) -> bool:
         features = self.matrices.factored()
         return all(
-            np.linalg.matrix_rank(block, rtol=1 / condition) >= kernel._most_rank(self.rows)
+            _shown_rank(block, condition) >= kernel._most_rank(self.rows)
             for block, kernel in zip(features.split(features.rows), self.fitted, strict=True)
         )
 
@@ -340,7 +345,7 @@ class CombinedList(KernelList):
         return self.parent.notes
 
     def shows_rank(self, condition: float) -> bool:
-        return self.parent.shows_rank(condition)
+        return self.parent.shows_rank(condition) and super().shows_rank(condition)
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
         return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))

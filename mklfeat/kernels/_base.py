@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Matrix, Vector, rank_in_any_units
 from mklfeat._base.portable import Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
 
@@ -116,8 +116,7 @@ class Kernel(ABC):
         """Bound the rank of its exact Gram matrix, of which rounding may show less."""
         if (features := self._features(training)) is None:
             return training.n_distinct(self.columns)
-        sizes = np.abs(features).max(axis=0)  # a column's unit must not decide whether it counts
-        return int(np.linalg.matrix_rank(features / np.where(sizes > 0, sizes, 1.0)))
+        return rank_in_any_units(features)
 
     @property
     def _trusted(self) -> bool:

@@ -124,6 +124,16 @@ def test_a_term_below_rounding_is_not_taken_to_be_absent(fixed):
     assert solution.lower_bound <= np.log1p(3 / scale**2)
 
 
+def test_a_column_is_not_lost_beside_one_in_a_huge_unit():
+    """The second column alone fits y exactly, with the coefficient 3."""
+    other, z = np.random.default_rng(0).normal(size=(2, 30))
+    problem = mf.Problem.from_features(
+        [np.c_[1e18 * other, z]], 3 * z, penalty=from_function(np.log1p)
+    )
+    with pytest.warns(mf.ConvergenceWarning):
+        assert problem.solve(max_iter=6).lower_bound <= np.log1p(3)
+
+
 def test_kernel_functions_that_show_their_whole_rank_are_bounded_at_all_norms():
     random = np.random.default_rng(0)
     x, group, y = random.normal(size=20), np.arange(20) % 3, random.normal(size=20)
