@@ -48,6 +48,8 @@ class _Writer:
             return value
         if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CLOSED:
             return []  # such as cv=GroupKFold().split(...), of which a fit leaves nothing
+        if len(getattr(value, "shape", ())) == 1 and hasattr(value, "to_numpy"):
+            value = value.to_numpy()  # a series, given as a parameter such as mus
         if isinstance(value, tuple):
             items = []
             for item in value:

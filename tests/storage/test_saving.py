@@ -255,3 +255,11 @@ def test_what_has_no_place_is_refused_by_name(build, message, tmp_path):
     with pytest.raises(mf.InputError, match=message):
         mf.save(thing, tmp_path / "thing.npz")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*grid")
+def test_a_series_among_the_parameters_loads_as_an_array(tmp_path):
+    inputs = np.linspace(0, 1, 12)[:, None]
+    model = mf.estimators.MKLRegressorCV(pd.Series([1.0, 0.1]), cv=2).fit(inputs, inputs[:, 0])
+    mf.save(model, tmp_path / "model.npz")
+    assert mf.load(tmp_path / "model.npz").mus.tolist() == [1.0, 0.1]
