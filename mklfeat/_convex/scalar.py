@@ -4,6 +4,7 @@ A convex function lies above the extension of each of its chords. That alone bou
 conjugate, so a loss needs neither a formula nor a solver to give a true lower bound.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -60,7 +61,8 @@ def level_point(slope: Callable[[float], float], start: float, unit: float) -> f
     while downhill and step < _reach(unit):
         far = start + downhill * step
         if not downhill * slope(far) < 0:
-            return float(brentq(slope, near, far, xtol=EPSILON * min(unit, 1.0), disp=False))
+            width = max(EPSILON * min(unit, 1.0), math.ulp(0.0))
+            return float(brentq(slope, near, far, xtol=width, disp=False))
         near, step = far, 2 * step
     return float(near)
 

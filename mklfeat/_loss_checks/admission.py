@@ -28,8 +28,9 @@ def admit_loss(total_loss: TotalLoss) -> None:
         total_loss.require_unchanged()
     elif _starts_too_steeply(total_loss):
         raise InputError(
-            f"The slope of {loss!r} at w = 0 is too large to square. Rescale y. An offset is on "
-            "the scale of the fitted values: for Poisson, give the logarithm of an exposure."
+            f"The slope of {loss!r} at w = 0 is too large to square. Rescale y or "
+            "sample_weight. An offset is on the scale of the fitted values: for Poisson, give the "
+            "logarithm of an exposure."
         )
 
 
@@ -38,7 +39,7 @@ def _starts_too_steeply(total_loss: TotalLoss) -> bool:
 
     def overflows(fitted: Vector) -> bool:
         slopes = total_loss.loss.derivative(total_loss.y, fitted)
-        return slopes is not None and bool((np.isinf(slopes**2) & total_loss.counted).any())
+        return slopes is not None and bool(np.isinf((total_loss.weights * slopes) ** 2).any())
 
     # The best fit at w = 0 takes a search, so it is asked for only where the offset alone fails.
     with np.errstate(all="ignore"):

@@ -271,3 +271,25 @@ def test_a_solver_that_stops_with_nothing_leaves_w_at_zero():
     with pytest.warns(mf.ConvergenceWarning):
         solution = mf.Problem.from_grams(GRAMS, Y, loss=loss, mu=3e-9).solve(max_iter=1)
     assert solution.objective <= np.linalg.norm(Y) * (1 + 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("features", "targets", "mu", "loss"),
+    [
+        (1, 1e150, 1, losses.SquaredError()),
+        (1e100, 1e-60, 1e-160, losses.SquaredError()),
+        (1e-100, 1e-310, 1, losses.Huber()),
+    ],
+)
+def test_at_the_ends_of_the_floats_the_bounds_still_hold_the_optimum(features, targets, mu, loss):
+    blocks = list(features * np.asarray(X).T[:3])
+    options = {"loss": loss, "mu": mu, "penalty": Norm(), "fit_intercept": True}
+    solution = mf.Problem.from_features(blocks, targets * Y, **options).solve()
+    at_zero = np.sum((targets * (Y - Y.mean())) ** 2)
+    assert solution.lower_bound <= min(solution.objective, at_zero)
+
+
+def test_sample_weights_too_large_to_square_are_refused():
+    with pytest.raises(mf.InputError, match="Rescale y or sample_weight"):
+        mf.Problem.from_grams(GRAMS, LABELS, loss=losses.Hinge(), sample_weight=np.full(M, 1e200))

@@ -83,6 +83,8 @@ def _by_least_squares(
     hessian: Matrix, gradient: Vector, start: Vector, sums: Vector | None
 ) -> Vector:
     """Write the model as ``||A x - b||^2 / 2``, and use Lawson and Hanson's active-set method."""
+    if not (len(start) and np.isfinite(hessian).all() and np.isfinite(gradient).all()):
+        raise FloatingPointError("Newton's model has overflowed.")
     for damping in _MORE_DAMPING:
         if (factor := cholesky(add_to_diagonal(hessian.copy().T, damping))) is not None:
             break
