@@ -139,3 +139,8 @@ def test_newton_step_solves_the_linearised_equations(
     for order, expected in enumerate([-residuals, wanted]):
         derivative = (after[order] - before[order]) / (2 * length)
         np.testing.assert_allclose(derivative, expected, atol=1e-6 * np.abs(expected).max())
+
+
+def test_a_model_that_is_not_finite_fails_as_the_solvers_expect():
+    with pytest.raises(FloatingPointError):
+        minimise_quadratic(np.eye(2), np.full(2, np.nan), np.zeros(2), same_sum=True)

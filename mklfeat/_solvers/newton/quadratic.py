@@ -36,6 +36,9 @@ def minimise_quadratic(
     hessian: Matrix, gradient: Vector, start: Vector, *, same_sum: bool
 ) -> Vector:
     """Minimise ``g's + s'Hs / 2`` over ``x = start + s >= 0``, with ``sum(s) = 0`` if asked."""
+    if not all(np.isfinite(part).all() for part in (hessian, gradient, start)):
+        raise FloatingPointError("Newton's model is not finite.")
+
     # 1. Scale the Hessian to a unit diagonal.
     diagonal = hessian.diagonal()
     scales = 1 / np.sqrt(np.maximum(diagonal, _FLATTEST * magnitude(diagonal)))
