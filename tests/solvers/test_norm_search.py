@@ -134,6 +134,16 @@ def test_a_column_is_not_lost_beside_one_in_a_huge_unit():
         assert problem.solve(max_iter=6).lower_bound <= np.log1p(3)
 
 
+def test_a_kernel_is_not_lost_in_the_sum_with_one_that_nearly_holds_it():
+    """The times fit y exactly with a slope of 3, once the two groups cancel their offset."""
+    z, offset = np.random.default_rng(0).normal(size=30), 1.7e9
+    kernels = [mf.kernels.Linear(columns=0), mf.kernels.Categorical(columns=1)]
+    X = np.c_[offset + z, np.arange(30) % 2]
+    problem = mf.Problem(X, 3 * z, kernels, penalty=from_function(np.log1p))
+    with pytest.warns(mf.ConvergenceWarning):
+        assert problem.solve(max_iter=12).lower_bound <= np.log1p(3 + 3 * offset * 2**0.5)
+
+
 def test_kernel_functions_that_show_their_whole_rank_are_bounded_at_all_norms():
     random = np.random.default_rng(0)
     x, group, y = random.normal(size=20), np.arange(20) % 3, random.normal(size=20)

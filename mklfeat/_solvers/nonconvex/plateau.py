@@ -23,6 +23,8 @@ from mklfeat._solvers.nonconvex.stand_in import additive_of
 #: The rank is clear if each singular value is rounding, or within this factor of the largest.
 #: A smooth kernel's fade by degrees; then no level is claimed, as a huge norm does buy more.
 _CLEAR = 1e4
+#: The factors of Gram matrices whose ranks are clear are good to this share of the largest.
+_FACTOR_ERROR = _CLEAR * EPSILON
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,8 @@ class Plateau:
         if instance.kernel_set.is_continuous:
             return None
         matrices = instance.kernel_set.matrices(instance.kernel_set.every_key).per_output
-        columns, m = matrices.span(unit_trace_scales(matrices.traces)), matrices.n_samples
+        weights = unit_trace_scales(matrices.traces)
+        columns, m = matrices.span(weights), matrices.n_samples
         vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
         sizes = sizes[sizes > max(columns.shape) * EPSILON * sizes[0]]
         condition = float(sizes[0] / sizes[-1]) if len(sizes) else 1.0
@@ -46,6 +49,11 @@ class Plateau:
             return None
         # On small inputs a kernel's higher terms fall below rounding, so its rank only looks clear.
         if not instance.kernel_set.shows_rank(_CLEAR):
+            return None
+        # A sum of Gram matrices loses small angles between the kernels, which their factors keep.
+        if np.linalg.matrix_rank(matrices.factored().span(weights), rtol=_FACTOR_ERROR) > len(
+            sizes
+        ):
             return None
 
         objective = additive_of(instance)
