@@ -90,10 +90,11 @@ class Evaluator:
             # An atom such as u^1.5 has no value at -1e-12, so read it just inside.
             both_ways = [self._unit, -self._unit]
             starts = [variable.value for variable in self._latent]
+            pace = points[0] / self._unit if self._arguments[0] is self._lengths else 1.0
             for step in np.outer((ROUNDING, _SOLVER_SLACK, FEASIBILITY), both_ways).ravel():
                 for variable, start in zip(self._latent, starts, strict=True):
                     variable.save_value(np.asarray(start + step))
-                moved = self._within(FEASIBILITY, (points[0] + step, *points[1:]))
+                moved = self._within(FEASIBILITY, (points[0] + pace * step, *points[1:]))
                 values = np.where(stranded & np.isinf(values), moved, values)
                 if np.isfinite(values).all():
                     break

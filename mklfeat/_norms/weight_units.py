@@ -35,9 +35,13 @@ _MOVE, _N_MOVES = 1e-3, 3
 #: An inequality that the set's centre meets by less than this is an equation in all but name.
 _LEAST_ROOM = 1e-4
 
+_IN_UNITS = (
+    "If the weights are far from 1, divide them by their size inside any curved function, as in "
+    "cp.sum_squares(lam / size) <= 1."
+)
 _UNBOUNDED = (
     "weight_set is unbounded, so the kernel could grow without end. Limit every weight, "
-    "for instance by cp.sum(lam) <= 1."
+    f"for instance by cp.sum(lam) <= 1. {_IN_UNITS}"
 )
 
 
@@ -119,7 +123,14 @@ def read_set(weight_set: Callable[..., Any], n_kernels: int) -> tuple[ScaledSet,
     what = f"weight_set, given the weights of {n_kernels:,} kernels,"
     given = VectorFunction(what, _Indicator(weight_set), n_kernels)
     terms.require_convex("weight_set", given.traced().term)
-    scaled, weights = _located(ScaledSet(given, np.ones(n_kernels)))
+    try:
+        return _in_final_units(*_located(ScaledSet(given, np.ones(n_kernels))))
+    except SolverError as error:
+        raise SolverError(f"No point of weight_set was found. {error} {_IN_UNITS}") from None
+
+
+def _in_final_units(scaled: ScaledSet, weights: Vector) -> tuple[ScaledSet, Vector]:
+    """Round the units to a few steps near these weights. Return the set in them, and its centre."""
     largest = weights.max()
     sizes = np.where(weights > 0, weights, np.minimum(scaled.units, largest))
     steps = np.floor(np.log(largest / sizes) / np.log(_UNIT_STEP))

@@ -75,3 +75,10 @@ def test_an_objective_with_no_floor_and_no_small_slopes_has_a_bound():
     ).solve()
     assert (found.status, found.certified) == ("optimal", True)
     assert found.lower_bound <= -1 <= found.objective
+
+
+def test_a_small_block_is_not_moved_into_a_barriers_domain_at_a_large_ones_pace():
+    barrier = penalties.of_blocks(lambda t: t[1] - cp.log(TINY - t[0]))
+    problem = mf.Problem.from_features([[1 / TINY, 0], [0, 1]], Y, penalty=barrier)
+    found = problem.certify(kernel_weights=[0.5, 0.5], dual_coef=[2.1 * TINY**2, 2])
+    assert found.objective == np.inf

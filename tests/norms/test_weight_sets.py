@@ -139,6 +139,15 @@ def test_a_huge_set_is_not_taken_for_an_unbounded_one():
     assert huge.objective == pytest.approx(by_sdp(ball), rel=1e-6)
 
 
+def test_a_solver_that_fails_on_the_set_gets_advice(monkeypatch):
+    def failing(cost, constraints):
+        raise mf.SolverError("Solver 'CLARABEL' failed.")
+
+    monkeypatch.setattr("mklfeat._norms.weight_units.solve_small", failing)
+    with pytest.raises(mf.SolverError, match=r"No point of weight_set.*lam / size"):
+        PROBLEM.replace(weight_set=simplex)
+
+
 def test_a_weight_that_is_forced_to_zero_drops_its_kernel():
     found = PROBLEM.replace(weight_set=lambda lam: [cp.sum(lam) == 1, lam[1] <= 0]).verify()
     expected = PROBLEM.replace(kernels=KERNELS[:1] + KERNELS[2:]).solve()
