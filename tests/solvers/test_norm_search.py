@@ -154,6 +154,16 @@ def test_kernel_functions_that_show_their_whole_rank_are_bounded_at_all_norms():
     assert_brackets(mf.Problem(np.c_[x, group], y, kernels, **options).solve(), expected)
 
 
+def test_a_rank_that_only_rounding_could_raise_is_not_certified():
+    """The two features differ in the last digit, so a norm of 1e17 fits y exactly."""
+    blocks, y = [[1.0, 1.0, 0.0], [1.0, 1.0 + 2.0**-52, 0.0]], [20.0, 0.0, 0.0]
+    options = {"penalty": from_function(np.log1p)}
+    solution = mf.Problem.from_features(blocks, y, **options).solve()
+    assert not solution.certified
+    assert "numerical rank" in solution.caveat
+    assert mf.Problem.from_features(blocks[:1], y, **options).solve().certified
+
+
 def test_interpolation_takes_the_least_norm_whatever_the_penalty():
     problem = mf.Problem.from_features(*drawn(3, m=4), loss=losses.Interpolation(), penalty=Norm())
     solution = problem.replace(penalty=NormPower(0.3)).solve()

@@ -25,14 +25,22 @@ from mklfeat._solvers.nonconvex.stand_in import additive_of
 _CLEAR = 1e4
 #: The factors of Gram matrices whose ranks are clear are good to this share of the largest.
 _FACTOR_ERROR = _CLEAR * EPSILON
+_RANK_ASSUMED = (
+    "The penalty grows so slowly that the lower bound must cover enormous norms, and there it "
+    "takes the kernels' numerical rank as exact."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Plateau:
-    """The objective with the kernels' span unpenalised, and how far rounding may tilt that span."""
+    """The objective with the kernels' span unpenalised, and how far rounding may tilt that span.
+
+    The ``caveat`` is None only for independent features, where rounding can hide no dimension.
+    """
 
     objective: AdditiveObjective
     tilt: float
+    caveat: str | None
 
     @classmethod
     def of(cls, instance: Instance) -> "Plateau | None":
@@ -51,10 +59,10 @@ class Plateau:
         if not instance.kernel_set.shows_rank(_CLEAR):
             return None
         # A sum of Gram matrices loses small angles between the kernels, which their factors keep.
-        if np.linalg.matrix_rank(matrices.factored().span(weights), rtol=_FACTOR_ERROR) > len(
-            sizes
-        ):
+        factors = matrices.factored()
+        if np.linalg.matrix_rank(factors.span(weights), rtol=_FACTOR_ERROR) > len(sizes):
             return None
+        is_proved = factors.is_explicit and len(sizes) == np.count_nonzero(factors.rows.any(axis=1))
 
         objective = additive_of(instance)
         part = objective.unpenalized
@@ -68,7 +76,8 @@ class Plateau:
             n_outputs=part.n_outputs,
             counted=objective.counted[:: part.n_outputs],
         )
-        return cls(objective.with_unpenalized(wider), m * EPSILON * condition)
+        caveat = None if is_proved else _RANK_ASSUMED
+        return cls(objective.with_unpenalized(wider), m * EPSILON * condition, caveat)
 
     def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
@@ -76,4 +85,4 @@ class Plateau:
             return None
         level = self.objective.proven_bound(repaired, 0.0)
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
-        return Line(DualPoint(level.value - charge, repaired, level.caveat), 0.0)
+        return Line(DualPoint(level.value - charge, repaired, level.caveat or self.caveat), 0.0)
