@@ -93,8 +93,8 @@ def worst_two(y, u):
 
 COUPLED = [
     coupled(lambda y, u: cp.norm(y - u, "fro"), oracle.p_norm(2)),
-    coupled(lambda y, u: cp.pnorm(y - u, 2.5, approx=False), oracle.p_norm(2.5)),
-    coupled(lambda y, u: cp.sigma_max(cp.diag(y - u)), oracle.largest_sum(1)),
+    coupled(lambda y, u: cp.pnorm(cp.vec(y - u, order="C"), 2.5, approx=False), oracle.p_norm(2.5)),
+    coupled(lambda y, u: cp.sigma_max(cp.diag(cp.vec(y - u, order="C"))), oracle.largest_sum(1)),
     coupled(lambda y, u: cp.sum_largest(cp.abs(y - u), 2), oracle.largest_sum(2)),
     coupled(worst_two, oracle.largest_sum(2)),
 ]
@@ -104,14 +104,14 @@ def latent_outliers(random, unit):
     delta = unit * decades(random, -2, 1)
 
     def robust(y, u):
-        outlier = cp.Variable(len(y))
+        outlier = cp.Variable(y.shape)
         return cp.square(y - u - outlier) + 2 * delta * cp.abs(outlier)
 
     return one_line(robust, oracle.huber(delta))
 
 
 def latent_logistic(y, u):
-    shortfall = cp.Variable(len(y))
+    shortfall = cp.Variable(y.shape)
     return cp.logistic(shortfall), [shortfall >= -cp.multiply(y, u)]
 
 
