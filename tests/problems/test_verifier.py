@@ -69,6 +69,15 @@ def test_the_right_value_with_the_wrong_gamma_fails(monkeypatch):
     assert unmet(report) == "||Gamma_r|| peaks at ||w||_1 on the support"
 
 
+def test_a_gamma_that_a_trace_of_weight_lets_stray_contradicts_nothing(monkeypatch):
+    problem = mf.Problem.from_features([[1, 0], [2, -2]], [2, 1])
+    strayed = {"coef": np.array([1.0, 0.0]), "weights": np.array([1, 1e-12])}
+    tamper(monkeypatch, "kernel", lambda answer: strayed)
+    report = problem.verify()
+    assert report.status == "inconclusive"
+    assert unmet(report) == "||Gamma_r|| peaks at ||w||_1 on the support"
+
+
 def test_the_right_w_with_the_wrong_weights_fails(monkeypatch):
     problem = mf.Problem.from_features([[1, 0], [0, 1]], [4, 3])
     tamper(

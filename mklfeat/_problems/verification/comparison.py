@@ -10,6 +10,7 @@ from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
+from mklfeat._norms.base import without_traces
 from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
@@ -148,7 +149,11 @@ def _verdict(
     # A gap pins the points down only as far as the penalty weighs in the objective.
     function = kernel.primal.fitted - instance.objective.unpenalized.values(kernel.primal.free_coef)
     weight = abs(inner(kernel.dual.point, function)) / values.unit
-    refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in unmet)
+    # A kernel with a mere trace of weight lets c stray far at no cost, and its Gamma_r with it.
+    blocks = [side.primal.block_norms for side in (feature, kernel)]
+    has_traces = any((without_traces(each, 1.0) != each).any() for each in blocks)
+    pinned = [check for check in unmet if not has_traces or check.name != instance.norm.laws.gamma]
+    refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in pinned)
     # Where E_G is a maximum, weights that are slightly off fall below it and contradict nothing.
     may_fall_short = instance.norm.is_maximum and values.V_Phi > values.E_G
     if refuted or (values.difference > 2 * tol and not may_fall_short):
