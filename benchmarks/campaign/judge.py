@@ -12,6 +12,8 @@ from benchmarks.campaign import cases, model_cases, routes
 
 #: The manual's rule for an exact fit: a move of this share of the targets' size doubles its loss.
 EXACT_FIT = 1e-9
+#: By the manual, this share of the loss at w = 0 counts as 0 too, if a solver values the loss.
+SOLVERS_NOISE = 1e-12
 #: A mended Gram matrix may move by this share of its Frobenius norm.
 MOST_MENDING = 1e-5
 #: A logistic loss can be smaller than any float, and is then reported as 0.
@@ -110,7 +112,8 @@ def meets(exact, answer, lower, tol):
     if not answer.value - lower > tol * (1 + 1e-3) * size + UNDERFLOW:
         return True
     step = EXACT_FIT * exact.fitted_size
-    return answer.penalty == 0 and not answer.loss > exact.rise(answer, step)
+    noise = SOLVERS_NOISE * exact.loss_at_zero() if exact.loss.is_conic else 0
+    return answer.penalty == 0 and not answer.loss > exact.rise(answer, step) + noise
 
 
 def false_verdict(exact, mu, report):

@@ -1,6 +1,6 @@
 """What a problem is drawn from. Each table holds pairs of a relative share and a maker."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cvxpy as cp
 import numpy as np
@@ -107,7 +107,7 @@ def latent_outliers(random, unit):
         outlier = cp.Variable(y.shape)
         return cp.square(y - u - outlier) + 2 * delta * cp.abs(outlier)
 
-    return one_line(robust, oracle.huber(delta))
+    return one_line(robust, replace(oracle.huber(delta), is_conic=True))
 
 
 def latent_logistic(y, u):
@@ -132,7 +132,7 @@ LOSSES = [
     *((0.2, fixed(kind)) for kind in IN_NUMPY),  # these take ten times as long
     *((0.3, fixed(kind)) for kind in COUPLED),
     (0.3, latent_outliers),
-    (0.3, fixed(one_line(latent_logistic, oracle.LOGISTIC, "labels"))),
+    (0.3, fixed(one_line(latent_logistic, replace(oracle.LOGISTIC, is_conic=True), "labels"))),
 ]
 
 

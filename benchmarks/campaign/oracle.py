@@ -56,6 +56,8 @@ class Loss:
     size: Callable = _target_size
     #: For a loss that couples the samples: the norm that it takes of the ``value``s, ``|y - u|``.
     norm: "Norm | None" = None
+    #: Whether the package gets it with coupled samples or latent variables.
+    is_conic: bool = False
 
 
 def _quadratic(y, v):
@@ -234,7 +236,7 @@ def budgeted_box(floors, caps, prices, budget):
 
 def of_residuals(norm):
     """A norm of ``y - u``, whose conjugate is ``v'y`` on the dual norm's unit ball."""
-    return Loss(lambda y, u: abs(y - u), lambda y, v: v * y, norm=norm)
+    return Loss(lambda y, u: abs(y - u), lambda y, v: v * y, norm=norm, is_conic=True)
 
 
 @dataclass(frozen=True)
@@ -278,6 +280,11 @@ class Problem:
             return INFINITY
         terms = [weight * self.loss.value(y, u) for weight, y, u in samples]
         return self.loss.norm.value(terms) if self.loss.norm else sum(terms, ZERO)
+
+    def loss_at_zero(self):
+        """Return the least loss at ``w = 0`` over a few intercepts: 0, or one of the targets."""
+        levels = [ZERO, *(self.y if self.intercept else [])]
+        return min((self.total_loss([level] * len(self.y)) for level in levels), key=arb.mid)
 
     def answer(self, mu, kernel_weights, coef, intercept):
         """Value the function ``K c + b``, whose blocks are ``w_r = lambda_r F_r' c``."""

@@ -258,7 +258,9 @@ class Objective(ABC):
         # The signs alternate, because a loss that couples the samples may ignore a constant.
         step = EXACT_FIT * self.fitted_size * (-1.0) ** np.arange(len(u))
         moved = [self.value(u + side, norm) for side in (-step, step)]
-        rise = max((other - value for other in moved if math.isfinite(other)), default=0.0)
+        # Beside a large offset, the mere rounding of u can pass for a rise.
+        here = max(value, self.value(u, norm))
+        rise = max([0.0, *(other - here for other in moved if math.isfinite(other))])
         if not abs(value) <= rise + self.value_noise(u):
             return 0.0
         at_zero = abs(self.baseline.value)

@@ -26,6 +26,11 @@ def test_nothing_is_false_and_nearly_all_is_optimal():
     assert endings.count("optimal") >= 0.9 * len(endings) > 60
 
 
+def test_rounding_beside_a_large_offset_does_not_pass_for_an_exact_fit():
+    """The targets of this seed lie near 6e10, and a slack ball fits them to their last digit."""
+    assert judge.judge(11877).faults == []
+
+
 def test_the_oracle_knows_a_closed_form():
     """The optimum is 16/3, at w = (1/3, 1) with a = 2 (y - u) = (8/3, -8/3)."""
     assert abs(EXACT.lower_bound(1, [8 / 3, -8 / 3]) - arb(16) / 3) < 1e-14
