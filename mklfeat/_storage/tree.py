@@ -48,7 +48,7 @@ class _Writer:
             return value
         if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CLOSED:
             return []  # such as cv=GroupKFold().split(...), of which a fit leaves nothing
-        if len(getattr(value, "shape", ())) == 1 and hasattr(value, "to_numpy"):
+        if hasattr(value, "to_numpy") and len(value.shape) == 1:
             value = value.to_numpy()  # a series, given as a parameter such as mus
         if isinstance(value, tuple):
             items = []
