@@ -65,6 +65,11 @@ def is_table(value: Any) -> bool:
     return opened is _AMBIGUOUS or isinstance(opened, nw.DataFrame)
 
 
+def is_series(value: Any) -> bool:
+    """Tell whether this is a series of pandas, polars or Arrow."""
+    return bool(nw.dependencies.is_into_series(value))
+
+
 def column_names(value: Any) -> Names | None:
     """Return the names of a data frame's columns, or a series' name, if they tell them apart."""
     opened = _opened(value)

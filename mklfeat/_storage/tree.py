@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mklfeat._base import frames
 from mklfeat._base.errors import InputError
 from mklfeat._base.portable import function_name
 from mklfeat._storage import kinds, probes
@@ -48,8 +49,8 @@ class _Writer:
             return value
         if inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CLOSED:
             return []  # such as cv=GroupKFold().split(...), of which a fit leaves nothing
-        if hasattr(value, "to_numpy") and len(value.shape) == 1:
-            value = value.to_numpy()  # a series, given as a parameter such as mus
+        if frames.is_series(value):  # given as a parameter, such as mus
+            value = np.asarray(value)
         if isinstance(value, tuple):
             items = []
             for item in value:
