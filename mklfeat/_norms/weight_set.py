@@ -83,7 +83,7 @@ class WeightSetNorm(BlockNorm):
         if not block_norms.any():
             return 0.0
         best = self.weights_from_blocks(block_norms)
-        return kernel_norm(best + _CENTRE_SHARE * (self.centre - best), block_norms)
+        return self._norm_under(best + _CENTRE_SHARE * (self.centre - best), block_norms)
 
     def dual_value(self, gamma_norms: Vector) -> float:
         return self._dual_over(self.centre > 0, gamma_norms)
@@ -104,8 +104,10 @@ class WeightSetNorm(BlockNorm):
         return largest * found.conjugate / found.shrink if found.shrink else math.inf
 
     def bounding_norm(self, weights: Vector, block_norms: Vector) -> float:
-        if not self.admits(weights):
-            return math.inf
+        return self._norm_under(weights, block_norms) if self.admits(weights) else math.inf
+
+    def _norm_under(self, weights: Vector, block_norms: Vector) -> float:
+        """Return the kernel's norm, charged for weights that a solver left just outside the set."""
         # The mix that lies in the set has at least ``1 - share`` of each weight.
         share = share_of_centre(self.members, weights / self.units, self.centre / self.units)
         return kernel_norm(weights, block_norms) / math.sqrt(1 - share)

@@ -31,6 +31,11 @@ def test_rounding_beside_a_large_offset_does_not_pass_for_an_exact_fit():
     assert judge.judge(11877).faults == []
 
 
+@pytest.mark.parametrize("seed", [16188, 18418])
+def test_v_phi_is_charged_for_best_weights_just_outside_their_set(seed):
+    assert judge.judge(seed).faults == []
+
+
 def test_the_oracle_knows_a_closed_form():
     """The optimum is 16/3, at w = (1/3, 1) with a = 2 (y - u) = (8/3, -8/3)."""
     assert abs(EXACT.lower_bound(1, [8 / 3, -8 / 3]) - arb(16) / 3) < 1e-14
