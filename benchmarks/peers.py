@@ -33,7 +33,9 @@ def feature_side(grams, cost, penalty, fit_intercept=False):
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return problem.solve("CLARABEL")
+        problem.solve("CLARABEL")
+    # CVXPY's own value is recomputed, and is infinite if a weight is a rounding below zero.
+    return problem.solution.opt_val
 
 
 def handwritten(grams, y, loss, mu, fit_intercept=False):

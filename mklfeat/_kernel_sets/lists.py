@@ -89,7 +89,9 @@ class KernelList(ABC):
         """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
         if (features := self.features) is None:
             return None
-        return features.split(frozen(_feature_coef(features, weights, coef) + 0.0))  # no -0.0
+        support, w = np.flatnonzero(weights), np.zeros((len(features.rows), *coef.shape[1:]))
+        w[features.members(support)] += _active_coef(features, weights, coef)  # no -0.0
+        return features.split(frozen(w))
 
     def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
         """Return the component functions of some ``w_r``, for explicit features."""
@@ -104,8 +106,10 @@ def _shown_rank(block: Matrix, condition: float) -> int:
     return int(np.linalg.matrix_rank(block, rtol=1 / condition))
 
 
-def _feature_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
-    return along_rows(features.spread(weights), coef) * dot(features.rows, coef)
+def _active_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
+    """Return the ``w_r = lambda_r F_r' c`` of the blocks that have weight, end to end."""
+    active = features.take(support := np.flatnonzero(weights))
+    return along_rows(active.spread(weights[support]), coef) * dot(active.rows, coef)
 
 
 def _fold_blocks(
@@ -208,15 +212,19 @@ class FeatureList(KernelList):
                     f"blocks[{r}] must have shape ({n_samples}, k) with k >= 1, as y has shape "
                     f"{y_shape}; got shape {np.shape(given[r])}."
                 )
-        found = map(frames.column_names, given)
-        columns = {r: named for r, named in enumerate(found) if named is not None}
-        names = labels or tuple(_block_name(r, block) for r, block in enumerate(given))
+        # There may be thousands of plain arrays, and those have no names to look for.
+        labelled = {r: block for r, block in enumerate(given) if block is not arrays[r]}
+        found = {r: frames.column_names(block) for r, block in labelled.items()}
+        columns = {r: named for r, named in found.items() if named is not None}
+        own = {r: _own_name(block) for r, block in labelled.items()}
+        names = labels or tuple(own.get(r) or f"block {r}" for r in range(len(given)))
         built = feature_blocks(arrays, normalize)
         return cls(*built, names, columns, is_scaled=normalize, roundings=int(normalize))
 
     def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        w = self.matrices.split(_feature_coef(self.matrices, weights, coef))
-        return self.block_predictor({r: w[r] for r in np.flatnonzero(weights).tolist()})
+        support, w = np.flatnonzero(weights), _active_coef(self.matrices, weights, coef)
+        blocks = np.split(w, np.cumsum(self.matrices.sizes[support])[:-1])
+        return self.block_predictor(dict(zip(support.tolist(), blocks, strict=True)))
 
     def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
         columns = (
@@ -241,10 +249,10 @@ class FeatureList(KernelList):
         return [block.T for block in self.matrices.split(rows)]
 
 
-def _block_name(r: int, block: Any) -> str:
+def _own_name(block: Any) -> str:
     """Return a series' own name. In a data frame, ``name`` would be one of the columns."""
     name = None if frames.is_table(block) else getattr(block, "name", None)
-    return f"block {r}" if name in (None, "") else str(name)
+    return "" if name is None else str(name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The n base kernels on the training points, held as Gram matrices or as explicit features."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -381,8 +382,16 @@ class Features(KernelMatrices):
         return Features(self.rows[self.members(indices)], self.sizes[indices])
 
     def images(self, vector: Vector) -> Matrix:
-        gamma = dot(self.rows, vector)
-        return np.asarray(sparse.csr_array((gamma, np.arange(len(gamma)), self.starts)) @ self.rows)
+        # Building a sparse matrix takes longer than a small product, so only its values are new.
+        gammas = copy.copy(self._block_pattern)
+        gammas.data = dot(self.rows, vector)
+        return np.asarray(gammas @ self.rows)
+
+    @cached_property
+    def _block_pattern(self) -> sparse.csr_array:
+        """A row for each block, with an entry for each of its features."""
+        count = len(self.rows)
+        return sparse.csr_array((np.ones(count), np.arange(count), self.starts))
 
     def gamma_norms(self, vector: Vector) -> Vector:
         return self._lengths(dot(self.rows, vector))

@@ -131,7 +131,7 @@ class TotalLoss:
     @cached_property
     def constrained(self) -> bool:
         """Whether the loss comes with constraints."""
-        return bool(self._traced.term.constraints)
+        return self.loss._has_constraints if self.built_in else bool(self._traced.term.constraints)
 
     @cached_property
     def only_constrains(self) -> bool:

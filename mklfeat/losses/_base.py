@@ -51,6 +51,8 @@ class Loss(ABC):
     _has_quadratic_conjugate = False
     #: Whether a sample's term reads all of that sample's outputs.
     _mixes_outputs = False
+    #: Whether a built-in loss has constraints. Of any other, its expression is asked.
+    _has_constraints = False
 
     @abstractmethod
     def expression(self, y: Vector, u: cp.Expression) -> Cost:

@@ -277,6 +277,7 @@ class Interpolation(LinearConjugate):
     """The constraint ``u = y``: zero where it holds, to 1e-7 of ``max |y|``, else infinite."""
 
     strictly_convex = True
+    _has_constraints = True
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.Constant(np.zeros(len(y))), [u == y]
