@@ -86,7 +86,8 @@ class WorkingSet:
             violated = self._is_violated(survey)
             if self._budget.exhausted or (is_final and (not violated or self._is_closed(proposal))):
                 break
-            if violated:
+            # A list's near misses join before the last solve, which would often uncover them.
+            if violated or not instance.kernel_set.is_continuous:
                 keys = self._next_keys(keys, proposal.primal, survey, prune=progressed)
             accuracy = min(accuracy, _ROUGH * self._gap_to(hoped)) if violated else self._finest
         return self._finished()
