@@ -196,14 +196,16 @@ def interrupted(work, after):
     return False
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_interruption_at_any_line_leaves_one_whole_file(path):
+def test_an_interruption_at_any_line_leaves_one_whole_file(path, monkeypatch):
+    # An abandoned ZipFile complains when it is collected. If pytest formats that while NumPy is
+    # parsing a header, Python 3.11's parser fails.
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
     old, other, found = path.read_bytes(), PROBLEM.replace(mu=2), []
     while interrupted(lambda: mf.save(other, path), after=len(found)):
         assert list(path.parent.iterdir()) == [path]
         found.append(mf.load(path).mu)
         path.write_bytes(old)
-    gc.collect()  # an abandoned ZipFile complains when it goes
+    gc.collect()
     assert found == sorted(found)
     assert found.count(1) > 20
 
