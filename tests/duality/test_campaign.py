@@ -31,6 +31,10 @@ def test_rounding_beside_a_large_offset_does_not_pass_for_an_exact_fit():
     assert judge.judge(11877).faults == []
 
 
+def test_a_stand_in_for_an_infinite_weight_refutes_nothing():
+    assert judge.judge(7949).faults == []
+
+
 @pytest.mark.parametrize("seed", [16188, 18418])
 def test_v_phi_is_charged_for_best_weights_just_outside_their_set(seed):
     assert judge.judge(seed).faults == []

@@ -91,6 +91,22 @@ def test_the_right_w_with_the_wrong_weights_fails(monkeypatch):
     assert "E_G = V_Phi" not in unmet(report)
 
 
+@pytest.mark.parametrize("p", [3, np.inf])
+def test_above_p_2_the_right_w_with_other_weights_contradicts_nothing(monkeypatch, p):
+    """On orthogonal features any weights express w, and the gap is that of w alone."""
+
+    def reweighted(answer):
+        weights = np.array([1.0, 4.0])
+        weights /= np.linalg.norm(weights, -1 if p == np.inf else p / (2 - p))
+        return {"weights": weights, "coef": answer.weights * answer.coef / weights}
+
+    tamper(monkeypatch, "feature", reweighted)
+    report = mf.Problem.from_features([[1, 0], [0, 1]], [4, 1], p=p).verify()
+    assert report.relative_gap <= 1e-6
+    assert unmet(report)
+    assert report.status == "inconclusive"
+
+
 def test_too_many_atoms_fail(monkeypatch):
     tamper(monkeypatch, "kernel", lambda answer: {"weights": np.full(6, 1 / 6)})
     report = mf.Problem.from_grams([np.eye(2)] * 6, [1, 2]).verify()

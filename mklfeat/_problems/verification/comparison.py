@@ -149,16 +149,26 @@ def _verdict(
     # A gap pins the points down only as far as the penalty weighs in the objective.
     function = kernel.primal.fitted - instance.objective.unpenalized.values(kernel.primal.free_coef)
     weight = abs(inner(kernel.dual.point, function)) / values.unit
-    # A kernel with a mere trace of weight lets c stray far at no cost, and its Gamma_r with it.
-    blocks = [side.primal.block_norms for side in (feature, kernel)]
-    has_traces = any((without_traces(each, 1.0) != each).any() for each in blocks)
-    pinned = [check for check in unmet if not has_traces or check.name != instance.norm.laws.gamma]
+    loose = _unpinned_laws(instance, feature, kernel)
+    pinned = [check for check in unmet if check.name not in loose]
     refuted = any(check.residual * math.sqrt(weight) > check.tolerance for check in pinned)
     # Where E_G is a maximum, weights that are slightly off fall below it and contradict nothing.
     may_fall_short = instance.norm.is_maximum and values.V_Phi > values.E_G
     if refuted or (values.difference > 2 * tol and not may_fall_short):
         return _contradiction(instance, (feature, kernel), None)
     return Verdict("inconclusive", "The objective is too flat to fix the solution; lower tol.")
+
+
+def _unpinned_laws(instance: Instance, *sides: Certificate) -> set[str | None]:
+    """Return the names of the conditions that an answer can miss however small its gap."""
+    laws = instance.norm.laws
+    if instance.norm.is_maximum:
+        # The upper bound then values w alone, which many (lambda, c) express.
+        return {laws.weights, laws.gamma}
+    # A kernel with a mere trace of weight lets c stray far at no cost, and its Gamma_r with it.
+    blocks = [side.primal.block_norms for side in sides]
+    has_traces = any((without_traces(each, 1.0) != each).any() for each in blocks)
+    return {laws.gamma} if has_traces else set()
 
 
 def _contradiction(
