@@ -58,9 +58,14 @@ def evaluate(
     objective, matrices = subproblem.objective, subproblem.matrices
     measure = measure or subproblem.norm.bounding_norm
     length = subproblem.norm.weights_length(weights)
-    weights, coef = weights / length, coef * length
     # The norm is a sum over the blocks, and so is the length of the weights.
-    stretch = 1 + FORMULA + 2 * sum_error(int(np.count_nonzero(weights)))
+    rounding = FORMULA + 2 * sum_error(int(np.count_nonzero(weights)))
+    stretch = 1 + rounding
+    if abs(length - 1) <= rounding:
+        # Scaling would only round c, and so bound another answer than the one given.
+        stretch += abs(length - 1)
+    else:
+        weights, coef = weights / length, coef * length
     for apply in (matrices.apply, matrices.sharp_apply):
         applied = apply(weights, coef)
         if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:

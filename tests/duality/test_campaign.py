@@ -10,7 +10,7 @@ import pytest
 from flint import arb
 
 import mklfeat as mf
-from benchmarks.campaign import judge, oracle
+from benchmarks.campaign import judge, oracle, routes
 
 Y = [3.0, -1.0]
 BLOCKS = [[[2.0], [1.0]], [[1.0], [0.0]]]
@@ -33,6 +33,13 @@ def test_rounding_beside_a_large_offset_does_not_pass_for_an_exact_fit():
 
 def test_a_stand_in_for_an_infinite_weight_refutes_nothing():
     assert judge.judge(7949).faults == []
+
+
+def test_v_phi_bounds_the_very_answer_that_is_reported():
+    """Here the weights span seven decades, so one more rounding of c moves the ninth digit."""
+    case, _, random = judge.drawn(103197)
+    problem = case.problem()
+    assert list(judge.falsehoods(case, problem, routes.verifying(problem, random))) == []
 
 
 @pytest.mark.parametrize("seed", [16188, 18418])
