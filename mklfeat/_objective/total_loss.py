@@ -195,9 +195,10 @@ class TotalLoss:
 
     def total(self, values: Vector) -> float:
         """Return the weighted sum of one value for each sample."""
-        if not self.loss.separable:
-            return float(self.weights[0] * np.sum(values))
-        return float(np.sum(self._weighted(values)))
+        with np.errstate(over="ignore"):  # far from the fit, infinity is the right total
+            if not self.loss.separable:
+                return float(self.weights[0] * np.sum(values))
+            return float(np.sum(self._weighted(values)))
 
     def value(self, u: Vector) -> float:
         """Return ``L(u)``."""

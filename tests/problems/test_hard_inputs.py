@@ -293,3 +293,13 @@ def test_at_the_ends_of_the_floats_the_bounds_still_hold_the_optimum(features, t
 def test_sample_weights_too_large_to_square_are_refused():
     with pytest.raises(mf.InputError, match="Rescale y or sample_weight"):
         mf.Problem.from_grams(GRAMS, LABELS, loss=losses.Hinge(), sample_weight=np.full(M, 1e200))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_finite_losses_whose_sum_overflows_raise_no_warning():
+    """The counts are a first guess at the intercept, and exp(709) is the last finite power."""
+    counts = np.full(M, 709.0)
+    solution = mf.Problem.from_grams(
+        GRAMS, counts, loss=losses.Poisson(), fit_intercept=True
+    ).solve()
+    assert solution.intercept == pytest.approx(np.log(709))
