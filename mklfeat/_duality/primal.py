@@ -15,6 +15,8 @@ from mklfeat._objective.base import Objective, PrimalValue, relative_gap
 
 #: A norm of the kernel weights and the block norms.
 Measure: TypeAlias = Callable[[Vector, Vector], float]
+#: The square of a block norm below this underflows, so no charge for rounding can bound it.
+_UNMEASURABLE = 1e-150
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,9 @@ def evaluate(
         weights, coef = weights / length, coef * length
     for apply in (matrices.apply, matrices.sharp_apply):
         applied = apply(weights, coef)
+        if coef.any() and applied.ceilings.max() < _UNMEASURABLE:
+            coef = np.zeros_like(coef)
+            applied = apply(weights, coef)
         if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:
             coef = coef * (objective.radius / norm)
             applied = apply(weights, coef)

@@ -42,6 +42,11 @@ def test_v_phi_bounds_the_very_answer_that_is_reported():
     assert list(judge.falsehoods(case, problem, routes.verifying(problem, random))) == []
 
 
+def test_an_answer_whose_norm_underflows_becomes_the_zero_answer():
+    """The covariates separate this seed's labels, and the solver takes c down to 1e-270."""
+    assert judge.judge(200325).faults == []
+
+
 @pytest.mark.parametrize("seed", [16188, 18418])
 def test_v_phi_is_charged_for_best_weights_just_outside_their_set(seed):
     assert judge.judge(seed).faults == []
