@@ -14,6 +14,8 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot
 
 #: The relative error of a short formula: eight operations, or four calls such as ``exp``.
 FORMULA = 4 * EPSILON
+#: A number below this could underflow when squared, and then no relative error holds.
+UNDERFLOW = 1e-150
 
 _MANTISSA = 53
 _CHUNK = 2**16  # entries split at a time, so that their copies stay in the cache

@@ -10,11 +10,10 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from mklfeat._base.linalg import EPSILON, Indices, Mask, Matrix, Vector
+from mklfeat._base.rounding import UNDERFLOW
 
 #: The relative error allowed to a logarithm and the few operations around it.
 _LOG_ERROR = 16 * EPSILON
-#: Entries below this could underflow when squared.
-_UNDERFLOW = 1e-150
 
 
 class ByKind(NamedTuple):
@@ -111,7 +110,7 @@ class Cones:
         by_w = is_loose[rows[:, 2]] & np.isfinite(least_w) & ~by_v
         settled = centre.copy()
         settled[rows[by_v, 1]] = least_v[by_v]
-        settled[rows[by_w, 2]] = np.maximum(least_w, _UNDERFLOW)[by_w]
+        settled[rows[by_w, 2]] = np.maximum(least_w, UNDERFLOW)[by_w]
         return settled
 
     def without(self, opened: Mask) -> "Face":
@@ -172,7 +171,7 @@ def _in_second_order(ends: Matrix, sizes: Indices) -> bool:
     tips, squares = _starts(sizes), np.abs(ends).max(axis=1) ** 2
     squares[tips] = 0.0
     lengths = np.sqrt(np.add.reduceat(squares, tips))
-    return bool((ends[tips, 0] >= lengths * (1 + (sizes + 2) * EPSILON) + _UNDERFLOW).all())
+    return bool((ends[tips, 0] >= lengths * (1 + (sizes + 2) * EPSILON) + UNDERFLOW).all())
 
 
 def _in_dual_exponential(ends: Matrix) -> bool:
@@ -195,7 +194,7 @@ def _in_dual_power(ends: Matrix, exponents: tuple[tuple[float, ...], ...]) -> bo
     logarithms = np.log(np.delete(ends[:, 0], last) / alpha)
     means = np.add.reduceat(alpha * logarithms, _starts(counts))
     errors = _LOG_ERROR * np.add.reduceat(np.abs(logarithms) + 1, _starts(counts))
-    heights = np.log(np.abs(ends[last]).max(axis=1) + _UNDERFLOW)
+    heights = np.log(np.abs(ends[last]).max(axis=1) + UNDERFLOW)
     return bool((means - errors >= heights + _LOG_ERROR * np.abs(heights)).all())
 
 
@@ -209,6 +208,6 @@ def _in_semidefinite(ends: Matrix, sides: tuple[int, ...]) -> bool:
         matrix = np.zeros((side, side))
         matrix[rows, columns] = low / np.where(rows == columns, 1.0, np.sqrt(2))
         doubt = np.linalg.norm(high - low) + 8 * (side + 1) * EPSILON * np.linalg.norm(low)
-        if not eigvalsh(matrix, lower=True)[0] >= doubt + _UNDERFLOW:
+        if not eigvalsh(matrix, lower=True)[0] >= doubt + UNDERFLOW:
             return False
     return True

@@ -8,15 +8,13 @@ from typing import TypeAlias
 import numpy as np
 
 from mklfeat._base.linalg import Vector
-from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.base import Objective, PrimalValue, relative_gap
 
 #: A norm of the kernel weights and the block norms.
 Measure: TypeAlias = Callable[[Vector, Vector], float]
-#: The square of a block norm below this underflows, so no charge for rounding can bound it.
-_UNMEASURABLE = 1e-150
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ def evaluate(
         weights, coef = weights / length, coef * length
     for apply in (matrices.apply, matrices.sharp_apply):
         applied = apply(weights, coef)
-        if coef.any() and applied.ceilings.max() < _UNMEASURABLE:
+        if coef.any() and applied.ceilings.max() < UNDERFLOW:  # no charge can bound such a norm
             coef = np.zeros_like(coef)
             applied = apply(weights, coef)
         if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:
