@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import landmarks
@@ -22,14 +23,19 @@ _BESIDE_ZERO = 1e-50  # an end nearer to 0 than this is where a power of u overf
 
 
 class Opaque(Elementwise):  # type: ignore[misc]
-    """``function(u)``, taken to be convex in each entry. Its domain is sought around ``near``."""
+    """``function(u)``, taken to be convex in each entry. Its domain is sought around ``near``.
 
-    def __init__(self, u: cp.Expression, function: Function, near: Vector) -> None:
-        self._function, self._near = function, near
+    Unless its author vouches for that shape, it comes with ``assumptions``.
+    """
+
+    def __init__(
+        self, u: cp.Expression, function: Function, near: Vector, assumptions: Assumptions
+    ) -> None:
+        self._function, self._near, self.assumptions = function, near, assumptions
         super().__init__(u)
 
     def get_data(self) -> list[Any]:
-        return [self._function, self._near]
+        return [self._function, self._near, self.assumptions]
 
     def name(self) -> str:
         return f"from_function({self.args[0].name()})"
@@ -70,6 +76,12 @@ class Opaque(Elementwise):  # type: ignore[misc]
 
     def graph_implementation(self, *arguments: Any, **options: Any) -> Any:
         raise InputError(NO_FORMULA)
+
+
+def assumptions_in(term: Term) -> Assumptions:
+    """Return what is taken on trust about the NumPy functions that a term holds."""
+    parts = parts_of(term.cost, *term.constraints)
+    return together(*(part.assumptions for part in parts if isinstance(part, Opaque)))
 
 
 def is_opaque(term: Term) -> bool:

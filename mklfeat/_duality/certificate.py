@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.history import History
+from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys
 
@@ -24,6 +26,10 @@ class Certificate:
     def relative_gap(self) -> float:
         """The relative distance between the two bounds."""
         return self.primal.gap_to(self.dual.value)
+
+    def assumptions_in(self, instance: Instance) -> Assumptions:
+        """Return all that its two bounds on this instance take on trust."""
+        return together(self.dual.assumptions, instance.assumptions)
 
     def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":
         """Return it with another answer, which may be a cleaner one rather than a lower one."""

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint
@@ -21,8 +22,7 @@ class DualPoint:
 
     value: float
     point: Vector
-    #: Why the value is not a proof, if it is not.
-    caveat: str | None = None
+    assumptions: Assumptions = ()
 
 
 def better(older: DualPoint, newer: DualPoint) -> DualPoint:
@@ -34,13 +34,13 @@ def trivial_bound(objective: Objective) -> DualPoint:
     """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
     zeros = np.zeros(len(objective.y))
     found = objective.proven_bound(zeros, 0.0)
-    return DualPoint(found.value, zeros, found.caveat)
+    return DualPoint(found.value, zeros, found.assumptions)
 
 
 def floor_bound(objective: Objective) -> DualPoint:
     """Return the best bound of ``a = 0``. Unlike :func:`trivial_bound`, it may run a solver."""
     found = objective.floor()
-    return DualPoint(found.value, np.zeros(len(objective.y)), found.caveat)
+    return DualPoint(found.value, np.zeros(len(objective.y)), found.assumptions)
 
 
 def repaired_on(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> Vector | None:
@@ -118,7 +118,7 @@ def _proven(
     if not charge <= problem.negligible * near.unit < math.inf:
         dual_norm = ceiling(sharp=True)
     found = problem.objective.proven_bound(dual, dual_norm)
-    return DualPoint(found.value, found.shrink * dual, found.caveat)
+    return DualPoint(found.value, found.shrink * dual, found.assumptions)
 
 
 def _block_by_block(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
@@ -127,4 +127,4 @@ def _block_by_block(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> 
     ceilings = NearDual(dual, objective.drift(dual)).ceilings(matrices, None)
     most = np.sqrt(matrices.traces) * p_norm(dual, 2)
     found = objective.bound_on_blocks(dual, ceilings, most, near.block_norms)
-    return DualPoint(found.value, found.shrink * dual, found.caveat)
+    return DualPoint(found.value, found.shrink * dual, found.assumptions)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._kernel_sets.base import KernelSet, Keys
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._norms.base import BlockNorm
@@ -50,9 +51,11 @@ class Instance:
         )
 
     @property
-    def caveats(self) -> tuple[str, ...]:
-        """Why no lower bound on it is a proof, whatever the dual point."""
-        return tuple(filter(None, (self.norm.caveat, self.kernel_set.caveat)))
+    def assumptions(self) -> Assumptions:
+        """What every bound on it takes on trust, whatever the points behind it."""
+        return together(
+            self.objective.assumptions, self.norm.assumptions, self.kernel_set.assumptions
+        )
 
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""

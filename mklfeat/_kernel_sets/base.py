@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
@@ -50,9 +51,9 @@ class KernelSet(ABC):
     is_continuous = False
 
     @property
-    def caveat(self) -> str | None:
-        """Why a complete scan is not a proof, if it is not."""
-        return None
+    def assumptions(self) -> Assumptions:
+        """What a complete scan takes on trust."""
+        return ()
 
     @property
     def notes(self) -> tuple[str, ...]:

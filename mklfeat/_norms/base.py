@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._base.writing.notation import Blocks, WrittenNorm
 from mklfeat._convex.transcription import Transcriber
@@ -148,9 +149,9 @@ class BlockNorm(ABC):
         return None
 
     @property
-    def caveat(self) -> str | None:
-        """Why ``dual_ceiling`` is not proved to be an upper bound, if it is not."""
-        return None
+    def assumptions(self) -> Assumptions:
+        """What ``dual_ceiling`` takes on trust to be an upper bound."""
+        return ()
 
     @property
     def sdp_obstacle(self) -> str | None:

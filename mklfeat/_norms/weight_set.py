@@ -16,6 +16,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
 from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
@@ -69,10 +70,11 @@ class WeightSetNorm(BlockNorm):
         return ("The weights lie in weight_set.",)
 
     @property
-    def caveat(self) -> str | None:
+    def assumptions(self) -> Assumptions:
         if doubt := self.members.doubt:
-            return f"The lower bound rests on a solver's maximum over weight_set: {doubt}."
-        return None
+            sentence = f"The lower bound rests on a solver's maximum over weight_set: {doubt}."
+            return (Assumption(Ground.ESTIMATED, sentence),)
+        return ()
 
     @cached_property
     def _roots(self) -> Vector:

@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
@@ -134,6 +135,10 @@ class AdditiveObjective(Objective):
     def notes(self) -> tuple[str, ...]:
         return (*self.total_loss.notes, *self.penalty._notes)
 
+    @property
+    def assumptions(self) -> Assumptions:
+        return together(self.total_loss.assumptions, self.penalty._assumptions)
+
     def penalties_at(self, norms: Vector) -> Vector:
         """Return ``phi`` at many norms, which are in order."""
         with np.errstate(over="ignore"):
@@ -253,7 +258,7 @@ class AdditiveObjective(Objective):
 def _less_penalty(loss: Height, conjugate: float, shrink: float) -> DualValue:
     """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
     value = loss.value - conjugate - function_error(conjugate)
-    return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.caveat)
+    return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.assumptions)
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

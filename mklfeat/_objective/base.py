@@ -15,6 +15,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import WrittenObjective
@@ -49,8 +50,7 @@ class DualValue:
 
     value: float
     shrink: float
-    #: Why the value is not a proof, if it is not.
-    caveat: str | None = None
+    assumptions: Assumptions = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +83,11 @@ class Objective(ABC):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
+        return ()
+
+    @property
+    def assumptions(self) -> Assumptions:
+        """What is taken on trust about the shape of ``q``."""
         return ()
 
     @property

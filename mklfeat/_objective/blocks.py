@@ -12,6 +12,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Ground, together
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude, unit_vector
 from mklfeat._base.rounding import FORMULA, Enclosure
@@ -37,6 +38,12 @@ _FAR = 1e12  # a block that costs nothing at this length is taken to be free
 _BALANCED = 1e-6
 #: A fall of this share of the value is more than a solver's value of a latent variable can explain.
 _CLEAR_FALL = 1e-6
+_FREE_BLOCK = Assumption(
+    Ground.RANK,
+    "The penalty leaves a block free, so a dual point needs Gamma_r = 0 exactly, and the lower "
+    "bound only estimates what rounding adds. For a proof, give that block's features as "
+    "unpenalized=.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,21 +147,18 @@ class BlockObjective(AdditiveObjective):
     def bound_on_blocks(
         self, dual: Vector, gamma_norms: Vector, largest: Vector, block_norms: Vector
     ) -> DualValue:
-        doubt = self.penalty.function.doubt
-        caveats = [f"The penalty's conjugate rests on a solver's value: {doubt}."] if doubt else []
+        assumptions = []
+        if doubt := self.penalty.function.doubt:
+            sentence = f"The penalty's conjugate rests on a solver's value: {doubt}."
+            assumptions.append(Assumption(Ground.ESTIMATED, sentence))
         left_out = self.free & (gamma_norms > 0) & (gamma_norms <= _BALANCED * largest)
         if left_out.any():
-            caveats.append(
-                "The penalty leaves a block free, so a dual point needs Gamma_r = 0 exactly, and "
-                "the lower bound only estimates what rounding adds. For a proof, give that "
-                "block's features as unpenalized=."
-            )
+            assumptions.append(_FREE_BLOCK)
         priced = np.where(left_out, 0.0, gamma_norms)
         located = replace(self, near=block_norms)
         found = AdditiveObjective.bound_on_blocks(located, dual, priced, largest, block_norms)
         value = found.value - 2 * inner(gamma_norms[left_out], block_norms[left_out])
-        caveat = " ".join(filter(None, [found.caveat, *caveats])) or None
-        return DualValue(value, found.shrink, caveat)
+        return DualValue(value, found.shrink, together(found.assumptions, assumptions))
 
     def within(self, length: float) -> "BlockObjective":
         """Return the loss alone, where the penalty is at most its value at equal shares of this."""

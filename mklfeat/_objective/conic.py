@@ -12,6 +12,7 @@ from typing import TypeVar
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Vector, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA
 from mklfeat._convex.minorants import NEAR, Minorant, Minorants
@@ -29,15 +30,18 @@ _NEGLIGIBLE = 1e-8
 Kept = TypeVar("Kept")
 
 _ESTIMATED = "The lower bound rests on a solver's value of the conjugate, and is no proof: {}."
-_NONE_FOUND = "There is no lower bound: no dual point was found at which the conjugate is finite."
+_NONE_FOUND = Assumption(
+    Ground.ESTIMATED,
+    "There is no lower bound: no dual point was found at which the conjugate is finite.",
+)
 
 
 @dataclass(frozen=True)
 class Height:
-    """A lower bound on ``-f*``, and why it is no proof, if it is not."""
+    """A lower bound on ``-f*``, and what it takes on trust."""
 
     value: float
-    caveat: str | None = None
+    assumptions: Assumptions = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,9 @@ class ConicDual:
             term, argument, np.pad(balance, (rows, (0, 0))), np.pad(part.offset, rows)
         )
         #: A constant below ``f`` that takes no solver.
-        self._plain_floor = Height(0.0) if term.cost.is_nonneg() else Height(-math.inf, _NONE_FOUND)
+        self._plain_floor = (
+            Height(0.0) if term.cost.is_nonneg() else Height(-math.inf, (_NONE_FOUND,))
+        )
         #: The last few minorants by the slope that was asked for, and by their own.
         self._asked: dict[bytes, Minorant] = {}
         self._repairs: dict[bytes, Repair] = {}
@@ -72,7 +78,7 @@ class ConicDual:
         """Return the dual point of a minorant whose slope is near ``(-a)`` or ``(-a, d)``."""
         m, asked = self._n_samples, slope.tobytes()
         if (found := self._asked.get(asked)) is None:
-            if may_shrink and self._plain_floor.caveat and self.floor.value == -math.inf:
+            if may_shrink and self._plain_floor.assumptions and self.floor.value == -math.inf:
                 slope = np.append((1 - _SPARE) * slope[:m], (1 + _SPARE) * slope[m:])
             if (found := self._minorants.near(slope, centre)) is None:
                 return None
@@ -138,7 +144,7 @@ class ConicDual:
     def floor(self) -> Height:
         """The highest constant below ``f`` that we can prove, or else estimate."""
         plain, found = self._plain_floor, self._minorants.floor
-        if found is None or (not plain.caveat and (found.doubt or found.height < plain.value)):
+        if found is None or (not plain.assumptions and (found.doubt or found.height < plain.value)):
             return plain
         return _height(found)
 
@@ -159,8 +165,12 @@ def _mixed(share: float, first: Height, second: Height) -> Height:
     if second.value == -math.inf:
         return second
     parts = share * first.value, (1 - share) * second.value
-    return Height(sum(parts) - 2 * EPSILON * sum(map(abs, parts)), first.caveat or second.caveat)
+    height = sum(parts) - 2 * EPSILON * sum(map(abs, parts))
+    return Height(height, together(first.assumptions, second.assumptions))
 
 
 def _height(minorant: Minorant) -> Height:
-    return Height(minorant.height, _ESTIMATED.format(minorant.doubt) if minorant.doubt else None)
+    if not minorant.doubt:
+        return Height(minorant.height)
+    estimated = Assumption(Ground.ESTIMATED, _ESTIMATED.format(minorant.doubt))
+    return Height(minorant.height, (estimated,))

@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.portable import Portable, function_name
@@ -147,7 +148,7 @@ class JointObjective(Portable, Objective):
     def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         found = self._conic.behind(dual)
         shrink, height = self._conic.joint_height(dual, dual_norm)
-        proven = DualValue(height.value, shrink, height.caveat)
+        proven = DualValue(height.value, shrink, height.assumptions)
         return (self._if_flat(found, dual_norm, proven) if found else None) or proven
 
     def _if_flat(self, found: Repair, dual_norm: float, proven: DualValue) -> DualValue | None:
@@ -161,10 +162,11 @@ class JointObjective(Portable, Objective):
             return None
         if not self.is_flat_at(u, _FAR * max(norm, 1.0)):
             return None
-        return DualValue(height - charge, 1.0, _FLAT.format(_FLAT_REACH * norm))
+        flat = Assumption(Ground.RANK, _FLAT.format(_FLAT_REACH * norm))
+        return DualValue(height - charge, 1.0, (flat,))
 
     def floor(self) -> DualValue:
-        return DualValue(self._conic.floor.value, 0.0, self._conic.floor.caveat)
+        return DualValue(self._conic.floor.value, 0.0, self._conic.floor.assumptions)
 
     @property
     def description(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any, cast
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
@@ -27,11 +28,6 @@ from mklfeat._objective.modellers import best_free_coef
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _models, _regression
 from mklfeat.losses._base import definition, overrides, rounding_in, traced
-
-_SAMPLED = (
-    "The loss is a NumPy function, so its convexity was sampled, not proved. The lower bound holds "
-    "if it is convex and acts on one sample at a time."
-)
 
 
 def is_built_in(loss: Loss) -> bool:
@@ -125,8 +121,12 @@ class TotalLoss:
         """What a reader of a solution should know of the loss."""
         if self.built_in:
             return ()
-        written = terms.notes("The loss", self.loss.expression, self.y, cp.Variable(len(self.y)))
-        return (_SAMPLED, *written) if self.is_opaque else written
+        return terms.notes("The loss", self.loss.expression, self.y, cp.Variable(len(self.y)))
+
+    @cached_property
+    def assumptions(self) -> Assumptions:
+        """What is taken on trust about the shape of the loss."""
+        return () if self.built_in else opaque.assumptions_in(self._traced.term)
 
     @cached_property
     def constrained(self) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mklfeat._base.assumptions import together
 from mklfeat._base.checks import Check
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, inner
@@ -128,7 +129,10 @@ def conditions(
         block_norms=frozen(answer.block_norms.copy()),
         gamma_norms=frozen(gamma_norms),
         kernel_names=tuple(names),
-        notes=(*repaired.steps, *filter(None, [bound.caveat]), *instance.caveats),
+        notes=(
+            *repaired.steps,
+            *(each.sentence for each in together(bound.assumptions, instance.assumptions)),
+        ),
         _margins=margins,
     )
 

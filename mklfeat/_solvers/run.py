@@ -149,7 +149,7 @@ class Run:
         least = self._least_norm(instance, objective.total_loss, budget)
         floor = objective.total_loss.value(least.primal.fitted)
         needed = least.dual.value - (floor if math.isfinite(floor) else 0.0)
-        if objective.penalty.value(needed) == math.inf and least.dual.caveat is None:
+        if objective.penalty.value(needed) == math.inf and not least.assumptions_in(instance):
             raise InfeasibleError(
                 f"Meeting the constraints of {objective.total_loss.loss!r} takes a norm of at "
                 f"least {needed:.6g}, but the radius is {objective.radius:g}. Raise the radius."

@@ -136,7 +136,7 @@ _SAMPLED = "n_splits test_size train_size random_state"
 _SEARCH = "mus cv scoring n_jobs cv_result_"
 _ANY_SOLUTION = (
     "objective lower_bound relative_gap tol caveat infeasibility dual_point dual_coef intercept "
-    "fitted_values norm p solver iterations history notes=_notes"
+    "fitted_values norm p solver iterations history notes=_notes grounds=_grounds"
 )
 
 ESTIMATORS = {
@@ -310,7 +310,7 @@ KINDS: dict[str, Kind] = {
     ),
     "numpy_loss": Kind(
         (_FromFunction, _WithDerivative),
-        "function=value derivative second_derivative inverse_link",
+        "function=value derivative second_derivative inverse_link convex",
         losses.from_function,
         function="function",
         derivative="first",
@@ -326,7 +326,10 @@ KINDS: dict[str, Kind] = {
         penalties._FromCvxpy, "function=fn", penalties.from_cvxpy, function="function"
     ),
     "numpy_penalty": Kind(
-        penalties._FromFunction, "function=phi", penalties.from_function, function="function"
+        penalties._FromFunction,
+        "function=phi nondecreasing",
+        penalties.from_function,
+        function="function",
     ),
     "block_penalty": Kind(
         penalties._OfBlocks, "function=fn", penalties.of_blocks, function="function"

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Ground, vouched
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable, function_name
@@ -17,6 +18,12 @@ from mklfeat.losses._adapted import named_by
 from mklfeat.losses._base import Loss
 
 PerSample: TypeAlias = Callable[..., Any]
+
+_SAMPLED = Assumption(
+    Ground.SAMPLED,
+    "The loss is a NumPy function, so its convexity was sampled, not proved. If you know that it "
+    "is convex and acts on one sample at a time, pass convex=True to from_function.",
+)
 
 
 def _call(name: str, function: PerSample, y: Vector, u: Vector, data: Mapping[str, Any]) -> Vector:
@@ -57,12 +64,15 @@ class _FromFunction(Portable, Loss):
     first: PerSample | None
     second: PerSample | None
     inverse: Callable[[Vector], Vector] | None
+    convex: bool | None = None
 
     def expression(self, y: Vector, u: cp.Expression, **data: Any) -> Cost:
         curve = partial(_values, self.function, y, data)
+        assumptions = () if self.convex else (_SAMPLED,)
         if u.ndim == 1:
-            return Opaque(u, curve, y)
-        return Opaque(u.flatten(order="C"), curve, y.ravel()).reshape(u.shape, order="C")
+            return Opaque(u, curve, y, assumptions)
+        flat = Opaque(u.flatten(order="C"), curve, y.ravel(), assumptions)
+        return flat.reshape(u.shape, order="C")
 
     @property
     def _definition(self) -> Callable[..., Cost]:
@@ -91,12 +101,13 @@ def from_function(
     derivative: PerSample | None = None,
     second_derivative: PerSample | None = None,
     *,
+    convex: bool | None = None,
     inverse_link: Callable[[Vector], Vector] | None = None,
 ) -> Loss:
     """Make a loss of a NumPy function that is convex in ``u`` and acts on one sample at a time.
 
-    It is solved, certified and verified like any other loss, but ``formulate`` refuses it. Its
-    convexity can only be sampled, and the notes of a solution say so.
+    It is solved and verified like any other loss, but ``formulate`` refuses it. Its convexity can
+    only be sampled, so results are ``certified`` only if you vouch for it with ``convex=True``.
 
     Parameters
     ----------
@@ -107,6 +118,9 @@ def from_function(
     derivative, second_derivative : callable, optional
         Its derivatives in ``u``, called in the same way. They take the place of differences in
         the solver's steps. The bounds use ``value`` alone.
+    convex : True or None, default None
+        True if you know that the loss is convex and acts on one sample at a time. It is sampled
+        either way.
     inverse_link : callable, optional
         A NumPy function from fitted values to predictions, such as ``scipy.special.ndtr``; see
         :meth:`Loss.inverse_link`.
@@ -120,12 +134,12 @@ def from_function(
     Raises
     ------
     InputError
-        If an argument is not callable.
+        If a function is not callable, or ``convex`` is neither True nor None.
 
     Examples
     --------
     >>> from scipy.special import log_ndtr
-    >>> probit = mf.losses.from_function(lambda y, u: -log_ndtr(y * u))
+    >>> probit = mf.losses.from_function(lambda y, u: -log_ndtr(y * u), convex=True)
     >>> x = np.linspace(0, 1, 8)
     >>> problem = mf.Problem(x, np.sign(x - 0.4), [mf.kernels.Gaussian(0.5)], loss=probit)
     >>> problem.solve().certified
@@ -141,5 +155,6 @@ def from_function(
     for name, function in optional.items():
         if not (function is None or callable(function)):
             raise InputError(f"{name} must be a function, or None; got {function!r}.")
+    convex = vouched("convex", convex)
     kind = _FromFunction if derivative is None else _WithDerivative
-    return kind(value, derivative, second_derivative, inverse_link)
+    return kind(value, derivative, second_derivative, inverse_link, convex)

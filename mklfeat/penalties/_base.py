@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
@@ -120,6 +121,11 @@ class Penalty(ABC):
     def _radius(self) -> float:
         """The largest norm allowed."""
         return math.inf
+
+    @property
+    def _assumptions(self) -> Assumptions:
+        """What is taken on trust about its shape."""
+        return ()
 
     @property
     def _notes(self) -> tuple[str, ...]:

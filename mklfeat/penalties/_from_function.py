@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground, vouched
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable, function_name
@@ -18,10 +19,17 @@ from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat.penalties._base import Penalty, Slopes
 
+_SAMPLED = Assumption(
+    Ground.SAMPLED,
+    "The penalty is a NumPy function, so its monotonicity was sampled, not proved. If you know "
+    "that it never decreases, pass nondecreasing=True to from_function.",
+)
+
 
 @dataclass(frozen=True, repr=False)
 class _FromFunction(Portable, Penalty):
     function: Callable[[Vector], Any]
+    nondecreasing: bool | None = None
 
     def value(self, norm: float) -> float:
         return float(self._values(np.array([norm], dtype=float))[0])
@@ -39,7 +47,7 @@ class _FromFunction(Portable, Penalty):
     _conjugate_term = _term  # type: ignore[assignment]
 
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
-        return _FromFunction(lambda norms: self.function(unit * norms)), 1.0
+        return _FromFunction(lambda norms: self.function(unit * norms), self.nondecreasing), 1.0
 
     def _slopes(self) -> Slopes:
         return Slopes(monotone.first_slope(self.function), 0.0)
@@ -49,10 +57,8 @@ class _FromFunction(Portable, Penalty):
         return False
 
     @property
-    def _notes(self) -> tuple[str, ...]:
-        return (
-            "The bound needs a nondecreasing penalty. Its monotonicity was sampled, not proved.",
-        )
+    def _assumptions(self) -> Assumptions:
+        return () if self.nondecreasing else (_SAMPLED,)
 
     def __repr__(self) -> str:
         return f"from_function({function_name(self.function)})"
@@ -61,17 +67,20 @@ class _FromFunction(Portable, Penalty):
         return Written(mu * call(numpy_function("psi", repr(self)), self.value, size))
 
 
-def from_function(phi: Callable[[Vector], Any]) -> Penalty:
+def from_function(phi: Callable[[Vector], Any], *, nondecreasing: bool | None = None) -> Penalty:
     """Make a penalty of any nondecreasing NumPy function of the norm, convex or not.
 
     A search over convex solves finds the global minimum, with a lower bound. The function is
-    checked to be nondecreasing here, and again at every norm that the search tries.
+    checked to be nondecreasing here, and again at every norm that the search tries. Those are
+    only samples, so results are ``certified`` only if you vouch for it with ``nondecreasing=True``.
 
     Parameters
     ----------
     phi : callable
         ``phi(s)`` receives an array of norms ``s >= 0``, not their squares, and returns an array
         of the same shape. It may jump, level off, or be infinite from some norm on.
+    nondecreasing : True or None, default None
+        True if you know that ``phi`` never decreases. It is sampled either way.
 
     Returns
     -------
@@ -92,7 +101,7 @@ def from_function(phi: Callable[[Vector], Any]) -> Penalty:
     """
     if not callable(phi):
         raise InputError(f"phi must be a function of the norm; got {phi!r}.")
-    penalty = terms.snapshot(_FromFunction(phi))
+    penalty = terms.snapshot(_FromFunction(phi, vouched("nondecreasing", nondecreasing)))
     if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
         raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
     return penalty

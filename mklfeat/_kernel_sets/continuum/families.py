@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mklfeat._base import validation
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.box import Box, grid
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner
@@ -141,13 +142,14 @@ class FamilySet(Continuum, GivenSet):
         )
 
     @property
-    def caveat(self) -> str | None:
+    def assumptions(self) -> Assumptions:
         if all(self._is_bounded(member) for member in self._families):
-            return None
-        return (
+            return ()
+        sentence = (
             "The lower bound rests on a search over the family, which can miss a narrow peak. "
             "A curvature bound (Family's curvature=, without normalize) makes it a proof."
         )
+        return (Assumption(Ground.SEARCHED, sentence),)
 
     @property
     def notes(self) -> tuple[str, ...]:

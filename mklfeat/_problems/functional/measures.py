@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.box import Box, grid
 from mklfeat._base.linalg import Matrix, Vector, inner
 from mklfeat._kernel_sets.base import Keys, Scan
@@ -15,6 +16,12 @@ from mklfeat._problems.functional.functionals import Functionals
 
 _BUDGET = 2_000_000  # evaluations of Gamma in one proof
 _MOST_ANCHORS = 512  # grid points that stay in every working set
+
+_SEARCHED = Assumption(
+    Ground.SEARCHED,
+    "The lower bound rests on a search for the largest |Gamma|, which can miss a narrow peak. "
+    "A bound on the second derivatives of phi (curvature=) makes it a proof.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +41,8 @@ class MeasureSet(Continuum):
         return self.resolution
 
     @property
-    def caveat(self) -> str | None:
-        if self.curvature is not None:
-            return None
-        return (
-            "The lower bound rests on a search for the largest |Gamma|, which can miss a narrow "
-            "peak. A bound on the second derivatives of phi (curvature=) makes it a proof."
-        )
+    def assumptions(self) -> Assumptions:
+        return (_SEARCHED,) if self.curvature is None else ()
 
     def parameters(self, keys: Keys) -> Matrix:
         """Return the user's parameters of these atoms."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.box import Box
 from mklfeat._base.display import Table
 from mklfeat._base.errors import ConvergenceWarning, InputError
@@ -23,9 +24,10 @@ from mklfeat._problems.results.base import SolutionBase, base_fields, json_numbe
 _PREDICTION_MARGIN = 10  # an error estimate can be low, so integrals aim this far under tol
 _PREDICTION_ROOM = 4  # times a solve's nodes, as an integral is far cheaper than a solve
 
-_ESTIMATED = (
+_ESTIMATED = Assumption(
+    Ground.QUADRATURE,
     "The integrals come from a quadrature. Both bounds allow for its estimated error, "
-    "but an estimate is no proof."
+    "but an estimate is no proof.",
 )
 
 
@@ -223,10 +225,9 @@ def measure_of(
 
 def function_of(functionals: Functionals, estimate: Estimate, tol: float) -> FunctionalSolution:
     """Return the public form of an estimate for ``p > 1``."""
-    fields = base_fields(estimate.instance, estimate.widened, tol, estimate.iterations)
+    fields = base_fields(estimate.instance, estimate.widened, tol, estimate.iterations, _ESTIMATED)
     # Theorem 2.1 scales c so that ||Gamma||_q = ||omega||_p, and (5.1) to its power p - 1.
     fields["dual_coef"] = frozen(fields["dual_coef"] * (fields["norm"] or 1) ** (fields["p"] - 2))
-    fields["caveat"] = " ".join(filter(None, [fields["caveat"], _ESTIMATED]))
     return FunctionalSolution(
         **fields, quadrature_error=estimate.error, _functionals=functionals, _rule=estimate.rule
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumption, caveat_of, grounds_of, status_of, together
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
@@ -47,7 +48,7 @@ class SolutionBase(Displayed):
     relative_gap, tol : float
         The distance between the bounds, relative to the objective's size; and the aim for it.
     caveat : str or None
-        Why the lower bound is not a proof, or None if it is one.
+        What the bounds assume without proof, or None if they are certified.
     infeasibility : float
         The largest relative violation of a constraint.
     dual_point : ndarray of shape (m,)
@@ -85,6 +86,8 @@ class SolutionBase(Displayed):
     iterations: int
     history: History | None = None  # None only in a pickle of release 0.1.0
     _notes: tuple[str, ...] = ()
+    #: The kind of each assumption that the caveat names.
+    _grounds: tuple[str, ...] = ()
 
     @property
     def gap(self) -> float:
@@ -93,12 +96,17 @@ class SolutionBase(Displayed):
 
     @property
     def status(self) -> str:
-        """``"optimal"`` if ``relative_gap <= tol``, and otherwise ``"inaccurate"``."""
-        return "optimal" if self.relative_gap <= self.tol else "inaccurate"
+        """How far the answer is shown to be the best.
+
+        It is ``"optimal"`` if ``relative_gap <= tol``, and ``"inaccurate"`` if not. Where the lower
+        bound rests on a search that could have missed a better answer, it is ``"unproved"`` in
+        place of ``"optimal"``.
+        """
+        return status_of(self.relative_gap, self.tol, self._grounds)
 
     @property
     def certified(self) -> bool:
-        """Whether NumPy proved the lower bound, so that it rests on no search and no solver."""
+        """Whether both bounds follow from the data and from what you vouched for."""
         return self.caveat is None
 
     @property
@@ -159,19 +167,20 @@ class SolutionBase(Displayed):
 
 
 def base_fields(
-    instance: Instance, certificate: Certificate, tol: float, iterations: int
+    instance: Instance, certificate: Certificate, tol: float, iterations: int, *further: Assumption
 ) -> dict[str, Any]:
-    """Return the fields of :class:`SolutionBase` for a certificate."""
+    """Return the fields of :class:`SolutionBase` for a certificate and any further assumptions."""
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     part = instance.objective.unpenalized
-    caveats = certificate.dual.caveat, *instance.caveats
+    assumptions = together(certificate.assumptions_in(instance), further)
     return {
         "objective": float(answer.value),
         "lower_bound": float(certificate.dual.value) + 0.0,
         "relative_gap": float(certificate.relative_gap),
         "tol": tol,
-        "caveat": " ".join(filter(None, caveats)) or None,
+        "caveat": caveat_of(assumptions),
+        "_grounds": tuple(map(str, grounds_of(assumptions))),
         "infeasibility": max(
             instance.objective.along(answer.block_norms).infeasibility(answer.fitted, bounding),
             instance.norm.infeasibility(answer.weights),

@@ -34,7 +34,8 @@ class Report(Displayed, Generic[Side]):
     checks : tuple of Check
         The claims that were tested.
     status : str
-        ``"verified"``; ``"inconclusive"`` if a solver fell short; ``"failed"`` on a contradiction.
+        ``"verified"``; ``"inconclusive"`` if a solver fell short; ``"failed"`` on a contradiction;
+        ``"unproved"`` if the sides agree, but their lower bound rests on a search.
     description : str
         The problem, in a line.
     """
@@ -52,7 +53,7 @@ class Report(Displayed, Generic[Side]):
 
     @property
     def certified(self) -> bool:
-        """Whether NumPy alone gave the lower bound."""
+        """Whether both sides' bounds follow from the data and from what you vouched for."""
         return self.feature.certified and self.kernel.certified
 
     @property

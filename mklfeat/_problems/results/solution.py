@@ -70,7 +70,7 @@ class Solution(SolutionBase):
     relative_gap, tol : float
         The distance between the bounds, relative to the objective's size; and the aim for it.
     caveat : str or None
-        Why the lower bound is not a proof, or None if it is one.
+        What the bounds assume without proof, or None if they are certified.
     infeasibility : float
         The largest relative violation of a constraint.
     dual_point : ndarray of shape (m,)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mklfeat._base.assumptions import grounds_of, status_of, together
 from mklfeat._base.checks import Check
 from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
 from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
@@ -144,7 +145,7 @@ def _verdict(
         )
     unmet = [check for check in structure if not check.passed]
     if not unmet and values.difference <= tol and values.bracket <= tol:
-        return Verdict("verified")
+        return _agreement(instance, (feature, kernel), values.bracket, tol)
 
     # A gap pins the points down only as far as the penalty weighs in the objective.
     function = kernel.primal.fitted - instance.objective.unpenalized.values(kernel.primal.free_coef)
@@ -171,11 +172,21 @@ def _unpinned_laws(instance: Instance, *sides: Certificate) -> set[str | None]:
     return {laws.gamma} if has_traces else set()
 
 
+def _agreement(
+    instance: Instance, sides: tuple[Certificate, ...], bracket: float, tol: float
+) -> Verdict:
+    """Both sides meet the lower bound, which shows no more than that bound is worth."""
+    assumptions = together(*(side.assumptions_in(instance) for side in sides))
+    if status_of(bracket, tol, grounds_of(assumptions)) == "optimal":
+        return Verdict("verified")
+    return Verdict("unproved", "The two sides agree, but both may have missed a better answer.")
+
+
 def _contradiction(
     instance: Instance, sides: tuple[Certificate, ...], reason: str | None
 ) -> Verdict:
     """Every contradiction leans on the lower bound, so it counts only if that is a proof."""
-    if instance.caveats or any(side.dual.caveat for side in sides):
+    if any(side.assumptions_in(instance) for side in sides):
         return Verdict(
             "inconclusive", "The numbers disagree, but the lower bound is no proof here."
         )

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from mklfeat._base.assumptions import together
 from mklfeat._base.linalg import EPSILON, Vector
 from mklfeat._duality.dual import DualPoint
 
@@ -52,7 +53,7 @@ class Envelope:
         self.lines = kept
         # A bound over all norms rests on every line, not on the weakest alone.
         used = (line.height for line in kept if line.height.value > -np.inf)
-        self._caveat = next((height.caveat for height in used if height.caveat), None)
+        self._assumptions = together(*(height.assumptions for height in used))
         self._heights = _rounded_down(np.array([line.height.value for line in kept]))
         self._slopes = (1 + _ROUNDING) * np.array([line.slope for line in kept])
         self._crossings = np.array([first.crossing(second) for first, second in pairwise(kept)])
@@ -67,7 +68,7 @@ class Envelope:
         """Return the bound on one interval, with the dual point that gives it."""
         value = _sum(self.at(np.array([right_end])), np.array([left_cost]))[0]
         line = self.lines[int(np.searchsorted(self._crossings, right_end))]
-        return replace(line.height, value=float(value), caveat=self._caveat)
+        return replace(line.height, value=float(value), assumptions=self._assumptions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import svd
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Vector, p_norm
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
@@ -25,9 +26,10 @@ from mklfeat._solvers.nonconvex.stand_in import additive_of
 _CLEAR = 1e4
 #: The factors of Gram matrices whose ranks are clear are good to this share of the largest.
 _FACTOR_ERROR = _CLEAR * EPSILON
-_RANK_ASSUMED = (
+_RANK_ASSUMED = Assumption(
+    Ground.RANK,
     "The penalty grows so slowly that the lower bound must cover enormous norms, and there it "
-    "takes the kernels' numerical rank as exact."
+    "takes the kernels' numerical rank as exact.",
 )
 
 
@@ -35,12 +37,12 @@ _RANK_ASSUMED = (
 class Plateau:
     """The objective with the kernels' span unpenalised, and how far rounding may tilt that span.
 
-    The ``caveat`` is None only for independent features, where rounding can hide no dimension.
+    It has no ``assumptions`` only for independent features, where rounding can hide no dimension.
     """
 
     objective: AdditiveObjective
     tilt: float
-    caveat: str | None
+    assumptions: Assumptions
 
     @classmethod
     def of(cls, instance: Instance) -> "Plateau | None":
@@ -76,8 +78,8 @@ class Plateau:
             n_outputs=part.n_outputs,
             counted=objective.counted[:: part.n_outputs],
         )
-        caveat = None if is_proved else _RANK_ASSUMED
-        return cls(objective.with_unpenalized(wider), m * EPSILON * condition, caveat)
+        assumptions = () if is_proved else (_RANK_ASSUMED,)
+        return cls(objective.with_unpenalized(wider), m * EPSILON * condition, assumptions)
 
     def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
@@ -85,4 +87,5 @@ class Plateau:
             return None
         level = self.objective.proven_bound(repaired, 0.0)
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
-        return Line(DualPoint(level.value - charge, repaired, level.caveat or self.caveat), 0.0)
+        assumptions = together(level.assumptions, self.assumptions)
+        return Line(DualPoint(level.value - charge, repaired, assumptions), 0.0)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mklfeat._base.assumptions import together
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.instance import Subproblem
@@ -69,7 +70,7 @@ class Tree:
         self._open: list[_Node] = []
         self._aside = replace(incumbent.best.dual, value=math.inf)
         #: The bound rests on every box, so it is a proof only if each of theirs is.
-        self._caveat = incumbent.best.dual.caveat
+        self._assumptions = incumbent.best.dual.assumptions
 
     def search(self, start: PrimalPoint, tol: float, budget: Budget) -> DualPoint:
         """Work through the boxes, the lowest first, and return the bound over all of them."""
@@ -97,11 +98,11 @@ class Tree:
         bounds = [self._aside, *(node.bound for node in self._open[:1])]
         least = min(bounds, key=lambda bound: bound.value)
         value = min(least.value, self._incumbent.best.primal.value)
-        return replace(least, value=value, caveat=self._caveat)
+        return replace(least, value=value, assumptions=self._assumptions)
 
     def _gains(self, dual: Vector, near: PrimalPoint) -> Gains:
         gains = Gains.of(self._convex, dual, near)
-        self._caveat = self._caveat or gains.loss.caveat
+        self._assumptions = together(self._assumptions, gains.loss.assumptions)
         return gains
 
     def _reach(self) -> float:
