@@ -1,12 +1,31 @@
 """Pickling for objects that hold a user's function, or arrays that must not change."""
 
 import pickle
+from numbers import Integral, Real
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from mklfeat._base.linalg import frozen
+
+
+class Parameters:
+    """Holds its numbers as Python's own: NumPy's narrow types overflow and round in formulas."""
+
+    def _keep(self, **checked: Any) -> None:
+        """Put what validation returned in place of what was given, even in a frozen class."""
+        vars(self).update(checked)
+
+    def __setstate__(self, state: Any) -> None:
+        # Pickles of earlier releases hold parameters as they were given.
+        self._keep(**{name: _plain(value) for name, value in state.items()})
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, Real) or isinstance(value, int | np.timedelta64):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 class Portable:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -25,8 +25,11 @@ def number(
     below: float = math.inf,
 ) -> float:
     """Return a finite real number in the given range, as a float."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        result = float(value)
+    if isinstance(value, Real) and not isinstance(value, bool | np.timedelta64):
+        try:
+            result = float(value)
+        except OverflowError:  # a whole number beyond every float
+            result = math.inf
         if above < result < below and result >= least:
             return result
     limits = {"above": above, "of at least": least, "below": below}
@@ -36,8 +39,9 @@ def number(
 
 def count(name: str, value: object, *, least: int = 1) -> int:
     """Return a whole number of at least ``least``."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
-        return int(value)
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool | np.timedelta64)
+    if is_whole and (whole := int(cast(Integral, value))) >= least:
+        return whole
     raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 

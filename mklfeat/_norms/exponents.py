@@ -55,9 +55,8 @@ def p_from_h(h: float) -> float:
 
 def checked_p(p: object) -> float:
     """Return the exponent of a mixed norm: ``0 < p <= inf``."""
-    return (
-        math.inf if isinstance(p, float) and p == math.inf else validation.number("p", p, above=0)
-    )
+    is_infinite = isinstance(p, float | np.floating) and p == math.inf
+    return math.inf if is_infinite else validation.number("p", p, above=0)
 
 
 def mixed_norm(blocks: Iterable[Any], p: float) -> Any:

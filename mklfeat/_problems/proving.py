@@ -66,6 +66,9 @@ def confirmed(
     problem: "Problem", solution: Any, lower: float, upper: float, shifts: Vector
 ) -> Proof:
     """Prove bounds that somebody claims, from the data alone, or raise ``UnprovedClaimError``."""
+    # A narrower type would round the proved bounds before it compared them with its own.
+    if not (type(lower) in (int, float) and type(upper) in (int, float)):
+        raise InputError(f"A proof's bounds must be floats; got {lower!r} and {upper!r}.")
     found = _enclose(problem, solution, shifts)
     if not (lower <= found.lower and found.upper <= upper):
         raise UnprovedClaimError(

@@ -195,6 +195,8 @@ class _Reader:
     def _record(self, node: dict[str, Any]) -> Any:
         if (kind := kinds.KINDS.get(node["kind"])) is None:
             raise _unknown(f"the unknown kind {node['kind']!r}")
+        if node["kind"] == "kernel_predictor":
+            node = node | {"kernels": self._as_fitted(node["kernels"])}
         fields: dict[str, Any] = {}
         for name, child in node.items():
             if name in kind.names:
@@ -202,3 +204,19 @@ class _Reader:
             elif name != "kind":
                 raise _unknown(f"a {node['kind']!r} with the unknown field {name!r}")
         return kind.built_from(fields)
+
+    def _as_fitted(self, node: Any) -> Any:
+        """Give a model's Gaussians the length scales that its coefficients were fitted with.
+
+        Before 0.3.0, one that was given as a float32 or a float16 was squared in that type.
+        """
+        if isinstance(node, list):
+            return list(map(self._as_fitted, node))
+        if "parts" in node:
+            return node | {"parts": list(map(self._as_fitted, node["parts"]))}
+        if node["kind"] == "gaussian" and isinstance(node.get("length_scale"), dict):
+            with np.errstate(all="ignore"):
+                rate = float(0.5 / self.value(node["length_scale"], {}) ** 2)
+            if 0 < rate < math.inf:
+                return node | {"length_scale": math.sqrt(0.5 / rate)}
+        return node

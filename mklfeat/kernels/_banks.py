@@ -51,7 +51,8 @@ def standard_bank(n_features: int) -> list[Kernel]:
     >>> len(mf.kernels.standard_bank(2))
     39
     """
-    _require_size(13 * (validation.count("n_features", n_features) + 1))
+    n_features = validation.count("n_features", n_features)
+    _require_size(13 * (n_features + 1))
     bank: list[Kernel] = []
     for columns in (None, *range(n_features)):
         bank += [Gaussian(scale, columns=columns) for scale in _LENGTH_SCALES]
@@ -89,7 +90,7 @@ def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> li
     >>> len(mf.kernels.anova(4, order=2))  # 4 main effects and 6 pairs
     10
     """
-    validation.count("n_features", n_features)
+    n_features = validation.count("n_features", n_features)
     sizes = range(1, min(validation.count("order", order), n_features) + 1)
     _require_size(sum(math.comb(n_features, size) for size in sizes))
     listed = checked_columns(categorical) or ()

@@ -12,12 +12,12 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, rank_in_any_units
-from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.portable import Parameters, Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
 
 
 @dataclass(frozen=True, repr=False)
-class Kernel(ABC):
+class Kernel(Parameters, ABC):
     """A positive semidefinite kernel on some columns of the inputs.
 
     ``kernel(X, Z)`` is the matrix of its values. Kernels combine by ``+``, ``*`` and a positive
@@ -43,7 +43,7 @@ class Kernel(ABC):
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel is a kernel
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", checked_columns(self.columns))
+        self._keep(columns=checked_columns(self.columns))
 
     def __call__(self, X: Any, Z: Any = None) -> Matrix:
         """Evaluate the kernel at every pair of a row of ``X`` and a row of ``Z``.

@@ -10,7 +10,7 @@ from mklfeat._base import validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.portable import Parameters, Portable, function_name
 from mklfeat.kernels._base import Kernel, as_kernel
 from mklfeat.kernels._rows import Columns, checked_columns
 from mklfeat.kernels._standard import Gaussian
@@ -22,7 +22,7 @@ _SHORTEST, _LONGEST = 1e-50, 1e50
 
 
 @dataclass(frozen=True, repr=False)
-class Family(Portable):
+class Family(Portable, Parameters):
     """The kernels ``function(theta)`` for all ``theta`` within ``bounds``.
 
     Parameters
@@ -72,10 +72,11 @@ class Family(Portable):
                 f"lambda s: Gaussian(length_scale=s); got {self.function!r}."
             )
         box = Box.read(self.bounds, self.scale)
-        object.__setattr__(self, "bounds", box.bounds)
+        resolution = validation.count("resolution", self.resolution, least=2)
+        self._keep(bounds=box.bounds, resolution=resolution)
         if not isinstance(self.scale, str):
-            object.__setattr__(self, "scale", tuple(self.scale))
-        if validation.count("resolution", self.resolution, least=2) > _MOST_RESOLUTION:
+            self._keep(scale=tuple(self.scale))
+        if resolution > _MOST_RESOLUTION:
             raise InputError(
                 f"resolution must be at most {_MOST_RESOLUTION:,}; got {self.resolution:,}. "
                 "Split the box into several families, or give a curvature bound."
@@ -83,7 +84,11 @@ class Family(Portable):
         if not isinstance(self.name, str | None):
             raise InputError(f"name must be a string; got {self.name!r}.")
         if self.curvature is not None and not callable(self.curvature):
-            validation.number("curvature", self.curvature, least=0)
+            self._keep(curvature=validation.number("curvature", self.curvature, least=0))
+
+    def __setstate__(self, state: bytes) -> None:
+        super().__setstate__(state)
+        Parameters.__setstate__(self, vars(self))
 
     @property
     def _box(self) -> Box:

@@ -215,8 +215,18 @@ class Pairs:
         self.left, self.right, self.training = left, right, training or right
         self._latest: dict[Measure, tuple[Positions, Matrix]] = {}
 
-    def squared_distances(self, positions: Positions) -> Matrix:
-        return self.shared(_squared_distances, positions)
+    def squared_distances(self, positions: Positions, unit: float = 1.0) -> Matrix:
+        """Return them in the square of ``unit``, a power of two."""
+        if unit == 1:
+            return self.shared(_squared_distances, positions)
+        total = np.zeros((len(self.left), len(self.right)))
+        columns = (rows.numbers(positions).T for rows in (self.left, self.right))
+        with np.errstate(over="ignore"):
+            for left, right in zip(*columns, strict=True):
+                # Subtract first if dividing could overflow, and divide first if subtracting could.
+                first, last = max(unit, 1.0), min(unit, 1.0)
+                total += (np.subtract.outer(left / first, right / first) / last) ** 2
+        return total
 
     def inner_products(self, positions: Positions) -> Matrix:
         return self.shared(_inner_products, positions)

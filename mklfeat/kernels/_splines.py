@@ -48,7 +48,7 @@ class Sobolev(Kernel):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.bounds is not None:
-            object.__setattr__(self, "bounds", validation.box("bounds", self.bounds))
+            self._keep(bounds=validation.box("bounds", self.bounds))
 
     @property
     def _learns_from_rows(self) -> bool:
@@ -79,7 +79,9 @@ class Sobolev(Kernel):
         """Return ``k1`` of each column, as a row: its place in [0, 1], less a half."""
         low, high = np.array(self.bounds).T
         numbers = rows.numbers(rows.positions(self.columns))
-        return np.asarray(np.clip((numbers - low) / (high - low), 0, 1).T - 0.5)
+        unit = np.where(np.maximum(-low, high) > 1, 2.0, 1.0)  # halves differ without overflow
+        inside, low, high = np.clip(numbers, low, high) / unit, low / unit, high / unit
+        return np.asarray(((inside - low) / (high - low)).T - 0.5)
 
 
 def _spline(s: Matrix, t: Matrix) -> Matrix:

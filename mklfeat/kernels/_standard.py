@@ -16,6 +16,13 @@ from mklfeat.kernels._rows import Columns, Pairs, Rows
 SMALLEST_EXPONENT = -230.0
 #: Past this smoothness the Bessel function overflows where the kernel is visibly below 1.
 _LARGEST_NU = 30
+#: Distances near a length scale within this range have squares far from overflow and underflow.
+_SHORT, _LONG = 2.0**-200, 2.0**200
+
+
+def _unit_near(length_scale: float) -> float:
+    """Return the power of two to measure distances in. It is mostly 1, so kernels share them."""
+    return 1.0 if _SHORT < length_scale < _LONG else math.ldexp(0.5, math.frexp(length_scale)[1])
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,17 +53,20 @@ class Gaussian(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        validation.number("length_scale", self.length_scale, above=0)
+        self._keep(length_scale=validation.number("length_scale", self.length_scale, above=0))
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
-        exponent = self._squared_distances(pairs) * (-0.5 / self.length_scale**2)
+        scale = self.length_scale / _unit_near(self.length_scale)
+        with np.errstate(over="ignore"):
+            exponent = self._squared_distances(pairs) * (-0.5 / scale**2)
         return np.exp(np.maximum(exponent, SMALLEST_EXPONENT, out=exponent), out=exponent)
 
     def _diagonal(self, training: Rows) -> Vector:
         return np.ones(len(training))
 
     def _squared_distances(self, pairs: Pairs) -> Matrix:
-        return pairs.squared_distances(pairs.right.positions(self.columns))
+        positions = pairs.right.positions(self.columns)
+        return pairs.squared_distances(positions, _unit_near(self.length_scale))
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,16 +97,21 @@ class Matern(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        validation.number("length_scale", self.length_scale, above=0)
-        if validation.number("nu", self.nu, above=0) > _LARGEST_NU:
+        self._keep(
+            length_scale=validation.number("length_scale", self.length_scale, above=0),
+            nu=validation.number("nu", self.nu, above=0),
+        )
+        if self.nu > _LARGEST_NU:
             raise InputError(
                 f"nu must be at most {_LARGEST_NU}; got {self.nu:g}. Use Gaussian, its limit."
             )
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
-        squares = pairs.squared_distances(pairs.right.positions(self.columns))
-        nu = self.nu
-        t = np.minimum(np.sqrt(2 * nu * squares) / self.length_scale, -SMALLEST_EXPONENT)
+        nu, unit = self.nu, _unit_near(self.length_scale)
+        squares = pairs.squared_distances(pairs.right.positions(self.columns), unit)
+        with np.errstate(over="ignore"):
+            t = np.sqrt(2 * nu * squares) / (self.length_scale / unit)
+        t = np.minimum(t, -SMALLEST_EXPONENT)
         polynomials = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
         if nu in polynomials:
             return np.asarray(np.polyval(polynomials[nu], t) * np.exp(-t))
@@ -135,8 +150,10 @@ class Polynomial(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        validation.count("degree", self.degree)
-        validation.number("offset", self.offset, least=0)
+        self._keep(
+            degree=validation.count("degree", self.degree),
+            offset=validation.number("offset", self.offset, least=0),
+        )
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         base = pairs.inner_products(pairs.right.positions(self.columns)) + self.offset

@@ -9,6 +9,7 @@ from scipy.special import xlog1py, xlogy
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.portable import Parameters
 from mklfeat._base.writing.formulas import Formula, number
 from mklfeat._base.writing.symbols import (
     Written,
@@ -98,7 +99,7 @@ class SquaredError(QuadraticConjugate):
 
 
 @dataclass(frozen=True)
-class Huber(QuadraticConjugate):
+class Huber(Parameters, QuadraticConjugate):
     """The loss ``r^2`` while ``|r| <= delta``, and ``2 delta |r| - delta^2`` beyond.
 
     Parameters
@@ -120,7 +121,7 @@ class Huber(QuadraticConjugate):
     delta: float = 1.0
 
     def __post_init__(self) -> None:
-        validation.number("delta", self.delta, above=0)
+        self._keep(delta=validation.number("delta", self.delta, above=0))
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.huber(y - u, self.delta)
@@ -168,7 +169,7 @@ class AbsoluteError(LinearConjugate):
 
 
 @dataclass(frozen=True)
-class EpsilonInsensitive(LinearConjugate):
+class EpsilonInsensitive(Parameters, LinearConjugate):
     """The loss ``max(|y - u| - epsilon, 0)`` of support vector regression.
 
     Parameters
@@ -190,7 +191,7 @@ class EpsilonInsensitive(LinearConjugate):
     epsilon: float = 0.1
 
     def __post_init__(self) -> None:
-        validation.number("epsilon", self.epsilon, least=0)
+        self._keep(epsilon=validation.number("epsilon", self.epsilon, least=0))
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.pos(cp.abs(y - u) - self.epsilon)
@@ -227,7 +228,7 @@ class EpsilonInsensitive(LinearConjugate):
 
 
 @dataclass(frozen=True)
-class Pinball(LinearConjugate):
+class Pinball(Parameters, LinearConjugate):
     """The loss ``max(quantile r, (quantile - 1) r)`` of quantile regression, with ``r = y - u``.
 
     Parameters
@@ -249,7 +250,7 @@ class Pinball(LinearConjugate):
     quantile: float = 0.5
 
     def __post_init__(self) -> None:
-        validation.number("quantile", self.quantile, above=0, below=1)
+        self._keep(quantile=validation.number("quantile", self.quantile, above=0, below=1))
 
     def expression(self, y: Vector, u: cp.Expression) -> Cost:
         return cp.maximum(self.quantile * (y - u), (self.quantile - 1) * (y - u))

@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Parameters
 from mklfeat._base.writing.formulas import Formula, number
 from mklfeat._base.writing.symbols import Written, at_most, constant
 from mklfeat._convex import terms
@@ -18,7 +19,7 @@ from mklfeat.penalties._base import Penalty, Slopes
 
 
 @dataclass(frozen=True)
-class NormPower(Penalty):
+class NormPower(Parameters, Penalty):
     """The penalty ``s^exponent``.
 
     Parameters
@@ -42,7 +43,7 @@ class NormPower(Penalty):
     exponent: float
 
     def __post_init__(self) -> None:
-        validation.number("exponent", self.exponent, above=0)
+        self._keep(exponent=validation.number("exponent", self.exponent, above=0))
 
     def value(self, norm: float) -> float:
         with np.errstate(over="ignore"):
@@ -114,7 +115,7 @@ class Norm(NormPower):
 
 
 @dataclass(frozen=True)
-class NormBall(Penalty):
+class NormBall(Parameters, Penalty):
     """The constraint ``s <= radius``, to 1e-7 of the radius. ``mu`` plays no part.
 
     Parameters
@@ -137,7 +138,7 @@ class NormBall(Penalty):
     radius: float
 
     def __post_init__(self) -> None:
-        validation.number("radius", self.radius, above=0)
+        self._keep(radius=validation.number("radius", self.radius, above=0))
 
     def value(self, norm: float) -> float:
         return 0.0 if norm <= self.radius * (1 + terms.FEASIBILITY) else math.inf
