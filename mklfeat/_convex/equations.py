@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import inv, qr, solve_triangular
+from scipy.linalg import qr, solve_triangular
 from scipy.sparse.linalg import splu
 
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector
@@ -168,7 +168,8 @@ def _extended(known: _Inverse, matrix: sparse.csr_array) -> tuple[_Inverse, list
     picks = _picks(n_rows, rows[pivots])
     # Moving these rows, and making up for it in the solved equations, changes only the new ones.
     moves = picks - known.matrix @ (solved.T @ picks)
-    added = moves @ sparse.csr_array(inv(dense[pivots][:, free].T))
+    # NumPy's inverse does not warn of a poor condition, which ``alpha`` measures in any case.
+    added = moves @ sparse.csr_array(np.linalg.inv(dense[pivots][:, free].T))
     inverse = sparse.hstack([known.matrix - added @ shares[:, free].T, added], format="csr")
     return _Inverse(inverse, np.append(known.columns, others[free])), combinations
 

@@ -7,7 +7,7 @@ sit on Ctrl-C. So we take its three steps ourselves: compile, run and unpack.
 
 import signal
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import clarabel
@@ -17,6 +17,7 @@ from scipy import sparse
 
 from mklfeat._base.errors import SolverError
 from mklfeat._convex.internals import Arrays, Compiled, clarabel_settings
+from mklfeat._convex.muffling import muffled
 
 #: The keywords of ``problem.solve`` that are meant for the compiler, and not for the solver.
 _COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
@@ -51,7 +52,7 @@ def run(form: Compiled, options: Mapping[str, Any]) -> Any:
     warm_start = settings.pop("warm_start", True)
     if form.solver == cp.CLARABEL:
         return run_clarabel(form.arrays, settings, verbose=verbose)
-    with quiet_solver():
+    with quiet_solver(), muffled() if form.solver == cp.SCS and not verbose else nullcontext():
         raw = form.solved_by_cvxpy(settings, warm_start=warm_start, verbose=verbose)
     if form.solver == cp.SCS and raw["info"]["status_val"] == _SCS_INTERRUPTED:
         signal.raise_signal(signal.SIGINT)  # hand it on to whoever would have had it

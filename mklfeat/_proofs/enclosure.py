@@ -9,6 +9,7 @@ One ``w`` is ``w_r = lambda_r F_r'c``, which needs only products with ``G_r``. W
 features the solution's own ``w`` is tried too, as ``lambda_r`` may be too large to carry it.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,6 +39,8 @@ from mklfeat.penalties import Penalty
 
 #: The bits of a ball's centre. Fewer would widen an enclosure, and could not make it false.
 _PRECISION = 128
+#: FLINT has one precision for the whole process, so threads take turns at setting it.
+_ONE_AT_A_TIME = threading.Lock()
 #: To interpolate, a kernel of weight 0 gets this share, as the others may not span the samples.
 _LEAST_SHARE = 1e-4
 
@@ -121,7 +124,7 @@ class Prover:
     def enclose(self, witness: Witness, shifts: Vector | None = None) -> Enclosure:
         """Bound the optimal value. Poor points give wide bounds."""
         data = self.data
-        with ctx.workprec(_PRECISION), np.errstate(all="ignore"):
+        with _ONE_AT_A_TIME, ctx.workprec(_PRECISION), np.errstate(all="ignore"):
             shifts = matrices.checked_shifts(data.kernels, data.normalize, shifts)
             images = partial(matrices.images, data.kernels, data.normalize, shifts=shifts)
             columns = each(exact, data.columns)

@@ -1,6 +1,7 @@
 """What the working set asks of a solver."""
 
 import math
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,9 +17,11 @@ from mklfeat._solvers.progress import Watch
 
 @dataclass
 class Budget:
-    """Iterations allowed and used, across every solve that goes into one answer."""
+    """The iterations and the time allowed, across every solve that goes into one answer."""
 
     limit: int | None = None
+    #: When the user's time limit ends, by ``time.monotonic``.
+    deadline: float = math.inf
     used: int = 0
     watch: Watch = field(default_factory=Watch)
     #: Whether the solver has every kernel, so that its lower bounds hold for the whole problem.
@@ -28,7 +31,8 @@ class Budget:
 
     @property
     def exhausted(self) -> bool:
-        return self.limit is not None and self.used >= self.limit
+        is_late = time.monotonic() >= self.deadline
+        return is_late or (self.limit is not None and self.used >= self.limit)
 
     def report(self, upper: float, lower: float) -> None:
         """Take note of a step's bounds on the working set."""

@@ -57,7 +57,8 @@ class Run:
 
     def solve(self, instance: Instance) -> Certificate:
         """Return the best answer and the best bound that the route reaches."""
-        budget = Budget(self._settings.max_iter, watch=Watch(self._settings.progress_label))
+        watch = Watch(self._settings.progress_label)
+        budget = Budget(self._settings.max_iter, self._settings.deadline, watch=watch)
         instance = replace(instance, negligible=_ROUNDING_SHARE * self._settings.tol)
         with closing(budget.watch):
             centred = replace(instance, objective=instance.objective.centred)

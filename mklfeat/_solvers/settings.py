@@ -1,14 +1,15 @@
 """The arguments of ``solve``, checked, and the solvers that they call for."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._duality.instance import Instance
 from mklfeat._formulations import require_applicable
-from mklfeat._solvers.conic.calls import checked_solver
+from mklfeat._solvers.conic import calls
 from mklfeat._solvers.conic.solver import ConicSolver
 from mklfeat._solvers.conic.steps import NewtonSteps
 from mklfeat._solvers.modelled import with_models
@@ -32,6 +33,8 @@ class Settings:
     progress: bool = False
     #: Whether a named side may be solved by Newton's steps, rather than as one whole formulation.
     by_steps: bool = False
+    #: When the time limit in ``options`` ends. Every solve that these settings lead to shares it.
+    deadline: float = math.inf
 
     @classmethod
     def read(
@@ -49,14 +52,24 @@ class Settings:
             require_applicable(formulation, instance)
         if not isinstance(options, Mapping | None):
             raise InputError(f"solver_options must be a dict; got {options!r}.")
-        if isinstance(solver, str) and solver.lower() == "newton":
-            solver = "newton"
-            _require_newton(convex_part(instance), formulation, options)
-        elif solver is not None or options:
-            solver = checked_solver("CLARABEL" if solver is None else solver)
         limit = None if max_iter is None else validation.count("max_iter", max_iter)
         shown = validation.flag("progress", progress)
-        return cls(formulation, solver, checked_tol(tol), limit, dict(options or {}), shown)
+        settings = cls(formulation, None, checked_tol(tol), limit, progress=shown)
+        if solver is None and not options:
+            return settings
+
+        refusal = _why_not_newton(convex_part(instance), formulation, options)
+        if isinstance(solver, str) and solver.lower() == "newton":
+            if refusal:
+                raise InputError(refusal)
+            return replace(settings, solver="newton")
+        name = "CLARABEL" if solver is None else solver
+        name = calls.checked_solver(name, newton_applies=refusal is None)
+        if limit is not None:
+            calls.require_iteration_limit(name)
+        options = calls.checked_options(name, options) if options else {}
+        deadline = calls.deadline_of(name, options)
+        return replace(settings, solver=name, options=options, deadline=deadline)
 
     @property
     def progress_label(self) -> str | None:
@@ -92,11 +105,12 @@ def checked_tol(tol: Any) -> float:
     return validation.number("tol", tol, above=0, below=1)
 
 
-def _require_newton(instance: Instance, formulation: Any, options: Any) -> None:
+def _why_not_newton(instance: Instance, formulation: Any, options: Any) -> str | None:
     if reason := newton_refusal(instance):
-        raise InputError(f"solver='newton' does not apply: {reason}. Leave solver out.")
+        return f"solver='newton' does not apply: {reason}. Leave solver out."
     if formulation not in (None, "kernel") or options:
-        raise InputError(
+        return (
             "solver='newton' solves the 'kernel' formulation and takes no solver_options; "
             f"got formulation={formulation!r}, solver_options={options!r}."
         )
+    return None

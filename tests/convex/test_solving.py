@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 
 import mklfeat as mf
 from mklfeat._convex import solving
+from mklfeat._convex.muffling import muffled
 
 X = np.random.default_rng(0).normal(size=(10, 2))
 Y = np.sin(2 * X[:, 0])
@@ -91,3 +93,31 @@ def test_ctrl_c_stops_the_solver(solver, endless):
         signal.signal(signal.SIGINT, previous)
     if solver == "CLARABEL":  # it was met between two steps, and not after the last
         assert caught.traceback[-1].name == "should_stop"
+
+
+def test_scs_keeps_its_complaints_to_itself(capfd):
+    def steep():
+        x, far = cp.Variable(3), 1e6 * np.array([1, -1, 0.3])
+        cost = cp.sum(cp.exp(x - far) + cp.exp(far - x))
+        return cp.Problem(cp.Minimize(cost), [cp.norm(x) <= 1])
+
+    with warnings.catch_warnings(action="ignore"):
+        steep().solve("SCS", max_iters=300)
+    if not capfd.readouterr().out:
+        pytest.skip("this build of SCS has no complaint about the problem")
+    solving.solve(steep(), "SCS", max_iters=300)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_other_threads_are_heard_while_one_is_muffled(capsys):
+    def also_muffled():
+        with muffled():
+            print("lost")
+        print("heard")
+
+    stream = sys.stdout
+    with muffled(), ThreadPoolExecutor(1) as pool:
+        pool.submit(also_muffled).result()
+        print("lost too")
+    assert sys.stdout is stream
+    assert capsys.readouterr().out == "heard\n"

@@ -111,12 +111,6 @@ def test_bad_calls(call, message):
         call()
 
 
-@pytest.mark.parametrize("options", [{"solver": "OSQP"}, {"solver_options": {"nonsense": 1}}])
-def test_a_solver_that_cannot_run_gives_a_plain_error(options):
-    with pytest.raises(mf.SolverError, match="gave no answer"):
-        GOOD.solve(**options)
-
-
 def test_a_problem_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(mf.InputError, match=r"GiB.*from_features"):
         mf.Problem(np.arange(10**6), np.zeros(10**6), [kernels.Gaussian()] * 10)

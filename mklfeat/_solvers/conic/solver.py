@@ -78,6 +78,11 @@ class ConicSolver:
         known = [attempt for attempt in _ATTEMPTS if solver in (None, attempt.solver)]
         self._attempts = known or [_Attempt(str(solver), {}, refit) for refit in (False, True)]
         self.name = self._attempts[0].solver
+        self._advice = (
+            "Leave solver and solver_options out, so that others are tried too."
+            if solver
+            else "Bring y and the kernels nearer to 1, or try another formulation."
+        )
 
     def obstacle(self, instance: Instance) -> str | None:
         return None
@@ -88,7 +93,7 @@ class ConicSolver:
         objective = subproblem.objective
         best: PrimalPoint | None = None
         bound, dual = trivial_bound(objective), None
-        failure = SolverError("max_iter left no iterations.")
+        failure = SolverError("No iterations or no time were left for the solver.")
         targets = standardised(objective)
         for attempt in self._attempts:
             if budget.exhausted:
@@ -127,11 +132,11 @@ class ConicSolver:
         except SolverError as error:
             raise SolverError(
                 f"{attempt.solver} gave no answer to the {self._formulation!r} formulation: "
-                f"{error} Try another solver or formulation, or leave both out."
+                f"{error} {self._advice}"
             ) from None
         if status not in cp.settings.SOLUTION_PRESENT:
             if budget.exhausted:  # an early stop's verdict is a guess
-                raise SolverError(f"{attempt.solver} had no answer within max_iter iterations.")
+                raise SolverError(f"{attempt.solver} had no answer within max_iter or its time.")
             raise_verdict(subproblem, attempt.solver, status)
         point = units.restore(program.read())
         if not all(np.isfinite(part).all() for part in vars(point).values() if part is not None):

@@ -145,7 +145,7 @@ class Stepper:
                     return
             self._is_hasty = False
         if budget.exhausted:
-            raise SolverError(f"{self._solver} had no answer within max_iter iterations.")
+            raise SolverError(f"{self._solver} had no answer within max_iter or its time.")
         status = run_solver(problem, self._solver, {**options, **self._options}, budget)
         if status not in cp.settings.SOLUTION_PRESENT:
             raise SolverError(f"{self._solver} left Newton's step with the status {status}.")

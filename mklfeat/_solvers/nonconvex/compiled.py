@@ -45,6 +45,7 @@ class Compiled:
         self._program = BUILDERS[settings.formulation or "feature"](priced)
         self._solver = settings.solver or "CLARABEL"
         self._options = {**options_for(self._solver, _SOLVER_TOL), **settings.options}
+        self._deadline = settings.deadline
 
     def solve(self, prices: Vector, accuracy: float) -> PricedAnswer:
         point = self._raw_solution(prices)
@@ -60,8 +61,9 @@ class Compiled:
         """Return the solver's point, written for the kernels ``G_r / prices_r^2``."""
         capped = np.minimum(prices, _DEAREST * prices.min())
         self._prices.value = self._price_unit * capped
+        budget = Budget(deadline=self._deadline)
         try:
-            status = run_solver(self._program.problem, self._solver, self._options, Budget())
+            status = run_solver(self._program.problem, self._solver, self._options, budget)
         except SolverError:
             return None
         if status not in cp.settings.SOLUTION_PRESENT:
