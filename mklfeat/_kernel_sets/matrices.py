@@ -60,6 +60,10 @@ class KernelMatrices(ABC):
     def traces(self) -> Vector:
         """The trace of each ``G_r``."""
 
+    @abstractmethod
+    def weighted_traces(self, weights: Vector) -> Vector:
+        """Return the sum of each ``G_r``'s diagonal, with a weight for each sample."""
+
     @property
     @abstractmethod
     def n_entries(self) -> int:
@@ -197,6 +201,9 @@ class Grams(KernelMatrices):
     @cached_property
     def traces(self) -> Vector:
         return np.array([gram.trace for gram in self.grams])
+
+    def weighted_traces(self, weights: Vector) -> Vector:
+        return np.array([inner(gram.diagonal, weights) for gram in self.grams])
 
     @property
     def n_entries(self) -> int:
@@ -343,6 +350,9 @@ class Features(KernelMatrices):
     @cached_property
     def traces(self) -> Vector:
         return self.block_sums(np.einsum("ij,ij->i", self.rows, self.rows))
+
+    def weighted_traces(self, weights: Vector) -> Vector:
+        return self.block_sums(np.einsum("ij,ij,j->i", self.rows, self.rows, weights))
 
     @property
     def n_entries(self) -> int:

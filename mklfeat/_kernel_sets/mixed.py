@@ -46,6 +46,9 @@ class Mixed(KernelMatrices):
     def traces(self) -> Vector:
         return self._gathered(lambda matrices, _: matrices.traces)
 
+    def weighted_traces(self, weights: Vector) -> Vector:
+        return self._gathered(lambda matrices, _: matrices.weighted_traces(weights))
+
     @property
     def n_entries(self) -> int:
         return sum(part.matrices.n_entries for part in self.parts)

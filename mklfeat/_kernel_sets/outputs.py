@@ -44,6 +44,9 @@ class OutputMatrices(KernelMatrices):
     def traces(self) -> Vector:
         return self.shared.traces * self.n_outputs
 
+    def weighted_traces(self, weights: Vector) -> Vector:
+        return self.shared.weighted_traces(weights.reshape(-1, self.n_outputs).sum(axis=1))
+
     @property
     def n_entries(self) -> int:
         return self.shared.n_entries * self.n_outputs**2

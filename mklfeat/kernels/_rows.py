@@ -1,7 +1,7 @@
 """The inputs that kernels read: an array or a data frame, with numbers and categories."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -54,6 +54,8 @@ class Rows(ReadOnly):
     names: tuple[Hashable, ...] | None
     #: Where a chunk starts in the user's ``X``, so that messages name the right row.
     first_row: int = 0
+    #: How much each training row counts, for kernels that standardise their columns.
+    weights: Vector | None = None
 
     @classmethod
     def read(cls, X: Any) -> "Rows":
@@ -78,7 +80,9 @@ class Rows(ReadOnly):
 
     def take(self, rows: Indices) -> "Rows":
         """Return a copy of some rows."""
-        return Rows(tuple(frozen(column[rows]) for column in self.columns), self.names)
+        columns = tuple(frozen(column[rows]) for column in self.columns)
+        weights = None if self.weights is None else frozen(self.weights[rows])
+        return replace(self, columns=columns, first_row=0, weights=weights)
 
     def like(self, training: "Rows") -> "Rows":
         """Return these rows with the columns of ``training``, by name if both have names."""
