@@ -76,7 +76,7 @@ def parser() -> argparse.ArgumentParser:
         "--explain", action="store_true", help="also write out both sides and the dual"
     )
     verify.add_argument(
-        "--prove", metavar="FILE", help="prove the value in exact arithmetic, and save it as .npz"
+        "--prove", metavar="FILE", help="prove the value exactly, and write the proof to this .npz"
     )
     _add_problem(verify)
     _add_columns(verify)
@@ -145,7 +145,7 @@ def _add_columns(verify: argparse.ArgumentParser) -> None:
 
 def _add_format(verify: argparse.ArgumentParser) -> None:
     add = verify.add_argument_group("the file's format (default: detected)").add_argument
-    add("--encoding", help="such as utf-8, cp1252 or utf-16")
+    add("--encoding", help="needed for any but UTF-8, UTF-16 and cp1252, such as cp1251")
     add("--delimiter", type=_delimiter, help="one character, tab or space")
     add("--decimal", type=_decimal, choices=".,", metavar="MARK", help="point or comma")
     add("--header", type=_header, metavar="LINE", help="the line of the column names, or none")

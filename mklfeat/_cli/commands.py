@@ -18,7 +18,6 @@ from mklfeat._cli.preprocessing import Prepared, prepare
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.proving import prover_for
 from mklfeat._solvers.settings import checked_tol
-from mklfeat._storage import save
 from mklfeat.kernels import Family
 from mklfeat.losses import Loss
 from mklfeat.penalties import Penalty
@@ -96,13 +95,15 @@ def verify(options: Namespace) -> Result:
     if options.prove is not None:
         proof = problem.prove(min(report.kernel, report.feature, key=lambda s: s.relative_gap))
         verdict = proofs.Verdict.on(proof, options.tol)
-        files.append(_File("prove", options.prove, "Proof", partial(save, proof)))
+        files.append(_File("prove", options.prove, "Proof", partial(proofs.write, proof)))
     for file in files:
         try:
             file.write(file.name)
             preamble[file.label] = [file.name]
         except OSError as error:
             complaint = f"--{file.flag} {file.name} cannot be written: {error.strerror}."
+        except InputError as error:
+            complaint = str(error)
 
     # 4. Lay the result out, as text and for JSON.
     parts = [_labelled(preamble), str(report)]

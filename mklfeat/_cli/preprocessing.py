@@ -11,7 +11,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._cli import columns, numerals
 from mklfeat._cli.splitting import tidy
-from mklfeat._cli.table import Column, Sheet, doubting, lines, listing
+from mklfeat._cli.table import Column, Sheet, lines, listing, shown
 from mklfeat.kernels._rows import Rows
 from mklfeat.losses import Hinge, Loss, SquaredError
 
@@ -61,28 +61,27 @@ def prepare(
     sample: int | None = None,
 ) -> Prepared:
     """Return the problem's data. Without a ``loss``, choose one that suits the target."""
-    steps = [sheet.doubt, *sheet.steps] if sheet.doubt else list(sheet.steps)
-    with doubting(sheet.doubt):
-        target = _target_name(sheet, target)
-        declared = sheet.columns("--categorical", list(categorical))
-        names = _input_names(sheet, target, list(only), list(drop), declared, steps)
-        used = [sheet.cells[name] for name in [*names, target]]
-        numeric = {c.name: c for c in used if c.name not in declared and columns.is_numeric(c)}
+    steps = list(sheet.steps)
+    target = _target_name(sheet, target)
+    declared = sheet.columns("--categorical", list(categorical))
+    names = _input_names(sheet, target, list(only), list(drop), declared, steps)
+    used = [sheet.cells[name] for name in [*names, target]]
+    numeric = {c.name: c for c in used if c.name not in declared and columns.is_numeric(c)}
 
-        mark = decimal or columns.decimal_mark(list(numeric.values()), sheet.delimiter)
-        if any("," in cell for column in numeric.values() for cell in column.cells):
-            steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
-        _require_only_data(sheet, list(numeric.values()), declared, mark)
-        used = _complete(used, declared, skip_missing, steps)
-        rows = _sampled(len(used[0].cells), sample, steps)
-        table = {
-            c.name: (columns.numbers(c, mark) if c.name in numeric else _texts(c, declared))[rows]
-            for c in used
-        }
-        if len(rows) < 2:
-            raise InputError(f"At least 2 complete rows are needed; got {len(rows)}.")
-        inputs = _encoded({name: table[name] for name in names}, standardize, steps)
-        y, loss = _targets(table[target], used[-1].take(rows), loss, positive, steps)
+    mark = decimal or columns.decimal_mark(list(numeric.values()), sheet.delimiter)
+    if any("," in cell for column in numeric.values() for cell in column.cells):
+        steps.append(f"read commas as {'decimal' if mark == ',' else 'thousands'} marks")
+    _require_only_data(sheet, list(numeric.values()), declared, mark)
+    used = _complete(used, declared, skip_missing, steps)
+    rows = _sampled(len(used[0].cells), sample, steps)
+    table = {
+        c.name: (columns.numbers(c, mark) if c.name in numeric else _texts(c, declared))[rows]
+        for c in used
+    }
+    if len(rows) < 2:
+        raise InputError(f"At least 2 complete rows are needed; got {len(rows)}.")
+    inputs = _encoded({name: table[name] for name in names}, standardize, steps)
+    y, loss = _targets(table[target], used[-1].take(rows), loss, positive, steps)
     return Prepared(inputs, target, y, loss, mark, tuple(steps))
 
 
@@ -183,8 +182,8 @@ def _texts(column: Column, declared: list[str]) -> Values:
         if levels > min(_MOST_LEVELS, max(n_rows / 2, _FEW_LEVELS)):
             raise InputError(
                 f"Column {column.name!r} has {levels:,} different texts in {n_rows:,} rows, such "
-                f"as {column.cells[0]!r} on line {column.lines[0]}. Leave it out with --drop, or "
-                "name it in --categorical if they are categories."
+                f"as {shown(column.cells[0])} on line {column.lines[0]}. Leave it out with "
+                "--drop, or name it in --categorical if they are categories."
             )
     return np.array(column.cells, dtype=object)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from mklfeat._base.display import printable
 from mklfeat._base.errors import InputError, UnprovedClaimError
-from mklfeat._cli.destinations import require_writable
+from mklfeat._cli.destinations import require_same_kind, require_writable
 from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.base import json_number
 from mklfeat._problems.results.proof import Proof
-from mklfeat._storage import load
+from mklfeat._storage import archive, load, save
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,22 @@ def checked(name: str, tol: float) -> Verdict:
 def require_possible(options: Namespace) -> None:
     """Raise ``InputError`` if ``--prove`` lacks its extra, or could not write its file."""
     require_writable("--prove", options.prove, options.file)
-    if os.path.exists(options.prove) and not os.path.isfile(options.prove):
-        raise InputError(f"--prove {options.prove} cannot be written: it is not a regular file.")
+    _require_proof_or_nothing(options.prove)
     if options.plot and os.path.realpath(options.plot) == os.path.realpath(options.prove):
         raise InputError("--prove and --plot name the same file. Choose another name for one.")
     try:
         import_module("mklfeat._proofs")
     except ImportError as error:
         raise InputError(f"--prove cannot be used: {error}") from None
+
+
+def write(proof: Proof, name: str) -> None:
+    """Save a proof, in place of nothing or of another proof."""
+    _require_proof_or_nothing(name)  # another file may have taken the name during the solve
+    save(proof, name)
+
+
+def _require_proof_or_nothing(name: str) -> None:
+    require_same_kind(
+        "--prove", name, "a proof", lambda opening: archive.kind_shown_by(opening) == "proof"
+    )

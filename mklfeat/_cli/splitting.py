@@ -5,7 +5,8 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 from mklfeat._base.errors import InputError
 from mklfeat._cli import numerals
@@ -16,6 +17,11 @@ BLANKS = " "
 _DELIMITERS = "\t;|,"
 #: The delimiter is found from the lines within this many characters.
 _SAMPLE = 1_000_000
+#: A line that is surely a comment. ``#17`` and ``#ff0000`` may open a row.
+_COMMENT = re.compile(r" *#+( |$)")
+
+#: The cells of each row that has any, by the line on which it starts.
+Records: TypeAlias = dict[int, list[str]]
 
 
 def tidy(text: str) -> str:
@@ -25,6 +31,7 @@ def tidy(text: str) -> str:
 
 def find_delimiter(text: str) -> str:
     """Return the delimiter that splits the most lines alike; blanks, if none splits half."""
+    text = re.sub(r"(?m)^ *#.*", "", text).strip("\n") or text  # comments have any punctuation
     unquoted = re.sub(r'"[^"]*"', "x", text[: text.find("\n", _SAMPLE) + 1 or None])
     lines = [line for line in unquoted.split("\n") if line.strip()]
     best = max(_DELIMITERS, key=lambda delimiter: _agreement(lines, delimiter))
@@ -59,22 +66,49 @@ def _holds_several(cell: str) -> bool:
     return "  " in cell or sum(map(numerals.is_number, cell.split())) > 1
 
 
-def records(text: str, delimiter: str) -> dict[int, list[str]]:
-    """Return the cells of each row that has any, by the line on which it starts."""
+def extent(cells: list[str]) -> int:
+    """Return the number of cells up to the last one that is filled."""
+    return max(at for at, cell in enumerate(cells, 1) if cell)
+
+
+def usual_width(records: Records) -> int:
+    """Return the commonest extent of the records; in a tie, the one nearest the end."""
+    return Counter(map(extent, reversed(records.values()))).most_common(1)[0][0]
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    """Return the cells of one line, whatever it opens with; none if it is empty."""
+    found, _ = records(line, delimiter, skip_comments=False)
+    return found.get(1, [])
+
+
+def records(text: str, delimiter: str, *, skip_comments: bool = True) -> tuple[Records, list[int]]:
+    """Return the rows, and the lines that are comments."""
     if delimiter == BLANKS:
         text = "\n".join(line.strip(" ") for line in text.replace("\t", " ").split("\n"))
     else:  # a strict reader allows no padding after a closing quote
         text = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', text, flags=re.MULTILINE)
+    found, comments, start = {}, [], 1
+
+    def uncommented() -> Iterator[str]:
+        """Keep a comment's quotation marks from the reader. Within a quoted cell, # is text."""
+        for number, line in enumerate(io.StringIO(text), 1):
+            if skip_comments and number == start and _COMMENT.match(line):
+                comments.append(number)
+                yield "\n"
+            else:
+                yield line
+
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may be of any length
     # Unless it is strict, the reader lets an unclosed quote swallow the lines below.
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    found, line = {}, 1
+    reader = csv.reader(uncommented(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if any(cells := [tidy(cell) for cell in row]):
-                found[line] = cells
-            line = reader.line_num + 1
+                found[start] = cells
+            start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"Line {line} cannot be split into cells ({error}). Check its quotation marks."
+            f"Line {start} cannot be split into cells ({error}). Check its quotation marks."
         ) from None
-    return found
+    return found, comments

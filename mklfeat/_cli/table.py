@@ -2,29 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
-from mklfeat._cli import numerals, splitting
-from mklfeat._cli.splitting import tidy
+from mklfeat._cli import comments, formats, numerals, splitting
+from mklfeat._cli.splitting import Records, extent, tidy
 
 MOST_BYTES = 20_000_000
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a spreadsheet (.xlsx, .ods) or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1\x15": "a Parquet file",
-    b"%PDF-": "a PDF document",
-    b"\x93NUMPY": "a NumPy array",
-}
-#: What spreadsheets save in. Among all code pages, a mostly numeric file fits dozens by chance.
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_CODE_PAGES = ["cp1252", "cp1251", "cp932", "cp949", "gb18030"]
+#: A message shows this many characters of a cell.
+_MOST_SHOWN = 60
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
 #: A column's first so many cells tell whether it is numeric, and so whether its name is data.
 _TELLING_ROWS = 50
@@ -53,7 +43,7 @@ class Column:
 
     def error(self, row: int, complaint: str) -> InputError:
         place = f"Line {self.lines[row]}, column {self.name!r}"
-        return InputError(f"{place}: {self.cells[row]!r} {complaint}")
+        return InputError(f"{place}: {shown(self.cells[row])} {complaint}")
 
 
 @dataclass(frozen=True)
@@ -63,8 +53,6 @@ class Sheet:
     cells: dict[str, Column]
     encoding: str
     delimiter: str
-    #: If the encoding is a guess that may well be wrong, words that say so.
-    doubt: str | None
     #: What was left out, in words.
     steps: tuple[str, ...]
 
@@ -74,6 +62,8 @@ class Sheet:
         alike = [name for name in names if name.casefold() == wanted.casefold()]
         if wanted in names or len(alike) == 1:
             return wanted if wanted in names else alike[0]
+        if comments.unmarked(wanted) == names[0]:  # "# of rooms" was read as a header behind a #
+            return names[0]
         raise InputError(
             f"{flag} names {wanted!r}, but the columns are {listing(names, 30)}. If they were "
             f"misread (encoding {self.encoding}, delimiter {self.delimiter!r}), set --encoding, "
@@ -87,21 +77,16 @@ class Sheet:
         return list(dict.fromkeys(self.column(flag, name) for part in split for name in part))
 
 
-@contextmanager
-def doubting(doubt: str | None) -> Iterator[None]:
-    """Add a doubt about the encoding to any complaint, as it may be the cause."""
-    try:
-        yield
-    except InputError as error:
-        if doubt is None:
-            raise
-        raise InputError(f"{error} Note that {doubt}.") from None
+def shown(item: str | int) -> str:
+    """Return a cell or a number for a message, without the bulk of a very long one."""
+    is_long = isinstance(item, str) and len(item) > _MOST_SHOWN
+    return f"{str(item)[:_MOST_SHOWN]!r}..." if is_long else repr(item)
 
 
 def listing(items: list[str] | list[int], most: int = 8) -> str:
     """Return the first few items, and how many more there are."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(repr(item) for item in items[:most]) + more
+    return ", ".join(map(shown, items[:most])) + more
 
 
 def lines(numbers: list[int]) -> str:
@@ -116,29 +101,31 @@ def read(
     header: int | None = None,
 ) -> Sheet:
     """Read a table. ``header`` is the line of the column names, or 0 if there are none."""
+    formats.require_not_binary(data)
     if len(data) > MOST_BYTES:
         raise InputError(
             f"The file is over the limit of {MOST_BYTES // 10**6} MB. Save a part of its rows."
         )
-    for signature, kind in _OTHER_FORMATS.items():
-        if data.startswith(signature):
-            raise InputError(f"The file is {kind}, not text. Save the table as CSV.")
     text, used = _decoded(data, encoding)
-    doubt = None
-    if encoding is None and used in _CODE_PAGES:
-        doubt = f"the encoding {used} is a guess; --encoding utf-8 or another overrides it"
     text = re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff"))
+    formats.require_delimited(text)
     # Blank out, rather than cut, what is above a given header, to keep the line numbers.
     above = max((header or 0) - 1, 0)
     text = "\n".join("" if at < above else line for at, line in enumerate(text.split("\n")))
     delimiter = delimiter or splitting.find_delimiter(text)
     quoted = {at for at, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith('"')}
-    with doubting(doubt):
-        records = splitting.records(text, delimiter)
-        if not records:
-            raise InputError(f"The file is empty{f' from line {header} on' if above else ''}.")
-        cells, steps = _named(records, header, delimiter, quoted)
-    return Sheet(cells, used, delimiter, doubt, tuple(steps))
+    uncommented = comments.remove(text, delimiter, header)
+    if not uncommented.records:
+        but = ", but for comments behind #" * bool(uncommented.comments)
+        raise InputError(f"The file is empty{f' from line {header} on' if above else ''}{but}.")
+    cells, steps = _named(uncommented.records, uncommented.header or header, delimiter, quoted)
+    if uncommented.header:
+        steps.insert(
+            0, f"read the column names from line {uncommented.header}, which starts with #"
+        )
+    if uncommented.comments:
+        steps.insert(0, f"skipped {lines(uncommented.comments)}, as comments behind #")
+    return Sheet(cells, used, delimiter, tuple(steps))
 
 
 def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
@@ -147,41 +134,31 @@ def _decoded(data: bytes, encoding: str | None) -> tuple[str, str]:
             return data.decode(encoding), encoding
         except (LookupError, UnicodeError) as error:
             raise InputError(f"--encoding {encoding} cannot read the file: {error}.") from None
-    match = charset_normalizer.from_bytes(data, cp_isolation=_UNICODE + _CODE_PAGES).best()
-    if match is None:
-        raise InputError(
-            "The file is not text in a usual encoding. Save it as CSV in UTF-8, or name its "
-            "encoding with --encoding."
-        )
-    return str(match), match.encoding.replace("_", "-")
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    return decoded.unicode_markup or "", str(decoded.original_encoding)
 
 
-def _extent(cells: list[str]) -> int:
-    """Return the number of cells up to the last one that is filled."""
-    return max(at for at, cell in enumerate(cells, 1) if cell)
-
-
-def _header_line(records: dict[int, list[str]]) -> int:
+def _header_line(records: Records) -> int:
     """Return the first line that is as wide as the table and mostly filled, unlike a title."""
-    width = Counter(map(_extent, reversed(records.values()))).most_common(1)[0][0]
+    width = splitting.usual_width(records)
     filled = Counter(sum(map(bool, row)) for row in reversed(records.values())).most_common(1)[0][0]
     previous = None
     for line, cells in records.items():
-        if _extent(cells) >= width and 2 * sum(map(bool, cells)) >= filled + (filled > 2):
+        if extent(cells) >= width and 2 * sum(map(bool, cells)) >= filled + (filled > 2):
             # If this is data already, the header is the line before, and lacks a name.
             is_data = any(map(numerals.is_number, cells))
-            is_short = previous is not None and _extent(records[previous]) == width - 1 > 1
+            is_short = previous is not None and extent(records[previous]) == width - 1 > 1
             return previous if previous is not None and is_data and is_short else line
         previous = line
     return next(iter(records))
 
 
 def _named(
-    records: dict[int, list[str]], header: int | None, delimiter: str, quoted: set[int]
+    records: Records, header: int | None, delimiter: str, quoted: set[int]
 ) -> tuple[dict[str, Column], list[str]]:
     """Find the header, and return the rows beneath it. The lines ``quoted`` open with a quote."""
     if header == 0:
-        start, names = 0, [f"x{at + 1}" for at in range(max(map(_extent, records.values())))]
+        start, names = 0, [f"x{at + 1}" for at in range(max(map(extent, records.values())))]
     else:
         start = _header_line(records) if header is None else next(iter(records))
         names = records[start]
@@ -193,13 +170,13 @@ def _named(
     # R's write.table gives the row names no header cell. Commas and spaces also occur within
     # cells, so with those only R's quotes tell row names from a column that has come apart.
     if (
-        all(_extent(row) == len(names) + 1 for row in body.values())
+        all(extent(row) == len(names) + 1 for row in body.values())
         and len({row[0] for row in body.values()}) == len(body)
         and (delimiter not in ", " or quoted.issuperset(body))
     ):
         names = ["", *names]
 
-    names = names[: _extent(names)]
+    names = names[: extent(names)]
     _require_width(body, len(names), start, delimiter)
     places = list(body)
     columns = [
@@ -210,10 +187,10 @@ def _named(
     return _by_name(columns, start, steps), steps
 
 
-def _require_width(body: dict[int, list[str]], width: int, start: int, delimiter: str) -> None:
+def _require_width(body: Records, width: int, start: int, delimiter: str) -> None:
     for line, cells in body.items():
-        if not len(cells) >= width >= _extent(cells):
-            count = len(cells) if len(cells) < width else _extent(cells)
+        if not len(cells) >= width >= extent(cells):
+            count = len(cells) if len(cells) < width else extent(cells)
             raise InputError(
                 f"Line {line} has {count} cell{'s' * (count > 1)}, "
                 f"but the header{f' on line {start}' * bool(start)} has {width}, with delimiter "

@@ -1,14 +1,11 @@
 """The file: an uncompressed .npz of a JSON header and plain arrays, which ends with its digest."""
 
-import errno
 import hashlib
 import json
 import math
 import os
-import secrets
-import shutil
+import re
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -21,11 +18,14 @@ from numpy.typing import NDArray
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import frozen
+from mklfeat._storage import replacing
 
 #: Raise it only if a file could be misread. A reader refuses kinds and fields that it lacks.
 VERSION = 1
 _FORMAT = "mklfeat"
 _HEADER = "header.npy"
+#: The header is the first member and is not compressed, so even a truncated file shows it.
+_OPENING = re.compile(rb'(?s)PK.*?\{"format": "mklfeat", .*?"content": \{"kind": "(\w+)"')
 _DIGEST_LENGTH = 64  # of SHA-256, in hexadecimal
 _CHUNK = 2**20
 _PARSED_BYTES = 40  # the most memory that one byte of JSON takes, once it is parsed
@@ -40,32 +40,26 @@ class Contents:
     arrays: dict[str, NDArray[Any]]
 
 
+def kind_shown_by(opening: bytes) -> str | None:
+    """Return what a file with these first bytes holds, such as "proof"; None if it is not ours."""
+    found = _OPENING.match(opening)
+    return found[1].decode() if found else None
+
+
 def write(path: str, contents: Contents) -> None:
-    """Write a new file beside the target, and put it in the target's place when it is whole."""
-    target = Path(path).resolve()  # so that a link stays a link
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path!r} is not a regular file, so save does not replace it.")
-    if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    """Write a new file, or replace one that ``save`` wrote."""
+    if (opening := replacing.opening(path)) and not kind_shown_by(opening):
+        raise InputError(
+            f"{path!r} exists and mklfeat.save did not write it, so it is not replaced. Choose "
+            "another name, or delete that file first."
+        )
     release = import_module("mklfeat").__version__
     header = {"format": _FORMAT, "version": VERSION, "release": release, "content": contents.tree}
     text = np.frombuffer(json.dumps(header, allow_nan=False).encode("ascii"), np.uint8)
-    draft = target.with_name(f".mklfeat-{secrets.token_hex(8)}.part")
     try:
-        with draft.open("x+b") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            _write_archive(file, {"header": text} | contents.arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), path) from error
+        replacing.write(path, lambda file: _write_archive(file, {"header": text} | contents.arrays))
     except ValueError as error:  # zipfile's complaint, if Ctrl-C left a member open
         raise error.__context__ or error from None
-    finally:
-        with suppress(OSError):  # it is in place, or could not be made
-            draft.unlink()
 
 
 def _write_archive(file: IO[bytes], arrays: dict[str, NDArray[Any]]) -> None:
@@ -105,11 +99,14 @@ def _read_archive(file: IO[bytes]) -> Contents:
     with zipfile.ZipFile(file) as zipped:
         if _HEADER not in zipped.namelist():
             raise InputError("It has no header: it is damaged, or mklfeat.save did not write it.")
+        # Reading a compressed member's first bytes may unpack all of it, whatever size it claims.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in zipped.infolist()):
+            raise InputError("It is compressed, so it was altered after it was saved.")
         sizes = {name: _declared_bytes(zipped, name) for name in zipped.namelist()}
         needed = min(sum(sizes.values()) + _PARSED_BYTES * sizes[_HEADER], _BEYOND_ANY_MEMORY)
         validation.require_memory(needed, "The arrays that it declares", "Use a larger machine.")
         if sum(sizes.values()) > length:
-            raise InputError("It declares more than it holds: it was altered or compressed.")
+            raise InputError("It declares more than it holds: it was altered.")
         header = json.loads(_array(zipped, _HEADER).tobytes())
         _require_known(header)
         if _digest(file) != file.read():

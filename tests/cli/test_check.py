@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat._cli import commands, main
+from mklfeat._cli import main, proofs
 from mklfeat._solvers.run import Run
 from mklfeat._storage import archive
 
@@ -178,6 +178,8 @@ def test_what_is_no_proof_is_bad_input(run):
         (["--prove", "absent/proof.npz"], "there is no folder"),
         (["--prove", "."], "it is a folder"),
         (["data.csv", "--prove", "./data.csv"], "would overwrite the input"),
+        (["--prove", "data.csv"], "a file that is not a proof"),
+        (["-", "--target", "y", "--prove", "data.csv"], "a file that is not a proof"),
         (["--prove", "a.png", "--plot", "./a.png"], "the same file"),
         (["--prove", "proof.npz", "--kernels", "family"], "not the family"),
         (["--prove", "proof.npz", "--penalty", "log"], "not the penalty"),
@@ -192,18 +194,27 @@ def test_prove_is_refused_before_any_solve(arguments, message, run, monkeypatch)
     assert [path.name for path in Path().iterdir()] == ["data.csv"]
 
 
+def test_prove_replaces_a_proof_and_no_other_saved_file(run):
+    mf.save(mf.Problem.from_features([[1.0, 2.0]], [2.0, 4.0]), "kept.npz")
+    assert run(*QUICK, "--prove", "kept.npz")[0] == 2
+    assert isinstance(mf.load("kept.npz"), mf.Problem)
+    for mu in (1, 2):
+        assert run(*QUICK, "--mu", str(mu), "--prove", "proof.npz")[0] == 0
+        assert mf.load("proof.npz").problem.mu == mu
+
+
 def test_a_failed_write_keeps_the_result(run, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(commands, "save", full)
+    monkeypatch.setattr(proofs, "save", full)
     status, out, err = run(*QUICK, "--prove", "proof.npz")
     assert status == 2
     assert "With every input" in out
     assert "No space left" in err
 
 
-def test_without_flint_both_commands_name_the_extra(run, monkeypatch):
+def test_without_flint_both_proofs_name_the_extra(run, monkeypatch):
     saved("grams")
     for name in [name for name in sys.modules if name.startswith("mklfeat._proofs")]:
         monkeypatch.delitem(sys.modules, name)

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import prostate
+from matplotlib.figure import Figure
 
 import mklfeat as mf
-from mklfeat._cli import main, terms
+from mklfeat._cli import figure, main, terms
 
 
 def strict(text):
@@ -62,7 +63,7 @@ def test_the_lasso_gives_the_published_coefficients(verified):
     assert result["feature"]["intercept"] == pytest.approx(2.4784, abs=1e-4)
     expected = [0.5588, 0.0970, 0, 0, 0.1556, 0, 0, 0]
     assert result["feature"]["block_norms"] == pytest.approx(expected, abs=1e-4)
-    assert (result["status"], result["target"], result["encoding"]) == ("verified", "lpsa", "ascii")
+    assert (result["status"], result["target"], result["encoding"]) == ("verified", "lpsa", "utf-8")
     assert "standardised" in result["preprocessing"][0]
 
 
@@ -285,6 +286,32 @@ def test_plot_never_overwrites_the_input(run, small, tmp_path):
     status, _, err = run("verify", "table.svg", "--target", "y", "--plot", str(table))
     assert (status, table.read_bytes()) == (2, before)
     assert "overwrite the input" in err
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pdf", "a.svg", "a.jpg", "a.eps"])
+def test_plot_replaces_only_a_picture_of_its_format(name, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(mf.plot, "summary", lambda report: Figure(figsize=(1, 1)))
+    (path := tmp_path / name).write_text("x,y\n1,2\n")
+    status, _, err = run("verify", "--plot", name)
+    assert (status, path.read_text()) == (2, "x,y\n1,2\n")
+    assert "would replace a file that is not a picture" in err
+    Figure(figsize=(2, 2)).savefig(path)
+    earlier = path.read_bytes()
+    figure.save(None, name)
+    assert path.read_bytes() != earlier
+
+
+def test_an_interrupted_plot_leaves_the_earlier_one(run, small, tmp_path, monkeypatch):
+    def interrupted(self, file, **_):
+        file.write(b"half a picture")
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "a.png").write_bytes(b"\x89PNG of yesterday")
+    monkeypatch.setattr(mf.plot, "summary", lambda report: Figure())
+    monkeypatch.setattr(Figure, "savefig", interrupted)
+    assert run("verify", *small[2], "--plot", "a.png")[0] == 130
+    assert path.read_bytes() == b"\x89PNG of yesterday"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["a.png", "small.csv"]
 
 
 def test_a_missing_plot_extra_is_named_before_solving(run, monkeypatch):

@@ -1,5 +1,9 @@
 """Tables as people save them give the clean table's numbers, or a message with the cause."""
 
+import bz2
+import gzip
+import io
+import lzma
 import subprocess
 import sys
 
@@ -78,11 +82,14 @@ SAME = {
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,,\n"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "separate accent": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}", 1),
+    "a header behind #": "# " + CLEAN,
+    "a header right behind #": "#" + GERMAN,
+    "a header behind #, with spaces": "# " + QUOTED.replace(",", " "),
+    "a header behind # and a tab": "#\t" + CLEAN.replace(",", "\t"),
+    "a header among comments": f"# Trial\n# {LINES[0]}\n# -,-,-,-\n# 1,2,a,3\n"
+    + "\n".join(LINES[1:]),
     "target in capitals": CLEAN.replace(",y", ", Y "),
-    **{
-        name: GERMAN.encode(name)
-        for name in ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
-    },
+    **{name: GERMAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-32", "cp1252"]},
 }
 
 
@@ -93,6 +100,14 @@ def test_a_saved_form_gives_the_clean_numbers(text):
 
 NAMED = {
     "title": ("Trial, spring\n\n" + CLEAN, "skipped line 1"),
+    "comments": ('# a; b\n#c: d\n# e, "f\n' * 4 + CLEAN + "#end", "and 5 more, as comments"),
+    "a comment as wide as the table": ("# a,b,c,d\n#e,f,g,h\n" + CLEAN, "lines 1, 2, as comments"),
+    "a row commented out": (CLEAN.replace("\n0.5", "\n# 9,9,Bern,9\n0.5"), "line 4, as comments"),
+    "a column called #": (with_column("#", range(6)), "dropped '#'"),
+    "labels that open with #": (with_column("tag", [f"#{c}" for c in "ABCDEF"]), "dropped 'tag'"),
+    "every line opens with #": (with_column("#tag", [f"#{c}" for c in "ABCDEF"]), "dropped 'tag'"),
+    "# within a cell": (with_column("note", ['"a\n# b"', *"BCDEF"]), "dropped 'note'"),
+    "a very long cell": (with_column("shape", ["x " * 10**5, *"BCDEF"]), "dropped 'shape'"),
     "padded title": ("Trial;;;\nExported;2024;;\n;;;\n" + GERMAN, "skipped lines 1, 2"),
     "title of four words": ("Trial of spring 2024\n" + CLEAN.replace(",", "\t"), "skipped line 1"),
     "Excel's hint": ("sep=;\n" + GERMAN, "skipped line 1"),
@@ -184,6 +199,16 @@ REFUSED = {
     "one column": ("y\n1\n2\n", "No input"),
     "empty": ("", "empty"),
     "xlsx": (b"PK\x03\x04\x14\x00", "spreadsheet.*CSV"),
+    "gzip": (gzip.compress(CLEAN.encode()), "compressed with gzip"),
+    "bzip2": (bz2.compress(CLEAN.encode()), "compressed with bzip2"),
+    "xz": (lzma.compress(CLEAN.encode()), "compressed with xz"),
+    "ARFF": ("% Trial\n\n@RELATION trial\n@attribute y numeric\n@data\n1\n2\n", "ARFF"),
+    "LIBSVM": ("# Trial\n+1 1:0.5 3:-2e-3\n-1\n-1 2:4 # a note\n", "LIBSVM"),
+    "UTF-16 without its mark": (CLEAN.encode("utf-16-le"), "--encoding utf-16-le"),
+    "a row or a comment": (CLEAN.replace("3.75", "#3.75"), "Line 5 .* a comment or a row"),
+    "Excel's missing value": (CLEAN.replace("3.75", "#N/A"), "Line 5, .* is a missing"),
+    "only comments": ("# a\n# b\n", "empty, but for comments"),
+    "a long word": (CLEAN.replace("3.75", "x" * 10**6), r"Line 5, column 'dose': 'x{60}'\.\.\. is"),
     "binary": (bytes(range(256)) * 4, "not text"),
     "no such target": (CLEAN.replace(",y", ",z"), "--target names 'y'.*'dose', 'Größe'"),
 }
@@ -328,18 +353,28 @@ def test_whole_numbers_under_another_name_are_an_input(name, values, noted):
     assert (f"kept {name!r}" in " ".join(data.steps)) == noted
 
 
-def test_a_guessed_code_page_is_called_a_guess():
-    legacy, remedy = GERMAN.encode("cp1252"), "cp1252 is a guess; --encoding utf-8"
-    assert remedy in prepared(legacy).steps[0]
-    for options in [
-        {"target": "Höhe"},
-        {"drop": ["Höhe"]},
-        {"target": "região", "positive": "Köln"},
-    ]:
-        with pytest.raises(mf.InputError, match=remedy):
-            prepared(legacy, **options)
-    for sure in [prepared(legacy, encoding="cp1252"), prepared(GERMAN)]:
-        assert "guess" not in " ".join(sure.steps)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("label", ["Crème", "å", "Ö", "€", "Šárka", "Muñoz"])
+def test_a_single_accented_label_is_read(label, encoding):
+    data = f"town,y\n{label},1\nBonn,2\nBonn,4\n".encode(encoding)
+    sheet = table.read(data)
+    assert sheet.cells["town"].cells[0] == label
+    assert label in data.decode(sheet.encoding)
+
+
+def test_another_code_page_is_read_when_it_is_named():
+    sheet = table.read("town,y\nŁódź,1\n".encode("cp1250"), encoding="cp1250")
+    assert sheet.cells["town"].cells == ["Łódź"]
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_what_numpy_saves_is_read(delimiter):
+    numbers, file = np.random.default_rng(0).normal(size=(6, 3)), io.StringIO()
+    header = "A simulated run\n" + delimiter.join("yab")
+    np.savetxt(file, numbers, delimiter=delimiter, header=header, footer="The end")
+    for target, line in [("y", None), ("# y", None), ("y", 2), ("x1", 0)]:
+        data = prepared(file.getvalue(), target, header=line)
+        assert np.array_equal(np.column_stack([data.y, inputs_of(data)]), numbers)
 
 
 def test_a_sample_is_the_one_that_pandas_draws():

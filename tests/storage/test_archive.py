@@ -10,6 +10,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.lib import format as npy
 from storage_cases import GRAMS, NEW, PAIR, X, Y
 
 import mklfeat as mf
-from mklfeat._storage import archive
+from mklfeat._storage import archive, replacing
 
 PROBLEM = mf.Problem.from_grams(GRAMS, Y)
 
@@ -155,6 +156,19 @@ def test_a_declared_size_is_checked_before_it_is_allocated(shape, message, path)
         mf.load(path)
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_compressed_member_is_not_unpacked(method, path):
+    with zipfile.ZipFile(path, "w", method) as zipped:
+        zipped.writestr("header.npy", as_npy(np.zeros(2**22, np.uint8)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(mf.InputError, match="compressed"):
+            mf.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
 def test_an_array_of_objects_is_not_unpickled(path, monkeypatch):
     rewrite(path, array0=as_npy(np.array([{}, None])))
     monkeypatch.delattr(pickle, "load")
@@ -167,6 +181,7 @@ def test_a_fresh_process_loads_with_no_pickle_and_no_extras(path):
     mf.save(solution, path)
     code = f"""
 import sys
+import tracemalloc
 sys.modules.update(dict.fromkeys(["sklearn", "pandas", "polars", "flint"]))
 import mklfeat, pickle
 pickle.load = pickle.loads = pickle.Unpickler = None
@@ -183,7 +198,7 @@ def interrupted(work, after):
     def trace(frame, event, _):
         if event == "line" and next(lines) == after:
             raise KeyboardInterrupt
-        return trace if frame.f_code.co_filename == archive.__file__ else None
+        return trace if frame.f_code.co_filename in (archive.__file__, replacing.__file__) else None
 
     before = sys.gettrace()
     sys.settrace(trace)
@@ -235,6 +250,24 @@ def test_a_file_that_may_not_be_written_is_not_replaced(path, monkeypatch):
     with pytest.raises(PermissionError):
         mf.save(PROBLEM.replace(mu=2), path)
     assert mf.load(path).mu == 1
+
+
+@pytest.mark.parametrize(
+    "write", [lambda path: path.write_text("x,y\n1,2\n"), lambda path: np.savez(path, header=X)]
+)
+def test_a_file_of_another_kind_is_not_replaced(write, path):
+    write(path)
+    before = path.read_bytes()
+    with pytest.raises(mf.InputError, match="is not replaced"):
+        mf.save(PROBLEM, path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("length", [0, 500])
+def test_an_empty_or_a_truncated_file_is_replaced(length, path):
+    path.write_bytes(path.read_bytes()[:length])
+    mf.save(PROBLEM.replace(mu=2), path)
+    assert mf.load(path).mu == 2
 
 
 def test_wrong_paths(tmp_path):
