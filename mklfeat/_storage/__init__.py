@@ -1,7 +1,8 @@
 """``save`` and ``load``: problems, solutions, proofs and estimators in one .npz format.
 
 ``archive`` is the file, ``tree`` the JSON in it, ``kinds`` the table of all that it can hold, and
-``probes`` tells whether a user's function is still the one that was saved.
+``probes`` tells whether a user's function is still the one that was saved. ``unread`` leaves out
+the columns that a model does not read.
 """
 
 import os
@@ -22,7 +23,14 @@ _INSTEAD = {
 def save(thing: Any, path: str | os.PathLike[str]) -> None:
     """Write a problem, a solution, a proof or a fitted estimator to a file that holds no code.
 
-    The file is replaced in one step, so a failure or an interruption leaves an older one whole.
+    **A saved model gives away its training data.** It holds every training row of the columns that
+    its active kernels read, and the targets can be worked out from its coefficients. Of the other
+    columns only the names are kept, but a kernel of your own counts as reading them all. A proof
+    holds the targets and the columns that any of its kernels reads, and a problem holds everything.
+
+    Only an empty file, or one that ``save`` wrote, is replaced. That takes one step, so a failure
+    or an interruption leaves the older file whole.
+
     A function of your own is stored by its ``__name__``, with some of its values. A second one of
     the same name gets a number, as in ``"<lambda> 2"``.
 
@@ -36,7 +44,8 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     Raises
     ------
     InputError
-        If ``thing`` is of another type, or holds a value that the format has no place for.
+        If ``thing`` is of another type, or holds a value that the format has no place for; or if
+        ``path`` is a file of another kind.
     OSError
         If the file cannot be written.
 

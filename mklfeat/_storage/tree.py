@@ -10,7 +10,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,22 +19,26 @@ from numpy.typing import NDArray
 from mklfeat._base import frames
 from mklfeat._base.errors import InputError
 from mklfeat._base.portable import function_name
-from mklfeat._storage import kinds, probes
+from mklfeat._storage import kinds, probes, unread
 from mklfeat._storage.archive import Contents
 from mklfeat._storage.probes import Use
+from mklfeat.kernels._rows import Rows
 
 _MOST_NAMED = 20  # missing functions in one message
 
 
 def written(thing: Any) -> Contents:
     """Return the tree and the arrays of something that can be saved."""
-    writer = _Writer(probes.Setting.of(thing))
+    setting, tables = probes.Setting.of(thing), unread.trimmed_tables(thing)
+    if setting.rows in tables:  # functions are probed on what a loader will have
+        setting = replace(setting, rows=tables[setting.rows])
+    writer = _Writer(setting, tables)
     return Contents(writer.node(thing, "", {}), writer.arrays)
 
 
 class _Writer:
-    def __init__(self, setting: probes.Setting) -> None:
-        self.setting = setting
+    def __init__(self, setting: probes.Setting, tables: Mapping[Rows, Rows]) -> None:
+        self.setting, self._tables = setting, tables
         self.arrays: dict[str, NDArray[Any]] = {}
         self._functions: dict[str, Any] = {}
         # By identity, so that what is shared is stored once. Holding each keeps its id its own.
@@ -51,6 +55,8 @@ class _Writer:
             return []  # such as cv=GroupKFold().split(...), of which a fit leaves nothing
         if frames.is_series(value):  # given as a parameter, such as mus
             value = np.asarray(value)
+        if isinstance(value, Rows):
+            value = self._tables.get(value, value)
         if isinstance(value, tuple):
             items = []
             for item in value:
