@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from benchmarks import measure
-from benchmarks.campaign.judge import judge
+from benchmarks.campaign.judge import KNOWN_ROUTE, judge
 from benchmarks.campaign.routes import ROUTES
 
 #: Only a run of this many problems is published.
@@ -38,12 +38,13 @@ def tally(outcomes):
         row(f"`{route.name}`", [outcome for outcome in outcomes if outcome.route == route.name])
         for _, route in ROUTES
     ]
+    rows.append(row(KNOWN_ROUTE.capitalize(), [o for o in outcomes if o.route == KNOWN_ROUTE]))
     table = measure.markdown(HEADER, [*rows, row("All", outcomes)])
     endings = Counter(outcome.ending for outcome in outcomes)
     return (
         f"{table}\n\nSeeds {outcomes[0].seed:,} to {outcomes[-1].seed:,}. Of these problems, "
-        f'{endings["inaccurate"]:,} end `"inaccurate"` and {endings["no answer"]:,} raise '
-        "`SolverError`."
+        f'{endings["inaccurate"]:,} end `"inaccurate"`, {endings["unproved"]:,} end `"unproved"`, '
+        f"and {endings['no answer']:,} raise `SolverError`."
     )
 
 

@@ -6,8 +6,12 @@ from functools import partial
 import numpy as np
 
 import mklfeat as mf
-from benchmarks.campaign import factors, kinds, oracle
+from benchmarks.campaign import kinds, oracle
 from benchmarks.campaign.kinds import decades, pick
+from benchmarks.campaign.tables import Table
+
+#: The shares of problems whose kernels are built in: kept as low-rank factors, or on raw columns.
+LOW_RANK_SHARE, RAW_SHARE = 0.08, 0.25
 
 
 @dataclass(frozen=True)
@@ -24,12 +28,12 @@ class Case:
     penalty: kinds.PenaltyKind
     norm: kinds.NormKind
     feasible: bool | None
-    #: If given, the problem is built from these, whose Gram matrices are ``matrices``.
-    functions: factors.Functions | None = None
+    #: If given, the problem is built from it, and ``matrices`` are its Gram matrices in floats.
+    table: Table | None = None
 
     def problem(self):
         build = mf.Problem.from_features if self.factored else mf.Problem.from_grams
-        build = self.functions.problem if self.functions else partial(build, self.matrices)
+        build = self.table.problem if self.table else partial(build, self.matrices)
         return build(
             self.y,
             loss=self.loss.loss,
@@ -104,15 +108,23 @@ def planted(random, matrices, factored, unit, intercept):
     return factor * y + intercept * unit * decades(random, 0, 6), factor * norm
 
 
+def spans_all(matrix):
+    """Tell whether a block's rows are independent, by far more than rounding could undo."""
+    return np.linalg.matrix_rank(matrix.astype(float), rtol=1e-10) == len(matrix)
+
+
 def draw(random):
     m, factored, intercept = random.integers(3, 15), *(random.random(2) < [0.45, 0.5]).tolist()
-    if as_functions := random.random() < factors.SHARE:
-        m, factored = random.integers(*factors.ROWS), False
+    place = random.random()
+    is_low_rank, is_raw = place < LOW_RANK_SHARE, place > 1 - RAW_SHARE
+    if is_low_rank or is_raw:
+        m, factored = random.integers(20 if is_low_rank else 3, 31), False
     x = random.normal(size=(m, 3))
     if repeats := random.random() < 0.2:
         x[1] = x[0]
-    functions = factors.Functions.draw(random, x, scale(random)) if as_functions else None
-    matrices = functions.grams() if functions else draw_kernels(random, x, factored)
+    table = Table.of_low_rank(random, x, scale(random)) if is_low_rank else None
+    table = Table.in_raw_units(random, x) if is_raw else table
+    matrices = table.grams() if table else draw_kernels(random, x, factored)
     unit = scale(random)
     loss, weights = pick(random, kinds.LOSSES)(random, unit), draw_weights(random, m)
     weights = weights if loss.loss.separable else None
@@ -120,18 +132,22 @@ def draw(random):
     y = draw_targets(random, loss.targets, x, unit, intercept)
 
     peak = max(float(np.abs(matrix).max()) for matrix in matrices) or 1.0
+    if is_raw and random.random() < 0.8:
+        peak = 1.0  # users seldom suit mu to their columns' units
     norm = unit / (peak if factored else peak**0.5)
     penalty, feasible = pick(random, kinds.PENALTIES)(random, norm, len(matrices)), True
     if loss.exact.interpolates:
         feasible = None
         if not repeats and random.random() < 0.75:
             y, enough = planted(random, matrices, factored, unit, intercept)
-            feasible = True if 1.01 * enough < (penalty.exact.radius or np.inf) else None
+            has_room = 1.01 * enough < (penalty.exact.radius or np.inf)
+            # Rounding takes planted targets out of the range of a kernel that is not of full rank.
+            feasible = True if has_room and spans_all(matrices[0]) else None
     mu = draw_mu(random, loss, penalty, weights, unit, norm)
     norm_kind = pick(random, kinds.NORMS)(random, len(matrices))
     norm_kind = kinds.beside_blocks(penalty) if penalty.of_blocks else norm_kind
     if "weight_set" in norm_kind.options and loss.exact.interpolates and penalty.exact.radius:
         feasible = None  # the first kernel's weight may be too small for the ball
     return Case(
-        matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible, functions
+        matrices, factored, y, weights, intercept, mu, loss, penalty, norm_kind, feasible, table
     )

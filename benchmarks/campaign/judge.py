@@ -3,12 +3,14 @@
 import math
 import traceback
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 import mklfeat as mf
-from benchmarks.campaign import cases, model_cases, routes
+from benchmarks.campaign import cases, known, model_cases, routes
+from benchmarks.campaign.kinds import pick
 
 #: The manual's rule for an exact fit: a move of this share of the targets' size doubles its loss.
 EXACT_FIT = 1e-9
@@ -18,49 +20,87 @@ SOLVERS_NOISE = 1e-12
 MOST_MENDING = 1e-5
 #: A logistic loss can be smaller than any float, and is then reported as 0.
 UNDERFLOW = 1e-300
+#: The share of the seeds that draw a problem whose optimum is known.
+KNOWN_SHARE, KNOWN_ROUTE = 0.04, "a known optimum"
+#: An estimate that is called optimal may miss the optimum by this many times ``tol``.
+ESTIMATE_SLACK = 10
 
 
 @dataclass
 class Outcome:
-    """``ending`` is "optimal", "inaccurate", "no answer", "infeasible" or "raw error"."""
+    """``ending`` is a solution's status, "no answer", "infeasible" or "raw error"."""
 
-    seed: int
     route: str
     feasible: bool
     ending: str = "raw error"
     faults: list = field(default_factory=list)
-
-
-def drawn(seed):
-    """Return a seed's case, its route, and the generator for whatever the route draws."""
-    random = np.random.default_rng(seed)
-    case = model_cases.enriched(np.random.default_rng([seed, 1]), cases.draw(random))
-    return case, routes.draw_route(random, case), random
+    seed: int | None = None
 
 
 def judge(seed):
-    case, route, random = drawn(seed)
-    outcome = Outcome(seed, route.name, bool(case.feasible))
+    """Draw a seed's problem, and judge it."""
+    random = np.random.default_rng(seed)
+    if random.random() < KNOWN_SHARE:
+        outcome = judge_known(pick(random, known.KNOWN)(random), random)
+    else:
+        case = model_cases.enriched(random, cases.draw(random))
+        outcome = judge_case(case, routes.draw_route(random, case), random)
+    return replace(outcome, seed=seed)
+
+
+def judge_case(case, route, random=None):
+    outcome = Outcome(route.name, bool(case.feasible))
+    return _run(outcome, case.problem, partial(route.run, random=random), partial(falsehoods, case))
+
+
+def judge_known(case, random):
+    run = pick(random, [(2, routes.solving()), (1, routes.verifying)])
+
+    def misses(problem, result):
+        for _, solution in result.solutions:
+            yield from missed_optimum(case, solution)
+        if result.report is not None and result.report.status == "failed":
+            yield f"failed: {result.report.notes}"
+
+    return _run(Outcome(KNOWN_ROUTE, True), case.problem, partial(run, random=random), misses)
+
+
+def _run(outcome, build, run, faults_of):
+    """Build a problem and solve it, and fill in how that ended."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # NumPy's overflows and CVXPY's chatter are faults too
             warnings.simplefilter("ignore", mf.ConvergenceWarning)
-            problem = case.problem()
-            result = route.run(problem, random)
+            problem = build()
+            result = run(problem)
     except mf.InfeasibleError as error:
         outcome.ending = "infeasible"
-        outcome.faults += [f"called infeasible: {error}"] if case.feasible else []
+        outcome.faults += [f"called infeasible: {error}"] if outcome.feasible else []
     except mf.SolverError:
         outcome.ending = "no answer"
     except Exception:
         outcome.faults.append(traceback.format_exc(limit=-3))
     else:
         sought = [solution for _, solution in result.solutions[: result.sought]]
-        optimal = all(solution.status == "optimal" for solution in sought)
-        outcome.ending = "optimal" if optimal else "inaccurate"
+        short = [solution.status for solution in sought if solution.status != "optimal"]
+        outcome.ending = short[0] if short else "optimal"
         outcome.feasible |= any(math.isfinite(solution.objective) for solution in sought)
-        outcome.faults += falsehoods(case, problem, result)
+        outcome.faults += faults_of(problem, result)
     return outcome
+
+
+def missed_optimum(case, solution):
+    """Certified bounds must hold the optimum, and an optimal estimate must be near it."""
+    if solution.certified:
+        slack = 0.0
+    elif solution.status == "optimal" and not case.may_mislead:
+        slack = ESTIMATE_SLACK * solution.tol * abs(solution.objective)
+    else:
+        return
+    if solution.lower_bound - slack > case.most:
+        yield f"lower bound {solution.lower_bound!r} is above the optimum {case.most.str(20)}"
+    if solution.objective + slack < case.least:
+        yield f"objective {solution.objective!r} is below the optimum {case.least.str(20)}"
 
 
 def falsehoods(case, problem, result):
@@ -77,6 +117,8 @@ def solved_matrices(case, problem):
     """Return the matrices as given; but an indefinite one has no optimum, so its mended form."""
     if case.factored:
         return case.matrices
+    if case.table:
+        return case.table.exact_grams()
     kernel_list = problem._kernel_set.kernel_list
     return [
         kernel_list.matrices.grams[r].matrix if r in kernel_list.mendings else given
@@ -85,6 +127,8 @@ def solved_matrices(case, problem):
 
 
 def false_mending(case, matrices, solution):
+    if case.table:
+        return
     for given, solved in zip(case.matrices, matrices, strict=True):
         if solved is not given and "mended" not in str(solution):
             yield "a matrix was mended in silence"
@@ -94,6 +138,8 @@ def false_mending(case, matrices, solution):
 
 def false_bounds(exact, mu, solution):
     answer = exact.value_of(mu, solution)
+    if solution.objective < solution.lower_bound:
+        yield f"objective {solution.objective!r} is below the bound {solution.lower_bound!r}"
     if answer.value - UNDERFLOW > solution.objective:
         yield f"objective {solution.objective!r} is below its answer's {answer.value.str(20)}"
     if solution.certified:

@@ -19,6 +19,12 @@ def decades(random, low, high):
     return float(10 ** random.uniform(low, high))
 
 
+def as_typed(random, value):
+    """Return about this number, now and then as the NumPy scalar that a column would give."""
+    kind = pick(random, [(4, float), (1, np.float32), (1, np.int32)])
+    return kind(value) if kind is not np.int32 or 1 <= value < 2**31 else value
+
+
 @dataclass(frozen=True)
 class LossKind:
     """A loss, its twin in the oracle, and its targets: "real", "labels" or "counts"."""
@@ -34,7 +40,7 @@ def one_line(function, exact, targets="real"):
 
 
 def in_numpy(function, exact, targets="real"):
-    return LossKind(losses.from_function(function), exact, targets, has_newton=False)
+    return LossKind(losses.from_function(function, convex=True), exact, targets, has_newton=False)
 
 
 def own_huber(random, unit):
@@ -43,8 +49,8 @@ def own_huber(random, unit):
 
 
 def huber(random, unit):
-    delta = unit * decades(random, -2, 1)
-    return LossKind(losses.Huber(delta), oracle.huber(delta))
+    delta = as_typed(random, unit * decades(random, -2, 1))
+    return LossKind(losses.Huber(delta), oracle.huber(float(delta)))
 
 
 def insensitive(random, unit):
@@ -63,6 +69,7 @@ def fixed(kind):
 
 ONE_LINERS = [
     one_line(lambda y, u: (y - u) ** 2.0, oracle.SQUARE),
+    one_line(lambda y, u: (y - u) ** 6, oracle.residual_power(6)),
     one_line(lambda y, u: cp.abs(y - u), oracle.insensitive(0.0)),
     one_line(lambda y, u: cp.power(cp.abs(y - u), 1.5), oracle.residual_power(1.5)),
     one_line(lambda y, u: cp.maximum(0.25 * (y - u), 0.75 * (u - y)), oracle.pinball(0.25)),
@@ -153,8 +160,8 @@ def power(exponent):
 
 
 def ball(random, norm, n_kernels):
-    radius = norm * decades(random, -2, 3)
-    return PenaltyKind(penalties.NormBall(radius), oracle.ball(radius))
+    radius = as_typed(random, norm * decades(random, -2, 3))
+    return PenaltyKind(penalties.NormBall(radius), oracle.ball(float(radius)))
 
 
 def elastic(random, norm, n_kernels):
@@ -180,8 +187,11 @@ def elastic_net(random, norm, n_kernels):
 def weighted_norm(random, norm, n_kernels):
     """The sum of the few largest priced blocks, from their maximum to their sum, or its square."""
     prices, count = uneven(random, n_kernels), int(random.integers(1, n_kernels + 1))
-    total = {1: cp.max, n_kernels: cp.sum}.get(count, lambda t: cp.sum_largest(t, count))
-    exponent = pick(random, [(2, 1), (1, 2)])
+    return largest_priced(prices, count, exponent=pick(random, [(2, 1), (1, 2)]))
+
+
+def largest_priced(prices, count, exponent):
+    total = {1: cp.max, len(prices): cp.sum}.get(count, lambda t: cp.sum_largest(t, count))
     penalty = penalties.of_blocks(lambda t: total(cp.multiply(prices, t)) ** exponent)
     exact = oracle.weighted(oracle.largest_sum(count), prices)
     return PenaltyKind(penalty, oracle.norm_power(exponent), of_blocks=exact)
@@ -222,7 +232,10 @@ def budgeted_box(random, n_kernels):
     floors = caps * random.uniform(0, 0.5, n_kernels) * (random.random(n_kernels) < 0.2)
     prices = random.uniform(0.5, 2, n_kernels) / units * decades(random, -3, 3)
     budget = float(prices @ (floors + (caps - floors) * random.uniform(0.1, 1.2)))
+    return box(floors, caps, prices, budget)
 
+
+def box(floors, caps, prices, budget):
     def weight_set(weights):
         return [weights >= floors, weights <= caps, prices @ weights <= budget]
 

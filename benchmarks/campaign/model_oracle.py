@@ -26,7 +26,7 @@ class Problem(oracle.Problem):
 
     def __init__(self, matrices, factored, y, weights, intercept, *parts, **model):
         unit = np.eye(np.size(y) // len(y))
-        wide = [np.kron(np.asarray(matrix, dtype=float), unit) for matrix in matrices]
+        wide = [np.kron(np.asarray(matrix), unit) for matrix in matrices]
         super().__init__(
             wide, factored, y.ravel(), np.repeat(weights, len(unit)), intercept, *parts
         )

@@ -253,10 +253,10 @@ class Answer:
 
 
 class Problem:
-    """``matrices`` are Gram matrices or, if ``factored``, blocks of features."""
+    """``matrices``, of floats or balls, are Gram matrices or, if ``factored``, features."""
 
     def __init__(self, matrices, factored, y, weights, intercept, loss, penalty, norm):
-        balls = [arb_mat(np.asarray(matrix, dtype=float).tolist()) for matrix in matrices]
+        balls = [arb_mat(np.asarray(matrix).tolist()) for matrix in matrices]
         self.grams = [block * block.transpose() for block in balls] if factored else balls
         self.y, self.weights, self.intercept = exact(y), exact(weights), intercept
         self.loss, self.penalty, self.norm = loss, penalty, norm

@@ -1,8 +1,10 @@
 """The first seeds of the campaign, and proof that its oracle would notice a falsehood."""
 
+import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -10,7 +12,8 @@ import pytest
 from flint import arb
 
 import mklfeat as mf
-from benchmarks.campaign import judge, oracle, routes
+from benchmarks.campaign import cases, judge, kinds, known, model_cases, oracle, routes
+from mklfeat import losses, penalties
 
 Y = [3.0, -1.0]
 BLOCKS = [[[2.0], [1.0]], [[1.0], [0.0]]]
@@ -26,30 +29,82 @@ def test_nothing_is_false_and_nearly_all_is_optimal():
     assert endings.count("optimal") >= 0.9 * len(endings) > 60
 
 
+@pytest.mark.parametrize("make", [make for _, make in known.KNOWN])
+@pytest.mark.parametrize("seed", range(2))
+def test_no_known_optimum_is_missed(make, seed):
+    random = np.random.default_rng(seed)
+    assert judge.judge_known(make(random), random).faults == []
+
+
+def stored(name, loss, penalty, norm=None):
+    """Return a case on which the campaign once found a fault, from the numbers that it drew."""
+    data = json.loads(Path(__file__).with_name("hard_cases.json").read_text())[name]
+    grams = list(map(np.array, data["grams"], data["types"]))
+    y, weights = np.array(data["y"]), data["weights"] and np.array(data["weights"])
+    norm = norm or kinds.box(**{key: np.array(value) for key, value in data["box"].items()})
+    parts = grams, False, y, weights, data["intercept"], data["mu"], loss, penalty, norm, True
+    if not (model := data.get("model")):
+        return cases.Case(*parts)
+    arrays = {key: np.array(model[key]) for key in ("covariates", "offset")}
+    return model_cases.RichCase(*parts, **model | arrays)
+
+
+def assert_answered_truly(case, route_name):
+    (route,) = [route for _, route in routes.ROUTES if route.name == route_name]
+    outcome = judge.judge_case(case, route)
+    assert outcome.faults == []
+    assert outcome.ending in ("optimal", "inaccurate")
+
+
+def power(exponent):
+    return kinds.PenaltyKind(penalties.NormPower(exponent), oracle.norm_power(exponent))
+
+
 def test_rounding_beside_a_large_offset_does_not_pass_for_an_exact_fit():
-    """The targets of this seed lie near 6e10, and a slack ball fits them to their last digit."""
-    assert judge.judge(11877).faults == []
+    """The targets lie near 6e10, and a slack ball fits them to their last digit."""
+    radius = 13.977413227078632
+    ball = kinds.PenaltyKind(penalties.NormBall(radius), oracle.ball(radius))
+    square = kinds.LossKind(losses.SquaredError(), oracle.SQUARE)
+    case = stored("large_offset", square, ball, kinds.NormKind({"p": 2}, oracle.p_norm(2)))
+    assert_answered_truly(case, "solve()")
 
 
 def test_a_stand_in_for_an_infinite_weight_refutes_nothing():
-    assert judge.judge(7949).faults == []
+    epsilon = 1065.3346564371595
+    loss = kinds.LossKind(losses.EpsilonInsensitive(epsilon), oracle.insensitive(epsilon))
+    largest = kinds.NormKind({"p": np.inf}, oracle.largest_sum(1))
+    assert_answered_truly(stored("infinite_weight", loss, power(2), largest), "verify()")
 
 
 def test_v_phi_bounds_the_very_answer_that_is_reported():
     """Here the weights span seven decades, so one more rounding of c moves the ninth digit."""
-    case, _, random = judge.drawn(103197)
-    problem = case.problem()
-    assert list(judge.falsehoods(case, problem, routes.verifying(problem, random))) == []
+    quantile = 0.3711415347779739
+    loss = kinds.LossKind(losses.Pinball(quantile), oracle.pinball(quantile))
+    prices = [1.7385135214359275, 0.09471413785629916, 0.04706811178304236, 0.415281368285315]
+    penalty = kinds.largest_priced(np.array(prices), count=2, exponent=1)
+    case = stored("seven_decades", loss, penalty, kinds.beside_blocks(penalty))
+    assert_answered_truly(case, "verify()")
 
 
 def test_an_answer_whose_norm_underflows_becomes_the_zero_answer():
-    """The covariates separate this seed's labels, and the solver takes c down to 1e-270."""
-    assert judge.judge(200325).faults == []
+    """The covariates separate the labels, and the solver takes c down to 1e-270."""
+    hinge = kinds.LossKind(losses.Hinge(), oracle.HINGE)
+    case = stored("underflowing_norm", hinge, power(1), kinds.NormKind({}, oracle.p_norm(1)))
+    assert_answered_truly(case, "solve()")
 
 
-@pytest.mark.parametrize("seed", [16188, 18418])
-def test_v_phi_is_charged_for_best_weights_just_outside_their_set(seed):
-    assert judge.judge(seed).faults == []
+def test_v_phi_is_charged_for_best_weights_just_outside_their_set():
+    delta = 5.689547478672133
+    huber = kinds.LossKind(losses.Huber(delta), oracle.huber(delta))
+    assert_answered_truly(stored("weights_outside_huber", huber, power(2)), "verify() by steps")
+    poisson = kinds.LossKind(losses.Poisson(), oracle.POISSON)
+    assert_answered_truly(stored("weights_outside_poisson", poisson, power(2)), "verify()")
+
+
+def test_a_missed_optimum_is_noticed():
+    found = mf.Problem.from_features(BLOCKS, Y).solve()
+    for optimum, count in [(16 / arb(3), 0), (arb(5.33), 1), (arb(5.34), 1)]:
+        assert len(list(judge.missed_optimum(known.Known(None, optimum, optimum), found))) == count
 
 
 def test_the_oracle_knows_a_closed_form():
