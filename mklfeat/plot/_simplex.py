@@ -97,7 +97,8 @@ def simplex(problem: Problem, *, resolution: int = 20, ax: Axes | None = None) -
         )  # fmt: skip
     optimum = ", ".join(f"{weight:.3g}" for weight in solution.kernel_weights)
     where = rf"at $\lambda$ = ({optimum})" if solution.norm else "with $w = 0$"
-    ax.set_title(f"{'Maximum' if problem.h < 0 else 'Minimum'} {solution.objective:.6g} {where}")
+    kind = "Maximum" if problem._instance.norm.is_maximum else "Minimum"
+    ax.set_title(f"{kind} {solution.objective:.6g} {where}")
     ax.set(aspect="equal", xlim=(-0.04, 1.04), ylim=(-0.11, 0.99))
     ax.set_axis_off()
     return ax
