@@ -8,7 +8,6 @@ replaced by its conic form, which leaves only one reading.
 
 import math
 from fractions import Fraction
-from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -16,13 +15,15 @@ import numpy as np
 from scipy import sparse
 from scipy.special import rel_entr
 
+from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix
+from mklfeat._convex import sparse_variables, special_functions
 from mklfeat._convex.internals import (
     KNOWN,
     QUIET,
     GeoMean,
     GeoMeanApprox,
-    Pnorm,
+    PnormApprox,
     Power,
     PowerApprox,
     conic_form_of,
@@ -32,6 +33,7 @@ from mklfeat._convex.internals import (
     kind,
     residual,
     set_of,
+    setting,
 )
 
 _LATENT = "Write the minimum with variables and constraints of your own; they are latent."
@@ -77,19 +79,38 @@ class Rewriter:
         self._seen: list[Any] = []  # kept alive, or a new part could take an old one's id
 
     def __call__(self, part: Any) -> Any:
+        if isinstance(part, cp.Expression) and not part.size:  # as under a mask that is all False
+            return cp.Constant(np.zeros(part.shape))
+        if isinstance(part, cp.Variable) and sparse_variables.is_sparse(part):
+            return self._dense(part)
         if not part.args or kind(part) in _REFUSED:
             return part
         if kind(part) in _EXACTLY:
             return self(_EXACTLY[kind(part)](part)) if part.is_dcp() else part
         if id(part) not in self._done:
             self._seen.append(part)
-            args = [self(arg) for arg in part.args]
-            same = all(new is old for new, old in zip(args, part.args, strict=True))
-            rebuilt = part if same else part.copy(args)
-            self._done[id(part)] = self._mended(rebuilt) if is_atom(part) else rebuilt
+            true = special_functions.behind(part)
+            self._done[id(part)] = self._rebuilt(part if true is None else true)
         return self._done[id(part)]
 
+    def _dense(self, variable: cp.Variable) -> Any:
+        if id(variable) not in self._done:
+            self._seen.append(variable)
+            self._done[id(variable)] = self(sparse_variables.Entries(variable).spread())
+            self.constraints += map(self, variable.domain if variable.bounds else [])
+        return self._done[id(variable)]
+
+    def _rebuilt(self, part: Any) -> Any:
+        args = [self(arg) for arg in part.args]
+        same = all(new is old for new, old in zip(args, part.args, strict=True))
+        rebuilt = part if same else part.copy(args)
+        return self._mended(rebuilt) if is_atom(part) else rebuilt
+
     def _mended(self, atom: Any) -> cp.Expression:
+        if atom.is_constant() and not all(arg.size for arg in atom.args):
+            return _of_nothing(atom)
+        if isinstance(atom, PnormApprox | GeoMeanApprox) and _is_rounded(atom):
+            atom = _unrounded(atom)
         if not atom.variables():
             return _mended_constant(atom)
         if kind(atom) == "SuppFuncAtom":
@@ -147,7 +168,7 @@ def _support_function(atom: Any) -> tuple[cp.Expression, list[cp.Constraint]]:
     point, rules = set_of(atom)
     inner = Rewriter()
     indicator = terms.Term(cp.Constant(0.0), [*map(inner, rules), *inner.constraints])
-    terms.require_convex("The set of cp.suppfunc", indicator)
+    terms.require_conic("The set of cp.suppfunc", indicator)
     return conjugation.conjugate(indicator, cp.vec(point, "F"), cp.vec(atom.args[0], "F"))
 
 
@@ -157,11 +178,35 @@ def _mended_constant(atom: Any) -> cp.Expression:
         return atom
     with np.errstate(all="ignore"):
         outside = any(np.any(violation(rule) > 0) for rule in atom.domain)
-        return cp.Constant(atom.value) if outside else atom
+        is_special = isinstance(atom, special_functions.SpecialFunction)
+        return cp.Constant(atom.value) if outside or is_special else atom
+
+
+def _of_nothing(atom: Any) -> cp.Expression:
+    """Return the value of an atom that has an empty argument, such as 0 for a sum."""
+    try:
+        with np.errstate(all="ignore"):
+            return cp.Constant(np.reshape(atom.numeric([a.value for a in atom.args]), atom.shape))
+    except ValueError:
+        raise InputError(
+            f"cp.{kind(atom)} is given no entries for these data, and so has no value. Leave that "
+            "term out when its mask selects nothing."
+        ) from None
+
+
+def _unrounded(atom: Any) -> cp.Expression:
+    """Return a p-norm or a geometric mean in power cones, which take its exponents as written."""
+    (entries,) = atom.args
+    if isinstance(atom, GeoMean):
+        weights = setting(atom, "p")
+        return cp.geo_mean(entries, weights, approx=False, axis=atom.axis, keepdims=atom.keepdims)
+    if atom.axis is not None:  # CVXPY has only the 2-norm along an axis
+        raise InputError(f"cp.pnorm along an axis needs p = 2; got {atom.original_p!r}.")
+    return cp.pnorm(entries, atom.original_p, keepdims=atom.keepdims, approx=False)
 
 
 def _mended_power(atom: Any) -> cp.Expression:
-    """Return the power that CVXPY solves, with the exponent as it was written."""
+    """Return the power with the exponent as it was written, and the domain that goes with it."""
     base, exponent = atom.args[0], float(atom.p.value)
     rational = isinstance(atom, PowerApprox) and not _is_rounded(atom)
     if exponent > 1 and _is_power_of_two(exponent):
@@ -170,8 +215,8 @@ def _mended_power(atom: Any) -> cp.Expression:
             return atom
         return cp.power(base, int(exponent), max_denom=max(atom.max_denom, int(exponent)))
     if exponent > 1 and not base.is_nonneg():
-        if exponent % 2 == 0 and not rational:
-            base = cp.abs(base)  # the power cone takes either sign, though the domain does not
+        if exponent % 2 == 0:
+            base = cp.abs(base)  # an even power has both signs, but CVXPY's x^6 has only one
         elif not base.is_affine():
             base = cp.pos(base)  # the conic form raises a convex base to 0, for free
         elif _is_power_of_two(Fraction(atom.p_used).numerator):
@@ -224,61 +269,28 @@ def _false_claim(wrap: Any) -> str | None:
 # Noting
 
 
-@cache
-def _stand_ins() -> tuple[int, Matrix]:
-    """Return what marks the two functions that CVXPY builds out of other atoms.
-
-    ``loggamma`` is a maximum of so many pieces, and ``log_normcdf`` has these coefficients.
-    """
-    point = cp.Variable()
-    constants = cp.log_normcdf(point).constants()
-    coefficients = next(leaf.value for leaf in constants if sparse.issparse(leaf.value))
-    return len(cp.loggamma(point).args), coefficients.diagonal()
-
-
 def note(part: Any) -> str | None:
-    """Say how a part, as the user wrote it, differs from the function that its name suggests."""
-    pieces, coefficients = _stand_ins()
-    bounds = "The bounds are those of the approximation."
+    """Say how a part, as the user wrote it, differs from what CVXPY or NumPy alone makes of it."""
+    if (true := special_functions.behind(part)) is not None:
+        return f"cp.{kind(true)}, which CVXPY would approximate. The true function is used."
     if kind(part) in _EXACTLY or _is_by_quadrature(part):
         return f"{kind(part)} in a form that CVXPY approximates. It is solved exactly."
-    if is_homemade(part) and not part.is_constant():
+    if not isinstance(part, cp.Expression) or part.is_constant():
+        return None
+    if is_homemade(part):
         return f"{kind(part)}, an atom that is not CVXPY's own. The bounds are its conic form's."
-    if isinstance(part, cp.maximum) and len(part.args) == pieces:
-        return f"cp.loggamma, which CVXPY only approximates. {bounds}" if _has_entr(part) else None
-    if isinstance(part, cp.Constant):
-        if sparse.issparse(part.value) and np.array_equal(part.value.diagonal(), coefficients):
-            return f"cp.log_normcdf, which CVXPY only approximates. {bounds}"
-        return None
-    if not isinstance(part, Power | Pnorm | GeoMeanApprox) or part.is_constant():
-        return None
-    if isinstance(part, Power):
-        return _note_on_power(part)
-    if not _is_rounded(part):
-        return None
-    if isinstance(part, Pnorm):
-        name, rounded = "cp.pnorm", f"p = {part.original_p:.12g} by {part.p}"
-    else:
-        name, rounded = "cp.geo_mean", "its weights by fractions"
-    return f"{name}, and CVXPY approximates {rounded}. {bounds} Pass approx=False to avoid that."
-
-
-def _has_entr(maximum: Any) -> bool:
-    return cp.entr in maximum.args[-1].atoms()
+    if isinstance(part, PowerApprox | PnormApprox | GeoMeanApprox) and _is_rounded(part):
+        return "an exponent that CVXPY would approximate by a fraction. It is solved as written."
+    return _note_on_power(part) if isinstance(part, Power) else None
 
 
 def _note_on_power(atom: Any) -> str | None:
-    exponent = float(atom.p.value)
-    if isinstance(atom, PowerApprox) and _is_rounded(atom):
+    exponent, base = float(atom.p.value), atom.args[0]
+    if exponent > 1 and exponent % 2 == 1 and not base.is_nonneg():
         return (
-            f"the power {exponent:.12g}, which CVXPY would approximate by {atom.p_used}. It is "
-            "solved as written."
-        )
-    even = exponent > 0 and exponent % 2 == 0 and not _is_power_of_two(exponent)
-    if even and isinstance(atom, PowerApprox) and not atom.args[0].is_nonneg():
-        return (
-            f"x ** {exponent:g}, which in CVXPY is one-sided: it is meant for x >= 0 alone. For "
-            f"both signs write cp.abs(x) ** {exponent:g}."
+            f"x ** {exponent:g}, which is convex only for x >= 0, and so is "
+            f"{'infinite' if base.is_affine() else '0'} below that, as in CVXPY. For both signs "
+            f"write cp.abs(x) ** {exponent:g}."
         )
     return None
 

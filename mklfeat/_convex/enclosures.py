@@ -2,11 +2,12 @@
 
 The bound goes up the expression's tree. An affine atom magnifies errors by the sizes of its
 coefficients. Any other is convex or concave, so it strays farthest from its value at the centre
-of a box at one of the corners.
+of a box at one of the corners. The error of a complex number is the radius of a disc.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import cvxpy as cp
@@ -14,9 +15,12 @@ import numpy as np
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector
 from mklfeat._convex import internals
+from mklfeat._convex.special_functions import SpecialFunction
 
 #: The operations that an atom takes, besides one for each term of a sum.
 _OPERATIONS = 4
+#: A product or a quotient of complex numbers rounds as much as this many real operations.
+_COMPLEX_OPERATIONS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,7 @@ def _enclosed(part: Any, errors: Mapping[int, Vector], seen: dict[int, _Ball]) -
 
 def _dense(value: Any, part: cp.Expression) -> Matrix:
     dense = value.toarray() if hasattr(value, "toarray") else value
-    return np.asarray(dense, dtype=float).reshape(part.shape)
+    return np.asarray(dense, dtype=complex if np.iscomplexobj(dense) else float).reshape(part.shape)
 
 
 def _apply(atom: Any, values: list[Any]) -> Matrix:
@@ -67,9 +71,12 @@ def _affine_radius(atom: Any, arguments: list[_Ball]) -> Matrix:
         values = [constant(a.value) if a.radius is None else variable(a) for a in arguments]
         return np.abs(_apply(atom, values))
 
+    if internals.kind(atom) in internals.COMPLEX_PARTS:
+        return np.asarray(arguments[0].radius)
     if internals.kind(atom) in internals.REARRANGING:
         return magnified(lambda value: 0 * value, lambda ball: ball.radius)
-    n_terms = magnified(lambda value: 1.0 * (value != 0), lambda ball: np.ones_like(ball.value))
+    n_terms = magnified(lambda value: 1.0 * (value != 0), lambda ball: np.ones(ball.value.shape))
+    n_terms = _COMPLEX_OPERATIONS * n_terms if atom.is_complex() else n_terms
     sizes = magnified(abs, lambda ball: np.abs(ball.value))
     # A constant that is added, and not multiplied by, has no part in the error.
     is_added = magnified(abs, lambda ball: 0 * ball.value).any()
@@ -83,7 +90,7 @@ def _curved_radius(atom: Any, arguments: list[_Ball], value: Matrix) -> Matrix:
     radii = {index: a.radius for index, a in enumerate(arguments) if a.radius is not None}
     n_terms = max(radius.size for radius in radii.values()) / atom.size
     rounding = (n_terms + _OPERATIONS) * EPSILON / 2
-    total = rounding * np.abs(value)
+    total = atom.error(value) if isinstance(atom, SpecialFunction) else rounding * np.abs(value)
     for index, radius in radii.items():
         reach = len(radii) * (radius + 2 * rounding * np.abs(values[index]))
         if internals.kind(atom) in internals.SPECTRAL:
@@ -101,12 +108,16 @@ def _curved_radius(atom: Any, arguments: list[_Ball], value: Matrix) -> Matrix:
 def _corners(atom: Any, index: int, centre: Matrix, reach: Matrix) -> Iterator[Matrix]:
     """Yield moves of one argument, among which is one as bad as any within ``reach``."""
     kind = internals.kind(atom)
-    if kind in internals.ENTRYWISE or atom.is_incr(index) or atom.is_decr(index):
+    is_complex = np.iscomplexobj(centre)
+    if kind in internals.ABSOLUTE or (is_complex and kind == "abs"):
+        yield reach * np.where(centre == 0, 1, np.sign(centre))  # straight away from 0
+    elif not is_complex and (
+        kind in internals.ENTRYWISE or atom.is_incr(index) or atom.is_decr(index)
+    ):
         yield from (reach, -reach)
-    elif kind in internals.ABSOLUTE:
-        yield np.copysign(reach, centre)
     else:  # the box lies in the hull of moves along each axis, as many times as far as there are
-        for place in np.ndindex(reach.shape):
-            move = np.zeros(reach.shape)
-            move[place] = reach.size * reach[place]
+        axes = (1, 1j) if is_complex else (1,)
+        for place, axis in product(np.ndindex(reach.shape), axes):
+            move = np.zeros(reach.shape, dtype=type(axis * 1.0))
+            move[place] = axis * len(axes) * reach.size * reach[place]
             yield from (move, -move)

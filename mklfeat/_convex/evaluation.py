@@ -20,6 +20,8 @@ _SOLVER_SLACK = 1e-10
 #: Variables are taken to be at least this fraction of the targets' size, which leaves a solver
 #: digits to work with where the targets are all but constant.
 _LEAST_SPREAD = 1e-4
+#: Distances from the edge of a domain, relative to the variables: the first that a solver keeps to.
+_MARGINS = (1e-11, 1e-9, 1e-7)
 
 
 def _holds_by_sign(rule: cp.Constraint) -> bool:
@@ -62,6 +64,9 @@ class Evaluator:
         for rule in filterfalse(_holds_by_sign, term.domain()):
             is_strict = self.explicit or internals.kind(rule) in internals.LINEAR
             (self._domain if is_strict else self._rules).append(rule)
+        # But just outside its cone, an inverse is hugely negative.
+        parts = internals.parts_of(term.cost, *term.constraints)
+        self._domain += [part.args[1] >> 0 for part in parts if isinstance(part, cp.MatrixFrac)]
         self.constrained = bool(term.constraints)
         self._owners = {
             rule.id: separability.owners(rule, term.cost.size)
@@ -182,22 +187,50 @@ class Evaluator:
 
     def _solved(self, points: Sequence[Vector | float]) -> Vector:
         """Let a solver choose the latent variables, and then take the value there in NumPy."""
-        cost, constraints = self._term
         moves = [argument - at for argument, at in zip(self._arguments, points, strict=True)]
         # A large offset cancels against the targets, and leaves variables of the spread's size.
         spread = float(np.ptp(points[0])) or self._largest
         beyond = float(np.abs(points[0]).max()) - self._largest
         size = max(spread, beyond, _LEAST_SPREAD * self._largest)
-        values = np.full(cost.shape, np.inf)
+        values = np.full(self._term.cost.shape, np.inf)
         # Half the tolerance is left for the solver's own residual.
         slacks = (0.0, _SOLVER_SLACK, FEASIBILITY / 2) if self._rules or self._domain else (0.0,)
         for slack in slacks:
             near = [cp.abs(move) <= slack * self._unit if slack else move == 0 for move in moves]
             with suppress(SolverError):  # infinity is still an upper bound
-                least = conjugation.accurate_minimum(cp.sum(cost), constraints + near, size)
-                values = (
-                    self._forgiving(points) if np.isfinite(least) else np.full(cost.shape, least)
-                )
+                values = self._at_minimum(points, near, size)
             if (values < np.inf).all():
                 break
         return values
+
+    def _at_minimum(
+        self, points: Sequence[Vector | float], ties: list[cp.Constraint], size: float
+    ) -> Vector:
+        """Return the value at the best latent variables, or else just inside the atoms' domains.
+
+        ``t^2 / x + x`` is least at ``x = |t|``, and for ``t = 0`` NumPy has no value there.
+        """
+        cost, rules = cp.sum(self._term.cost), self._term.constraints + ties
+        least = conjugation.accurate_minimum(cost, rules, size)
+        if not np.isfinite(least):
+            return np.full(self._term.cost.shape, least)
+        values = self._forgiving(points)
+        for margin in _MARGINS:
+            if np.isfinite(values).all() or not (inside := self._inside(margin * size)):
+                break
+            if not np.isfinite(conjugation.accurate_minimum(cost, rules + inside, size)):
+                break
+            values = self._forgiving(points)
+        return values
+
+    def _inside(self, margin: float) -> list[cp.Constraint]:
+        """Return constraints that keep the latent variables this far inside the atoms' domains."""
+        latent, inside = {leaf.id for leaf in self._latent}, []
+        for rule in self._term.domain():
+            if not (rule.expr.is_affine() and any(leaf.id in latent for leaf in rule.variables())):
+                continue
+            if internals.kind(rule) == "Inequality":
+                inside.append(rule.expr <= -margin)
+            elif internals.kind(rule) == "PSD":
+                inside.append(rule.expr >> margin * np.eye(rule.expr.shape[-1]))
+        return inside

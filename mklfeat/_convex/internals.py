@@ -32,7 +32,8 @@ def _names(words: str) -> frozenset[str]:
 ENTRYWISE = _names(
     """AddExpression DivExpression NegExpression Promote multiply conj imag real abs entr exp huber
     HuberAtom HuberPerspectiveAtom kl_div log log1p logistic maximum minimum Power PowerApprox power
-    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap Opaque"""
+    rel_entr xexp hermitian_wrap nonneg_wrap nonpos_wrap symmetric_wrap Opaque log_normcdf
+    loggamma"""
 )
 #: These only move entries about.
 REARRANGING = _names("Concatenate Hstack Vstack broadcast_to index reshape special_index transpose")
@@ -45,6 +46,8 @@ ALONG_AN_AXIS = _names(
 ABSOLUTE = _names("norm1 norm_inf Pnorm PnormApprox pnorm quad_over_lin")
 #: These change by no more than the nuclear norm of a change in their argument.
 SPECTRAL = _names("lambda_max lambda_sum_largest normNuc sigma_max")
+#: These take complex numbers apart, and make no entry larger.
+COMPLEX_PARTS = _names("conj imag real")
 MATRIX_PRODUCT = "MulExpression"
 #: Constraints that hold entry by entry, on their ``expr``.
 LINEAR = _names("Equality Inequality NonNeg NonPos Zero")
@@ -52,7 +55,7 @@ LINEAR = _names("Equality Inequality NonNeg NonPos Zero")
 _OTHERS = _names(
     """Variable MulExpression Trace conv convolve diag_mat diag_vec kron upper_tri dotsort QuadForm
     MatrixFrac lambda_max lambda_sum_largest log_det normNuc sigma_max tr_inv von_neumann_entr
-    perspective PerspectiveAtom ExpCone PSD PowCone3D PowConeND RSOC SOC"""
+    perspective PerspectiveAtom ExpCone PSD PowCone3D PowConeND RSOC SOC Entries"""
 )
 #: Every class that the tests have gone through.
 KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
@@ -61,7 +64,7 @@ KNOWN = ENTRYWISE | REARRANGING | ALONG_AN_AXIS | LINEAR | _OTHERS
 Power, PowerApprox = atoms.Power, atoms.PowerApprox
 Pnorm, PnormApprox = atoms.Pnorm, atoms.PnormApprox
 GeoMean, GeoMeanApprox = atoms.GeoMean, atoms.GeoMeanApprox
-#: The base of our own atom, ``opaque.Opaque``.
+#: The base of our own atoms, in ``opaque`` and ``special_functions``.
 Elementwise = atoms.elementwise.elementwise.Elementwise
 
 
@@ -222,7 +225,11 @@ class Compiled:
         solution = self._chain.invert(raw, self._inverse)
         if solution.status in cp.settings.ERROR:
             return None
-        self._problem.unpack(solution)
+        try:
+            self._problem.unpack(solution)
+        except np.linalg.LinAlgError:  # the variables are set, but matrix_frac has no value there
+            self._problem._value, self._problem._status = solution.opt_val, solution.status
+            self._problem._solution = solution
         return int(solution.attr.get(cp.settings.NUM_ITERS) or 1)
 
 

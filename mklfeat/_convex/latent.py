@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, frozen
+from mklfeat._convex.sparse_variables import Entries
 from mklfeat._convex.terms import Term
 
 
@@ -21,6 +22,9 @@ def named_variables(term: Term, arguments: Sequence[cp.Variable]) -> dict[str, c
 
 
 def value_of(variable: cp.Variable) -> Matrix | float:
-    """Return a solved variable as a number or a read-only array; NaN if it has no value."""
-    value = np.full(variable.shape, np.nan) if variable.value is None else variable.value
-    return float(value) if not variable.shape else frozen(np.array(value, dtype=float))
+    """Return a solved variable as a real number or a read-only array; NaN if it has no value."""
+    given = np.full(variable.shape, np.nan) if variable.value is None else variable.value
+    value = np.array(given, dtype=complex if variable.is_complex() else float)
+    if isinstance(variable, Entries):
+        value = variable.filled_in(value)
+    return frozen(value) if value.shape or variable.is_complex() else float(value)

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.errors import SolverError
-from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
+from mklfeat._base.linalg import EPSILON, Mask, Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex.cones import Cones
 from mklfeat._convex.conic_form import ConicForm, conic_form, solve_raw
@@ -107,18 +107,20 @@ class Minorants:
                 break
         return None if best is None else self._proved(best, centre)
 
-    def above(self, slope: Vector, centre: Vector, *, increasing: bool = False) -> Domination:
+    def above(
+        self, slope: Vector, centre: Vector, *, increasing: Mask | bool = False
+    ) -> Domination:
         """Bound the conjugate of a function of ``x >= 0`` at a nonnegative ``slope``, shrunk.
 
-        Say ``increasing`` if the function is known not to decrease in any entry.
+        ``increasing`` marks the entries in which the function is known not to decrease.
         """
         best, asked = Domination(0.0, math.inf), slope > 0
         for surplus in _SURPLUSES:
             if (found := self.near(slope + surplus * magnitude(slope), centre)) is None:
                 break
             lowest = found.slope - found.error - EPSILON * np.abs(found.slope)
-            if increasing:  # setting an entry of x to 0 cannot raise f
-                lowest = np.maximum(lowest, 0.0)
+            # Setting such an entry of x to 0 cannot raise f.
+            lowest = np.where(increasing, np.maximum(lowest, 0.0), lowest)
             if (lowest < 0).any():
                 continue
             shrink = float(np.min(lowest[asked] / slope[asked] * (1 - 2 * EPSILON), initial=1.0))

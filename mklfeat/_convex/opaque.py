@@ -16,6 +16,7 @@ from mklfeat._base.linalg import Vector
 from mklfeat._convex import landmarks
 from mklfeat._convex.internals import Elementwise, parts_of
 from mklfeat._convex.scalar import Function
+from mklfeat._convex.special_functions import SpecialFunction
 from mklfeat._convex.terms import Term
 
 NO_FORMULA = "A loss made by from_function has no expression that CVXPY could solve."
@@ -85,5 +86,11 @@ def assumptions_in(term: Term) -> Assumptions:
 
 
 def is_opaque(term: Term) -> bool:
-    """Tell whether a term holds a NumPy function."""
+    """Tell whether a term holds a function that has values but no conic form."""
+    parts = parts_of(term.cost, *term.constraints)
+    return any(isinstance(part, Opaque | SpecialFunction) for part in parts)
+
+
+def is_in_numpy(term: Term) -> bool:
+    """Tell whether a term holds a user's NumPy function, of which we know only values."""
     return any(isinstance(part, Opaque) for part in parts_of(term.cost, *term.constraints))

@@ -12,6 +12,7 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._convex import atoms, internals, solving
+from mklfeat._convex.special_functions import SpecialFunction
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]
@@ -30,9 +31,6 @@ SCS_ITERATIONS = 20_000
 
 #: An auxiliary problem is small, so each solver is asked for about the most that it can give.
 _AUXILIARY_CLARABEL, _AUXILIARY_SCS = 1e-11, 1e-10
-
-#: Each decade that a norm is likely to lie in, the largest first, where a fall is plainest.
-_TRIAL_NORMS = np.geomspace(1e6, 1e-9, 16)
 
 #: Two lines of a message are enough to recognise an expression by.
 _LONGEST_SHOWN = 200
@@ -76,8 +74,8 @@ def feasibility_unit(y: Vector, fit_intercept: bool) -> float:
 def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
     """Call a user's function on CVXPY arguments, and give each of its atoms one meaning."""
     cost, constraints = _as_written(what, function, arguments)
-    rewrite = atoms.Rewriter()
-    return Term(rewrite(cost), [*map(rewrite, constraints), *rewrite.constraints])
+    rewrite, binding = atoms.Rewriter(), [rule for rule in constraints if rule.size]
+    return Term(rewrite(cost), [*map(rewrite, binding), *rewrite.constraints])
 
 
 def notes(what: str, function: Callable[..., Cost], *arguments: Any) -> tuple[str, ...]:
@@ -168,6 +166,20 @@ def _first_violation(expression: cp.Expression) -> cp.Expression:
     return expression
 
 
+def require_conic(what: str, term: Term) -> None:
+    """Refuse a term that is not convex, or that CVXPY could only approximate."""
+    require_convex(what, term)
+    for part in internals.parts_of(term.cost, *term.constraints):
+        if isinstance(part, SpecialFunction):
+            raise InputError(
+                f"{what} uses cp.{internals.kind(part)}, which CVXPY only approximates, so no "
+                "bound would hold for the true function. That is solved only in a loss with a "
+                "term for each fitted value, no latent variables and no coupling. Write it so, "
+                "with cp.multiply(mask, ...) for some of the rows, and leave the penalty to "
+                "penalty=; penalties.from_function takes one in NumPy."
+            )
+
+
 def require_convex(what: str, term: Term) -> None:
     """Refuse a term that is not a fixed convex function, naming the part at fault."""
     _require_fixed_and_continuous(what, term)
@@ -191,7 +203,8 @@ def _require_fixed_and_continuous(what: str, term: Term) -> None:
             leaf.attributes["boolean"] or leaf.attributes["integer"] for leaf in part.variables()
         ):
             raise InputError(f"{what} has an integer variable, so it is not convex.")
-        if not all(np.isfinite(abs(leaf.value).max()) for leaf in part.constants()):
+        filled = [leaf.value for leaf in part.constants() if leaf.size]
+        if not all(np.isfinite(abs(value).max()) for value in filled):
             raise InputError(f"{what} holds a constant that is NaN or infinite for these data.")
 
 
@@ -230,19 +243,3 @@ def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
     except SolverError:
         solving.solve(problem, "SCS", eps=_AUXILIARY_SCS, max_iters=SCS_ITERATIONS)
     return float(problem.value)
-
-
-def require_nondecreasing(
-    what: str, function: Callable[[float], float], noise: float = ROUNDING
-) -> None:
-    """Refuse a convex function of the norm that ever falls; if it does, it falls from zero."""
-    start = function(0.0) + 0.0
-    for norm in _TRIAL_NORMS:
-        value = function(norm)
-        # With an absolute term as well, the rounding in exp(s) - 1 - s is not taken for a fall.
-        if value < start and not np.isclose(value, start, rtol=noise, atol=noise / 100):
-            raise InputError(
-                f"{what} decreases in the norm: it is {start:.9g} at 0 and {value:.9g} at "
-                f"{norm:g}. The duality needs it nondecreasing; for (s - t)^2, write "
-                "cp.square(cp.pos(s - t))."
-            )

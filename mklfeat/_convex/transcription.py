@@ -260,7 +260,9 @@ def _varies(part: Any) -> bool:
     """Tell whether a part is an array, and not one number however often repeated."""
     if kind(part) in _SPREADING:
         return bool(part.args[0].size > 1)
-    if isinstance(part, cp.Constant) and part.shape and isinstance(part.value, np.ndarray):
+    if isinstance(part, cp.Constant) and part.ndim and isinstance(part.value, np.ndarray):
+        if not part.size:
+            return True
         return bool(np.iscomplexobj(part.value) or (part.value != part.value.flat[0]).any())
     return bool(part.shape)
 

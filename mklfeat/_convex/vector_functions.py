@@ -13,12 +13,12 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import EPSILON, Mask, Vector
+from mklfeat._base.linalg import EPSILON, Mask, Vector, unit_vector
 from mklfeat._base.portable import Portable
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
-from mklfeat._convex import conjugation, solving, terms
+from mklfeat._convex import conjugation, nondecreasing, solving, terms
 from mklfeat._convex.conic_form import conic_form
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.minorants import Domination, Minorants
@@ -29,6 +29,7 @@ from mklfeat._convex.transcription import Transcriber
 _TOLERANCE = 1e-11
 #: A slope is kept this far inside the conjugate's domain: more than the solver misses its edge by.
 _MARGIN = 1e-8
+_FAR = 1e12  # an entry that costs nothing at this size is taken to be free
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,12 +93,31 @@ class VectorFunction(Portable):
         return floor.doubt if floor else None
 
     @cached_property
+    def is_nondecreasing(self) -> bool:
+        """Whether CVXPY's rules show that it does not decrease in any entry."""
+        variable, term = self.traced()
+        return nondecreasing.is_proven(term, variable)
+
+    @cached_property
+    def free(self) -> Mask:
+        """The entries that cost nothing, however large they are."""
+        if (at := self.evaluator(_FAR)).explicit:
+            far = (at(_FAR * unit_vector(self.size, entry)) for entry in range(self.size))
+            return np.fromiter(far, float) == at(np.zeros(self.size))
+        # A solver's values are never equal, so look for entries that the conic form does not read.
+        variable = cp.Variable(self.size, nonneg=True)
+        form = conic_form(self.term(variable), variable)
+        columns = form.matrix[: self.size].indices
+        n_rows = (form.matrix[:, columns] != 0).sum(axis=0)
+        return np.asarray((n_rows == 2) & (form.cost[columns] == 0))  # its tie, and its sign
+
+    @cached_property
     def least(self) -> float:
-        """A proved constant below a nondecreasing function, which is least at zero."""
-        if (at := self.evaluator(1.0)).explicit:
+        """A proved constant below the function."""
+        if self.is_nondecreasing and (at := self.evaluator(1.0)).explicit:
             at_zero = at.enclosed(Enclosure.exact(np.zeros(self.size)))
             return float(at_zero.values - at_zero.errors)
-        # A solver's latent variables give a value from above, which is no bound.
+        # The value at 0 is no bound: it may not be the least, or may be a solver's, from above.
         plain = 0.0 if self.traced().term.cost.is_nonneg() else -math.inf
         floor = self.minorants.floor
         return plain if floor is None or floor.doubt else max(plain, floor.height)
@@ -113,7 +133,9 @@ class VectorFunction(Portable):
         is_such = (form.limits[linear] == 0) & (on_entries.sum(axis=1) == (rows != 0).sum(axis=1))
         return np.asarray(on_entries[is_such].sum(axis=0) > 0)
 
-    def conjugate_above(self, slope: Vector, centre: Vector, *, increasing: bool) -> Domination:
+    def conjugate_above(
+        self, slope: Vector, centre: Vector, *, increasing: Mask | bool
+    ) -> Domination:
         """Bound its conjugate at a multiple of ``slope``: proved, unless there is a ``doubt``."""
         found = self.minorants.above(slope, centre, increasing=increasing)
         if found.shrink < 1 - _MARGIN:

@@ -61,9 +61,11 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
     if u.id not in term.variables():
         raise InputError("The loss does not depend on u, the fitted values.")
     terms.require_convex("The loss", term)
-    if opaque.is_opaque(term):
+    if opaque.is_in_numpy(term):
         require_as_sampled(loss, y)
         return
+    if opaque.is_opaque(term) and not _has_models(loss, terms.Traced(u, term)):
+        terms.require_conic("The loss", term)
     in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
         in_doubt
@@ -77,11 +79,16 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
         )
 
 
+def _has_models(loss: Loss, expression: terms.Traced) -> bool:
+    """Tell whether each term reads its own fitted value alone, so that it can be modelled."""
+    u, term = expression
+    return loss.separable and term.variables() == {u.id} and separability.is_proven(term, u.size)
+
+
 def require_as_sampled(loss: Loss, y: Vector) -> None:
     """Refuse a loss in NumPy that is seen to couple the samples, or not to be convex."""
     u, term = traced(loss, y)
-    alone = loss.separable and term.variables() == {u.id} and separability.is_proven(term, len(y))
-    if not alone or separability.is_refuted(term.cost, u, y):
+    if not _has_models(loss, terms.Traced(u, term)) or separability.is_refuted(term.cost, u, y):
         raise InputError(
             "A loss in NumPy must act on one sample at a time, but one sample's entry depends on "
             "another's fitted value. Write such a loss with from_cvxpy(fn, separable=False)."

@@ -122,7 +122,7 @@ def read_set(weight_set: Callable[..., Any], n_kernels: int) -> tuple[ScaledSet,
     """Return the set, and weights in it that are positive wherever any are. Refuse a bad set."""
     what = f"weight_set, given the weights of {n_kernels:,} kernels,"
     given = VectorFunction(what, _Indicator(weight_set), n_kernels)
-    terms.require_convex("weight_set", given.traced().term)
+    terms.require_conic("weight_set", given.traced().term)
     try:
         return _in_final_units(*_located(ScaledSet(given, np.ones(n_kernels))))
     except SolverError as error:

@@ -5,7 +5,6 @@ Its dual is ``-L*(-a) - (mu fn)*(g)``, with ``g_r = ||Gamma_r||``. Once it is to
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,31 +12,26 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Ground, together
-from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import Mask, Vector, inner, magnitude, unit_vector
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.notation import G, T
 from mklfeat._base.writing.symbols import transposed
-from mklfeat._convex import conjugation, terms
+from mklfeat._convex import conjugation, nondecreasing, terms
 from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.minorants import Domination
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.transcription import Transcriber
-from mklfeat._convex.vector_functions import VectorFunction, solve_small
+from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.base import DualValue, Objective
 from mklfeat._objective.writing import Part, written_penalty
 from mklfeat.penalties._base import Penalty, Slopes
 
-#: The lengths at which to look for a decrease. A penalty does not see the data, so they are fixed.
-_PROBE_LENGTHS = (1e-3, 1.0, 1e3)
 _MOST_SHARES = 1e3  # how much longer than the others a cheap block may be in a small step
-_FAR = 1e12  # a block that costs nothing at this length is taken to be free
 #: A free block's ``||Gamma_r||`` must be 0. Below this share of its largest, it counts as 0.
 _BALANCED = 1e-6
-#: A fall of this share of the value is more than a solver's value of a latent variable can explain.
-_CLEAR_FALL = 1e-6
 _FREE_BLOCK = Assumption(
     Ground.RANK,
     "The penalty leaves a block free, so a dual point needs Gamma_r = 0 exactly, and the lower "
@@ -78,7 +72,8 @@ class _Along(Penalty):
             return Domination(1.0, -self.function.least)
         # Rounded up, since the conjugate of a function of t >= 0 grows with each slope.
         slopes = slopes * (slope / self.unit * (1 + FORMULA))
-        return self.function.conjugate_above(slopes, centre * self.unit, increasing=True)
+        increasing = self.function.is_nondecreasing or self.function.free
+        return self.function.conjugate_above(slopes, centre * self.unit, increasing=increasing)
 
     def conjugate(self, slope: float) -> float:
         found = self.dominated(slope, np.zeros(self.function.size))
@@ -126,12 +121,10 @@ class BlockObjective(AdditiveObjective):
         """Fit an ``of_blocks`` penalty to this many kernels, or refuse it."""
         assert additive.penalty._of_blocks
         function = VectorFunction.of_blocks(additive.penalty._of_blocks, n_kernels)
-        terms.require_convex("The penalty", function.traced().term)
+        terms.require_conic("The penalty", function.traced().term)
         _require_nondecreasing(function)
         penalty = _Along(additive.penalty, function, np.ones(1))
-        at = function.evaluator(_FAR)
-        costs = np.array([at(_FAR * unit_vector(n_kernels, r)) for r in range(n_kernels)])
-        return cls(additive.total_loss, penalty, additive.mu, costs == penalty.value(0.0))
+        return cls(additive.total_loss, penalty, additive.mu, function.free)
 
     @property
     def given_penalty(self) -> Penalty:
@@ -182,43 +175,14 @@ class BlockObjective(AdditiveObjective):
 
 
 def _require_nondecreasing(function: VectorFunction) -> None:
-    """Refuse a function that is seen to fall. A solver finds the fall, and NumPy confirms it."""
     if function.evaluator(1.0)(np.zeros(function.size)) == math.inf:
         raise InputError(
             "The penalty is infinite at w = 0, so it decreases from there. The duality needs it "
             "nondecreasing; drop any lower limit on the block norms."
         )
-    for start in _starts(function.size):
-        reach = magnitude(start)
-        move, at = cp.Variable(function.size, nonneg=True), function.evaluator(reach)
-        cost, constraints = function.term(start + reach * move)
-        try:
-            status = solve_small(cost, [*constraints, move <= 1])
-        except SolverError:
-            continue
-        if status not in cp.settings.SOLUTION_PRESENT:
-            continue
-        end = start + reach * np.maximum(move.value, 0)
-        before, after = float(at(start)), float(at(end))
-        if math.isfinite(after) and after + _CLEAR_FALL * max(abs(after), reach) < before:
-            raise InputError(
-                f"The penalty decreases in the block norms: it is {before:.9g} at "
-                f"{terms.shown(start.round(6))} and {after:.9g} at {terms.shown(end.round(6))}. "
-                "The duality needs it nondecreasing in each; for (t - c)^2, write "
-                "cp.square(cp.pos(t - c))."
-            )
-
-
-def _starts(size: int) -> Iterator[Vector]:
-    """Yield 0, and then halves of the blocks. At the last length they part every two blocks."""
-    yield np.zeros(size)
-    random = np.random.default_rng(0)
-    halves = [(length, random.permutation(size) % 2 == 0) for length in _PROBE_LENGTHS[:-1]]
-    for bit in range(max(size - 1, 1).bit_length()):
-        halves.append((_PROBE_LENGTHS[-1], (np.arange(size) >> bit) % 2 == 0))
-    for length, half in halves:
-        for chosen in (half, ~half):
-            yield length * chosen * random.uniform(0.5, 1, size)
+    if not function.is_nondecreasing:
+        lengths, term = function.traced()
+        nondecreasing.require_in_each_block(term, lengths, function.evaluator)
 
 
 def as_blocks(objective: Objective) -> BlockObjective | None:

@@ -156,8 +156,9 @@ def _with(memory: dict[bytes, Kept], key: bytes, value: Kept) -> dict[bytes, Kep
 
 
 def _slope_in_norm(minorant: Minorant) -> float:
-    """Bound it from below. As ``f`` does not decrease in ``s``, a negative one may count as 0."""
-    return max(float(minorant.slope[-1] - minorant.error[-1]), 0.0) * (1 - FORMULA)
+    """Bound it from below."""
+    slope = float(minorant.slope[-1] - minorant.error[-1])
+    return slope - FORMULA * abs(slope)
 
 
 def _mixed(share: float, first: Height, second: Height) -> Height:

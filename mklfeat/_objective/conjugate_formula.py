@@ -23,7 +23,7 @@ def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | No
         return None
     if term.cost.size != (len(y) if loss.separable else 1):
         raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
-    terms.require_convex(what, term)
+    terms.require_conic(what, term)
     return term
 
 

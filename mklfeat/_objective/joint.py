@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -14,7 +14,7 @@ from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import S, U, WrittenObjective
-from mklfeat._convex import conjugation, terms
+from mklfeat._convex import conjugation, nondecreasing, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.latent import named_variables, value_of
@@ -64,11 +64,10 @@ class JointObjective(Portable, Objective):
             )
         if u.id not in term.variables():
             raise InputError("The objective does not depend on u, the fitted values.")
-        terms.require_convex("The objective", term)
-        # A solver's value may use the slack in the constraints, at every sample.
-        noise = terms.ROUNDING if self._evaluator().explicit else 100 * terms.FEASIBILITY
-        for point in (self.y, np.zeros(len(self.y)), -self.y):
-            terms.require_nondecreasing("The objective", partial(self.value, point), noise)
+        terms.require_conic("The objective", term)
+        if not nondecreasing.is_proven(term, norm):
+            for point in (self.y, np.zeros(len(self.y)), -self.y):
+                nondecreasing.require_in_the_norm("The objective", self._evaluator(), point)
 
     @property
     def function(self) -> Callable[..., Cost]:

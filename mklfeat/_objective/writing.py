@@ -35,7 +35,7 @@ from mklfeat._base.writing.symbols import (
     total,
 )
 from mklfeat._convex import terms
-from mklfeat._convex.opaque import is_opaque
+from mklfeat._convex.opaque import is_in_numpy
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber, is_entrywise, users_name
 from mklfeat._objective.slope_limits import slope_limits, written_limits
@@ -96,7 +96,7 @@ def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcribe
     point = cp.Variable(setting.shape)
     term = terms.trace("The loss", setting.call, loss._definition, total_loss.y, point)
     own = _own_conjugate(total_loss, setting, point)
-    if loss.separable and is_opaque(term):
+    if loss.separable and is_in_numpy(term):
         name = numpy_function("f", repr(loss))
         cost = Written(standing_for(_opaque(total_loss, setting, index), name, y, u))
     elif loss.separable and is_entrywise(term, point):

@@ -86,7 +86,8 @@ def formulate(
     if (additive := as_additive(instance.objective)) and additive.total_loss.is_opaque:
         raise InputError(
             f"formulate needs a loss that CVXPY can express, and {additive.total_loss.loss!r} is "
-            "written in NumPy. solve() and verify() take it, through a sequence of models."
+            "written in NumPy, or uses a function that CVXPY only approximates. solve() and "
+            "verify() take it, through a sequence of models."
         )
     _formulations.require_applicable(name, instance)
     subproblem = instance.subproblem(keys)

@@ -113,7 +113,7 @@ def values(use: Use, setting: Setting) -> tuple[Vector, ...]:
 
 def _group(call: Call) -> Vector:
     try:
-        return np.array(call(), dtype=float).ravel()
+        return np.array(np.real(call()), dtype=float).ravel()  # the format has real parts only
     except Exception:  # outside its domain, a function may do as it likes
         return np.zeros(0)
 

@@ -13,7 +13,7 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
-from mklfeat._convex import conjugation, scalar, terms
+from mklfeat._convex import conjugation, nondecreasing, scalar, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.powers import power_expression
@@ -55,11 +55,16 @@ class _FromCvxpy(Portable, Penalty):
         return float(self._evaluator(norm or 1.0)(norm).item())
 
     def conjugate(self, slope: float) -> float:
-        if slope <= 0:  # the penalty is least at zero
+        if slope <= 0 and self._is_nondecreasing:  # so it is least at zero
             at_zero = self._enclosed(0.0)
             return float((at_zero.errors - at_zero.values).item())
         slopes, centre = np.array([slope]), np.zeros(1)
         return float(scalar.conjugate(self._curve(), slopes, centre, _LARGE, self._errors)[0])
+
+    @property
+    def _is_nondecreasing(self) -> bool:
+        norm = cp.Variable(nonneg=True)
+        return nondecreasing.is_proven(self._traced(norm), norm)
 
     def _evaluator(self, unit: float) -> Evaluator:
         norm = cp.Variable(nonneg=True)
@@ -161,12 +166,16 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     if term.cost.size != 1:
         raise InputError(f"The penalty must be a scalar; got shape {term.cost.shape}.")
     if term.variables() - {norm.id}:
-        raise InputError("The penalty has variables of its own; write it as objective= instead.")
-    terms.require_convex("The penalty", term)
+        raise InputError(
+            "The penalty has variables of its own. Write it as objective=, or as "
+            "of_blocks(lambda t: fn(cp.norm(t, p)))."
+        )
+    terms.require_conic("The penalty", term)
     if penalty.value(0.0) == math.inf:
         raise InputError(
             "The penalty is infinite at a norm of 0, so it decreases from there. The duality "
             "needs it nondecreasing; drop any lower limit on the norm."
         )
-    terms.require_nondecreasing("The penalty", penalty.value)
+    if not nondecreasing.is_proven(term, norm):
+        nondecreasing.require_in_the_norm("The penalty", penalty._evaluator(0.0))
     return penalty

@@ -11,7 +11,6 @@ from cvxpy.atoms.affine import wraps
 from cvxpy.constraints.power import PowCone3DApprox
 from cvxpy.reductions.dcp2cone.canonicalizers import CANON_METHODS
 from cvxpy.transforms.partial_optimize import partial_optimize
-from scipy.special import log_ndtr
 
 import mklfeat as mf
 from mklfeat._base.writing.symbols import symbol
@@ -41,6 +40,12 @@ def perspective(x):
     return cp.perspective(cp.sum(x**2.0), scale) + scale
 
 
+def sparse_variables(x):
+    diagonal = cp.Variable((2, 2), diag=True, bounds=[-1, 1])
+    corner = cp.Variable((2, 2), sparsity=([0], [1]), nonneg=True)
+    return cp.sum_squares(matrix(x) - diagonal - corner) + cp.sum(corner)
+
+
 FUNCTIONS = {
     "abs": cp.abs,
     "entr": lambda x: -cp.entr(x),
@@ -50,8 +55,6 @@ FUNCTIONS = {
     "kl_div": lambda x: cp.kl_div(x[:2], x[2:]),
     "log": lambda x: -cp.log(x),
     "log1p": lambda x: -cp.log1p(x),
-    "log_normcdf": lambda x: -cp.log_normcdf(x),
-    "loggamma": cp.loggamma,
     "logistic": cp.logistic,
     "maximum": lambda x: cp.maximum(x, -x / 3) - cp.minimum(x, 1),
     "rel_entr": lambda x: cp.rel_entr(x[:2], x[2:]),
@@ -86,6 +89,7 @@ FUNCTIONS = {
     "a false symmetry": lambda x: cp.lambda_max(cp.symmetric_wrap(matrix(x))),
     "a false sign": lambda x: cp.square(wraps.nonneg_wrap(cp.abs(x) - 1)),
     "a sign as a limit": lambda x: cp.abs(wraps.nonpos_wrap(x)) + cp.abs(wraps.nonneg_wrap(x + 2)),
+    "sparse variables": sparse_variables,
     "products": lambda x: cp.norm(MIX @ x) + cp.norm(cp.kron(MIX, matrix(x)), "fro"),
     "convolve": lambda x: cp.abs(cp.convolve([1, -2], x)),
     "diagonals": lambda x: (
@@ -163,6 +167,19 @@ def test_each_power(p, approx):
 
 
 @pytest.mark.parametrize("approx", [True, False])
+@pytest.mark.parametrize("p", [2, 4, 6, 6.0, 10, np.int64(12)], ids=repr)
+def test_an_even_power_has_both_signs(p, approx):
+    values = assert_one_meaning(lambda x: cp.power(x, p, approx=approx), POINTS / 2)
+    assert values == pytest.approx(np.sum((POINTS / 2) ** p, axis=1), rel=1e-14)
+
+
+@pytest.mark.parametrize("weights", [[1, math.pi, 2, math.e], [1, 0, math.sqrt(2), 1e-4]])
+def test_a_geometric_mean_has_the_weights_that_were_written(weights):
+    (value,) = assert_one_meaning(lambda x: -cp.geo_mean(x, weights), POINTS[:1])
+    assert value == pytest.approx(-np.exp(np.average(np.log(POINTS[0]), weights=weights)), 1e-14)
+
+
+@pytest.mark.parametrize("approx", [True, False])
 @pytest.mark.parametrize("p", [1.5, 4 / 3, 3])
 def test_a_power_of_a_convex_base_is_flat_below_zero(p, approx):
     (value,) = assert_one_meaning(lambda x: cp.power(cp.abs(x) - 1, p, approx=approx), POINTS[2:])
@@ -170,9 +187,11 @@ def test_a_power_of_a_convex_base_is_flat_below_zero(p, approx):
 
 
 @pytest.mark.parametrize("approx", [True, False])
-@pytest.mark.parametrize("p", [2.0, 3, 4 / 3, math.sqrt(2), 0.5, -1.0])
+@pytest.mark.parametrize("p", [2.0, 2.0001, 3, 4 / 3, math.sqrt(2), 0.5, 1 / math.e, -1.0])
 def test_each_p_norm(p, approx):
-    assert_one_meaning(lambda x: np.sign(p - 1) * cp.pnorm(x, p, approx=approx), POINTS[::2])
+    sign = np.sign(p - 1)
+    values = assert_one_meaning(lambda x: sign * cp.pnorm(x, p, approx=approx), POINTS[::2])
+    assert values[0] == pytest.approx(sign * np.sum(POINTS[0] ** p) ** (1 / p), rel=1e-14)
 
 
 def test_every_class_is_compared_or_refused():
@@ -189,7 +208,11 @@ def test_every_class_is_compared_or_refused():
         compared |= set(map(internals.kind, internals.parts_of(term.cost, *term.constraints)))
     renamed = {"huber", "HuberAtom", "perspective", "PerspectiveAtom"}
     newer = set() if hasattr(cp, "RSOC") else {"RSOC", "HuberPerspectiveAtom"}
-    assert internals.KNOWN - compared - renamed - newer == {"Opaque"}  # ours, with no conic form
+    assert internals.KNOWN - compared - renamed - newer == {
+        "Opaque",
+        "log_normcdf",
+        "loggamma",
+    }  # ours
     logic = {"And", "Not", "Or", "Xor"}  # of integer variables
     solvable = {kind.__name__ for kind in CANON_METHODS} - logic - {"GeoMeanApprox"}
     assert solvable <= internals.KNOWN | set(atoms._REFUSED) | set(atoms._CLAIMS) | {
@@ -253,6 +276,8 @@ REFUSED = {
     "complex values": lambda x: 1j * x,
     "NaN": lambda x: cp.abs(x - cp.log(POINTS[2])),
     "DCP rules": lambda x: cp.power(cp.abs(x) - 1, 2, approx=False),
+    "the subexpression abs": lambda x: (cp.abs(x) - 1) ** 6,
+    "no entries": lambda x: cp.norm(x) + cp.max(x[:0]),
     "not convex": lambda x: cp.multiply(cp.power(-POINTS[0], 3), cp.abs(x)),
 }
 
@@ -341,17 +366,12 @@ def test_a_norm_atom_of_the_norm_is_the_norm(penalty):
     ("options", "words"),
     [
         ({"loss": lambda y, u: cp.square(y - u) + cp.loggamma(u + 3)}, "loss uses cp.loggamma"),
-        ({"loss": lambda y, u: cp.square(y - u) + cp.loggamma(y + 3)}, "loss uses cp.loggamma"),
-        ({"loss": lambda y, u: cp.abs(y - u) ** math.sqrt(2)}, "would approximate by"),
-        ({"loss": lambda y, u: (y - u + 1) ** 6}, "one-sided"),
-        ({"penalty": lambda s: cp.pnorm(cp.hstack([s, 1]), math.e)}, "penalty uses cp.pnorm"),
-        (
-            {"objective": lambda y, u, s: s - cp.geo_mean(3 - cp.abs(y - u), math.pi + Y)},
-            "objective uses cp.geo_mean, and CVXPY approximates",
-        ),
+        ({"loss": lambda y, u: cp.abs(y - u) ** math.sqrt(2)}, "solved as written"),
+        ({"loss": lambda y, u: (y - u + 1) ** 3}, "infinite below that"),
+        ({"penalty": lambda s: cp.pnorm(cp.hstack([s, 1]), math.e)}, "penalty uses an exponent"),
     ],
 )
-def test_an_approximation_gets_a_note(options, words):
+def test_what_cvxpy_or_numpy_alone_would_read_otherwise_gets_a_note(options, words):
     wrap = {
         "loss": mf.losses.from_cvxpy,
         "penalty": mf.penalties.from_cvxpy,
@@ -361,17 +381,9 @@ def test_an_approximation_gets_a_note(options, words):
     assert any(words in note for note in problem._instance.notes)
 
 
-def test_a_probit_report_says_that_it_is_approximate():
-    loss = mf.losses.from_cvxpy(lambda y, u: -cp.log_normcdf(cp.multiply(y, u)))
-    report = mf.Problem(X, np.sign(Y), RIDGE.kernels, loss=loss).verify()
-    assert (report.status, report.certified) == ("verified", True)
-    assert all("approximates" in str(result) for result in (report, report.feature))
-    margins = np.sign(Y) * report.feature.fitted_values
-    true = report.feature.norm**2 - log_ndtr(margins).sum()
-    assert 1e-5 < abs(true / report.V_Phi - 1) < 0.05  # the note is called for
-
-
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "a false symmetry"])
+@pytest.mark.parametrize(
+    "name", [name for name in FUNCTIONS if name not in ("a false symmetry", "sparse variables")]
+)
 def test_each_atom_is_written_out_with_its_value(name):
     x, transcribe = cp.Variable(4), Transcriber({})
     term = terms.trace("It", FUNCTIONS[name], x)

@@ -22,7 +22,12 @@ def json_number(value: float) -> float | None:
 
 
 def json_numbers(values: Any) -> Any:
-    """Return a number, or an array as nested lists, with None for what is not finite."""
+    """Return a number, or an array as nested lists, with None for what is not finite.
+
+    JSON has no complex numbers, so those come as their ``"real"`` and ``"imag"`` parts.
+    """
+    if np.iscomplexobj(values):
+        return {"real": json_numbers(np.real(values)), "imag": json_numbers(np.imag(values))}
     return np.ma.masked_invalid(np.array(values, dtype=float)).tolist()
 
 
