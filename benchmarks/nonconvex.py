@@ -9,7 +9,10 @@ from benchmarks import problems
 from benchmarks.measure import Row, seconds, shown
 from mklfeat.penalties import NormPower, from_function
 
-PENALTIES = {"square root": NormPower(0.5), "log(1 + s)": from_function(np.log1p)}
+PENALTIES = {
+    "square root": NormPower(0.5),
+    "log(1 + s)": from_function(np.log1p, nondecreasing=True),
+}
 MOST_SOLVES = 30
 #: Kernels, mu, and whether the penalty is the bridge. With 20 kernels the gap must close.
 BRANCHINGS = [(10, 0.3, False), (20, 0.3, False), (40, 0.3, False), (80, 0.3, False)]

@@ -18,7 +18,7 @@ LOSSES = {
     "one-line Huber": (from_cvxpy(lambda y, u: cp.huber(y - u)), False),
     "one-line exponential": (from_cvxpy(lambda y, u: cp.exp(-cp.multiply(y, u))), True),
     "one-line power 1.5": (from_cvxpy(lambda y, u: cp.power(cp.abs(y - u), 1.5)), False),
-    "NumPy probit": (from_function(lambda y, u: -log_ndtr(y * u)), True),
+    "NumPy probit": (from_function(lambda y, u: -log_ndtr(y * u), convex=True), True),
 }
 
 

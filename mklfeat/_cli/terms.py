@@ -42,7 +42,9 @@ _PENALTIES: dict[str, Callable[..., penalties.Penalty]] = {
     **dict.fromkeys(["norm-power", "power"], penalties.NormPower),
     **dict.fromkeys(["norm-ball", "ball"], penalties.NormBall),
     "norm": penalties.Norm,
-    **dict.fromkeys(["log", "log1p"], lambda: penalties.from_function(np.log1p)),
+    **dict.fromkeys(
+        ["log", "log1p"], lambda: penalties.from_function(np.log1p, nondecreasing=True)
+    ),
 }
 
 

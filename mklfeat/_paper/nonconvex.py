@@ -35,7 +35,7 @@ def concave_penalty() -> Evidence:
             return float(loss + mu * phi(np.abs(w).sum()))
 
         least = routes.scan_plane(feature, 6)
-        report = PATH.problem(penalty=from_function(phi), mu=mu).verify()
+        report = PATH.problem(penalty=from_function(phi, nondecreasing=True), mu=mu).verify()
         yield equal(f"E_G, {phi.__name__}", least, report.E_G)
         yield equal("V_Phi", least, report.V_Phi)
         yield equal("the lower bound", least, report.lower_bound)

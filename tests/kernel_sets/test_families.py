@@ -27,10 +27,10 @@ def gram(scale, left=X):
 DENSE = np.array([gram(scale) for scale in SCALES])
 
 
-def assert_beats_grid(solution, grid_problem, closeness=1e-3):
+def assert_beats_grid(solution, grid_problem, closeness=1e-3, status="optimal"):
     """A grid's value is above the family's, but not by much."""
     on_grid = grid_problem.solve()
-    assert solution.status == "optimal"
+    assert solution.status == status
     assert solution.lower_bound <= on_grid.objective * (1 + 1e-7)
     assert solution.objective <= on_grid.objective * (1 + 1e-6)
     assert solution.objective >= on_grid.objective * (1 - closeness)
@@ -204,7 +204,7 @@ def test_a_box_of_two_parameters():
     solution = mf.Problem(X, Y, family, mu=0.3).solve()
     side = np.geomspace(0.2, 5, 25)
     listed = [kernel((a, b)) for a in side for b in side]
-    assert_beats_grid(solution, mf.Problem(X, Y, listed, mu=0.3), 5e-3)
+    assert_beats_grid(solution, mf.Problem(X, Y, listed, mu=0.3), 5e-3, "unproved")
     assert solution.atoms.shape[1] == 2
     assert np.sort(cdist(*[np.log(solution.atoms)] * 2))[:, 1].min() > 0.1
     assert solution.gamma_norm(solution.atoms) == pytest.approx(solution.norm, rel=1e-3)

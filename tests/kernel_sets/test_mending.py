@@ -76,7 +76,7 @@ CASES = {
 def test_predictions_allow_for_mending(name):
     problem, inputs = CASES[name]()
     solution = pickle.loads(pickle.dumps(problem.solve()))
-    assert solution.status == "optimal"
+    assert solution.status == ("unproved" if "family" in name else "optimal")
     assert "was mended" in str(solution)
     assert solution.predict(inputs(X)) == pytest.approx(solution.fitted_values, abs=1e-6)
     assert solution.predict(inputs(NEW)) == pytest.approx(least_squares(), abs=1e-3)

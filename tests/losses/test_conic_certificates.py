@@ -111,7 +111,7 @@ def test_any_vector_gives_a_true_bound(seed):
     given = problem(loss=coupled(cvar), mu=0.3, fit_intercept=bool(seed % 2))
     instance, dual = given._instance, np.random.default_rng(seed).normal(size=len(Y)) / 10**seed
     found = instance_bound(instance, dual, zero_answer(instance.objective, np.ones(len(BLOCKS))))
-    assert found.caveat is None
+    assert found.assumptions == ()
     assert -np.inf < found.value <= by_hand(cvar, Y, fit_intercept=bool(seed % 2))
 
 

@@ -40,7 +40,8 @@ def problem(loss, y=Y, **options):
 
 def assert_brackets(solution, reference):
     """Both bracket one optimum, so each one's lower bound is below the other's upper bound."""
-    assert (solution.status, solution.certified) == ("optimal", True)
+    assert solution.status == "optimal"
+    assert solution.certified or solution._grounds == ("sampled",)
     assert solution.lower_bound <= reference.objective + 1e-9
     assert solution.objective == pytest.approx(reference.objective, rel=2e-6)
 
@@ -51,13 +52,27 @@ def test_probit_matches_a_general_optimiser(n_derivatives):
         return probit(LABELS, X @ w[:2] + w[2]).sum() + 0.2 * w[:2] @ w[:2]
 
     expected = minimize(objective, np.zeros(3), tol=1e-12).fun
-    loss = from_function(probit, *[probit_slope, probit_curvature][:n_derivatives])
+    loss = from_function(probit, *[probit_slope, probit_curvature][:n_derivatives], convex=True)
     solution = mf.Problem.from_features([X], LABELS, loss=loss, mu=0.2, fit_intercept=True).solve()
     assert (solution.status, solution.solver, solution.certified) == ("optimal", "newton", True)
     assert solution.lower_bound <= expected
     assert solution.objective == pytest.approx(expected, rel=1e-7)
     assert solution.caveat is None
-    assert any("onvexity" in note and "sampled" in note for note in solution.notes)
+
+
+def test_a_dip_between_the_samples_gives_no_certified_bound():
+    dipped = from_function(lambda y, u: (y - u) ** 2 - 9.0 * (np.abs(u - 0.43217) < 1e-8))
+    report = mf.Problem.from_features([[1.0]], [3.0], loss=dipped).verify()
+    assert report.lower_bound > (3 - 0.43217) ** 2 - 9 + 0.43217**2
+    assert (report.status, report.certified) == ("verified", False)
+    assert "convex=True" in report.feature.caveat
+
+
+def test_a_loss_that_is_vouched_for_is_still_sampled():
+    with pytest.raises(mf.InputError, match="convex"):
+        problem(from_function(lambda y, u: np.sqrt(np.abs(y - u)), convex=True))
+    with pytest.raises(mf.InputError, match="convex=False"):
+        from_function(probit, convex=False)
 
 
 WEIGHTS = np.resize([1.0, 0.0, 2.5, 1.0], M)
@@ -106,7 +121,7 @@ TWINS = {
 def test_solved_and_verified_like_its_twin(name):
     function, twin, y, options = TWINS[name]
     reference = problem(twin, y, **options).solve("feature")
-    own = problem(from_function(function), y, **options)
+    own = problem(from_function(function, convex=True), y, **options)
     assert_brackets(own.solve(), reference)
     report = own.verify()
     assert (report.status, report.certified) == ("verified", True)

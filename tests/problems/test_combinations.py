@@ -28,7 +28,7 @@ CHOICES = {
     "concave": {"penalty": NormPower(0.5)},
 }
 LOSSES = {
-    "numpy": from_function(lambda y, u, size: size * np.logaddexp(y - u, u - y)),
+    "numpy": from_function(lambda y, u, size: size * np.logaddexp(y - u, u - y), convex=True),
     "one line": from_cvxpy(lambda y, u, size: cp.multiply(size, cp.abs(y - u))),
 }
 

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 
 import mklfeat as mf
 from mklfeat import losses
+from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._duality.primal import zero_answer
 from mklfeat._solvers.nonconvex import boxes, norm_search
 from mklfeat._solvers.nonconvex.boxes import Box, Gains
@@ -183,7 +184,9 @@ def test_the_path_jumps_between_supports():
     assert np.count_nonzero(path.block_norms, axis=1).tolist() == [0, 1, 1, 2]
 
 
-@pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": from_function(np.tanh)}])
+@pytest.mark.parametrize(
+    "options", [{"p": 0.5}, {"penalty": from_function(np.tanh, nondecreasing=True)}]
+)
 def test_an_unpenalised_part_is_the_same_as_projecting_it_out(options):
     blocks, y = drawn(3, m=12, n=2)
     covariate, offset, other = np.random.default_rng(0).normal(size=(3, 12))
@@ -209,8 +212,8 @@ def test_a_large_constant_in_the_targets_changes_nothing(options):
 @pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": NormPower(0.5)}])
 def test_one_unproved_dual_point_leaves_the_whole_bound_uncertified(options, monkeypatch):
     def doubting_the_first(bound):
-        caveats = iter(["A solver's word."])
-        return lambda *given: replace(bound(*given), caveat=next(caveats, None))
+        doubts = iter([(Assumption(Ground.ESTIMATED, "A solver's word."),)])
+        return lambda *given: replace(bound(*given), assumptions=next(doubts, ()))
 
     monkeypatch.setattr(boxes, "subproblem_bound", doubting_the_first(boxes.subproblem_bound))
     monkeypatch.setattr(

@@ -157,7 +157,7 @@ def test_kernel_functions_that_show_their_whole_rank_are_bounded_at_all_norms():
 def test_a_rank_that_only_rounding_could_raise_is_not_certified():
     """The two features differ in the last digit, so a norm of 1e17 fits y exactly."""
     blocks, y = [[1.0, 1.0, 0.0], [1.0, 1.0 + 2.0**-52, 0.0]], [20.0, 0.0, 0.0]
-    options = {"penalty": from_function(np.log1p)}
+    options = {"penalty": from_function(np.log1p, nondecreasing=True)}
     solution = mf.Problem.from_features(blocks, y, **options).solve()
     assert not solution.certified
     assert "numerical rank" in solution.caveat
@@ -211,11 +211,14 @@ def test_a_spent_budget_leaves_a_true_bracket():
     assert solution.lower_bound < scanned(features, y, np.sqrt, 8) < solution.objective
 
 
-def test_sampled_monotonicity_is_a_note_and_no_caveat():
+def test_sampled_monotonicity_is_certified_only_if_vouched_for():
     problem = mf.Problem.from_features(*drawn(0), penalty=from_function(lambda s: np.log1p(s)))
     solution = pickle.loads(pickle.dumps(problem)).solve()
-    assert solution.certified
-    assert "sampled" in str(solution)
+    assert (solution.status, solution.certified) == ("optimal", False)
+    assert "nondecreasing=True" in solution.caveat
+    assert problem.replace(penalty=from_function(np.log1p, nondecreasing=True)).solve().certified
+    with pytest.raises(mf.InputError, match="decreases"):
+        from_function(np.cos, nondecreasing=True)
     assert "sampled" not in str(problem.replace(penalty=NormPower(0.5)).solve())
 
 
