@@ -175,15 +175,12 @@ KINDS: dict[str, Kind] = {
     ),
     "functional_problem": Kind(
         FunctionalProblem,
-        "phi y bounds p loss penalty mu density fit_intercept sample_weight curvature resolution",
-        density=lambda problem: (
-            None if problem.p == 1 else records.density(problem._instance.coarse)
-        ),
+        "phi y bounds p loss penalty mu density fit_intercept sample_weight curvature resolution "
+        "breakpoints",
+        density=lambda problem: problem._arguments["density"],
         fit_intercept="_options.fit_intercept",
         sample_weight="_options.samples.sample_weight",
-        curvature=lambda problem: (
-            problem._instance.kernel_set.curvature if problem.p == 1 else None
-        ),
+        curvature="_curvature",
         resolution="_resolution",
     ),
     "functional_solution": Kind(

@@ -63,7 +63,7 @@ class Peaks:
 
 def find_peaks(profile: Profile, near: Matrix, slack: float, most: int) -> Peaks:
     """Climb from the grid's best ``most`` local maxima, and from points ``near`` that stand out."""
-    samples, cells = profile.samples, len(profile.samples) - 1
+    samples, cells = profile.samples, np.array(profile.samples.shape) - 1
     starts = _grid_maxima(samples, most)
 
     points = np.vstack([starts / cells, near])
@@ -71,7 +71,7 @@ def find_peaks(profile: Profile, near: Matrix, slack: float, most: int) -> Peaks
     around = np.minimum(points * cells, cells - 1).astype(int)[:, None] + _corners(samples.ndim)
     chosen = values > samples[tuple(around.T)].max(axis=0)
     chosen[: len(starts)] = chosen[values.argmax()] = True
-    points, values, half_cell = points[chosen], values[chosen], 1 / (2 * cells)
+    points, values, half_cell = points[chosen], values[chosen], 1 / (2 * cells.max())
     kept = _thinned(points, values, half_cell)
     points, values = _climbed(profile.function, points[kept], values[kept], half_cell, slack)
     kept = _thinned(points, values, half_cell / 2)
@@ -186,11 +186,11 @@ class _Cells:
 
     @classmethod
     def first(cls, curvature: Curvature) -> "_Cells":
-        dimension, cells = curvature.values.ndim, len(curvature.values) - 1
-        origins = np.indices((cells,) * dimension).reshape(dimension, -1).T
+        dimension, cells = curvature.values.ndim, np.array(curvature.values.shape) - 1
+        origins = np.indices(cells.tolist()).reshape(dimension, -1).T
         heights = curvature.values[tuple((origins[:, None] + _corners(dimension)).T)].T
         bulges = np.broadcast_to(curvature.bounds, origins.shape) / (8 * cells**2)
-        return cls(np.full(dimension, cells), origins, heights, bulges)
+        return cls(cells, origins, heights, bulges)
 
     @property
     def corners(self) -> Indices:

@@ -40,7 +40,7 @@ def compare_on_rule(feature: Side, kernel: Side, tol: float) -> Comparison:
     whole = replace(
         finite, lower_bound=lower, relative_gap=bracket + error, checks=(*finite.checks, *checks)
     )
-    if finite.status != "verified" or all(check.passed for check in checks):
+    if finite.status not in ("verified", "unproved") or all(check.passed for check in checks):
         return whole
     # The finite problem's claims hold and imply these, so only accuracy can be wanting.
     remark = "The quadrature or the form (5.1) fell short of tol."

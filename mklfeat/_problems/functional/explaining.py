@@ -8,7 +8,7 @@ from mklfeat._problems.explaining import ANY_KERNEL, GRAM, THETA, Space
 _OMEGA, _PHI = symbol("omega"), symbol("Phi")
 
 
-def space_of_functionals(*, is_measure: bool) -> Space:
+def space_of_functionals(*, is_measure: bool, n_pieces: int) -> Space:
     """Return the space of measures, which are sums over atoms, or of functions of ``theta``."""
     index = BLOCK if is_measure else ANY_KERNEL
     mass, feature, anywhere = index.of(_OMEGA), index.of(_PHI), ANY_KERNEL.of(_PHI)
@@ -23,6 +23,10 @@ def space_of_functionals(*, is_measure: bool) -> Space:
     else:
         glossary.append(phrase(symbol("nu"), ": the measure on the box, with the given density"))
         glossary.append(sentence("A solution's dual_coef is `c`, times `s` to the power `p` - 2."))
+    if n_pieces > 1:
+        glossary.append(
+            sentence(f"Breakpoints cut the box into {n_pieces:,} pieces, on which phi is smooth")
+        )
     places = (THETA,) if is_measure else ()
     return Space(
         index, _OMEGA, places, mass * feature, abs(mass), transposed(feature, C), ANY_KERNEL,

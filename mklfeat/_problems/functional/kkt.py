@@ -9,8 +9,8 @@ from mklfeat._base.errors import InputError
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import Keys
-from mklfeat._kernel_sets.continuum.atoms import at
 from mklfeat._problems.functional.lp import LpInstance
+from mklfeat._problems.functional.measures import MeasureSet
 from mklfeat._problems.functional.solution import FunctionalSolution
 from mklfeat._problems.kkt import conditions
 from mklfeat._problems.results.kkt import KKT
@@ -32,12 +32,13 @@ def kkt_of(whole: Instance | LpInstance, box: Box, solution: FunctionalSolution)
         )
     keys: Keys
     if isinstance(whole, Instance):
+        assert isinstance(whole.kernel_set, MeasureSet)
         assert solution.atoms is not None
         assert solution.amplitudes is not None
         instance, theta, w = whole, solution.atoms, solution.amplitudes
         if not len(w):  # the zero measure, which may as well sit in the middle
             theta, w = box.parameters(np.full((1, box.dimension), 0.5)), np.zeros(1)
-        keys = at(0, box.points("atoms", theta))
+        keys = whole.kernel_set.keys_at(theta)
     else:
         assert solution._rule
         theta, weights = solution._rule.nodes

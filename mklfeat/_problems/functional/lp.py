@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mklfeat._base.errors import InputError
+from mklfeat._base import validation
+from mklfeat._base.assumptions import Assumption, Ground, together
+from mklfeat._base.errors import InfeasibleError, InputError, UnprovedVerdictError
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, p_norm
 from mklfeat._convex.powers import dual_exponent
 from mklfeat._duality.certificate import Certificate
@@ -26,13 +28,16 @@ from mklfeat._kernel_sets.matrices import Features
 from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Integrand, Rule
 from mklfeat._problems.functional.representer import represented, signed_power
+from mklfeat._problems.functional.sampling import Sampled, Survey
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 
 _MOST_SOLVES = 12  # each on a finer rule; two or three are usual
 _MOST_NODES, _MOST_VALUES = 2**17, 2**23  # of a rule, and of phi on it, which a solve holds
+_HELD_COPIES = 4  # of phi on a rule, during a solve
 _MOST_CONIC_NODES = 2**14  # each is a cone, and this many take CVXPY a minute
 _MOST_GROWTH = 16  # of a rule between two solves, as the answer that guides it will change
 _FIRST_ERROR = 1e-3  # of each phi_j's integral: enough for a first answer to show what matters
@@ -106,9 +111,35 @@ class LpInstance:
     """The problem (4.2) over ``L^p(nu)``; ``coarse`` is a first rule for ``nu``."""
 
     functionals: Functionals
+    survey: Survey
     coarse: Rule
     objective: AdditiveObjective
     p: float
+
+    @classmethod
+    def read(
+        cls,
+        phi: Functionals,
+        vouched: Pieces | None,
+        uniform: Rule,
+        objective: AdditiveObjective,
+        p: float,
+    ) -> "LpInstance":
+        """Sample ``phi`` and the density, and cut the ``uniform`` rule where they jump."""
+        survey = Survey.of(Sampled(phi.name, phi, phi.count), phi.box, vouched)
+        if uniform.density:
+            survey = survey.joined(
+                Survey.of(Sampled("density", uniform.density, 1), phi.box, vouched)
+            )
+        coarse = uniform.cut_at(survey.pieces)
+        validation.require_memory(
+            8 * _HELD_COPIES * coarse.size * phi.count,
+            f"{phi.count:,} functionals at {coarse.size:,} nodes",
+            "Use fewer functionals, or fewer jumps.",
+        )
+        instance = cls(phi, survey, coarse, objective, p)
+        instance.on(*instance.first_rule.nodes)  # refuses a density that is zero throughout
+        return instance
 
     @property
     def q(self) -> float:
@@ -121,12 +152,13 @@ class LpInstance:
         def sizes(theta: Matrix) -> Matrix:
             return np.abs(self.functionals(theta))
 
-        totals, count = self.coarse.integrate(sizes), self.functionals.count
-        totals[totals == 0] = magnitude(totals)
+        totals, count = self.coarse.integrate(sizes, self.survey.size), self.functionals.count
+        totals[totals == 0] = totals[list(self.survey.unseen)] = magnitude(totals)
         return self.coarse.refined(
             lambda theta: self.functionals(theta) / totals,
             goal=_FIRST_ERROR * count,
-            most=most_nodes(count) // _MOST_GROWTH,
+            most=self.coarse.size + most_nodes(count) // _MOST_GROWTH,
+            sample=self.survey.size,
         ).rule
 
     @property
@@ -162,7 +194,15 @@ class LpInstance:
         most = most_nodes(self.functionals.count)
         if all_settings[0].solvers(self.first_instance)[0].is_conic:
             most = min(most, _MOST_CONIC_NODES)
-        sides = self._settled(certificates_on, all_settings[0].tol, most)
+        try:
+            sides = self._settled(certificates_on, all_settings[0].tol, most)
+        except InfeasibleError:
+            if not self.survey.unseen:
+                raise
+            doubt = self.survey.doubt(self.functionals.name)
+            raise UnprovedVerdictError(
+                f"No function was found that meets the constraints. {doubt}"
+            ) from None
         return [
             Side(side.found, replace(side.estimate, iterations=iterations))
             for side, iterations in zip(sides, used, strict=True)
@@ -181,8 +221,11 @@ class LpInstance:
     def _settled(
         self, certificates_on: Callable[[Instance], list[Certificate] | None], tol: float, most: int
     ) -> list[Side]:
-        """Solve and refine in turn, until one rule is fine enough for every side's answer."""
-        rule = self.first_rule
+        """Solve and refine in turn, until one rule is fine enough for every side's answer.
+
+        The dense sample is dear, so it joins only once the rule's own estimate is satisfied.
+        """
+        rule, sample = self.first_rule, None
         sides: list[Side] = []
         for _ in range(_MOST_SOLVES):
             instance = self.on(*rule.nodes)
@@ -190,34 +233,56 @@ class LpInstance:
                 break
             earlier = [side.estimate.history for side in sides]
             sides = [
-                Side(found, replace(self._estimate(rule, instance, found), earlier=steps))
-                for found, steps in zip_longest(certificates, earlier)
+                Side(found, replace(self._estimate(rule, instance, found, sample), earlier=steps))
+                for found, steps in zip_longest(map(self._doubted, certificates), earlier)
             ]
-            finer, room = rule, min(most, _MOST_GROWTH * rule.size)
-            for side in sides:
-                finer = self._refined_for(side.estimate, finer, tol, room)
+            finer = self._finer(sides, tol, most, sample)
+            if finer is rule and sample is None:
+                sides, sample = self._checked(sides), self.survey.size
+                finer = self._finer(sides, tol, most, sample)
             if finer is rule:
                 break
             rule = finer
-        return sides
+        return sides if sample else self._checked(sides)
 
-    def _estimate(self, rule: Rule, instance: Instance, found: Certificate) -> Estimate:
+    def _doubted(self, found: Certificate) -> Certificate:
+        """A functional that no sample has shown may allow a better answer, so say that."""
+        if not self.survey.unseen:
+            return found
+        doubt = Assumption(Ground.SEARCHED, self.survey.doubt(self.functionals.name))
+        bound = replace(found.dual, assumptions=together(found.dual.assumptions, [doubt]))
+        return replace(found, dual=bound)
+
+    def _estimate(
+        self, rule: Rule, instance: Instance, found: Certificate, sample: int | None
+    ) -> Estimate:
         """Put a certificate in the form (5.1), and estimate the rule's effect on it."""
         keys = range(rule.size)
         answer = represented(instance.subproblem(keys), found.primal)
         formed = replace(found, keys=keys, primal=answer)
-        error = float(rule.errors(self._sensitivities(instance, formed)).sum())
+        error = float(rule.errors(self._sensitivities(instance, formed), sample).sum())
         return Estimate(rule, instance, formed, error, iterations=0)
 
-    def _refined_for(self, estimate: Estimate, rule: Rule, tol: float, most: int) -> Rule:
-        """Return ``rule``, made finer if the estimate's error would use up too much of ``tol``."""
-        error = estimate.error
-        if not error > tol / _ERROR_SHARE:
-            return rule
+    def _checked(self, sides: Sequence[Side]) -> list[Side]:
+        """Estimate each side's error again, with the dense sample."""
+        checked = []
+        for found, estimate in sides:
+            integrand = self._sensitivities(estimate.instance, estimate.certificate)
+            error = float(estimate.rule.errors(integrand, self.survey.size).sum())
+            checked.append(Side(found, replace(estimate, error=error)))
+        return checked
+
+    def _finer(self, sides: Sequence[Side], tol: float, most: int, sample: int | None) -> Rule:
+        """Return the sides' rule, made finer if an error would use up too much of ``tol``."""
+        rule = sides[0].estimate.rule
+        room = min(most, _MOST_GROWTH * rule.size)
         aim = tol / (_AIM_ON_INTERVAL if rule.box.dimension == 1 else _AIM_ON_BOX)
-        goal = max(aim, error * min(error, _ROUGH_ERROR) / _OVERSHOOT, _LEAST_GOAL)
-        integrand = self._sensitivities(estimate.instance, estimate.certificate)
-        return rule.refined(integrand, goal, most).rule
+        for _, estimate in sides:
+            if (error := estimate.error) > tol / _ERROR_SHARE:
+                goal = max(aim, error * min(error, _ROUGH_ERROR) / _OVERSHOOT, _LEAST_GOAL)
+                integrand = self._sensitivities(estimate.instance, estimate.certificate)
+                rule = rule.refined(integrand, goal, room, sample).rule
+        return rule
 
     def _sensitivities(self, instance: Instance, certificate: Certificate) -> Integrand:
         """Return what the two bounds integrate, each scaled by its effect on the relative gap.

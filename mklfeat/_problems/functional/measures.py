@@ -1,18 +1,22 @@
 """``p = 1``: each ``theta`` is a kernel with the one feature ``phi(theta)`` (Corollary 4.1)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
-from mklfeat._base.box import Box, grid
+from mklfeat._base.box import Box, mesh
 from mklfeat._base.linalg import Matrix, Vector, inner
 from mklfeat._kernel_sets.base import Keys, Scan
-from mklfeat._kernel_sets.continuum.atoms import Atom
+from mklfeat._kernel_sets.continuum.atoms import Atom, at
 from mklfeat._kernel_sets.continuum.base import Continuum
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
 from mklfeat._kernel_sets.matrices import Features
+from mklfeat._problems.functional.curvature import require_curvature
 from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.pieces import Pieces
+from mklfeat._problems.functional.sampling import Sampled, Survey
 
 _BUDGET = 2_000_000  # evaluations of Gamma in one proof
 _MOST_ANCHORS = 512  # grid points that stay in every working set
@@ -20,17 +24,38 @@ _MOST_ANCHORS = 512  # grid points that stay in every working set
 _SEARCHED = Assumption(
     Ground.SEARCHED,
     "The lower bound rests on a search for the largest |Gamma|, which can miss a narrow peak. "
-    "A bound on the second derivatives of phi (curvature=) makes it a proof.",
+    "A bound on the second derivatives of phi (curvature=), with its jumps and kinks in "
+    "breakpoints=, makes it a proof.",
 )
 
 
 @dataclass(frozen=True, eq=False)
 class MeasureSet(Continuum):
-    """``curvature`` bounds the second derivatives of each ``phi_j`` along every axis."""
+    """``curvature`` bounds the second derivatives of each ``phi_j`` along every axis, piecewise.
+
+    The search's grid is even in the unit cube, which is stretched over the box so that grid points
+    fall on each breakpoint and just either side of it. So no piece is too narrow to be seen, and a
+    cell that holds a jump is no wider than rounding.
+    """
 
     functionals: Functionals
+    #: None if no jump is known, and the functions are taken to be smooth up to the box's faces.
+    pieces: Pieces | None
     curvature: Vector | None
     resolution: int
+
+    @classmethod
+    def read(
+        cls, phi: Functionals, vouched: Pieces | None, curvature: Vector | None, resolution: int
+    ) -> "MeasureSet":
+        """Locate the jumps of ``phi``, unless the user has said where they are, or denied them."""
+        pieces = vouched
+        if curvature is None or vouched:
+            found = Survey.of(Sampled(phi.name, phi, phi.count), phi.box, vouched).pieces
+            pieces = vouched or (found if found.count > 1 else None)
+        measures = cls(phi, pieces, curvature, resolution)
+        measures.profile(0, np.zeros(phi.count))  # so that a faulty phi is refused at once
+        return measures
 
     @property
     def boxes(self) -> list[Box | None]:
@@ -44,10 +69,35 @@ class MeasureSet(Continuum):
     def assumptions(self) -> Assumptions:
         return (_SEARCHED,) if self.curvature is None else ()
 
+    @cached_property
+    def _ticks(self) -> list[Vector]:
+        """The parameters of the grid along each axis."""
+        box, pieces = self.functionals.box, self.pieces
+        cells = max(round(self.resolution ** (1 / box.dimension)), 2)
+        if pieces is None:
+            return [np.linspace(low, high, cells + 1) for low, high in box.sides]
+        return [
+            np.unique(np.concatenate([side, points, *pieces.interiors(axis, cells)]))
+            for axis, (side, points) in enumerate(zip(box.sides, pieces.breakpoints, strict=True))
+        ]
+
+    @cached_property
+    def _fractions(self) -> list[Vector]:
+        """The same grid in the unit cube."""
+        return [np.arange(len(ticks)) / (len(ticks) - 1) for ticks in self._ticks]
+
+    def _parameters(self, points: Matrix) -> Matrix:
+        theta = np.column_stack(list(map(np.interp, points.T, self._fractions, self._ticks)))
+        return theta[:, 0] if self.functionals.box.scalar else theta
+
     def parameters(self, keys: Keys) -> Matrix:
         """Return the user's parameters of these atoms."""
-        box = self.functionals.box
-        return box.parameters(np.reshape([key.point for key in keys], (-1, box.dimension)))
+        return self._parameters(np.reshape([key.point for key in keys], (-1, len(self._ticks))))
+
+    def keys_at(self, theta: Matrix) -> list[Atom]:
+        """Return the atoms at parameters of the box."""
+        axes = theta.reshape(-1, len(self._ticks)).T
+        return at(0, np.column_stack(list(map(np.interp, axes, self._ticks, self._fractions))))
 
     def matrices(self, keys: Keys) -> Features:
         return Features(self.functionals(self.parameters(keys)), np.ones(len(keys), dtype=np.intp))
@@ -62,15 +112,28 @@ class MeasureSet(Continuum):
         return sorted({*super().next_keys(kept, weights, scan, level), *anchors})
 
     def profile(self, member: int, dual: Vector) -> Profile:
-        box = self.functionals.box
-
         def squares(points: Matrix) -> Vector:
-            return self.functionals.gamma(box.parameters(points), dual) ** 2
+            return self.functionals.gamma(self._parameters(points), dual) ** 2
 
-        mesh = grid(box.dimension, self.resolution)
-        samples = squares(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
-        if self.curvature is None:
-            return Profile(squares, samples)
-        bends = inner(np.abs(dual), self.curvature) * box.lengths**2
-        # |Gamma| is the larger of Gamma and -Gamma, so it bends down no faster than they do.
-        return Profile(squares, samples, lambda: Curvature(samples, bends, _BUDGET, of_root=True))
+        def curvature() -> Curvature:
+            bends = inner(np.abs(dual), self._checked_curvature) * self._stretches**2
+            # |Gamma| is the larger of Gamma and -Gamma, so it bends down no faster than they do.
+            return Curvature(samples, bends, _BUDGET, of_root=True)
+
+        points = mesh(self._fractions)
+        samples = squares(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+        return Profile(squares, samples, None if self.curvature is None else curvature)
+
+    @cached_property
+    def _stretches(self) -> Matrix:
+        """How much longer each cell is in the box than in the unit cube, along each axis."""
+        sides = [np.diff(ticks) * (len(ticks) - 1) for ticks in self._ticks]
+        return mesh(sides).reshape(-1, len(sides))
+
+    @cached_property
+    def _checked_curvature(self) -> Vector:
+        """The user's bound, once a sample has failed to contradict it."""
+        assert self.curvature is not None
+        phi, pieces = self.functionals, self.pieces or Pieces.whole(self.functionals.box)
+        require_curvature(Sampled(phi.name, phi, phi.count), pieces, self.curvature)
+        return self.curvature

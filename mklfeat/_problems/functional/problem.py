@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,7 +14,6 @@ from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import ReadOnly
 from mklfeat._duality.instance import Instance
-from mklfeat._kernel_sets.continuum.atoms import at
 from mklfeat._norms.exponents import checked_p
 from mklfeat._problems.explaining import Statement
 from mklfeat._problems.functional import checks
@@ -23,6 +22,7 @@ from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.kkt import kkt_of
 from mklfeat._problems.functional.lp import LpInstance, most_nodes
 from mklfeat._problems.functional.measures import MeasureSet
+from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.functional.solution import (
     FunctionalSolution,
@@ -78,20 +78,25 @@ class FunctionalProblem(ReadOnly):
         A nonnegative factor on each functional's loss.
     curvature : float or array_like of shape (m,), optional
         At ``p = 1``, a bound on the second derivatives of the ``phi_j`` along every axis. It
-        makes the lower bound a proof rather than a search.
+        makes the lower bound a proof rather than a search. With ``breakpoints`` it applies
+        between them, so 0 will do for steps.
+    breakpoints : array_like, or a list with one for each axis, optional
+        ``phi`` and ``density`` are smooth between these. By default their jumps are located on a
+        dense sample.
     resolution : int, optional
         About how many points the search or the quadrature starts from.
 
     Attributes
     ----------
-    phi, y, bounds, p, loss, penalty, mu
+    phi, y, bounds, p, loss, penalty, mu, breakpoints
         As given, with the defaults filled in. They are read-only.
 
     Raises
     ------
     InputError
         If an argument is malformed, ``phi`` or ``density`` gives a wrong shape or a value that
-        is not finite, or ``curvature`` comes with ``p > 1``.
+        is not finite, one of them jumps between the ``breakpoints``, or ``curvature`` comes
+        with ``p > 1``.
 
     Examples
     --------
@@ -109,7 +114,11 @@ class FunctionalProblem(ReadOnly):
     _functionals: Functionals
     _options: Options
     _instance: Instance | LpInstance
-    _resolution: int | None = None  # as given
+    # As given.
+    _density: Density | None = None
+    _curvature: Vector | None = None
+    _pieces: Pieces | None = None
+    _resolution: int | None = None
 
     def __init__(
         self,
@@ -125,6 +134,7 @@ class FunctionalProblem(ReadOnly):
         fit_intercept: bool = False,
         sample_weight: Any = None,
         curvature: Any = None,
+        breakpoints: Any = None,
         resolution: int | None = None,
     ) -> None:
         if checked_p(p) == np.inf:
@@ -146,11 +156,12 @@ class FunctionalProblem(ReadOnly):
         functionals = Functionals.read(phi, box, m)
         nu = None if density is None else Density(density)
         size = _resolution(resolution, box, m, options.p)
+        bends = _curvature(curvature, m)
+        pieces = None if breakpoints is None else Pieces.read(breakpoints, box)
         instance: Instance | LpInstance
         if options.p == 1:
             _require_full_support(box, nu)
-            kernel_set = MeasureSet(functionals, _curvature(curvature, m), size)
-            kernel_set.profile(0, np.zeros(m))  # so that a faulty phi is refused at once
+            kernel_set = MeasureSet.read(functionals, pieces, bends, size)
             instance = Instance(kernel_set, options.objective, options.norm)
         elif curvature is not None:
             raise InputError(
@@ -158,13 +169,14 @@ class FunctionalProblem(ReadOnly):
                 "quadrature instead. Leave it out."
             )
         else:
-            instance = LpInstance(
-                functionals, Rule.uniform(box, nu, size), options.additive, options.p
-            )
-            instance.on(*instance.first_rule.nodes)  # refuses a faulty phi or density at once
+            uniform = Rule.uniform(box, nu, size)
+            instance = LpInstance.read(functionals, pieces, uniform, options.additive, options.p)
         object.__setattr__(self, "_functionals", functionals)
         object.__setattr__(self, "_options", options)
         object.__setattr__(self, "_instance", instance)
+        object.__setattr__(self, "_density", nu)
+        object.__setattr__(self, "_curvature", bends)
+        object.__setattr__(self, "_pieces", pieces)
         object.__setattr__(self, "_resolution", None if resolution is None else size)
 
     @property
@@ -202,6 +214,42 @@ class FunctionalProblem(ReadOnly):
         """The penalty's factor."""
         return self._options.mu
 
+    @property
+    def breakpoints(self) -> Any:
+        """The given breakpoints within the box, in rising order, or None if none were given."""
+        return self._pieces and self._pieces.as_given
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a problem with some things changed.
+
+        Parameters
+        ----------
+        **changes
+            Any argument of :class:`FunctionalProblem`. The default penalty follows a new ``p``.
+
+        Returns
+        -------
+        FunctionalProblem
+            A new problem. This one is unchanged.
+
+        Raises
+        ------
+        InputError
+            If a name is unknown, or a change is wrong.
+
+        Examples
+        --------
+        >>> problem = mf.FunctionalProblem(lambda theta: theta < 0.3, [1.0])
+        >>> problem.replace(breakpoints=[0.3], curvature=0).solve().certified
+        True
+        """
+        kept = self._arguments
+        if unknown := sorted(changes.keys() - kept.keys()):
+            raise InputError(f"Unknown option {unknown[0]!r}. The options are {', '.join(kept)}.")
+        if self.penalty == NormPower(self.p):
+            kept["penalty"] = None
+        return type(self)(**kept | changes)
+
     def solve(
         self,
         formulation: str | None = None,
@@ -234,7 +282,8 @@ class FunctionalProblem(ReadOnly):
         Raises
         ------
         InputError
-            If the formulation or the solver is unknown, or cannot take this problem.
+            If the formulation or the solver is unknown, or cannot take this problem, or if a
+            sample contradicts ``curvature``.
         InfeasibleError
             If no answer meets the constraints.
         SolverError
@@ -318,12 +367,13 @@ class FunctionalProblem(ReadOnly):
         """
         instance, box = self._instance, self._functionals.box
         if isinstance(instance, Instance):
-            keys = at(0, _distinct_points(box, atoms))
+            assert isinstance(instance.kernel_set, MeasureSet)
+            keys = instance.kernel_set.keys_at(_distinct_points(box, atoms))
             return formulate(instance, keys, name, partial(measure_of, instance))
         theta, weights = instance.first_rule.nodes
         if atoms is not None:
-            points = _distinct_points(box, atoms)
-            theta, weights = box.parameters(points), _nearest_measures(instance.coarse, points)
+            theta = _distinct_points(box, atoms)
+            weights = _nearest_measures(instance, theta)
         return formulate(
             instance.on(theta, weights),
             range(len(weights)),
@@ -370,7 +420,22 @@ class FunctionalProblem(ReadOnly):
 
     @property
     def _statement(self) -> Statement:
-        return Statement(self._options, space_of_functionals(is_measure=self.p == 1))
+        n_pieces = self._pieces.count if self._pieces else 1
+        return Statement(
+            self._options, space_of_functionals(is_measure=self.p == 1, n_pieces=n_pieces)
+        )
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """What would build this problem again."""
+        public = ("phi", "y", "bounds", "p", "loss", "penalty", "mu", "breakpoints")
+        return {name: getattr(self, name) for name in public} | {
+            "density": self._density and self._density.function,
+            "fit_intercept": self._options.fit_intercept,
+            "sample_weight": self._options.samples.sample_weight,
+            "curvature": self._curvature,
+            "resolution": self._resolution,
+        }
 
     def _finite(self) -> Instance:
         """Return an instance that settings can be checked against."""
@@ -422,21 +487,22 @@ def _require_full_support(box: Box, density: Density | None) -> None:
 def _distinct_points(box: Box, atoms: Any) -> Matrix:
     if atoms is None:
         raise InputError("A measure can sit anywhere, so pass atoms=, the points to formulate on.")
-    points = box.points("atoms", atoms)
+    points, _ = box.checked("atoms", atoms)
     if not 0 < len(np.unique(points, axis=0)) == len(points):
         raise InputError(f"atoms must hold at least one point, and none twice; got {atoms!r}.")
     return points
 
 
-def _nearest_measures(rule: Rule, points: Matrix) -> Vector:
-    """Return the measure of the part of the box that is nearest to each point of the unit cube."""
-    box = rule.box
+def _nearest_measures(instance: LpInstance, atoms: Matrix) -> Vector:
+    """Return the measure of the part of the box that is nearest to each atom, in the unit cube."""
+    rule, box = instance.coarse, instance.coarse.box
+    points = box.points("atoms", atoms)
     if box.dimension == 1:
-        line = np.sort(points[:, 0])
-        rule = rule.cut_at((line[1:] + line[:-1]) / 2)
+        line = np.sort(atoms.ravel())
+        rule = rule.cut_at(Pieces(box, ((line[1:] + line[:-1]) / 2,)))
     else:
         size = max(_LEAST_REGION_NODES, _NODES_PER_REGION * len(points))
-        rule = Rule.uniform(box, rule.density, size)
+        rule = Rule.uniform(box, rule.density, size).cut_at(instance.survey.pieces)
     theta, weights = rule.nodes
     nearest = KDTree(points).query(box.points("theta", theta))[1]
     return np.bincount(nearest, weights, minlength=len(points)).astype(float)

@@ -2,10 +2,11 @@
 
 Each cell carries a Gauss rule. Its error along an axis is estimated by the Lobatto rule of the
 same degree. On a smooth function the two err in opposite directions, and as Lobatto's nodes reach
-the cell's faces, a jump cannot hide between two cells.
+the cell's faces, a jump cannot hide between two cells. What is narrow can hide from both. So each
+cell is also integrated in many small parts, whose nodes are none of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ from scipy.special import roots_jacobi
 from mklfeat._base.box import Box, mesh
 from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._problems.functional.functionals import Density
+from mklfeat._problems.functional.pieces import Pieces
 
 #: Maps k parameters to the values of n functions, of shape (k, n).
 Integrand: TypeAlias = Callable[[Matrix], Matrix]
@@ -29,6 +31,7 @@ _INCURABLE_ROOM = 1 / 4  # of the goal, which the other cells aim at if such cel
 #: Nodes stay this far inside a cell, or this share of a narrow one, so that a jump on its face,
 #: or a pole on the box's, is no error.
 _MARGIN, _MARGIN_SHARE = 1e-13, 1e-3
+_SAME_EDGE = 1e-15  # a cut this near a face of its cell lies on it, to rounding
 _NEAR_ZERO = 1e-100  # stands in for a face at 0, where a pole would overflow at the next float
 #: Nodes keep this many floats from the box's faces. The check keeps further off, so that it
 #: disagrees if a pole has mass where floating point cannot go.
@@ -75,6 +78,12 @@ def _lobatto_line(order: int) -> _Line:
     return _Line((nodes + 1) / 2, 1 / (order * (order + 1) * polynomial(nodes) ** 2))
 
 
+def _parts(counts: Indices) -> tuple[Indices, Indices]:
+    """For cells in so many parts each, return every part's cell, and its number within that."""
+    cell = np.repeat(np.arange(len(counts)), counts)
+    return cell, np.arange(len(cell)) - (np.cumsum(counts) - counts)[cell]
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """Cells that tile the unit cube, each of shape (d,), and with them a rule for ``nu``."""
@@ -92,11 +101,29 @@ class Rule:
         origins = mesh([np.arange(cells) / cells] * box.dimension).reshape(-1, box.dimension)
         return cls(box, density, origins, np.full_like(origins, 1 / cells))
 
-    def cut_at(self, points: Vector) -> "Rule":
-        """Return a rule on an interval whose cells also end at these fractions of its length."""
-        cuts = points if self.density is None else 2 / np.pi * np.arcsin(np.sqrt(points))
-        edges = np.unique(np.concatenate([self.origins[:, 0], cuts, [1]]))[:, None]
-        return replace(self, origins=edges[:-1], widths=np.diff(edges, axis=0))
+    def cut_at(self, pieces: Pieces) -> "Rule":
+        """Return a rule whose cells also end where the pieces do."""
+        rule = self
+        for axis, (low, high) in enumerate(self.box.sides):
+            edges = pieces.edges(axis)[1:-1]
+            cuts = (edges - low) / (high - low)
+            if self.density is not None:  # undo the substitution of _placed
+                cuts = 2 / np.pi * np.arctan2(np.sqrt(edges - low), np.sqrt(high - edges))
+            rule = rule._cut(axis, cuts) if len(cuts) else rule
+        return rule
+
+    def _cut(self, axis: int, cuts: Vector) -> "Rule":
+        """Cut the cells across one axis of the unit cube, at these rising points."""
+        starts = self.origins[:, axis]
+        ends = starts + self.widths[:, axis]
+        first = np.searchsorted(cuts, starts + _SAME_EDGE)
+        counts = np.maximum(np.searchsorted(cuts, ends - _SAME_EDGE) - first, 0) + 1
+        cell, part = _parts(counts)
+        rule, following = self._cells(cell), first[cell] + part
+        low = np.where(part == 0, starts[cell], cuts[following - 1])
+        high = np.where(part == counts[cell] - 1, ends[cell], cuts.take(following, mode="clip"))
+        rule.origins[:, axis], rule.widths[:, axis] = low, high - low
+        return rule
 
     @property
     def size(self) -> int:
@@ -140,39 +167,76 @@ class Rule:
     def _cells(self, chosen: slice | Indices) -> "Rule":
         return replace(self, origins=self.origins[chosen], widths=self.widths[chosen])
 
+    def _batches(
+        self, integrand: Integrand, lines: Sequence[_Line], clearance: int = _CLEARANCE
+    ) -> Iterator[tuple[slice, Matrix]]:
+        """Yield a few cells at a time, with their integrals."""
+        batch = max(_BATCH_NODES * len(self.origins) // self.size, 1)
+        for start in range(0, len(self.origins), batch):
+            cells = self._cells(chosen := slice(start, start + batch))
+            theta, weights = cells._placed(lines, clearance)
+            by_cell = weights.reshape(len(cells.origins), -1)
+            values = integrand(theta).reshape(*by_cell.shape, -1)
+            yield chosen, np.einsum("ck,ckn->cn", by_cell, values)
+
     def _sums(
         self, integrand: Integrand, lines: Sequence[_Line], clearance: int = _CLEARANCE
     ) -> Matrix:
         """Return each cell's integrals, of shape (cells, n)."""
-        batch = max(_BATCH_NODES * len(self.origins) // self.size, 1)
-        parts = []
-        for start in range(0, len(self.origins), batch):
-            cells = self._cells(slice(start, start + batch))
-            theta, weights = cells._placed(lines, clearance)
-            terms = integrand(theta) * weights[:, None]
-            parts.append(terms.reshape(len(cells.origins), -1, terms.shape[1]).sum(axis=1))
-        return np.concatenate(parts)
+        return np.concatenate([sums for _, sums in self._batches(integrand, lines, clearance)])
 
-    def integrate(self, integrand: Integrand) -> Vector:
-        """Return the integrals with respect to ``nu``."""
-        return np.asarray(self._sums(integrand, self._gauss).sum(axis=0))
+    def _dense_sums(self, integrand: Integrand, sample: int) -> Matrix:
+        """Return each cell's integrals, in parts that give the box at least ``sample`` nodes.
 
-    def errors(self, integrand: Integrand) -> Matrix:
-        """Estimate each cell's error along each axis, summed over the functions."""
+        The parts are powers of two, so a cell's halves have the same ones, and lose nothing.
+        """
+        dimension = self.box.dimension
+        per_side = sample ** (1 / dimension) / _order(dimension)
+        counts = 2 ** np.ceil(np.log2(np.maximum(self.widths * per_side, 1))).astype(np.intp)
+        cell, part = _parts(counts.prod(axis=1))
+        fine = self._cells(cell)
+        for axis in range(dimension):
+            part, place = np.divmod(part, counts[cell, axis])
+            fine.widths[:, axis] /= counts[cell, axis]
+            fine.origins[:, axis] += place * fine.widths[:, axis]
+        sums = None
+        for chosen, each in fine._batches(integrand, self._gauss):
+            sums = np.zeros((len(counts), each.shape[1])) if sums is None else sums
+            owners, firsts = np.unique(cell[chosen], return_index=True)
+            sums[owners] += np.add.reduceat(each, firsts)
+        assert sums is not None
+        return sums
+
+    def integrate(self, integrand: Integrand, sample: int = 1) -> Vector:
+        """Return the integrals with respect to ``nu``, from at least ``sample`` nodes."""
+        return np.asarray(self._dense_sums(integrand, sample).sum(axis=0))
+
+    def errors(self, integrand: Integrand, sample: int | None) -> Matrix:
+        """Estimate each cell's error along each axis, summed over the functions.
+
+        What ``sample`` nodes find beyond Lobatto's estimate is put down to the cell's longest side.
+        """
         sums, gauss = self._sums(integrand, self._gauss), self._gauss
         lobatto = _lobatto_line(_order(self.box.dimension))
         others = (
             self._sums(integrand, [*gauss[:axis], lobatto, *gauss[axis + 1 :]], _CHECK_CLEARANCE)
             for axis in range(self.box.dimension)
         )
-        return np.column_stack([np.abs(other - sums).sum(axis=1) for other in others])
+        errors = np.column_stack([np.abs(other - sums).sum(axis=1) for other in others])
+        if sample:
+            missed = np.abs(self._dense_sums(integrand, sample) - sums).sum(axis=1)
+            hidden = np.maximum(missed - errors.sum(axis=1), 0)
+            errors[np.arange(len(errors)), self.widths.argmax(axis=1)] += hidden
+        return errors
 
-    def refined(self, integrand: Integrand, goal: float, most: int) -> Refinement:
+    def refined(
+        self, integrand: Integrand, goal: float, most: int, sample: int | None
+    ) -> Refinement:
         """Halve the worst cells until the error is ``goal`` or there are ``most`` nodes.
 
         The rule returned is this one if nothing was halved.
         """
-        rule, errors = self, self.errors(integrand)
+        rule, errors = self, self.errors(integrand, sample)
         for _ in range(_MOST_PASSES):
             curable = np.where(rule.widths > _LEAST_WIDTH * rule.origins, errors, 0)
             totals = curable.sum(axis=1)
@@ -184,7 +248,7 @@ class Rule:
             count = np.searchsorted(np.cumsum(totals[order]), _BULK * totals.sum()) + 1
             worst, rest = np.split(order, [min(count, room)])
             halves = rule._cells(worst)._halved(axes=curable[worst].argmax(axis=1))
-            errors = np.vstack([errors[rest], halves.errors(integrand)])
+            errors = np.vstack([errors[rest], halves.errors(integrand, sample)])
             rule = rule._cells(rest)._joined(halves)
         return Refinement(rule, float(errors.sum()))
 

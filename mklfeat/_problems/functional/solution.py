@@ -17,8 +17,10 @@ from mklfeat._duality.instance import Instance
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.lp import Estimate, most_nodes
 from mklfeat._problems.functional.measures import MeasureSet
+from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.functional.representer import signed_power
+from mklfeat._problems.functional.sampling import Sampled, Survey
 from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
 
 _PREDICTION_MARGIN = 10  # an error estimate can be low, so integrals aim this far under tol
@@ -117,7 +119,7 @@ class FunctionalSolution(SolutionBase):
             )
         return signed_power(self.gamma(theta), dual_exponent(self.p) - 1)
 
-    def predict(self, phi_new: Any) -> Vector:
+    def predict(self, phi_new: Any, *, breakpoints: Any = None) -> Vector:
         """Apply the answer to new functions, given as ``phi`` was, and add the intercept.
 
         With ``phi_new(theta) = Phi(theta, x)`` for some points ``x``, this is ``f(x)`` of (4.3).
@@ -126,6 +128,8 @@ class FunctionalSolution(SolutionBase):
         ----------
         phi_new : callable
             Maps k points to an array of shape (k, n), or (k,) for one function.
+        breakpoints : array_like, or a list with one for each axis, optional
+            The new functions are smooth between these. By default their jumps are located.
 
         Returns
         -------
@@ -135,28 +139,36 @@ class FunctionalSolution(SolutionBase):
         Raises
         ------
         InputError
-            If ``phi_new`` gives another shape, or values that are not finite.
+            If ``phi_new`` gives another shape, values that are not finite, or for ``p > 1`` a jump
+            that ``breakpoints`` leaves out.
 
         Warns
         -----
         ConvergenceWarning
-            If the quadrature's estimated error stays above ``tol``.
+            If the quadrature's estimated error stays above ``tol``, or a new function vanishes
+            wherever it is sampled.
         """
-        new = Functionals.read(phi_new, self._functionals.box, None, "phi_new")
+        new = Functionals.read(phi_new, self._box, None, "phi_new")
+        given = None if breakpoints is None else Pieces.read(breakpoints, self._box)
         if self._rule is not None:
-            return self._integrals(new, self._rule) + self.intercept
+            survey = Survey.of(Sampled(new.name, new, new.count), self._box, given)
+            if survey.unseen:
+                warnings.warn(survey.doubt(new.name), ConvergenceWarning, stacklevel=2)
+            return (
+                self._integrals(new, self._rule.cut_at(survey.pieces), survey.size) + self.intercept
+            )
         assert self.atoms is not None
         assert self.amplitudes is not None
         values = new(self.atoms) if len(self.atoms) else np.zeros((0, new.count))
         return dot(values.T, self.amplitudes) + self.intercept
 
-    def _integrals(self, new: Functionals, rule: Rule) -> Vector:
+    def _integrals(self, new: Functionals, rule: Rule, sample: int) -> Vector:
         def integrand(theta: Matrix) -> Matrix:
             return new(theta) * self.omega(theta)[:, None]
 
-        size = magnitude(rule.integrate(lambda theta: np.abs(integrand(theta))))
+        size = magnitude(rule.integrate(lambda theta: np.abs(integrand(theta)), sample))
         most = rule.size + _PREDICTION_ROOM * most_nodes(new.count)
-        rule, error = rule.refined(integrand, size * self.tol / _PREDICTION_MARGIN, most)
+        rule, error = rule.refined(integrand, size * self.tol / _PREDICTION_MARGIN, most, sample)
         warn_if_rough(error / size, self.tol, stacklevel=4)
         return rule.integrate(integrand)
 
@@ -229,5 +241,8 @@ def function_of(functionals: Functionals, estimate: Estimate, tol: float) -> Fun
     # Theorem 2.1 scales c so that ||Gamma||_q = ||omega||_p, and (5.1) to its power p - 1.
     fields["dual_coef"] = frozen(fields["dual_coef"] * (fields["norm"] or 1) ** (fields["p"] - 2))
     return FunctionalSolution(
-        **fields, quadrature_error=estimate.error, _functionals=functionals, _rule=estimate.rule
+        **fields,
+        quadrature_error=estimate.error,
+        _functionals=functionals,
+        _rule=estimate.rule,
     )
