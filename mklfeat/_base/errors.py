@@ -2,6 +2,8 @@
 
 import warnings
 
+from mklfeat._base.linalg import Vector
+
 
 class InputError(ValueError):
     """An argument cannot be used. The message says which, why, and what to do."""
@@ -14,13 +16,23 @@ class UnprovedClaimError(InputError):
 class InfeasibleError(Exception):
     """No function satisfies the constraints of the loss and the penalty."""
 
+    #: The multipliers ``a`` of the fitted values in the proof. Every ``u`` that the constraints
+    #: allow has a larger ``a'u`` than any function reaches; they are 0 if no ``u`` is allowed.
+    _ray: Vector | None = None
+
+    @classmethod
+    def _proved_by(cls, ray: Vector, message: str) -> "InfeasibleError":
+        error = cls(message)
+        error._ray = ray
+        return error
+
 
 class SolverError(RuntimeError):
     """A solver returned no answer at all, so there is nothing to certify."""
 
 
 class UnprovedVerdictError(SolverError):
-    """A solver called the problem infeasible or unbounded, and no ray bears that out."""
+    """The problem seems infeasible or unbounded, but no ray proves it."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -8,9 +8,12 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mklfeat._base.linalg import magnitude
+from mklfeat._base.errors import SolverError
+from mklfeat._base.exact import of_unit_size
+from mklfeat._base.linalg import Vector, unit_vector
 from mklfeat._convex.conic_form import conic_form
-from mklfeat._convex.minorants import Minorants
+from mklfeat._convex.equations import NoProofError
+from mklfeat._convex.multipliers import Prover
 from mklfeat._convex.terms import Term
 
 #: Distances along a ray: far beyond any data, though their squares are still floats.
@@ -19,28 +22,29 @@ _DISTANCES = (1e30, 1e60, 1e90)
 _STEADY = 0.99
 
 
-def is_proved_empty(constraints: list[cp.Constraint]) -> bool:
-    """Tell whether Farkas's lemma proves that no point meets these constraints.
+def farkas_ray(constraints: list[cp.Constraint], miss: cp.Expression) -> Vector | None:
+    """Prove that ``miss`` is 0 at no point that meets these constraints, or return None.
 
-    In conic form they say that ``b - A z`` is in a cone. Let ``f(t)`` be 0 if some ``t b - A z``
-    is, and otherwise infinite. A minorant of ``f`` that is positive at 1 is then the proof, and
-    its multipliers are the ray.
+    In conic form all this says that ``b - A z`` is in a cone. By Farkas's lemma no ``z`` does if
+    some ``y`` in the dual cone has ``A'y = 0`` and ``b'y = -1``. An exact ``y`` is enclosed, and
+    its part ``a`` on ``miss`` is returned: ``a'miss > 0`` wherever the constraints hold.
     """
-    form = conic_form(Term(cp.Constant(0.0), constraints), cp.Variable(1)).minimised(1)
-    column = sparse.csr_array(form.limits[:, None] / magnitude(form.limits))
-    tie = -sparse.eye_array(1, 1)
-    homogeneous = replace(
+    form = conic_form(Term(cp.Constant(0.0), constraints), miss)
+    limits = sparse.csr_array(of_unit_size(form.limits[:, None]))
+    rays = replace(
         form,
-        matrix=sparse.block_array([[None, tie], [form.matrix, -column]], format="csr"),
-        limits=np.zeros(len(form.limits) + 1),
-        cost=np.zeros(len(form.cost) + 1),
-        cones=replace(form.cones, zero=form.cones.zero + 1),
-        size=1,
+        matrix=sparse.hstack([form.matrix, limits], format="csr"),
+        cost=unit_vector(len(form.cost) + 1, len(form.cost)),
     )
-    found = Minorants(homogeneous).near(np.ones(1), np.zeros(1))
-    if found is None or found.doubt is not None:
-        return False
-    return bool(found.height + found.slope[0] - found.error[0] > 0)
+    try:
+        return -Prover.of(rays, np.zeros((form.size, 0))).inner.values[: form.size]
+    except (NoProofError, SolverError):
+        return None
+
+
+def is_proved_empty(constraints: list[cp.Constraint]) -> bool:
+    """Tell whether Farkas's lemma proves that no point meets these constraints."""
+    return farkas_ray(constraints, cp.Variable(1)) is not None
 
 
 def falls_without_end(along: Callable[[float], float]) -> bool:

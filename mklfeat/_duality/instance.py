@@ -54,7 +54,10 @@ class Instance:
     def assumptions(self) -> Assumptions:
         """What every bound on it takes on trust, whatever the points behind it."""
         return together(
-            self.objective.assumptions, self.norm.assumptions, self.kernel_set.assumptions
+            self.objective.assumptions,
+            self.objective.unpenalized.assumptions,
+            self.norm.assumptions,
+            self.kernel_set.assumptions,
         )
 
     def subproblem(self, keys: Keys) -> Subproblem:

@@ -9,9 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lstsq
 
-from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude, p_norm
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
 from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product, sum_error
 from mklfeat._objective.span import Span
 
@@ -21,8 +20,6 @@ LEAST_DRIFT = 2 * FORMULA
 _RETREATS = (0.0, 1e-13, 1e-11, 1e-9, 1e-7)
 #: The bounds below are sums of a few nonnegative terms, and are raised by far more than they err.
 _SAFETY = 1.001
-#: Sums of products of whole numbers up to this size are exact.
-_SMALL_WHOLE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,20 +109,8 @@ def _shares_of_room(columns: Matrix, span: Span, centre: Vector, room: Vector) -
 
 
 def _exact_span(columns: Matrix, span: Span) -> Span | None:
-    """Return the span of some rows' columns, if those that drop out depend on the rest exactly.
-
-    That is checked for whole numbers, as the indicators of groups are.
-    """
+    """Return the span of some rows' columns, if those that drop out depend on the rest exactly."""
     design = columns[:, span.kept]
     own = Span.of(design)
-    kept, dropped = design[:, own.kept], np.delete(design, own.kept, axis=1)
-    if not (kept.size and dropped.size):
-        return own if not design.any() else None
-    coef = np.round(lstsq(kept / np.abs(kept).max(axis=0), dropped)[0].T / np.abs(kept).max(axis=0))
-    used = kept[:, coef.any(axis=0)]
-    is_whole = (used == np.round(used)).all() and max(
-        magnitude(used), magnitude(coef)
-    ) < _SMALL_WHOLE
-    if not (is_whole and (kept @ coef.T == dropped).all()):
-        return None
-    return own.among(span.kept)
+    has_fewer = len(own.kept) < len(span.kept)
+    return own.among(span.kept) if has_fewer and own.is_all_of(design) else None

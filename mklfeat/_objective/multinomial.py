@@ -73,8 +73,10 @@ class MultinomialLoss(TotalLoss):
         top = self._rows(self.y + self.slopes(dual)).argmax(axis=1)
         is_other = (np.arange(part.n_outputs) != top[:, None]).ravel()
         design = self._design(top)[is_other]
+        if not (span := Span.of(design)).is_all_of(design):
+            return None
         others = orthogonal_to(
-            design, Span.of(design), dual[is_other], low[is_other], high[is_other], magnitude(dual)
+            design, span, dual[is_other], low[is_other], high[is_other], magnitude(dual)
         )
         if others is None:
             return None

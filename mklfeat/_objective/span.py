@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mklfeat._base.exact import are_combinations
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, magnitude
 
 #: A column is collinear with earlier ones if they explain it to this many roundings of their sum.
@@ -43,6 +44,10 @@ class Span:
                 kept.append(index)
         rank = len(kept)
         return cls(np.array(kept, int), basis[:, :rank], inverse[:rank, :rank] / units[kept, None])
+
+    def is_all_of(self, columns: Matrix) -> bool:
+        """Tell whether the columns that it leaves out are proved to add nothing at all."""
+        return are_combinations(columns[:, self.kept], np.delete(columns, self.kept, axis=1))
 
     def among(self, places: Indices) -> "Span":
         """Return it for a wider matrix, where its own columns are at these places."""

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lstsq
 
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, magnitude, project
 from mklfeat._base.rounding import Enclosure, sum_error
@@ -21,6 +22,12 @@ from mklfeat._objective.feasible import LEAST_DRIFT, Feasible, drift_to_zero_sum
 from mklfeat._objective.span import Span
 
 _SMALL_DRIFT = 1e-13  # it costs a bound about this share of its value
+_ONLY_TO_ROUNDING = Assumption(
+    Ground.RANK,
+    "Some columns of unpenalized depend on the others to rounding, but were not shown to do so "
+    "exactly, so enormous coefficients might fit better than the lower bound says. Drop those "
+    "columns, or centre them if they are nearly constant.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class UnpenalizedPart:
     span : the independent columns. The others keep the coefficient 0.
     covariates : the columns that the user gave, or None
     has_offset : whether the user gave an offset
+    assumptions : what it takes on trust to leave the dependent columns out
     """
 
     columns: Matrix
@@ -51,6 +59,7 @@ class UnpenalizedPart:
     span: Span
     covariates: Covariates | None = None
     has_offset: bool = False
+    assumptions: Assumptions = ()
 
     @classmethod
     def of(
@@ -65,13 +74,16 @@ class UnpenalizedPart:
     ) -> "UnpenalizedPart":
         """Put the part together. Only the ``counted`` rows can tell two columns apart."""
         columns = np.ones((n_samples, int(fit_intercept)))
-        span = Span.of_basis(columns)
+        span, is_exact = Span.of_basis(columns), True
         if covariates is not None:
             columns = np.column_stack([columns, covariates.values])
-            told_apart = Span.of(columns if counted is None else columns[counted]).kept
+            telling = columns if counted is None else columns[counted]
+            told_apart = Span.of(telling).kept
             span = Span.of(columns[:, told_apart]).among(told_apart)
+            is_exact = span.is_all_of(telling)
         known = np.zeros(n_samples * n_outputs) if offset is None else offset
-        return cls(columns, known, fit_intercept, span, covariates, offset is not None)
+        assumed = () if is_exact else (_ONLY_TO_ROUNDING,)
+        return cls(columns, known, fit_intercept, span, covariates, offset is not None, assumed)
 
     @cached_property
     def n_outputs(self) -> int:

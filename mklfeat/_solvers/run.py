@@ -9,6 +9,7 @@ import numpy as np
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
+from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._duality.unabridged import without_remainder
@@ -77,7 +78,13 @@ class Run:
             return self._search.solve(instance, budget)
         if not self._solvers[0].is_conic and (zero := self._at_zero(instance)):
             return zero
-        best = self._by_each_solver(instance, budget)
+        try:
+            best = self._by_each_solver(instance, budget)
+        except SolverError:
+            refuse_out_of_range(instance)
+            raise
+        if best.primal.value == math.inf:
+            refuse_out_of_range(instance)
         if budget.exhausted or not is_slack(instance, best.primal):
             return best
         return self._least_norm_twin(instance, best, budget)
@@ -151,9 +158,10 @@ class Run:
         floor = objective.total_loss.value(least.primal.fitted)
         needed = least.dual.value - (floor if math.isfinite(floor) else 0.0)
         if objective.penalty.value(needed) == math.inf and not least.assumptions_in(instance):
-            raise InfeasibleError(
+            raise InfeasibleError._proved_by(
+                least.dual.point,
                 f"Meeting the constraints of {objective.total_loss.loss!r} takes a norm of at "
-                f"least {needed:.6g}, but the radius is {objective.radius:g}. Raise the radius."
+                f"least {needed:.6g}, but the radius is {objective.radius:g}. Raise the radius.",
             )
         found = least.primal
         answer = evaluate(

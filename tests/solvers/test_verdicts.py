@@ -1,11 +1,13 @@
 """Infeasible and unbounded are said only on a checked ray."""
 
+from contextlib import suppress
+
 import cvxpy as cp
 import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat import losses, penalties
+from mklfeat import kernels, losses, penalties
 from mklfeat._convex.rays import is_proved_empty
 from mklfeat._solvers.conic import solver as conic
 
@@ -69,7 +71,7 @@ def test_a_sample_of_no_weight_does_not_hide_a_clash():
     problem = mf.Problem.from_features(
         [[[1, 0], [1, 0], [0, 1]]], [1, 2, 3], loss=losses.Interpolation(), sample_weight=[1, 1, 0]
     )
-    with pytest.raises(mf.InfeasibleError, match="misses by"):
+    with pytest.raises(mf.InfeasibleError, match="equal rows"):
         problem.solve()
 
 
@@ -79,3 +81,71 @@ def test_a_far_minimum_is_not_unbounded():
     loss = losses.from_cvxpy(lambda y, u: cp.maximum(y - u, -1e9))
     found = mf.Problem.from_grams([np.eye(2)], Y, loss=loss, fit_intercept=True).solve()
     assert found.lower_bound <= -2e9 <= found.objective
+
+
+YEARS = np.arange(2000.0, 2010)
+EXACTLY = losses.Interpolation()
+IN_A_TUBE = losses.from_cvxpy(lambda y, u: (cp.square(u), [cp.abs(y - u) <= 0.1]))
+
+
+@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("kernel", "count"),
+    [(kernels.Polynomial(2), 3), (kernels.Polynomial(4), 5), (kernels.Gaussian(1e9), 4)],
+    ids=str,
+)
+def test_a_kernel_that_can_interpolate_is_never_called_infeasible(kernel, count):
+    problem = mf.Problem(YEARS[:count], [1.0, 3, 2, 7, 4][:count], [kernel], loss=EXACTLY)
+    with suppress(mf.SolverError):
+        assert problem.solve().lower_bound < np.inf
+
+
+def test_an_undecided_case_says_why():
+    problem = mf.Problem(YEARS, np.cos(YEARS), [kernels.Gaussian(1e9)], loss=EXACTLY)
+    with pytest.raises(mf.SolverError, match="rounding hides the kernels' exact range"):
+        problem.solve()
+    assert problem.verify().status == "inconclusive"
+
+
+def test_a_column_that_differs_in_its_last_digit_is_not_dropped():
+    """The difference of the two columns is a multiple of y."""
+    first, y = np.array([1.0, 1.25, 1.5]), np.array([0.0, 1, 0])
+    with suppress(mf.SolverError):
+        found = mf.Problem.from_features([first, first + 2.0**-52 * y], y, loss=EXACTLY).solve()
+        assert found.lower_bound <= 2.0**106
+
+
+@pytest.mark.parametrize("loss", [EXACTLY, IN_A_TUBE], ids=["equations", "inequalities"])
+@pytest.mark.parametrize("seed", range(4))
+def test_features_that_fall_short_give_a_ray(loss, seed):
+    random = np.random.default_rng(seed)
+    dummies = np.eye(3)[np.arange(10) % 3]
+    whole = random.integers(-1000, 1000, (10, 2)) * 1.0
+    blocks = [YEARS, dummies, whole, whole @ [977, -1031], 1e8 * random.normal(size=10)]
+    y = 5 * random.normal(size=10) + 1e6 * (seed % 2)
+    with pytest.raises(mf.InfeasibleError) as caught:
+        mf.Problem.from_features(blocks, y, loss=loss, fit_intercept=True).solve()
+    ray, columns = caught.value._ray, np.column_stack(blocks)
+    assert (np.abs(ray @ columns) <= 1e-12 * np.abs(ray) @ np.abs(columns)).all()
+    assert ray @ y > (0.1 * np.abs(ray).sum() if loss is IN_A_TUBE else 0)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [kernels.Gaussian(0.5, columns=0), kernels.Polynomial(3, columns=0)],
+        [kernels.GaussianFamily((0.1, 1), columns=0)],
+    ],
+    ids=["list", "family"],
+)
+@pytest.mark.parametrize(
+    "options",
+    [{"loss": EXACTLY}, {"objective": lambda y, u, s: (s, [cp.norm(y - u) <= 0.5])}],
+    ids=["loss", "objective"],
+)
+def test_equal_rows_with_different_targets_are_infeasible_under_any_kernel(members, options):
+    X = np.column_stack([[0.1, 0.7, 0.1, 0.4], np.arange(4)])
+    with pytest.raises(mf.InfeasibleError) as caught:
+        mf.Problem(X, [1.0, 2, 3, 4], members, **options).solve()
+    ray = caught.value._ray
+    assert ray / ray[2] == pytest.approx([-1, 0, 1, 0])

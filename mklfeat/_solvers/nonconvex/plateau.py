@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import svd
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
-from mklfeat._base.linalg import EPSILON, Vector, p_norm
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
@@ -37,7 +37,7 @@ _RANK_ASSUMED = Assumption(
 class Plateau:
     """The objective with the kernels' span unpenalised, and how far rounding may tilt that span.
 
-    It has no ``assumptions`` only for independent features, where rounding can hide no dimension.
+    It has no ``assumptions`` only for explicit features, of which none is lost to rounding.
     """
 
     objective: AdditiveObjective
@@ -64,22 +64,14 @@ class Plateau:
         factors = matrices.factored()
         if np.linalg.matrix_rank(factors.span(weights), rtol=_FACTOR_ERROR) > len(sizes):
             return None
-        is_proved = factors.is_explicit and len(sizes) == np.count_nonzero(factors.rows.any(axis=1))
 
         objective = additive_of(instance)
-        part = objective.unpenalized
-        wider = UnpenalizedPart.of(
-            m,
-            part.has_intercept,
-            covariates=Covariates(
-                np.column_stack([part.columns[:, part.has_intercept :], vectors[:, : len(sizes)]])
-            ),
-            offset=part.offset if part.has_offset else None,
-            n_outputs=part.n_outputs,
-            counted=objective.counted[:: part.n_outputs],
-        )
-        assumptions = () if is_proved else (_RANK_ASSUMED,)
-        return cls(objective.with_unpenalized(wider), m * EPSILON * condition, assumptions)
+        if factors.is_explicit and len(factors.rows) <= m:
+            wider = _freed(objective, factors.rows.T)
+            if not wider.unpenalized.assumptions:
+                return cls(wider, 0.0, ())
+        wider = _freed(objective, vectors[:, : len(sizes)])
+        return cls(wider, m * EPSILON * condition, (_RANK_ASSUMED,))
 
     def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
@@ -89,3 +81,17 @@ class Plateau:
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
         assumptions = together(level.assumptions, self.assumptions)
         return Line(DualPoint(level.value - charge, repaired, assumptions), 0.0)
+
+
+def _freed(objective: AdditiveObjective, columns: Matrix) -> AdditiveObjective:
+    """Return the objective with these columns among its covariates."""
+    part = objective.unpenalized
+    wider = UnpenalizedPart.of(
+        len(columns),
+        part.has_intercept,
+        covariates=Covariates(np.column_stack([part.columns[:, part.has_intercept :], columns])),
+        offset=part.offset if part.has_offset else None,
+        n_outputs=part.n_outputs,
+        counted=objective.counted[:: part.n_outputs],
+    )
+    return objective.with_unpenalized(wider)

@@ -1,0 +1,96 @@
+"""What is known exactly about the values that a set's functions can take on the samples.
+
+A Gram matrix that was computed shows its kernel's range only to rounding: a wide Gaussian's is all
+ones, though the kernel can interpolate anything. So a proof may use only what the inputs say.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._base.linalg import Indices, Matrix
+from mklfeat._kernel_sets.base import GivenSet, KernelSet
+from mklfeat._kernel_sets.lists import CombinedList, KernelList
+from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._family import Family
+from mklfeat.kernels._rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """On the samples ``rows``, every function is a combination of the ``columns``."""
+
+    rows: Indices
+    columns: Matrix
+
+
+def exact_ranges(kernel_set: KernelSet) -> Iterator[Range]:
+    """Yield what is known, the simplest first."""
+    if (groups := twins_in(kernel_set)) is not None:
+        sizes = np.bincount(groups)
+        if len(rows := np.flatnonzero(sizes[groups] > 1)):
+            yield Range(rows, 1.0 * (groups[rows, None] == np.flatnonzero(sizes > 1)))
+    if (columns := _spanning_columns(kernel_set)) is not None:
+        yield Range(np.arange(len(columns)), columns)
+
+
+def twins_in(kernel_set: KernelSet) -> Indices | None:
+    """Number the samples, so that no function tells apart those that share a number."""
+    if (kernel_list := _source_of(kernel_set)) is not None:
+        inputs, members = kernel_list.inputs, kernel_list.kernels
+        if inputs is None:
+            return _groups_of(_columns_of(kernel_list))
+    elif isinstance(kernel_set, GivenSet):
+        inputs, members = kernel_set.rows, kernel_set.members
+    else:
+        return None
+    assert inputs is not None
+    assert members is not None
+    read = sorted({position for member in members for position in _read_by(member, inputs)})
+    numbers: dict[tuple[object, ...], int] = {}
+    entries = zip(*(inputs.columns[position].tolist() for position in read), strict=True)
+    try:
+        return np.array([numbers.setdefault(row, len(numbers)) for row in entries], dtype=np.intp)
+    except TypeError:  # a user's kernel may read lists or arrays, which cannot be looked up
+        return None
+
+
+def _read_by(member: Kernel | Family, inputs: Rows) -> Iterator[int]:
+    parts = getattr(member, "parts", ())
+    yield from () if parts else inputs.positions(getattr(member, "columns", None))
+    for part in parts:
+        yield from _read_by(part, inputs)
+
+
+def _groups_of(columns: Matrix) -> Indices:
+    return np.ravel(np.unique(columns + 0.0, axis=0, return_inverse=True)[1])
+
+
+def _source_of(kernel_set: KernelSet) -> KernelList | None:
+    """Return the list that a finite set's kernels are, or are a fixed combination of."""
+    if kernel_set.is_continuous or not isinstance(kernel_set, GivenSet):
+        return None
+    kernel_list = kernel_set.as_list(kernel_set.every_key)
+    while isinstance(kernel_list, CombinedList):
+        kernel_list = kernel_list.parent
+    return kernel_list
+
+
+def _spanning_columns(kernel_set: KernelSet) -> Matrix | None:
+    if (kernel_list := _source_of(kernel_set)) is None:
+        return None
+    if (inputs := kernel_list.inputs) is None:
+        return _columns_of(kernel_list)
+    blocks = [kernel._features(inputs) for kernel in kernel_list.kernels or ()]
+    explicit = [block for block in blocks if block is not None]
+    return np.hstack(explicit) if len(explicit) == len(blocks) else None
+
+
+def _columns_of(kernel_list: KernelList) -> Matrix:
+    """Features and Gram matrices that a user gives are the kernels themselves."""
+    if isinstance(matrices := kernel_list.matrices, Grams):
+        return np.hstack([gram.matrix for gram in matrices.grams])
+    assert isinstance(matrices, Features)
+    return matrices.rows.T
