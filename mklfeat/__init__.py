@@ -41,7 +41,7 @@ __all__ = [
     "save",
 ]
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 _pickles.register_old_modules()
 
