@@ -1,10 +1,8 @@
 """Users' CVXPY functions: calling them, explaining their mistakes, and minimising them."""
 
-import copy
-import pickle
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -34,8 +32,6 @@ _AUXILIARY_CLARABEL, _AUXILIARY_SCS = 1e-11, 1e-10
 
 #: Two lines of a message are enough to recognise an expression by.
 _LONGEST_SHOWN = 200
-
-Owned = TypeVar("Owned")
 
 
 class Term(NamedTuple):
@@ -140,14 +136,6 @@ def _advice(reason: str) -> str:
         "apply. Use CVXPY's atoms: cp.exp for np.exp, cp.abs for np.abs, cp.maximum for max, and "
         "so on."
     )
-
-
-def snapshot(original: Owned) -> Owned:
-    """Return a copy that later changes to the user's attributes and captured arrays miss."""
-    try:
-        return copy.deepcopy(original)
-    except (TypeError, pickle.PicklingError):  # it holds a lock, a file or the like
-        return original
 
 
 def shown(part: object) -> str:

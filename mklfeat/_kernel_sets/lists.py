@@ -25,7 +25,7 @@ from mklfeat._kernel_sets.predictors import (
     SumPredictor,
 )
 from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks, unit_trace_scales
-from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._base import Kernel, as_given
 from mklfeat.kernels._rows import Pairs, Rows
 
 
@@ -279,7 +279,7 @@ class EvaluatedList(KernelList):
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        return self.given
+        return tuple(map(as_given, self.given))
 
     @property
     def inputs(self) -> Rows:

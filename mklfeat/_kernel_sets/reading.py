@@ -8,7 +8,7 @@ from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import FamilySet
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import EvaluatedList
-from mklfeat.kernels._base import Kernel, as_kernel
+from mklfeat.kernels._base import Kernel, as_kernel, kept
 from mklfeat.kernels._family import Family
 from mklfeat.kernels._rows import Rows
 
@@ -30,6 +30,7 @@ def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize:
     members = [
         k if isinstance(k, Family) else as_kernel(k, f"kernels[{r}]") for r, k in enumerate(listed)
     ]
+    members = kept(members, rows)
     fixed = [member for member in members if isinstance(member, Kernel)]
     if len(fixed) == len(members):
         return FiniteSet(EvaluatedList.read(rows, fixed, normalize))
@@ -38,7 +39,7 @@ def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize:
 
 def _named(name: Any, given: Any) -> Kernel | Family:
     """Return a copy of a kernel or a family, under another name."""
-    member = given if isinstance(given, Family) else as_kernel(given, f"kernels[{name!r}]")
+    member = given if isinstance(given, Family | Kernel) else as_kernel(given, f"kernels[{name!r}]")
     # Not dataclasses.replace, as GaussianFamily's constructor does not take its fields.
     renamed = object.__new__(type(member))
     vars(renamed).update(vars(member), name=str(name))

@@ -1,35 +1,61 @@
-"""Noticing that a user's loss has changed since its problem was built."""
+"""Noticing that a user's loss, penalty or objective has changed since its problem was built."""
 
+from collections.abc import Iterable, Sequence
+
+import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.errors import InputError
+from mklfeat._base import ownership
 from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._convex.terms import Term
 from mklfeat.losses._base import Loss, traced
+from mklfeat.penalties import Penalty
 
 #: Moves from the targets, in their units: near on either side, and far, where a tail shows.
 _WIGGLES = (0.1, -1.0, 1e6)
+_NORMS = (0.1, 3.0, 1e6)  # likewise
 _SAME = 1e-12  # the same loss, summed in another order, agrees to this
 
 
-def fingerprint(loss: Loss, y: Vector) -> Vector:
+def of_loss(loss: Loss, y: Vector) -> Vector:
     """Return the loss near and far from the targets, and the constants of its expression."""
     u, term = traced(loss, y)
+    return _of_term(term, [u], zip(_fitted_values(y)))
+
+
+def of_objective(term: Term, u: cp.Variable, norm: cp.Variable, y: Vector) -> Vector:
+    """Return the same for a function of the fitted values and the norm."""
+    return _of_term(term, [u, norm], zip(_fitted_values(y), _NORMS, strict=True))
+
+
+def of_penalty(penalty: Penalty) -> Vector:
+    """Return the same for a penalty. One without a form in CVXPY has only values."""
+    if not penalty._is_convex:
+        return penalty._values(np.array(_NORMS))
+    norm = cp.Variable(nonneg=True)
+    return _of_term(penalty._term(norm, 1.0), [norm], zip(_NORMS))
+
+
+def _fitted_values(y: Vector) -> list[Vector]:
+    wiggle = magnitude(y) * np.cos(np.arange(len(y)))
+    return [y + size * wiggle for size in _WIGGLES]
+
+
+def _of_term(
+    term: Term, arguments: Sequence[cp.Variable], points: Iterable[Sequence[Vector | float]]
+) -> Vector:
     parts = [term.cost, *term.constraints]
     numbers = [abs(leaf.value).sum() for part in parts for leaf in part.constants()]
-    if term.variables() == {u.id}:
-        wiggle = magnitude(y) * np.cos(np.arange(len(y)))
-        for size in _WIGGLES:
-            u.value = y + size * wiggle
+    if term.cost.variables() and term.variables() <= {argument.id for argument in arguments}:
+        for point in points:
+            for argument, value in zip(arguments, point, strict=True):
+                argument.value = value
             with np.errstate(all="ignore"):
                 numbers.append(np.nansum(term.cost.value))
     return np.array(numbers, dtype=float)
 
 
-def require_fingerprint(loss: Loss, y: Vector, then: Vector) -> None:
-    """Refuse a loss whose fingerprint is no longer what it was."""
-    now = fingerprint(loss, y)
+def require_same(what: str, then: Vector, now: Vector) -> None:
+    """Refuse a function whose fingerprint is no longer what it was."""
     if len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):
-        raise InputError(
-            f"The loss {loss!r} has changed since the problem was built, and a problem "
-            "is immutable. Build a new one, or use problem.replace(loss=...)."
-        )
+        raise ownership.changed(what)

@@ -11,6 +11,7 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
+from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import S, U, WrittenObjective
@@ -55,7 +56,7 @@ class JointObjective(Portable, Objective):
             raise InputError(
                 f"objective must be a function of (y, u, norm); got {self.function!r}."
             )
-        object.__setattr__(self, "given", terms.snapshot(self).given)
+        object.__setattr__(self, "given", snapshot(self).given)
         u, norm = self._arguments()
         term = terms.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
@@ -130,7 +131,7 @@ class JointObjective(Portable, Objective):
         u, norm = self._arguments()
         return ConicDual(self.term(u, norm), cp.hstack([u, norm]), self.unpenalized)
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> Any:
         return Portable.__getstate__(replace(self))  # without the conic form, which is large
 
     def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:

@@ -11,16 +11,17 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
+from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex import conjugation, opaque, scalar, separability, terms
 from mklfeat._convex.evaluation import Evaluator
 from mklfeat._convex.latent import named_variables, value_of
 from mklfeat._convex.terms import Term
+from mklfeat._objective import fingerprint
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.conjugate_formula import conjugate_formula, within_box
 from mklfeat._objective.feasible import Feasible
-from mklfeat._objective.fingerprint import fingerprint, require_fingerprint
 from mklfeat._objective.intercept import best_intercept
 from mklfeat._objective.kinks import one_sided_slopes
 from mklfeat._objective.level import level_of, targets_less
@@ -32,7 +33,7 @@ from mklfeat.losses._base import definition, overrides, rounding_in, traced
 
 def is_built_in(loss: Loss) -> bool:
     """Tell whether a loss is one of the package's own that act entry by entry."""
-    return type(loss).__module__ in (
+    return is_own(type(loss)) and type(loss).__module__ in (
         _classification.__name__,
         _regression.__name__,
         _models.__name__,
@@ -56,7 +57,7 @@ class TotalLoss:
 
     def __post_init__(self) -> None:
         if not self.built_in:
-            object.__setattr__(self, "loss", terms.snapshot(self.loss))
+            object.__setattr__(self, "loss", snapshot(self.loss))
 
     @property
     def built_in(self) -> bool:
@@ -66,11 +67,12 @@ class TotalLoss:
     def require_unchanged(self) -> None:
         """Refuse a loss that reads something, such as a module's global, that has since changed."""
         if not self.built_in:
-            require_fingerprint(self.loss, self.y, self._fingerprint)
+            then, now = self._fingerprint, fingerprint.of_loss(self.loss, self.y)
+            fingerprint.require_same(f"The loss {self.loss!r}", then, now)
 
     @cached_property
     def _fingerprint(self) -> Vector:
-        return fingerprint(self.loss, self.y)
+        return fingerprint.of_loss(self.loss, self.y)
 
     @cached_property
     def _traced(self) -> terms.Traced:
@@ -96,6 +98,10 @@ class TotalLoss:
             for name, value in vars(self).items()
             if name not in ("_per_thread", "_traced", "conic")
         }
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # a variable that the loss has captured needs a new number too
 
     @cached_property
     def explicit(self) -> bool:

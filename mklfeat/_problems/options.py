@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+import cvxpy as cp
+import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable
-from mklfeat._convex import terms
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
@@ -18,6 +22,7 @@ from mklfeat._norms.lp import LpNorm
 from mklfeat._norms.quasi import QuasiNorm
 from mklfeat._norms.unattained import MaxNorm, SeparateBlocks
 from mklfeat._norms.weight_set import WeightSetNorm
+from mklfeat._objective import fingerprint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
@@ -27,8 +32,10 @@ from mklfeat._objective.total_loss import TotalLoss, is_built_in
 from mklfeat._problems.samples import Samples, read_targets
 from mklfeat.losses import Loss, SquaredError
 from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given
+from mklfeat.losses._base import redefines_built_in
 from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import Penalty, SquaredNorm
+from mklfeat.penalties import _from_function as subclasses
 
 _ADDITIVE = ("loss", "penalty", "mu", "sample_weight")
 _NAMES = (
@@ -58,7 +65,7 @@ def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLos
     """Return a loss on these samples. A built-in one acts on entries, so it needs no shape."""
     y, setting = samples.y.ravel(), samples.setting
     total = MultinomialLoss if type(loss) is Multinomial else TotalLoss
-    if setting.data or not (setting.is_plain or is_built_in(loss)):
+    if setting.data or redefines_built_in(loss) or not (setting.is_plain or is_built_in(loss)):
         loss = AdaptedLoss(loss, setting, y)
     return total(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
 
@@ -86,7 +93,7 @@ def _read_weight_set(given: dict[str, Any], p: float) -> _Held | None:
             "weight_set must be a function from the weights to a list of CVXPY constraints, "
             f"such as lambda lam: [cp.sum(lam) == 1]; got {weight_set!r}."
         )
-    return terms.snapshot(_Held(weight_set))
+    return snapshot(_Held(weight_set))
 
 
 def _norm_for(p: float, objective: Objective) -> BlockNorm:
@@ -155,8 +162,26 @@ class Options:
             )
         total_loss = total_loss_on(samples, loss, fit_intercept)
         admit_loss(total_loss)
-        objective = AdditiveObjective(total_loss, penalty, mu)
+        objective = AdditiveObjective(total_loss, subclasses.admitted(penalty), mu)
         return cls(objective, _norm_for(p, objective), p, normalize, samples, weight_set)
+
+    def require_unchanged(self) -> None:
+        """Refuse an objective, or a user's penalty, that is not what it was at the first call."""
+        what = f"The penalty {self.penalty!r}" if self.additive else "The objective"
+        fingerprint.require_same(what, self._first_fingerprint, self._fingerprint())
+
+    @cached_property
+    def _first_fingerprint(self) -> Vector:
+        return self._fingerprint()
+
+    def _fingerprint(self) -> Vector:
+        if self.additive is None:
+            u, norm = cp.Variable(self.y.size), cp.Variable(nonneg=True)
+            return fingerprint.of_objective(self.objective.term(u, norm), u, norm, self.y.ravel())
+        penalty = self.additive.given_penalty
+        # A built-in penalty holds no function, and one of the blocks keeps its own watch.
+        is_watched = isinstance(penalty, Portable) and not penalty._of_blocks
+        return fingerprint.of_penalty(penalty) if is_watched else np.zeros(0)
 
     def changed(self, changes: dict[str, Any]) -> "Options":
         """Return these options with some replaced; an objective and a loss replace each other."""
@@ -257,7 +282,7 @@ class Options:
 
     @property
     def penalty(self) -> Penalty | None:
-        return self.additive.given_penalty if self.additive else None
+        return subclasses.as_given(self.additive.given_penalty) if self.additive else None
 
     @property
     def mu(self) -> float | None:

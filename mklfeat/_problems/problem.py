@@ -157,6 +157,7 @@ class Problem:
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
         options = options.for_set(kernel_set)
+        options.require_unchanged()
         object.__setattr__(self, "_kernel_set", kernel_set.for_outputs(options.n_outputs))
         object.__setattr__(self, "_options", options)
         return self
@@ -760,6 +761,7 @@ class Problem:
 
     @property
     def _instance(self) -> Instance:
+        self._options.require_unchanged()
         return Instance(self._kernel_set, self._options.objective, self._options.norm)
 
     @property

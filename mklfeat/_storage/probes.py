@@ -212,14 +212,18 @@ def _kernel_values(kernel: Any, rows: Rows | None) -> Vector:
     """Return a weighted sum over all the training rows, for evenly spaced ones among them."""
     assert rows is not None
     some = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _MOST_KERNEL_ROWS)))
-    matrix = as_kernel(kernel)._fitted(rows)._evaluate(Pairs(some, rows))
+    # Files of earlier releases know a subclass by its parent's route to the values.
+    accepted = kernel if isinstance(kernel, Kernel) else as_kernel(kernel)
+    matrix = accepted._fitted(rows)._evaluate(Pairs(some, rows))
     return np.asarray(matrix @ (2 + _wave((len(rows),))))
 
 
 def _kernel(use: Use, setting: Setting) -> list[Call]:
     if isinstance(use.function, Family):
         return _family(use, setting)
-    return [partial(_kernel_values, use.function, setting.rows)]
+    is_wrapped = use.owner.get("function") is use.function
+    kernel = as_kernel(use.function) if is_wrapped and callable(use.function) else use.function
+    return [partial(_kernel_values, kernel, setting.rows)]
 
 
 def _family(use: Use, setting: Setting) -> list[Call]:

@@ -33,7 +33,7 @@ from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.solution import Solution
 from mklfeat.kernels import Family, Kernel
-from mklfeat.kernels._base import _Sum
+from mklfeat.kernels._base import _Sum, kept
 from mklfeat.kernels._rows import Rows
 
 #: Nobody rescales matrices this often, and the prover's bound on rounding needs a limit.
@@ -216,7 +216,7 @@ def quadrature(bounds: Any, density: Any, origins: Matrix, widths: Matrix) -> Ru
 
 
 def kernel_predictor(X: Rows, kernels: tuple[Kernel, ...], **fields: Any) -> KernelPredictor:
-    return KernelPredictor(X, tuple(kernel._fitted(X) for kernel in kernels), **fields)
+    return KernelPredictor(X, tuple(kernel._fitted(X) for kernel in kept(kernels, X)), **fields)
 
 
 def block_predictor(X: Rows, kernels: tuple[Kernel, ...], coefs: list[Matrix]) -> BlockPredictor:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from mklfeat._base import frames
 from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import function_name
 from mklfeat._storage import kinds, probes, unread
 from mklfeat._storage.archive import Contents
@@ -86,10 +87,10 @@ class _Writer:
                 "set_params can replace a parameter such as cv without a new fit."
             )
         name, number = function_name(use.function), 1
-        while self._functions.setdefault(name, use.function) is not use.function:
+        groups = probes.values(use, self.setting)
+        while not self._is_same(self._functions.setdefault(name, use.function), use, groups):
             number += 1
             name = f"{function_name(use.function)} {number}"
-        groups = probes.values(use, self.setting)
         if groups and not any(np.isfinite(group).any() for group in groups):
             warnings.warn(
                 f"{name!r} gave no value at any of the arguments that a file records, so load "
@@ -98,6 +99,21 @@ class _Writer:
             )
         values = self.node(groups, use.role, {})
         return {"kind": "function", "name": name, "role": use.role, "values": values}
+
+    def _is_same(self, named: Any, use: Use, groups: tuple[Vector, ...]) -> bool:
+        """Tell whether two functions are one, or copies of one: a model holds its own copy."""
+        if named is use.function:
+            return True
+        code, own_code = (getattr(f, "__code__", type(f)) for f in (named, use.function))
+        if code != own_code or not any(np.isfinite(group).any() for group in groups):
+            return False
+        owner = {key: named if item is use.function else item for key, item in use.owner.items()}
+        others = probes.values(Use(named, use.role, owner), self.setting)
+        return len(others) == len(groups) and all(map(_are_equal, others, groups))
+
+
+def _are_equal(first: Vector, second: Vector) -> bool:
+    return np.array_equal(first, second, equal_nan=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,25 @@
 """What a kernel is, and how kernels combine."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mklfeat._base import validation
+from mklfeat._base import ownership, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, rank_in_any_units
 from mklfeat._base.portable import Parameters, Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
+
+#: A user's kernel is recognised by its values at this many rows, against all the training rows.
+_LANDMARKS = 3
+
+Member = TypeVar("Member")
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,12 +77,12 @@ class Kernel(Parameters, ABC):
     def __add__(self, other: Any) -> "Kernel":
         if isinstance(other, Real) and other == 0:  # as the built-in sum starts
             return self
-        return _Sum((self, as_kernel(other)))
+        return _Sum((as_kernel(self), as_kernel(other)))
 
     def __mul__(self, other: Any) -> "Kernel":
         if callable(other):
-            return Product((self, as_kernel(other)))
-        return _Sum((self,), validation.number("A kernel's factor", other, above=0))
+            return Product((as_kernel(self), as_kernel(other)))
+        return _Sum((as_kernel(self),), validation.number("A kernel's factor", other, above=0))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -97,6 +103,10 @@ class Kernel(Parameters, ABC):
 
     def _fitted(self, training: Rows) -> "Kernel":
         """Return the kernel with whatever it learns from the training rows filled in."""
+        return self
+
+    def _watched(self, training: Rows) -> "Kernel":
+        """Return the kernel such that a user's function in it is refused once it has changed."""
         return self
 
     @property
@@ -121,7 +131,7 @@ class Kernel(Parameters, ABC):
     @property
     def _trusted(self) -> bool:
         """Whether it is positive semidefinite by construction."""
-        return True
+        return ownership.is_own(type(self))
 
     def _label(self, rows: Rows) -> str:
         """Return the name that reports and plots show."""
@@ -143,6 +153,9 @@ class _Combination(Kernel):
 
     def _fitted(self, training: Rows) -> Kernel:
         return replace(self, parts=tuple(part._fitted(training) for part in self.parts))
+
+    def _watched(self, training: Rows) -> Kernel:
+        return replace(self, parts=tuple([as_kernel(k)._watched(training) for k in self.parts]))
 
     @property
     def _learns_from_rows(self) -> bool:
@@ -205,17 +218,48 @@ class Product(_Combination):
         return " * ".join(texts)
 
 
+class _Landmarks(NamedTuple):
+    """What a user's kernel gave at some pairs of rows, when its problem was built."""
+
+    left: Rows
+    right: Rows
+    values: Matrix
+
+
 @dataclass(frozen=True, repr=False)
 class _Function(Portable, Kernel):
+    """A user's function, or an object of a user's subclass: nothing is known but its values."""
+
     function: Callable[[Any, Any], Any]
+    landmarks: _Landmarks | None = field(default=None, compare=False)
+
+    def _watched(self, training: Rows) -> Kernel:
+        some = training.take(np.linspace(0, len(training) - 1, _LANDMARKS, dtype=int))
+        values = np.array(self._values(Pairs(some, training)))
+        return replace(self, landmarks=_Landmarks(some, training, values))
+
+    @property
+    def _learns_from_rows(self) -> bool:
+        return isinstance(self.function, Kernel) and self.function._learns_from_rows
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
+        if marks := self.landmarks:
+            now = self._values(Pairs(marks.left, marks.right))
+            ownership.require_unchanged(f"The kernel {self!r}", marks.values, now)
+        return self._values(pairs)
+
+    def _values(self, pairs: Pairs) -> Matrix:
+        function = self.function
+        if isinstance(function, Kernel):
+            if type(function).__call__ is Kernel.__call__:
+                return function._fitted(pairs.training)._evaluate(pairs)
+            function = _by_position(function._fitted(pairs.training), pairs.right)
         left, right = (
             np.column_stack([rows.entries(at) for at in rows.positions(None)])
             for rows in (pairs.left, pairs.right)
         )
         name = f"The value of kernel {self!r}"
-        matrix = validation.real_array(name, self.function(left, right))
+        matrix = validation.real_array(name, function(left, right))
         if matrix.shape != (len(left), len(right)):
             raise InputError(
                 f"{name} must have shape {(len(left), len(right))}, an entry for each pair of "
@@ -231,15 +275,38 @@ class _Function(Portable, Kernel):
         return False
 
     def _describe(self, rows: Rows) -> str:
-        return repr(self)
+        return self.function._label(rows) if isinstance(self.function, Kernel) else repr(self)
 
     def __repr__(self) -> str:
-        return function_name(self.function)
+        return (repr if isinstance(self.function, Kernel) else function_name)(self.function)
+
+
+def _by_position(kernel: Kernel, rows: Rows) -> Kernel:
+    """Return a kernel for plain arrays, whose columns have no names."""
+    twin = copy.copy(kernel)
+    twin._keep(columns=kernel.columns and rows.positions(kernel.columns))
+    return twin
+
+
+def kept(members: Sequence[Member], training: Rows) -> list[Member]:
+    """Return kernels or families with each user's function copied, and watched on these rows."""
+    places = [r for r, k in enumerate(members) if not (isinstance(k, Kernel) and k._trusted)]
+    result: list[Any] = list(members)
+    # They are copied at once, so that an array which they share stays one.
+    for r, twin in zip(places, ownership.snapshot([result[r] for r in places]), strict=True):
+        result[r] = twin._watched(training) if isinstance(twin, Kernel) else twin
+    return result
+
+
+def as_given(kernel: Kernel) -> Kernel:
+    """Return an object of a user's subclass as it came, and any other kernel as it is."""
+    inner = kernel.function if isinstance(kernel, _Function) else kernel
+    return inner if isinstance(inner, Kernel) else kernel
 
 
 def as_kernel(kernel: Any, what: str = "A kernel") -> Kernel:
-    """Accept a kernel, or any function ``k(X, Z)`` of two arrays."""
-    if isinstance(kernel, Kernel):
+    """Accept a kernel, or any function ``k(X, Z)`` of two arrays. A subclass counts as one."""
+    if isinstance(kernel, Kernel) and ownership.is_own(type(kernel)):
         return kernel
     if isinstance(kernel, type) and issubclass(kernel, Kernel):
         raise InputError(f"{what} is the class {kernel.__name__}; write {kernel.__name__}().")

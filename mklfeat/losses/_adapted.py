@@ -18,7 +18,7 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import function_name
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
-from mklfeat.losses._base import Loss, overrides
+from mklfeat.losses._base import Loss, is_stale, overrides
 
 #: The optional methods that return one array, or a pair, with an entry for each fitted value.
 _ENTRYWISE = (
@@ -82,7 +82,8 @@ class AdaptedLoss(Loss):
 
     def __init__(self, given: Loss, setting: Setting, y: Vector) -> None:
         self.given, self.setting = given, setting
-        self.separable, self.strictly_convex = given.separable, given.strictly_convex
+        self.separable = given.separable
+        self.strictly_convex = given.strictly_convex and not is_stale(given, "strictly_convex")
         if setting.data:
             require_taken(f"The loss {given!r}", given._definition, ("y", "u"), setting.data)
         self._mixes_outputs = self._has_a_term_per_sample(y)
@@ -109,7 +110,7 @@ class AdaptedLoss(Loss):
         return self._flat_cost(self.setting.call(self.given._definition, y, u))
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
-        if not self._has_formulas:
+        if not (self._has_formulas and overrides(self.given, "conjugate_expression")):
             return None
         return self._flat_cost(self.setting.call(self.given.conjugate_expression, y, v))
 
@@ -132,7 +133,7 @@ class AdaptedLoss(Loss):
         return result.flatten(order="C")
 
     def rescaled(self, unit: float) -> Loss:
-        given = self.given.rescaled(unit)
+        given = self.given.rescaled(unit) if overrides(self.given, "rescaled") else self.given
         return self if given is self.given else AdaptedLoss(given, self.setting, self._ones)
 
     @property

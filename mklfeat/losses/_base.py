@@ -11,6 +11,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._base.ownership import is_own
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
@@ -280,13 +281,31 @@ class Loss(ABC):
 
 def overrides(loss: Loss, method: str) -> bool:
     """Tell whether a loss has its own version of an optional method."""
-    return getattr(getattr(loss, method), "__func__", None) is not getattr(Loss, method)
+    is_default = getattr(getattr(loss, method), "__func__", None) is getattr(Loss, method)
+    return not (is_default or is_stale(loss, method))
+
+
+def is_stale(loss: Loss, name: str) -> bool:
+    """Tell whether an attribute is inherited from a built-in loss with another ``expression``."""
+    return redefines_built_in(loss) and name not in vars(loss) and is_own(_author(loss, name))
+
+
+def redefines_built_in(loss: Loss) -> bool:
+    """Tell whether a user's ``expression`` takes the place of a built-in one."""
+    if is_own(type(loss)) or is_own(_author(loss, "expression")):
+        return False
+    parents = (cls for cls in type(loss).__mro__ if cls is not Loss and is_own(cls))
+    return any("expression" in vars(cls) for cls in parents)
+
+
+def _author(loss: Loss, method: str) -> type:
+    """Return the class that a loss has a method from."""
+    return next(cls for cls in type(loss).__mro__ if method in vars(cls))
 
 
 def writes_itself(loss: Loss) -> bool:
     """Tell whether ``_written`` is of the class that defines the loss, and not of a parent."""
-    defining = next(cls for cls in type(loss).__mro__ if "expression" in vars(cls))
-    return "_written" in vars(defining) and "expression" not in vars(loss)
+    return "_written" in vars(_author(loss, "expression")) and "expression" not in vars(loss)
 
 
 def has_link(loss: Loss) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
@@ -160,7 +161,7 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the norm; got {fn!r}.")
-    penalty = terms.snapshot(_FromCvxpy(fn))
+    penalty = snapshot(_FromCvxpy(fn))
     norm = cp.Variable(nonneg=True, name="s")
     term = penalty._traced(norm)
     if term.cost.size != 1:

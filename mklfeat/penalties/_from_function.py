@@ -11,10 +11,11 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, vouched
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written, call, numpy_function
-from mklfeat._convex import monotone, terms
+from mklfeat._convex import monotone
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat.penalties._base import Penalty, Slopes
@@ -67,6 +68,42 @@ class _FromFunction(Portable, Penalty):
         return Written(mu * call(numpy_function("psi", repr(self)), self.value, size))
 
 
+@dataclass(frozen=True)
+class _Values:
+    """A penalty's ``value``, at an array of norms."""
+
+    penalty: Penalty
+
+    def __call__(self, norms: Vector) -> list[float]:
+        return [self.penalty.value(norm) for norm in norms.tolist()]
+
+
+class _Subclass(_FromFunction):
+    """A user's subclass of a penalty, known by its values: its parent's formulas may not apply."""
+
+    function: _Values
+
+    def __repr__(self) -> str:
+        return repr(self.function.penalty)
+
+
+def admitted(penalty: Penalty) -> Penalty:
+    """Return one of the package's penalties as it is, and a subclass as a user's function."""
+    return penalty if is_own(type(penalty)) else _checked(_Subclass(_Values(penalty)))
+
+
+def as_given(penalty: Penalty) -> Penalty:
+    """Undo :func:`admitted`."""
+    return penalty.function.penalty if isinstance(penalty, _Subclass) else penalty
+
+
+def _checked(given: _FromFunction) -> Penalty:
+    penalty = snapshot(given)
+    if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
+        raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
+    return penalty
+
+
 def from_function(phi: Callable[[Vector], Any], *, nondecreasing: bool | None = None) -> Penalty:
     """Make a penalty of any nondecreasing NumPy function of the norm, convex or not.
 
@@ -101,7 +138,4 @@ def from_function(phi: Callable[[Vector], Any], *, nondecreasing: bool | None = 
     """
     if not callable(phi):
         raise InputError(f"phi must be a function of the norm; got {phi!r}.")
-    penalty = terms.snapshot(_FromFunction(phi, vouched("nondecreasing", nondecreasing)))
-    if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
-        raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
-    return penalty
+    return _checked(_FromFunction(phi, vouched("nondecreasing", nondecreasing)))

@@ -10,6 +10,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import magnitude
+from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
@@ -76,4 +77,4 @@ def of_blocks(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the vector of block norms; got {fn!r}.")
-    return terms.snapshot(_OfBlocks(fn))
+    return snapshot(_OfBlocks(fn))

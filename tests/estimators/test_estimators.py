@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from datasets import KERNELS, prostate
+from logs import Log
 from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
@@ -154,9 +155,9 @@ def test_each_class_finds_its_own_view_and_a_second_fit_changes_nothing():
 
 
 def test_classes_share_one_stack_of_gram_matrices():
-    calls = []
+    calls = Log()
     MKLClassifier(lambda x, z: calls.append(len(x)) or x @ z.T).fit(X, GRADES)
-    assert calls == [len(X)]
+    assert [size for size in calls if size > 3] == [len(X)]  # three rows are watched for changes
 
 
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])

@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from datasets import LOSSES, targets_for
+from logs import Log
 from scipy.spatial.distance import cdist
 
 import mklfeat as mf
@@ -121,7 +122,7 @@ def test_normalizing_voids_a_users_curvature_bound():
 
 
 def test_the_grid_is_visited_once():
-    calls = []
+    calls = Log()
     family = Family(lambda s: calls.append(s) or Matern(s), (0.1, 10), scale="log")
     problem = mf.Problem(X, Y, family)
     calls.clear()

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from logs import Log
 from scipy import sparse
 from sklearn.gaussian_process import kernels as peers
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel, rbf_kernel
@@ -130,17 +131,18 @@ def test_bad_input_is_explained(call, message):
 
 
 def test_prediction_goes_in_chunks_through_active_kernels_only(monkeypatch):
-    calls = []
+    calls = Log()
 
     def watched(name, factor):
         return lambda x, z: calls.append((name, len(x))) or factor * rbf_kernel(x, z)
 
     solution = mf.Problem(X, X[:, 0], [watched("weak", 0.1), watched("strong", 1)]).solve()
-    monkeypatch.setattr(predictors, "_CHUNK", 3 * len(X))
+    monkeypatch.setattr(predictors, "_CHUNK", 5 * len(X))
     calls.clear()
 
     expected = rbf_kernel(Z, X) @ np.linalg.solve(rbf_kernel(X) + np.eye(12), X[:, 0])
     assert solution.predict(Z) == pytest.approx(expected, abs=1e-6)
-    assert calls == [("strong", 3), ("strong", 3), ("strong", 1)]
+    watching = ("strong", 3)  # a few training rows, which show that the function has not changed
+    assert calls == [watching, ("strong", 5), watching, ("strong", 2)]
     with pytest.raises(mf.InputError, match="nan in row 7"):
         solution.predict(np.vstack([Z, [0, np.nan, 0]]))

@@ -189,12 +189,23 @@ def test_a_change_that_a_copy_cannot_shut_out_is_refused():
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda y, u: cp.huber(y - u) / 2,
+        lambda y, u: cp.huber(y - u, 1.001),
+        lambda y, u: (cp.huber(y - u), [u <= 20]),
+    ],
+)
+def test_a_subclass_with_a_new_expression_is_that_expression(function):
+    subclass = altered(mf.losses.Huber, expression=lambda self, y, u: function(y, u))
+    expected = problem(loss=from_cvxpy(function)).solve().objective
+    assert problem(loss=subclass()).solve().objective == pytest.approx(expected, rel=2e-6)
+
+
+@pytest.mark.parametrize(
     "methods",
     [
-        {"expression": lambda self, y, u: cp.huber(y - u) / 2},
-        {"expression": lambda self, y, u: cp.huber(y - u, 1.001)},
-        {"expression": lambda self, y, u: (cp.huber(y - u), [u <= 20])},
-        {"expression": lambda self, y, u: cp.huber(y - u) / 2, "value": Loss.value},
+        {"value": lambda self, y, u: (y - u) ** 2},
         {"conjugate": lambda self, y, v: v * y + v**2 / 4.001},
         {"conjugate_domain": lambda self, y: (-2, 2.001)},
         {"conjugate_domain": lambda self, y: (-np.inf, np.inf)},

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from logs import Log
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import mklfeat as mf
@@ -134,10 +135,10 @@ def test_a_square_entry_of_the_data_is_sliced_both_ways():
 
 
 def test_a_kernel_is_not_evaluated_again():
-    calls = []
-    problem = mf.Problem(X, Y, lambda A, B: calls.append(1) or Gaussian()(A, B))
+    calls = Log()
+    problem = mf.Problem(X, Y, lambda A, B: calls.append(len(A)) or Gaussian()(A, B))
     problem.cross_validate(MUS)
-    assert len(calls) == 1
+    assert [size for size in calls if size > 3] == [len(X)]  # three rows are watched for changes
 
 
 def test_the_two_choices_follow_their_definitions(capsys):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from logs import Log
 
 import mklfeat as mf
 from mklfeat.kernels import Family, Gaussian, GaussianFamily, Linear
@@ -71,7 +72,7 @@ def test_atoms_whose_family_is_in_doubt_are_refused():
     ],
 )
 def test_a_family_that_has_changed_is_caught(call):
-    stretch = [1.0]
+    stretch = Log([1.0])  # no copy can hold it
     family = Family(lambda s: Gaussian(stretch[0] * s), (0.1, 10), scale="log", resolution=16)
     problem = mf.Problem(X, Y, family)
     stretch[0] = 1.01

@@ -46,7 +46,7 @@ class FamilyEvaluator:
 
         The first call takes the fingerprint: a few of its matrices, applied to one vector.
         """
-        if isinstance(self.family, GaussianFamily):
+        if type(self.family) is GaussianFamily:
             return
         vector = np.cos(np.arange(len(self._rows)))
         kernels = [self._kernel([x] * self.box.dimension) for x in _LANDMARKS]
@@ -71,7 +71,7 @@ class FamilyEvaluator:
     def evaluated(self, point: Point) -> Evaluated:
         theta, kernel = self.parameter(point), self._kernel(point)
         # Another kernel may hand back an array that it, or the user, still holds.
-        fresh = isinstance(self.family, GaussianFamily)
+        fresh = type(self.family) is GaussianFamily
         gram = np.array(kernel._evaluate(self.pairs), order="C", copy=None if fresh else True)
         name = f"The Gram matrix of {self.family!r} at theta = {theta}"
         mending = admit(name, gram, trusted=kernel._trusted)

@@ -57,7 +57,7 @@ class FamilySet(Continuum, GivenSet):
                 evaluator.box,
             )
             for r, evaluator in self._families.items()
-            if isinstance(evaluator.family, GaussianFamily)
+            if type(evaluator.family) is GaussianFamily
         }
         # This visits each user's grid, so a faulty family is refused at once.
         self._skeletons = {
