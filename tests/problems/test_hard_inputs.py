@@ -174,7 +174,7 @@ def test_ties_leave_at_most_m_plus_one_kernels(loss, y, route):
 
 @pytest.mark.parametrize("route", [None, "feature", "kernel", "sdp"])
 def test_interpolation_out_of_range_is_infeasible(route):
-    whole = np.round(10 * X[:, :3])  # so that its Gram matrix has a rank of exactly 3
+    whole = np.round(10 * X.to_numpy()[:, :3])  # so that its Gram matrix has exactly rank 3
     with pytest.raises(mf.InfeasibleError):
         mf.Problem.from_grams([whole @ whole.T], Y, loss=losses.Interpolation()).solve(route)
     with pytest.raises(mf.SolverError, match="misses by"):  # these have low ranks only to rounding
