@@ -14,6 +14,9 @@ from mklfeat.kernels._base import Kernel, _Combination
 from mklfeat.kernels._rows import Rows, checked_columns
 from mklfeat.plot import _canvas
 
+#: On an axis that columns share, so many categories of each are named beside their dots.
+_MOST_NAMED = 8
+
 
 def _inputs(kernel: Kernel, rows: Rows) -> set[int]:
     """Return the positions of the columns that a kernel reads."""
@@ -31,14 +34,26 @@ def _abscissa(rows: Rows, position: int) -> tuple[Vector, list[str]]:
     return codes.astype(float), [_canvas.shortened(level, 14) for level in levels.tolist()]
 
 
+def _name_dots(ax: Axes, x: Vector, heights: Vector, levels: list[str], colour: str) -> None:
+    """Write the categories beside their dots; of many, those with the largest effects."""
+    places, first = np.unique(x, return_index=True)
+    for level in np.argsort(-np.abs(heights[first]), kind="stable")[:_MOST_NAMED].tolist():
+        inwards = 1 if places[level] <= 0.5 else -1
+        ax.annotate(
+            levels[level], (places[level], heights[first[level]]), (6 * inwards, 0),
+            textcoords="offset points", ha="left" if inwards > 0 else "right", va="center",
+            fontsize="small", color=colour, **_canvas.PLAIN,
+        )  # fmt: skip
+
+
 def components(
     solution: Solution, X: Any, *, column: int | str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the eight largest component functions ``f_r`` at the rows of ``X``.
 
     By default these are the components of one input, each against its own; if the inputs differ,
-    each is scaled to [0, 1]. With ``column`` they are the components that read that column, and
-    one that reads others too is drawn as dots.
+    each is scaled to [0, 1], and categories are named beside their dots. With ``column`` they are
+    the components that read that column, and one that reads others too is drawn as dots.
 
     Parameters
     ----------
@@ -108,6 +123,8 @@ def components(
             ax.set_xticks(
                 range(len(levels)), levels, rotation=90 * (len(levels) > 5), **_canvas.PLAIN
             )
+        elif levels:
+            _name_dots(ax, x, values[:, k], levels, colour)
     _canvas.legend(ax, handles, _canvas.labels(solution.kernel_names, shown))
     name = (
         _canvas.shortened(rows.label(position))

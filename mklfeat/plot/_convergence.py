@@ -52,6 +52,8 @@ def convergence(solution: SolutionBase, *, show: str = "gap", ax: Axes | None = 
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     steps = f"{len(history):,} step" + "s" * (len(history) > 1)
     caveat = "" if solution.certified else " (not certified)"
+    if solution.lower_bound > solution.objective:  # as some results of release 0.2.0 have it
+        caveat += "\nThe bounds have crossed, so the answer is not feasible"
     ax.set_title(f"Relative gap {solution.relative_gap:.1e} after {steps}{caveat}")
     return ax
 
@@ -71,6 +73,9 @@ def _gap(ax: Axes, solution: SolutionBase, history: History, marker: str) -> Non
     if is_open.any():
         handles.append(ax.axvspan(0.5, is_open.sum() + 0.5, color="0.92", lw=0))
         texts.append("a bound is still infinite")
+    if (crossed := history.lower > history.upper).any():
+        handles += ax.plot(steps[crossed], shown[crossed], "x", ms=9, color=_canvas.MARK)
+        texts.append("the lower bound is above the upper")
     ax.set(yscale="log", ylabel="relative gap")
     _canvas.legend(ax, handles, texts)
 
@@ -80,7 +85,7 @@ def _bounds(ax: Axes, solution: SolutionBase, history: History, marker: str) -> 
     upper, lower = (np.ma.masked_invalid(bound) for bound in (history.upper, history.lower))
     handles = [
         ax.plot(steps, upper, marker=marker, ms=4)[0],
-        ax.fill_between(steps, lower, upper, color="0.92", lw=0),
+        ax.fill_between(steps, lower, upper, history.lower <= history.upper, color="0.92", lw=0),
         ax.plot(steps, lower, marker=marker, ms=4, color="C1")[0],
     ]
     ax.set_ylabel("objective")

@@ -5,12 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import magnitude
+from mklfeat._base.linalg import Indices, magnitude
 from mklfeat._problems.results.kkt import KKT, SIDES
 from mklfeat.plot import _canvas
 from mklfeat.plot._report import draw_errors
 
 _MOST_BARS = 16
+#: So many bars are kept for the kernels that are not in use, however many others are.
+_IDLE_BARS = 4
 _USED, _IDLE = "C0", "0.75"
 _SIDE_COLOURS = {"outside": "C0", "on": "C2", "inside": "C1"}
 
@@ -56,7 +58,8 @@ def kkt(result: KKT, *, show: str | None = None, ax: Axes | None = None) -> Axes
     ax = _canvas.axes(ax, (8.4, 4.4))
     draw(ax, result)
     parts = " + ".join(f"{name} {part:.2g}" for name, part in result.parts.items())
-    ax.set_title(f"{result._title}\ngap {result.gap:.2g} = {parts}", fontsize="medium")
+    gap = f"gap {result.gap:.2g} = {parts}" if result._splits else "the dual point is not feasible"
+    ax.set_title(f"{result._title}\n{gap}", fontsize="medium")
     return ax
 
 
@@ -65,9 +68,19 @@ def _conditions(ax: Axes, result: KKT) -> None:
     ax.set_xlabel("residual; green is allowed")
 
 
+def _telling_kernels(result: KKT) -> Indices:
+    """Choose those that would break slackness: used with a small ``g_r``, idle with a large."""
+    order = np.argsort(-result.gamma_norms, kind="stable")
+    is_used = result.block_norms[order] > 0
+    used, idle = order[is_used], order[~is_used]
+    idle = idle[: max(_MOST_BARS - len(used), _IDLE_BARS)]
+    if len(used) > (room := _MOST_BARS - len(idle)):
+        used = np.r_[used[: room // 2], used[room // 2 - room :]]
+    return np.asarray(np.r_[used, idle])
+
+
 def _kernels(ax: Axes, result: KKT) -> None:
-    used = result.block_norms > 0
-    shown = np.lexsort([-result.gamma_norms, ~used])[:_MOST_BARS]
+    used, shown = result.block_norms > 0, _telling_kernels(result)
     lengths = result.gamma_norms[shown]
     ax.barh(range(len(shown)), lengths, color=np.where(used[shown], _USED, _IDLE))
     for row in np.flatnonzero(used[shown]).tolist():

@@ -1,5 +1,7 @@
 """A loss beside its conjugate."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -13,6 +15,12 @@ from mklfeat.plot import _canvas
 _DWARFS = 100
 #: The conjugate of a gentle loss is steep. It leaves the picture at this multiple of the loss.
 _HEADROOM = 1.25
+#: Where we look for a loss to turn straight, as distances from the target.
+_DISTANCES = np.geomspace(0.1, 1e4, 61)
+#: A loss ends straight if its last two slopes agree this well. It turns at this share of them.
+_STEADY, _TURNED = 1e-3, 0.9
+#: The picture goes this many times as far as a bend, so that the straight part shows.
+_PAST_BEND = 1.5
 
 
 def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
@@ -47,6 +55,7 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     loss.check_targets(target)
     low, high = (float(np.ravel(end)[0]) for end in loss.conjugate_domain(target))
     reach = 2 + abs(y) + 2 * float(np.max(loss.conjugate_kink(target)))  # past a flat zone
+    reach = max([reach, *(_PAST_BEND * abs(place) for place in _bends(loss, target))])
     special = [end for end in (y, low, high) if abs(end) <= reach]
     u = np.unique([*np.linspace(-reach, reach, 301), *special])
     v = u[(low <= u) & (u <= high)]
@@ -76,6 +85,18 @@ def loss(loss: Loss, *, y: float = 1.0, ax: Axes | None = None) -> Axes:
     ax.set_xlabel("fitted value $u$, or slope $v$")
     ax.set_title(f"{_canvas.shortened(repr(loss))} at y = {y:g}", **_canvas.PLAIN)
     return ax
+
+
+def _bends(loss: Loss, target: Vector) -> Iterator[float]:
+    """Yield each ``u`` where the loss turns straight, and that slope, where its conjugate ends."""
+    for side in (-1, 1):
+        u = target + side * _DISTANCES
+        with np.errstate(all="ignore"):
+            slopes = np.diff(loss.value(np.full(len(u), target), u)) / np.diff(u)
+            is_straight = abs(slopes[-1] - slopes[-2]) < _STEADY * abs(slopes[-1])
+        if is_straight:
+            yield float(u[np.argmax(slopes / slopes[-1] >= _TURNED)])
+            yield float(slopes[-1])
 
 
 def _draw(ax: Axes, x: Vector, values: Vector, label: str) -> None:

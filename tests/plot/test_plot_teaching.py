@@ -1,6 +1,10 @@
 """The pictures of a history and of the KKT conditions draw the numbers that they are given."""
 
+from dataclasses import replace
+
+import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -53,3 +57,44 @@ def test_a_view_that_does_not_apply_is_refused():
         mf.plot.convergence(SOLUTION, show="both")
     with pytest.raises(mf.InputError, match=r"problem\.kkt"):
         mf.plot.kkt(SOLUTION)
+
+
+@pytest.mark.parametrize(
+    ("loss", "bend"),
+    [
+        (mf.losses.Huber(delta=40), 40),
+        (mf.losses.from_cvxpy(lambda y, u: cp.huber(y - u, 25) / 100), 25),
+    ],
+)
+def test_a_loss_is_drawn_past_its_bend(loss, bend):
+    u, values = drawn(mf.plot.loss, loss, y=1).lines[2].get_xydata().T
+    slopes = np.diff(values) / np.diff(u)
+    assert u[0] < 1 - bend < 1 + bend < u[-1]
+    assert slopes[-20:] == pytest.approx(slopes[-1])
+
+
+def test_both_kinds_of_violator_show_among_many_kernels():
+    blocks = {f"k{j}": row for j, row in enumerate(np.eye(60))}
+    w, a = np.r_[np.ones(30), np.zeros(30)], np.r_[np.ones(30), np.full(30, 0.5)]
+    a[7], a[45] = 0.1, 3  # one in use that should not be, and one that should
+    problem = mf.Problem.from_features(blocks, np.ones(60))
+    result = problem.kkt(problem.certify(feature_coef=w, dual_point=a))
+    ax = drawn(mf.plot.kkt, result, show="kernels")
+    assert {"k7", "k45"} <= {label.get_text() for label in ax.get_yticklabels()}
+    assert ax.get_xlim()[1] > 3
+
+
+@pytest.mark.parametrize("show", ["gap", "bounds"])
+def test_crossed_bounds_are_named(show):
+    crossed = replace(SOLUTION, objective=1.0, lower_bound=2.0, relative_gap=1.0, history=None)
+    assert "crossed" in drawn(mf.plot.convergence, crossed, show=show).get_title()
+    assert "crossed" not in drawn(mf.plot.convergence, SOLUTION, show=show).get_title()
+
+
+def test_categories_are_named_beside_their_effects():
+    table = pd.DataFrame({"x": X[:, 0], "site": [r"$\east$", "west", "hill"] * 10})
+    y = X[:, 0] + np.tile([-2.0, 0.5, 1.5], 10)
+    parts = [mf.kernels.Linear(columns="x"), mf.kernels.Categorical(columns="site")]
+    ax = drawn(mf.plot.components, mf.Problem(table, y, parts, mu=1e-4).solve(), X=table)
+    heights = {text.get_text(): text.xy[1] for text in ax.texts}
+    assert heights == pytest.approx({r"$\east$": -2, "west": 0.5, "hill": 1.5}, abs=1e-3)

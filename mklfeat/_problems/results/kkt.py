@@ -31,16 +31,18 @@ class KKT(Displayed):
     checks : tuple of Check
         Both feasibilities, stationarity and complementary slackness, each with its residual.
     gap : float
-        The objective at the solution's function, less the dual value of its dual point.
+        The objective at the solution's function, less the dual value of its dual point. It is
+        infinite if either point is not feasible.
     parts : dict
         The gap as a sum of nonnegative numbers, under the keys ``"loss"``, ``"alignment"`` and
         ``"penalty"``. With a general ``objective`` they are ``"objective"`` and ``"alignment"``.
+        At a dual point that is not feasible only the alignment is defined, and the others are NaN.
     block_norms, gamma_norms : ndarray of shape (n,)
         Each ``||w_r||``, and each ``sqrt(a'G_r a)``.
     kernel_names : tuple of str
         The kernels that those refer to.
     notes : tuple of str
-        How the dual point had to be repaired, and any caveat on its value.
+        Why a point is not feasible, and any caveat on the dual value.
     """
 
     checks: tuple[Check, ...]
@@ -68,9 +70,16 @@ class KKT(Displayed):
     def _title(self) -> str:
         return "The KKT conditions hold" if self else "The KKT conditions do not all hold"
 
+    @property
+    def _splits(self) -> bool:
+        """Whether every part of the gap is defined."""
+        return not np.isnan(list(self.parts.values())).any()
+
     def _layout(self) -> tuple[str, list[Table], list[str]]:
         parts = [[name, f"{part:.3g}"] for name, part in [*self.parts.items(), ("gap", self.gap)]]
-        tables = [table_of(self.checks), Table(["part of the gap", "size"], parts)]
+        tables = [table_of(self.checks)] + [
+            Table(["part of the gap", "size"], parts)
+        ] * self._splits
         if (sides := self.margin) is not None:
             rows = [[side, *SIDES[side], f"{np.count_nonzero(sides == side):,}"] for side in SIDES]
             tables.append(Table(["margin", "where", "at the optimum", "samples"], rows))
