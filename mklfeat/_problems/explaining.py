@@ -36,6 +36,7 @@ from mklfeat._base.writing.symbols import (
 )
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._objective.additive import as_additive
 from mklfeat._objective.writing import transcriber_for
 from mklfeat._problems.options import Options
 from mklfeat._problems.results.explanation import Explanation, Line, Section, prose
@@ -52,7 +53,19 @@ _ATTRIBUTES = (
 _OUTPUTS = (
     "`y`, `u`, `w_r`, `c` and `a` have a column for each output. A matrix has Frobenius's norm."
 )
-_STRONG = ("The three values are equal. Where no divisor is 0, their solutions have",)
+_FINITE = (
+    "The three values are equal, since the problem is convex and meets Slater's condition:",
+    "the loss is finite everywhere.",
+)
+_LINEAR = (
+    "The three values are equal if some `w` is feasible. The problem is convex and its",
+    "constraints are linear, so Slater's condition asks no more than that.",
+)
+_SLATER = (
+    "The three values are equal if Slater's condition holds: some `w` puts `u` and `s` in the",
+    "relative interior of the set where the objective is finite. Otherwise `D` may be lower.",
+)
+_TIES = "Where they are attained and no divisor is 0, the solutions have"
 _WEAK = (
     "The problem need not be convex. `E_G` = `V_Phi` still holds, but `D` may be far below,",
     "so solve() takes its lower bound from a search over many convex problems.",
@@ -132,6 +145,7 @@ class Statement:
         """Lay it out."""
         is_convex = self.options.objective.is_convex and self.options.norm.is_convex
         ties = [*self.ties, *self._objective.stationarity] if is_convex else self.ties
+        claim = (*self._strong_duality(), _TIES) if is_convex else _WEAK
         sections = [
             Section("The feature side", self.feature.lines),
             Section("The kernel side", self.kernel.lines),
@@ -142,7 +156,7 @@ class Statement:
             ),
             Section(
                 "From one solution to another",
-                _labelled("", [*map(sentence, _STRONG if is_convex else _WEAK), *ties]),
+                _labelled("", [*map(sentence, claim), *ties]),
             ),
         ]
         used = glossary_of([line.formula for section in sections for line in section.lines])
@@ -151,6 +165,15 @@ class Statement:
         notes = [line for note in self.options.objective.notes for line in prose(note)]
         sections.append(Section("The symbols", [*_labelled("", glossary), *notes]))
         return Explanation._of(description, sections)
+
+    def _strong_duality(self) -> tuple[str, ...]:
+        """State it with its condition. Only of a built-in loss do we know where it is finite."""
+        additive = as_additive(self.options.objective)
+        if additive is None or not additive.total_loss.built_in:
+            return _SLATER
+        if not additive.total_loss.constrained:
+            return _FINITE
+        return _LINEAR if additive.power else _SLATER
 
     @cached_property
     def feature(self) -> Program:

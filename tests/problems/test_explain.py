@@ -348,3 +348,19 @@ def test_the_command_explains(capsys):
     assert "|a_j| <= 2 delta" in json.loads(capsys.readouterr().out)["explanation"]["text"]
     assert main(["verify", "--kernels", "linear", "--explain"]) == 0
     assert "The dual\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "claim"),
+    [
+        ({}, "since the problem is convex and meets Slater's condition"),
+        ({"penalty": penalties.NormBall(1)}, "since the problem is convex and meets Slater's"),
+        ({"loss": losses.Interpolation()}, "if some w is feasible"),
+        ({"loss": losses.Interpolation(), "penalty": penalties.NormBall(1)}, "if Slater's"),
+        ({"loss": losses.from_cvxpy(lambda y, u: cp.inv_pos(u) + u)}, "if Slater's"),
+        ({"objective": lambda y, u, s: (s, [cp.norm(y - u) <= 1])}, "if Slater's"),
+    ],
+)
+def test_strong_duality_is_stated_with_its_condition(options, claim):
+    text = str(mf.Problem.from_features(BLOCKS, Y, **options).explain())
+    assert re.search(f"The three values are equal,? {claim}", text)
