@@ -122,9 +122,9 @@ class ConicDual:
             if (ramp := self._ramp(slope, norm)) and (rise := _slope_in_norm(ramp)) > 0:
                 shrink = rise / (rise + shortfall) * (1 - FORMULA)
                 mixed = _mixed(shrink, own, _height(ramp))
+                if own.value - mixed.value <= _NEGLIGIBLE * abs(own.value):
+                    return shrink, mixed  # the point is feasible, even if the floor is higher
                 best = (shrink, mixed) if mixed.value > best[1].value else best
-            if own.value - best[1].value <= _NEGLIGIBLE * abs(own.value):
-                return best
         return best if best[1].value >= self.floor.value else (0.0, self.floor)
 
     def _ramp(self, slope: float, norm: Vector) -> Minorant | None:
