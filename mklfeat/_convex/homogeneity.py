@@ -4,6 +4,10 @@ A solver can scale ``k^2 square(t)`` as it likes. In ``square(k t)`` the factor 
 beside a constant 1, and for a large or small ``k`` the solver gives up.
 """
 
+import math
+import operator
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -17,6 +21,8 @@ _SUMS = ("cumsum", "sum", "sum_largest")
 _DEGREE_ONE = (*_NORMS, *_SUMS, "index", "max", "promote", "reshape", "special_index")
 #: Atoms of which that is true when all their arguments are multiplied by one ``k``.
 _JOINTLY = ("addexpression", "hstack", "maximum", "vstack")
+#: A solver copes with arguments within so many powers of 2 from 1. A float ends near the second.
+_MODERATE, _LARGEST_EXPONENT = 8, 1000
 
 
 def with_factors_out(term: Term) -> Term:
@@ -61,6 +67,42 @@ def _factored(part: cp.Expression) -> tuple[float, cp.Expression]:
     return 1.0, part.copy([_joined(*each) for each in factored])
 
 
+def with_arguments_near_one(part: Any, leaf: cp.Expression) -> Any:
+    """Return exactly the same expression or constraint, with each ``f(x)`` as ``k^n f(x / k)``.
+
+    ``k`` is a power of 2 near the size of ``x`` where every entry of ``leaf`` is 1. Only curved,
+    homogeneous atoms change, and only if that size is extreme.
+    """
+    if part is leaf or not part.args or (internals.is_atom(part) and part.is_affine()):
+        return part
+    args = [with_arguments_near_one(each, leaf) for each in part.args]
+    kind = internals.kind(part).lower()
+    degree = 1.0 if kind == "soc" else _degree(kind, part)
+    if degree and (size := _size(part.args[0], leaf)):
+        step = degree.as_integer_ratio()[1]  # so that k^n is a power of 2 as well
+        exponent = step * round(math.log2(size) / step)
+        if abs(exponent) > _MODERATE and abs(exponent * degree) < _LARGEST_EXPONENT:
+            if kind == "soc":
+                return part.copy([each * 2.0**-exponent for each in args])
+            return 2.0 ** (exponent * degree) * part.copy([args[0] * 2.0**-exponent, *args[1:]])
+    return part if all(map(operator.is_, args, part.args)) else part.copy(args)
+
+
+def _size(part: cp.Expression, leaf: cp.Expression) -> float | None:
+    """Return the largest entry where ``leaf`` is 1, unless that depends on other variables."""
+
+    def at_one(each: cp.Expression) -> cp.Expression:
+        if each is leaf:
+            return cp.Constant(np.ones(leaf.shape))
+        return each.copy([*map(at_one, each.args)]) if each.args else each
+
+    if (fixed := at_one(part)).variables():
+        return None
+    with np.errstate(all="ignore"):
+        size = float(abs(fixed.value).max())
+    return size if 0 < size < math.inf else None
+
+
 def _multiple(part: cp.Expression) -> float | None:
     """Return the number, if all entries are one positive constant."""
     if not part.is_constant() or sparse.issparse(part.value):
@@ -73,6 +115,6 @@ def _degree(kind: str, atom: cp.Expression) -> float | None:
     """Return the degree in which an atom is homogeneous in its first argument, if it is."""
     if kind in ("power", "powerapprox"):
         return float(atom.p.value)
-    if kind == "quad_over_lin" and atom.args[1].is_constant():
+    if kind in ("quad_over_lin", "quadform") and atom.args[1].is_constant():
         return 2.0
     return 1.0 if kind in _DEGREE_ONE else None

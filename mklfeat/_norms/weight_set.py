@@ -9,15 +9,18 @@ from above by the dual of its maximum, so neither bound rests on the solver.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
-from mklfeat._base.linalg import Mask, Vector, magnitude
+from mklfeat._base.errors import SolverError
+from mklfeat._base.linalg import Indices, Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
 from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
 from mklfeat._base.writing.symbols import at_least, member, optimum, sentence, set_of
@@ -30,6 +33,8 @@ from mklfeat._norms.weight_units import NOISE, read_set, share_of_centre
 
 #: This much of the set's centre is mixed in, so that no block is divided by a weight of zero.
 _CENTRE_SHARE = 1e-10
+#: An unused kernel's share below this part of the largest may be only a solver's trace of a zero.
+_FAINT = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,10 +131,15 @@ class WeightSetNorm(BlockNorm):
         return 1.0
 
     def weights_from_blocks(self, block_norms: Vector) -> Vector:
+        return self._best_among(np.arange(len(block_norms)), block_norms)
+
+    def _best_among(self, places: Indices, block_norms: Vector) -> Vector:
+        """Return the weights that are best for ``w``, of those that are 0 off these places."""
         if not (lengths := np.where(self.centre > 0, block_norms / self._roots, 0.0)).any():
             return self.centre
-        shares, ratios = cp.Variable(len(lengths), nonneg=True), cp.Variable(len(lengths))
-        cones = _ratios_above(lengths / lengths.sum(), shares, ratios)
+        own, ratios = cp.Variable(len(places), nonneg=True), cp.Variable(len(places))
+        cones = _ratios_above(lengths[places] / lengths.sum(), own, ratios)
+        shares = sparse.eye_array(len(lengths), format="csc")[:, places] @ own
         return self._best(shares, cp.sum(ratios), [cones], idle=lengths == 0)
 
     def weights_from_dual(self, gamma_norms: Vector) -> Vector:
@@ -160,7 +170,18 @@ class WeightSetNorm(BlockNorm):
     def settled_weights(self, weights: Vector, gamma_norms: Vector, caution: float) -> Vector:
         block_norms = weights * gamma_norms
         kept = np.where(without_traces(block_norms / self._roots, caution) > 0, block_norms, 0.0)
-        return weights if np.array_equal(kept, block_norms) else self.weights_from_blocks(kept)
+        if np.array_equal(kept, block_norms):
+            return weights
+        best = self.weights_from_blocks(kept)
+        # Many traces add up to more than a constraint forgives, so the rest are found without them.
+        shares = best / self.units
+        limit = shares[kept > 0].min(initial=2 * _FAINT * shares.max()) / 2
+        if shares[shares < limit].any():
+            with suppress(SolverError):
+                sparser = self._best_among(np.flatnonzero(shares >= limit), kept)
+                if not sparser[shares < limit].any() and self.admits(sparser):
+                    return sparser
+        return best
 
     def weights_error(self, weights: Vector, block_norms: Vector) -> float:
         # The norm at other weights exceeds the least by about the square of their error.

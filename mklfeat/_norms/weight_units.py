@@ -17,6 +17,8 @@ from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
 from mklfeat._convex import internals, terms
 from mklfeat._convex.enclosures import error_bound
+from mklfeat._convex.homogeneity import with_arguments_near_one
+from mklfeat._convex.rays import is_proved_empty
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 
@@ -39,6 +41,11 @@ _IN_UNITS = (
     "If the weights are far from 1, divide them by their size inside any curved function, as in "
     "cp.sum_squares(lam / size) <= 1."
 )
+_ONLY_ZERO = "weight_set holds only weights of zero, so there is no kernel to learn."
+_ONLY_ZERO_FOUND = (
+    "No weights other than 0 were found in weight_set. Check that it allows some, and limits them "
+    f"all. {_IN_UNITS}"
+)
 _UNBOUNDED = (
     "weight_set is unbounded, so the kernel could grow without end. Limit every weight, "
     f"for instance by cp.sum(lam) <= 1. {_IN_UNITS}"
@@ -56,6 +63,7 @@ class ScaledSet:
 
     def __call__(self, shares: cp.Expression) -> Cost:
         cost, rules = self.given.term(cp.multiply(self.units, shares))
+        rules = [with_arguments_near_one(rule, shares) for rule in rules]
         for place, size in self.sizes.items():
             excess = cp.multiply(1 / size, rules[place].expr)
             rules[place] = (
@@ -124,7 +132,7 @@ def read_set(weight_set: Callable[..., Any], n_kernels: int) -> tuple[ScaledSet,
     given = VectorFunction(what, _Indicator(weight_set), n_kernels)
     terms.require_conic("weight_set", given.traced().term)
     try:
-        return _in_final_units(*_located(ScaledSet(given, np.ones(n_kernels))))
+        return _located(ScaledSet(given, np.ones(n_kernels)))
     except SolverError as error:
         raise SolverError(f"No point of weight_set was found. {error} {_IN_UNITS}") from None
 
@@ -148,17 +156,14 @@ class _Indicator:
 
 
 def _located(plain: ScaledSet) -> tuple[ScaledSet, Vector]:
-    """Call a set unbounded only if it is so from afar too: a solver mistakes a huge one for it."""
+    """Refuse a set only if it is bad from afar too. To a solver, a huge one can look like any."""
     try:
-        return _focused(plain)
-    except InputError as error:
-        if error.args != (_UNBOUNDED,):
-            raise
-    units = plain.units * _HUGE_UNIT
-    try:
-        return _focused(plain.measured_at(units, units))
+        return _in_final_units(*_focused(plain))
     except (InputError, SolverError):
-        raise InputError(_UNBOUNDED) from None
+        units = plain.units * _HUGE_UNIT
+        with suppress(InputError, SolverError):
+            return _in_final_units(*_focused(plain.measured_at(units, units)))
+        raise
 
 
 def _focused(scaled: ScaledSet) -> tuple[ScaledSet, Vector]:
@@ -173,9 +178,11 @@ def _focused(scaled: ScaledSet) -> tuple[ScaledSet, Vector]:
         scaled = scaled.measured_at(weights, np.where(is_zero, units.max(), units))
         shares = np.where(is_zero, 0.0, _look_at(scaled.members))
     if shares.max() >= _SIGHT / 2:
+        if not np.isfinite(scaled.members.evaluator(1.0)(shares)):
+            raise SolverError("The solver's weights do not meet its constraints.")
         raise InputError(_UNBOUNDED)
     if shares.max() < NOISE:
-        raise InputError("weight_set holds only weights of zero, so there is no kernel to learn.")
+        raise InputError(_ONLY_ZERO if scaled.members.held_at_zero.all() else _ONLY_ZERO_FOUND)
     return scaled, np.where(shares > NOISE, scaled.units * shares, 0.0)
 
 
@@ -198,15 +205,15 @@ def _look_at(members: VectorFunction) -> Vector:
 
 
 def _centre_of(members: VectorFunction) -> Vector:
-    """Return a point well within the set, unless that is empty or unbounded."""
+    """Return a point well within the set, or refuse one that is proved empty."""
     shares, (_, constraints) = members.traced()
     status = solve_small(-cp.sum(shares), constraints)
-    if status.startswith(cp.INFEASIBLE):
+    if status.startswith(cp.INFEASIBLE) and is_proved_empty(constraints):
         raise InputError(
             f"weight_set is empty: no {members.size:,} nonnegative weights meet its constraints."
         )
     if status not in cp.settings.SOLUTION_PRESENT:
-        raise InputError(_UNBOUNDED)
+        raise SolverError(f"The solver gave up with the status {status}, which is unproved.")
     farthest = np.maximum(shares.value, 0)
     # With nothing to minimise, an interior-point method ends in the middle of the set.
     solve_small(0 * cp.sum(shares), constraints)

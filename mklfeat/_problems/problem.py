@@ -255,9 +255,10 @@ class Problem:
         return self._options.p
 
     @property
-    def h(self) -> float:
-        """``p / (2 - p)``: the kernel weights have unit h-norm."""
-        return h_from_p(self.p)
+    def h(self) -> float | None:
+        """``p / (2 - p)``, the weights' exponent; None under ``weight_set`` or ``of_blocks``."""
+        has_exponent = self.weight_set is None and self._options.norm.ties_blocks
+        return h_from_p(self.p) if has_exponent else None
 
     @property
     def weight_set(self) -> Callable[[cp.Expression], Any] | None:

@@ -282,3 +282,44 @@ def test_weights_just_outside_the_set_do_not_undercut_the_optimum():
     # At the caps K = I, and ridge regression has the value y'(K + I)^-1 y.
     assert found.lower_bound <= 1 <= found.objective
     assert found.status == "optimal"
+
+
+BALLS = {
+    "norm": lambda lam, radius: cp.norm(lam) <= radius,
+    "squares": lambda lam, radius: cp.sum(cp.square(lam)) <= radius**2,
+    "form": lambda lam, radius: cp.quad_form(lam, np.eye(5)) <= radius**2,
+    "cone": lambda lam, radius: cp.SOC(cp.Constant(radius), lam),
+}
+
+
+@pytest.mark.parametrize("radius", [1e-6, 1e12])
+@pytest.mark.parametrize("name", BALLS)
+def test_a_ball_of_any_radius_is_the_set_of_h_equal_to_two(name, radius):
+    problem = PROBLEM.replace(weight_set=lambda lam: [BALLS[name](lam, radius)], mu=0.5 * radius)
+    assert problem.h is None
+    expected = PROBLEM.replace(p=4 / 3).solve().objective
+    assert problem.solve().objective == pytest.approx(expected, rel=2e-6)
+
+
+@pytest.mark.parametrize("radius", [1e-18, 1e-12, 1e18])
+def test_a_set_out_of_a_solvers_reach_gets_no_verdict(radius):
+    with pytest.raises(mf.SolverError, match="No point of weight_set was found"):
+        PROBLEM.replace(weight_set=lambda lam: [cp.sum(cp.kl_div(lam, radius)) <= 0.1 * radius])
+
+
+@pytest.mark.parametrize("formulation", ["feature", "kernel"])
+def test_the_support_under_a_tree_is_that_of_its_used_branches(formulation):
+    """Orthonormal features separate. With falling targets, the tree does not bind on a lasso."""
+    y = np.r_[9.0, 8, 7, 6, 5, np.linspace(0.4, 0.1, 122)]
+    parents = np.arange(126) // 2
+    problem = mf.Problem.from_features(
+        np.eye(127).tolist(),
+        y,
+        penalty=penalties.Norm(),
+        mu=2,
+        weight_set=lambda lam: [cp.sum(lam) == 1, lam[1:] <= lam[parents]],
+    )
+    solution = problem.solve(formulation)
+    assert solution.support.tolist() == np.flatnonzero(solution.kernel_weights).tolist()
+    assert solution.support.tolist() == [0, 1, 2, 3, 4]
+    assert solution.block_norms[:5] == pytest.approx(y[:5] - 1, rel=1e-3)
