@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.polynomial import Polynomial
 from scipy.spatial.distance import cdist
 
+import mklfeat as mf
 from mklfeat._base.box import Box, grid
 from mklfeat._kernel_sets.continuum import search, skeleton
 from mklfeat._kernel_sets.continuum.gaussian import FOURTH_DERIVATIVE, GaussianProfiles
@@ -95,3 +96,49 @@ def test_a_skeleton_gives_the_whole_grid(share):
     found = skeleton.Skeleton.of(gram, grid(1, 512), 40, share)
     assert len(found.points) < 50
     assert found.samples(squares, dual) == pytest.approx(squares(grid(1, 512)), rel=1e-8)
+
+
+def one_point(height, bounds, **options):
+    """With one sample of target 1 and the kernel ``height``, the value is 1 / (1 + its maximum)."""
+    family = mf.kernels.Family(lambda t: float(height(t)) * mf.kernels.Linear(), bounds, **options)
+    return mf.Problem([[1.0]], [1.0], family)
+
+
+@pytest.mark.parametrize(
+    ("height", "bounds", "curvature"),
+    [
+        (lambda t: 2 + np.sin(t), (0, 3), 0.9),
+        (lambda t: 2 - abs(t - 0.3), (0, 1), 5),
+        (lambda t: 1 + (t > 0.3), (0, 1), 100),
+        (lambda t: 2 + t[0] + np.sin(t[1]), [(0, 1), (0, 3)], 0.5),
+    ],
+)
+def test_a_curvature_that_the_grid_contradicts_is_refused(height, bounds, curvature):
+    with pytest.raises(mf.InputError, match="is no bound: near theta"):
+        one_point(height, bounds, curvature=curvature, resolution=64).solve()
+
+
+def test_an_exact_curvature_is_accepted():
+    solution = one_point(lambda t: 2 + np.sin(t), (0, 3), curvature=1, resolution=64).solve()
+    assert solution.certified
+    assert solution.lower_bound <= 1 / 4 <= solution.objective
+
+
+def test_every_result_of_an_unbounded_search_is_unproved():
+    problem = one_point(lambda t: 2 + np.sin(t), (0, 3), resolution=16)
+    solution, lasso = problem.solve(), problem.replace(penalty=mf.penalties.Norm())
+    form = problem.formulate("kernel", atoms=solution.atoms)
+    form.cvxpy_problem.solve("CLARABEL")
+    answer = {name: getattr(solution, name) for name in ("kernel_weights", "dual_coef", "atoms")}
+    results = [
+        solution,
+        problem.verify(),
+        form.recover(),
+        problem.certify(**answer),
+        lasso.replace(mu=100).solve(),
+        *lasso.path(n_mus=2).solutions,
+        problem.replace(penalty=mf.penalties.from_function(np.sqrt, nondecreasing=True)).solve(),
+        problem.replace(kernels=[*problem.kernels, mf.kernels.GaussianFamily((1, 2))]).solve(),
+        mf.FunctionalProblem(np.sin, [1.0]).verify(),
+    ]
+    assert [result.status for result in results] == ["unproved"] * len(results)

@@ -149,7 +149,7 @@ def test_every_loss_agrees_with_a_dense_grid(loss, p):
     nodes = np.linspace(0, 1, 501) if p == 1 else (np.arange(300) + 0.5) / 300
     features = list(bumps(nodes) / len(nodes) ** (1 - 1 / p))
     grid = mf.Problem.from_features(features, y, penalty=penalties.NormPower(p), **options)
-    assert solution.status == "optimal"
+    assert solution.status == ("unproved" if p == 1 else "optimal")
     assert solution.objective == pytest.approx(grid.solve().objective, rel=1e-3)
     assert solution.predict(bumps) == pytest.approx(solution.fitted_values, abs=1e-6)
     if p == 1:
@@ -257,7 +257,7 @@ def test_a_product_in_several_dimensions(dimension):
 @pytest.mark.parametrize(
     "options",
     [
-        {"p": 1.0},
+        {"p": 1.0, "curvature": 2 / 0.03},
         {"p": 1.5, "loss": losses.AbsoluteError(), "fit_intercept": True},
         {"p": 2.0, "sample_weight": np.arange(6)},
         {"p": 3.0, "penalty": penalties.NormBall(1.0)},
@@ -273,8 +273,10 @@ def test_verify_compares_the_primal_the_dual_and_5_1(options):
     names = " ".join(check.name for check in report.checks)
     assert ("(5.1)" in names) == (problem.p > 1)
     assert ("(4.4)" in names) == (problem.p == 2)
-    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["certified"] is False
-    assert "not certified" in str(report)
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["certified"] is (
+        problem.p == 1
+    )
+    assert ("not certified" in str(report)) == (problem.p > 1)
 
 
 def test_verify_notices_a_wrong_5_1(monkeypatch):

@@ -17,6 +17,7 @@ from mklfeat._kernel_sets.base import GivenSet, Keys
 from mklfeat._kernel_sets.continuum import atoms, naming
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.base import Continuum
+from mklfeat._kernel_sets.continuum.bends import forbidden_bend
 from mklfeat._kernel_sets.continuum.evaluator import Evaluated, FamilyEvaluator
 from mklfeat._kernel_sets.continuum.gaussian import GaussianProfiles
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
@@ -31,6 +32,8 @@ from mklfeat.kernels._rows import Pairs, Rows
 
 #: The most Gram matrices that one proof over a user's family may evaluate.
 _PROOF_BUDGET = 100_000
+#: Kernels in single precision may move ``a' G a`` by this share of ``||G|| a'a``.
+_GRID_NOISE = 1e-6
 _USUAL_ATOMS = 10  # in a working set: a few peaks, each with its ring of neighbours
 #: About how many m x m matrices a solve holds: for its working set, and for each member.
 _WORKING_MATRICES, _MATRICES_PER_MEMBER = 30, 4
@@ -196,10 +199,25 @@ class FamilySet(Continuum, GivenSet):
             mesh = grid(box.dimension, 2)
             values = squares(mesh.reshape(-1, box.dimension)).reshape(mesh.shape[:-1])
             bounds = sum(map(family._curvature, outputs)) * box.lengths**2
+            self._require_curvature(member, samples, bounds, dual)
             return Curvature(values, bounds, _PROOF_BUDGET)
 
         samples = self._skeletons[member].samples(squares, outputs)
         return Profile(squares, samples, curvature if self._is_bounded(member) else None)
+
+    def _require_curvature(
+        self, member: int, samples: Matrix, bounds: Vector, dual: Vector
+    ) -> None:
+        """Refuse a user's bound that ``a' G a`` contradicts on the search's grid."""
+        evaluator = self._families[member]
+        noise = _GRID_NOISE * self._skeletons[member].size * inner(dual, dual)
+        if bend := forbidden_bend(samples, bounds, noise):
+            ratio = bounds[bend.axis] / bend.size
+            raise InputError(
+                f"The curvature of {evaluator.family!r} is no bound: near theta = "
+                f"{evaluator.parameter(bend.point)}, it allows only {ratio:.3g} of the second "
+                "difference of a'G a. Raise curvature, or split the family at its kinks and jumps."
+            )
 
     def keys_at(self, parameters: Any, coef: Vector | None = None) -> list[Atom]:
         """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""

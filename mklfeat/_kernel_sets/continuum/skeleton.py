@@ -25,6 +25,8 @@ class Skeleton:
     points: Matrix
     mixing: Matrix
     held: Matrix | None
+    #: About the largest Frobenius norm of a ``G`` on the grid.
+    size: float
 
     @classmethod
     def of(cls, gram: Callable[[Vector], Matrix], mesh: Matrix, m: int, share: float) -> "Skeleton":
@@ -36,19 +38,20 @@ class Skeleton:
         sketches = np.array([dot(gram(point), probes).ravel() for point in points])
         sizes = np.linalg.norm(sketches, axis=1)
         if not sizes.any():
-            return cls(points[:1], np.zeros((*mesh.shape[:-1], 1)), None)
+            return cls(points[:1], np.zeros((*mesh.shape[:-1], 1)), None, 0.0)
         sizes = np.maximum(sizes, _PRECISION * sizes.max())
         sketches /= sizes[:, None]
+        size = float(sizes.max() / np.sqrt(n_probes))
         rank, order, rest = interpolative.interp_decomp(sketches.T, _PRECISION, rand=False)
         mixing = interpolative.reconstruct_interp_matrix(order, rest).T
         chosen = order[:rank]
         mixing = (mixing * sizes[:, None] / sizes[chosen]).reshape(*mesh.shape[:-1], rank)
         if 8 * rank * m**2 > share * _MOST_HELD_BYTES:
-            return cls(points[chosen], mixing, None)
+            return cls(points[chosen], mixing, None, size)
         held = np.empty((rank, m, m))
         for room, point in zip(held, points[chosen], strict=True):
             room[...] = gram(point)
-        return cls(points[chosen], mixing, held)
+        return cls(points[chosen], mixing, held, size)
 
     def samples(self, squares: Callable[[Matrix], Vector], dual: Matrix) -> Matrix:
         """Return ``a' G a`` on the grid, where ``a`` may have a row for each output.

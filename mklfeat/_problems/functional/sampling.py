@@ -36,7 +36,8 @@ _FADING = 3 / 4
 _SIDESTEP = 1e-7  # of an axis: a jump along a curve leaves its bracket, and a straight one stays
 
 
-class Sampled(NamedTuple):
+@dataclass(frozen=True)
+class Sampled:
     """``evaluate`` maps k parameters to the values of ``count`` functions."""
 
     name: str
