@@ -1,12 +1,13 @@
 """Upper bounds from feature coefficients ``w``, which need not be of the form ``lambda F'c``."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Matrix, Vector, along_rows, unit_vector
-from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product, sum_error
+from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, with_unit
 from mklfeat._kernel_sets.matrices import Features
@@ -23,9 +24,10 @@ def evaluate_blocks(
     """
     features, norm = subproblem.matrices.per_output.factored(), subproblem.norm
     by_output = w.reshape(len(w), -1)
-    function = _function(features, by_output)
-    block_norms = _lengths(features, by_output)
-    ceilings = block_norms * (1 + FORMULA + sum_error(w.size))
+    blocks = dict(enumerate(features.split(by_output)))
+    nothing = np.zeros(len(features)), np.zeros(len(subproblem.objective.y))
+    applied = subproblem.matrices.applied(*nothing, blocks, sharp=True)
+    function, block_norms, ceilings = applied.function, applied.block_norms, applied.ceilings
     weights = norm.weights_from_blocks(block_norms)
 
     objective = subproblem.objective.along(ceilings)
@@ -34,23 +36,8 @@ def evaluate_blocks(
         coef = _dual_coef(features, weights, by_output)
     fitted = function.values + objective.unpenalized.values(free_coef)
     point = PrimalPoint(weights, coef, free_coef, fitted, block_norms, value.above, value.size)
-    return with_unit(objective, point, norm.value(block_norms))
-
-
-def _function(features: Features, w: Matrix) -> Enclosure:
-    """Enclose ``sum_r F_r w_r``, laid out row by row."""
-    outputs = [sharp_product(features.rows.T, Enclosure.exact(column)) for column in w.T]
-    return Enclosure(
-        np.column_stack([output.values for output in outputs]).ravel(),
-        np.column_stack([output.errors for output in outputs]).ravel(),
-    )
-
-
-def _lengths(features: Features, w: Matrix) -> Vector:
-    """Return each ``||w_r||``, in units of its largest entry, so that no square underflows."""
-    largest = np.maximum.reduceat(np.abs(w).max(axis=1), features.starts[:-1])
-    shares = w / features.spread(np.where(largest > 0, largest, 1.0))[:, None]
-    return np.asarray(largest * np.sqrt(features.block_sums(np.sum(shares**2, axis=1))))
+    used = {r: blocks[r] for r in np.flatnonzero((weights > 0) | (block_norms > 0)).tolist()}
+    return with_unit(objective, replace(point, blocks=used), norm.value(block_norms))
 
 
 def _norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:

@@ -9,10 +9,14 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector, p_norm
+from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._base.twofold import Twofold
+from mklfeat._duality.anchoring import anchored
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Guess, Objective
 
 
@@ -23,6 +27,10 @@ class DualPoint:
     value: float
     point: Vector
     assumptions: Assumptions = ()
+    #: Under steep features the point has a ``tail`` of further digits. Its ``||Gamma_r||`` are then
+    #: kept too, for every kernel of the list, as ``point`` alone has lost them.
+    tail: Vector | None = None
+    gamma_norms: Vector | None = None
 
 
 def better(older: DualPoint, newer: DualPoint) -> DualPoint:
@@ -79,7 +87,8 @@ def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) ->
     ceiling = partial(
         NearDual(repaired, objective.drift(repaired)).norm_ceiling, matrices, norm, computed
     )
-    return _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
+    found = _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
+    return _or_anchored(subproblem, repaired, near, found)
 
 
 def instance_bound(
@@ -101,7 +110,33 @@ def scanned_bound(
         return _block_by_block(instance.subproblem(sorted(scan.keys)), dual, near)
     near_dual = NearDual(dual, instance.objective.drift(dual))
     ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
-    return _proven(instance, dual, scan.dual_norm, ceiling, near)
+    found = _proven(instance, dual, scan.dual_norm, ceiling, near)
+    if not (instance.kernel_set.is_steep and near.blocks):
+        return found
+    every = instance.kernel_set.every_key
+    return _or_anchored(instance.subproblem(every), dual, restricted(keys, near, every), found)
+
+
+def _or_anchored(
+    subproblem: Subproblem, dual: Vector, near: PrimalPoint, found: DualPoint
+) -> DualPoint:
+    """Where steep features may be what keeps a bound short, try the point with more digits."""
+    objective, steep = as_additive(subproblem.objective), subproblem.matrices.steep
+    if not (objective and objective.total_loss.provable and near.block_norms[steep].any()):
+        return found
+    if not (dual.any() and subproblem.negligible < near.gap_to(found.value)):
+        return found
+    with np.errstate(all="ignore"):
+        moved = anchored(subproblem, objective.total_loss, dual, near)
+    if moved is None or not np.isfinite(moved.ceilings).all():
+        return found
+    dual_norm = subproblem.norm.dual_ceiling(moved.ceilings) * (1 + FORMULA + sum_error(len(steep)))
+    bound = objective.bound_within(moved.feasible, dual_norm)
+    point = moved.point.times(Twofold.of(np.array(bound.shrink)))
+    finer = DualPoint(
+        bound.value, point.head, bound.assumptions, point.tail, bound.shrink * moved.ceilings
+    )
+    return better(finer, found)
 
 
 def _proven(

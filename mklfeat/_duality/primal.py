@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.matrices import Blocks
 from mklfeat._objective.base import Objective, PrimalValue, relative_gap
 
 #: A norm of the kernel weights and the block norms.
@@ -35,6 +36,9 @@ class PrimalPoint:
     unit: float
     #: Whether the optimum is 0 as far as can be told, so that ``unit`` is the data's instead.
     is_exact_fit: bool = False
+    #: The ``w_r`` of the active kernels with explicit features. They are the answer there, and
+    #: ``lambda_r F_r'c`` is only as near to them as the digits of ``c`` allow.
+    blocks: Blocks = field(default_factory=dict)
 
     def gap_to(self, lower: float) -> float:
         """Return the relative gap to a lower bound."""
@@ -46,12 +50,14 @@ def evaluate(
     weights: Vector,
     coef: Vector,
     free_coef: Vector,
+    blocks: Blocks | None = None,
     *,
     shrink: bool = True,
     measure: Measure | None = None,
 ) -> PrimalPoint:
     """Scale ``lambda`` into its set, keeping ``K c``, and bound the objective there.
 
+    A kernel that is among the ``blocks`` has that ``w_r`` in place of ``lambda_r F_r'c``.
     With ``shrink``, an answer that rounding left outside a norm ball is pulled into it. A
     ``measure`` takes the place of the norm's ``bounding_norm``.
     """
@@ -66,14 +72,16 @@ def evaluate(
         stretch += abs(length - 1)
     else:
         weights, coef = weights / length, coef * length
-    for apply in (matrices.apply, matrices.sharp_apply):
-        applied = apply(weights, coef)
+    blocks = {r: w for r, w in (blocks or {}).items() if weights[r]}
+    for sharp in (False, True):
+        applied = matrices.applied(weights, coef, blocks, sharp=sharp)
         if coef.any() and applied.ceilings.max() < UNDERFLOW:  # no charge can bound such a norm
-            coef = np.zeros_like(coef)
-            applied = apply(weights, coef)
+            coef, blocks = np.zeros_like(coef), {}
+            applied = matrices.applied(weights, coef, blocks, sharp=sharp)
         if shrink and (norm := measure(weights, applied.block_norms)) > objective.radius:
-            coef = coef * (objective.radius / norm)
-            applied = apply(weights, coef)
+            factor = objective.radius / norm
+            coef, blocks = coef * factor, {r: w * factor for r, w in blocks.items()}
+            applied = matrices.applied(weights, coef, blocks, sharp=sharp)
         norm, ceiling = measure(weights, applied.block_norms), measure(weights, applied.ceilings)
         if not (np.isfinite(applied.function.largest).all() and math.isfinite(ceiling)):
             value = PrimalValue(math.inf, math.inf, math.inf)
@@ -88,7 +96,7 @@ def evaluate(
     point = PrimalPoint(
         weights, coef, free_coef, fitted, applied.block_norms, value.above, value.size
     )
-    return with_unit(objective, point, norm)
+    return with_unit(objective, replace(point, blocks=applied.blocks), norm)
 
 
 def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
@@ -117,4 +125,5 @@ def restricted(keys: Keys, answer: PrimalPoint, onto: Sequence[Hashable]) -> Pri
     for index in np.flatnonzero(answer.weights).tolist():
         weights[places[keys[index]]] = answer.weights[index]
         block_norms[places[keys[index]]] = answer.block_norms[index]
-    return replace(answer, weights=weights, block_norms=block_norms)
+    blocks = {places[keys[index]]: w for index, w in answer.blocks.items()}
+    return replace(answer, weights=weights, block_norms=block_norms, blocks=blocks)

@@ -65,6 +65,11 @@ class KernelSet(ABC):
         """About how many features a working set has, beyond one for each kernel."""
         return 0
 
+    @property
+    def is_steep(self) -> bool:
+        """Whether it is a list, in which some kernel has steep features."""
+        return False
+
     @abstractmethod
     def matrices(self, keys: Keys) -> KernelMatrices:
         """Return the named kernels."""

@@ -13,6 +13,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, inner
+from mklfeat.kernels._accuracy import entry_error
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -78,7 +79,8 @@ def factor(kernel: Kernel, rows: Rows, normalize: bool) -> Factor | None:
         kernel, diagonal = scale * kernel, scale * diagonal
     if (found := _pivoted_cholesky(kernel, rows, diagonal)) is None:
         return None
-    return Factor(kernel, scale, found.rows, found.pivots, _slack(found, diagonal))
+    slack = _slack(found, diagonal, entry_error(kernel, rows))
+    return Factor(kernel, scale, found.rows, found.pivots, slack)
 
 
 class _Cholesky(NamedTuple):
@@ -124,7 +126,7 @@ def require_room(n_entries: int) -> None:
     validation.require_memory(16 * n_entries, "The kernels' factors", "Use fewer rows or kernels.")
 
 
-def _slack(found: _Cholesky, diagonal: Vector) -> Vector:
+def _slack(found: _Cholesky, diagonal: Vector, kernel_error: float) -> Vector:
     """Return the root of the remainder's diagonal, raised by the rounding of kernel and factor.
 
     The factor interpolates sample i from the pivots, with weights ``W_ip``. So it feels an error
@@ -136,6 +138,7 @@ def _slack(found: _Cholesky, diagonal: Vector) -> Vector:
     # An exact remainder has no negative diagonal entry, so one shows how rough the kernel is.
     seen = np.max(-remainder / np.where(exposure > 0, exposure, 1.0))
     noise = _NOISE_MARGIN * max(EPSILON * math.sqrt(len(pivots) + 1), _UNSEEN * seen)
+    noise = max(noise, kernel_error)
     return np.asarray(np.sqrt(np.maximum(remainder, 0) + noise * exposure))
 
 

@@ -58,6 +58,10 @@ class FiniteSet(GivenSet):
         matrices = self._matrices
         return matrices.n_entries // matrices.n_samples - len(matrices)
 
+    @cached_property
+    def is_steep(self) -> bool:
+        return bool(self._matrices.steep.any())
+
     def matrices(self, keys: Keys) -> KernelMatrices:
         return self._matrices.take(np.array(keys))
 

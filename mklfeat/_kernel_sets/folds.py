@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mklfeat._base.linalg import Indices, Matrix, Vector, dot
 from mklfeat._kernel_sets.predictors import Predictor
 
@@ -30,7 +28,7 @@ class HeldOutInputs:
 
     def function(self, weights: Vector, coef: Matrix, predictor: Predictor) -> Matrix:
         """Return a solution's ``K c`` on the held-out rows."""
-        return np.asarray(predictor(self.new).sum(axis=1))
+        return predictor.total(self.new)
 
     def combined(self, mixture: Vector) -> "HeldOutInputs":
         """Return the same rows, for one fixed combination of the kernels."""

@@ -10,15 +10,20 @@ from mklfeat._kernel_sets import factoring
 from mklfeat._kernel_sets.factoring import Factor
 from mklfeat._kernel_sets.grams import admit, allocate, require_room
 from mklfeat._kernel_sets.low_rank import LowRank
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.mapped import Mapped
+from mklfeat._kernel_sets.matrices import KernelMatrices, are_steep
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat._kernel_sets.mixed import Mixed, Part
-from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks
+from mklfeat._kernel_sets.scaling import gram_blocks
+from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._feature_maps import FeatureMap, feature_map
 from mklfeat.kernels._rows import Pairs, Rows
 
 #: Gram matrices that take more than this together are worth factoring, however few their rows.
 _MOST_BYTES = 2**30
+_FEW_FEATURES = 0.5  # for each row; with more, a Newton step is quicker on the matrix
+_MOST_FEATURES = 5000  # of a steep kernel; factoring more would take many seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,41 +38,61 @@ class Held:
 
 
 def hold(rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bool) -> Held:
-    """Evaluate fitted kernels, in the form that takes least room unless ``as_grams`` is asked."""
-    if not as_grams and (explicit := _explicit_features(rows, kernels)):
-        return Held(*feature_blocks(explicit, normalize))
+    """Evaluate fitted kernels, in the form that suits each unless ``as_grams`` is asked."""
     scales, parts = np.ones(len(kernels)), []
     mendings: dict[int, Mending] = {}
-    are_small = (
-        len(rows) < factoring.LEAST_ROWS and 8 * len(kernels) * len(rows) ** 2 <= _MOST_BYTES
-    )
-    factors = {} if as_grams or are_small else _factors(rows, kernels, normalize)
+    maps = {} if as_grams else _feature_maps(rows, kernels)
+    if maps:
+        own = [kernels[r] for r in maps]
+        mapped = Mapped.formed_from(list(maps.values()), own, rows, normalize)
+        parts.append(Part(mapped, np.array(list(maps))))
+        scales[list(maps)] = mapped.scales
+    others = [r for r in range(len(kernels)) if r not in maps]
+    are_small = len(rows) < factoring.LEAST_ROWS and 8 * len(others) * len(rows) ** 2 <= _MOST_BYTES
+    factors = {} if as_grams or are_small else _factors(rows, kernels, others, normalize)
     if factors:
         places = np.array(list(factors))
         parts.append(Part(LowRank.gathered(list(factors.values()), rows), places))
         scales[places] = [factor.scale for factor in factors.values()]
     pivots = {r: factor.pivots for r, factor in factors.items()}
-    if others := [r for r in range(len(kernels)) if r not in factors]:
+    if others := [r for r in others if r not in factors]:
         stack, mendings = _formed(rows, kernels, others)
-        grams, scales[others] = gram_blocks(stack, normalize)
+        sources = [Source(kernels[r], rows) for r in others]
+        grams, scales[others] = gram_blocks(stack, normalize, sources)
         parts.append(Part(grams, np.array(others)))
     return Held(Mixed.of(parts), scales, mendings, pivots)
 
 
-def _explicit_features(rows: Rows, kernels: Sequence[Kernel]) -> list[Matrix] | None:
-    blocks = []
-    for kernel in kernels:
-        if (block := kernel._features(rows)) is None:
-            return None
-        blocks.append(block)
-    return blocks
+def _feature_maps(rows: Rows, kernels: Sequence[Kernel]) -> dict[int, FeatureMap]:
+    """Choose the kernels to hold as features: all, if each has few, and else the steep ones.
+
+    A kernel that is not steep loses nothing in a matrix, and a list of one kind is quicker.
+    """
+    room = _MOST_BYTES // (8 * len(rows))
+    few, maps = min(_FEW_FEATURES * len(rows), room), {}
+    for r, kernel in enumerate(kernels):
+        if (found := feature_map(kernel, rows, rows, few)) is None:
+            break
+        maps[r] = found
+    else:
+        return maps
+    most = min(_MOST_FEATURES, room)
+    each = ((r, feature_map(kernel, rows, rows, most)) for r, kernel in enumerate(kernels))
+    return {r: found for r, found in each if found and _is_steep(found)}
 
 
-def _factors(rows: Rows, kernels: Sequence[Kernel], normalize: bool) -> dict[int, Factor]:
+def _is_steep(features: FeatureMap) -> bool:
+    sizes = features.sizes()
+    return bool(are_steep(sizes.max(), sizes.min(where=sizes > 0, initial=np.inf)))
+
+
+def _factors(
+    rows: Rows, kernels: Sequence[Kernel], places: Sequence[int], normalize: bool
+) -> dict[int, Factor]:
     """Factor the kernels of low rank. Stop at the first other, if not even one matrix fits."""
     hopeful, factors = [], {}
-    for r, kernel in enumerate(kernels):
-        if factoring.seems_low_rank(kernel, rows):
+    for r in places:
+        if factoring.seems_low_rank(kernels[r], rows):
             hopeful.append(r)
         else:
             require_room(1, len(rows))

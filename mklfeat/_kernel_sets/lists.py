@@ -3,21 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot, frozen, rank_in_any_units
+from mklfeat._base.linalg import (
+    Indices,
+    Matrix,
+    Vector,
+    along_rows,
+    dot,
+    frozen,
+    rank_in_any_units,
+)
 from mklfeat._kernel_sets.factoring import pivot_coef
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
 from mklfeat._kernel_sets.holding import hold
-from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
+from mklfeat._kernel_sets.matrices import Blocks, Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import Mending, notes_on
 from mklfeat._kernel_sets.predictors import (
-    BlockPredictor,
     FeaturePredictor,
     GramPredictor,
     KernelPredictor,
@@ -25,6 +33,7 @@ from mklfeat._kernel_sets.predictors import (
     SumPredictor,
 )
 from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks, unit_trace_scales
+from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel, as_given
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -56,8 +65,8 @@ class KernelList(ABC):
         return None
 
     @abstractmethod
-    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        """Return the component functions ``lambda_r sum_j c_j G_r(x_j, .)``."""
+    def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
+        """Return the components: by its ``w_r``, or else ``lambda_r sum_j c_j G_r(x_j, .)``."""
 
     @abstractmethod
     def renormalized(self, normalize: bool) -> "KernelList":
@@ -85,42 +94,53 @@ class KernelList(ABC):
         matrices = self.matrices
         return matrices if isinstance(matrices, Features) and matrices.is_explicit else None
 
-    def feature_coef(self, weights: Vector, coef: Vector) -> list[Vector] | None:
-        """Return each ``w_r = lambda_r F_r' c``, if the features are explicit."""
-        if (features := self.features) is None:
+    @property
+    def feature_counts(self) -> Indices:
+        """How many explicit features each kernel has; 0 if it is held in another way."""
+        counts, places = np.zeros(len(self.names), int), np.flatnonzero(self.matrices.explicit)
+        if places.size:
+            counts[places] = self.matrices.take(places).factored().sizes
+        return counts
+
+    def feature_coef(self, blocks: Blocks, coef: Matrix) -> list[Vector] | None:
+        """Return each ``w_r``, empty for a kernel without explicit features; None if none has."""
+        if not (counts := self.feature_counts).any():
             return None
-        support, w = np.flatnonzero(weights), np.zeros((len(features.rows), *coef.shape[1:]))
-        w[features.members(support)] += _active_coef(features, weights, coef)  # no -0.0
-        return features.split(frozen(w))
+        starts, outputs = np.cumsum([0, *counts]).tolist(), coef.shape[1:]
+        w = np.zeros((starts[-1], *outputs))
+        for r, block in blocks.items():
+            w[starts[r] : starts[r + 1]] += block.reshape(-1, *outputs)  # no -0.0
+        frozen(w)
+        return [w[start:end] for start, end in pairwise(starts)]
 
-    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
-        """Return the component functions of some ``w_r``, for explicit features."""
-        raise TypeError("These kernels have no explicit features.")
-
-    def _unscaled(self, blocks: dict[int, Matrix]) -> dict[int, Matrix]:
-        """Return coefficients for the features as the user has them, before normalisation."""
-        return {r: w * np.sqrt(self.scales[r]) for r, w in blocks.items()}
+    def _unscaled(self, weights: Vector, coef: Matrix, blocks: Blocks) -> dict[int, Matrix]:
+        """Return each active explicit ``w_r``, for the features from before normalisation."""
+        places = np.flatnonzero(self.matrices.explicit & (weights > 0)).tolist()
+        if lacking := [r for r in places if r not in blocks]:
+            features = self.matrices.take(np.array(lacking)).factored()
+            w = along_rows(features.spread(weights[lacking]), coef) * dot(features.rows, coef)
+            blocks = blocks | dict(zip(lacking, features.split(w), strict=True))
+        roots = np.sqrt(self.scales)
+        return {r: blocks[r].reshape(-1, *coef.shape[1:]) * roots[r] for r in places}
 
 
 def _shown_rank(block: Matrix, condition: float) -> int:
     return int(np.linalg.matrix_rank(block, rtol=1 / condition))
 
 
-def _active_coef(features: Features, weights: Vector, coef: Matrix) -> Matrix:
-    """Return the ``w_r = lambda_r F_r' c`` of the blocks that have weight, end to end."""
-    active = features.take(support := np.flatnonzero(weights))
-    return along_rows(active.spread(weights[support]), coef) * dot(active.rows, coef)
-
-
 def _fold_blocks(
-    parts: Iterable[tuple[Matrix, Matrix]], n_kernels: int, split: Split, normalize: bool
+    parts: Iterable[tuple[Matrix, Matrix]],
+    n_kernels: int,
+    split: Split,
+    normalize: bool,
+    sources: Sequence[Source] = (),
 ) -> tuple[Grams, Vector, HeldOutGrams]:
     """Stack each kernel's train-by-train and test-by-train matrices, and scale them alike."""
     stack = allocate(n_kernels, len(split.train))
     cross = np.empty((n_kernels, len(split.test), len(split.train)))
     for r, part in enumerate(parts):
         stack[r], cross[r] = part
-    grams, scales = gram_blocks(stack, normalize)
+    grams, scales = gram_blocks(stack, normalize, sources)
     cross *= scales[:, None, None]
     return grams, scales, HeldOutGrams(cross)
 
@@ -170,7 +190,7 @@ class GramList(KernelList):
         assert self.matrices.stack is not None
         return self.matrices.stack
 
-    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+    def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         own = {r: mending.own_coef(coef) for r, mending in self.mendings.items() if weights[r]}
         return GramPredictor(self.names, weights * self.scales, coef, own)
 
@@ -221,16 +241,10 @@ class FeatureList(KernelList):
         built = feature_blocks(arrays, normalize)
         return cls(*built, names, columns, is_scaled=normalize, roundings=int(normalize))
 
-    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        support, w = np.flatnonzero(weights), _active_coef(self.matrices, weights, coef)
-        blocks = np.split(w, np.cumsum(self.matrices.sizes[support])[:-1])
-        return self.block_predictor(dict(zip(support.tolist(), blocks, strict=True)))
-
-    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
-        columns = (
-            {r: self.columns[r] for r in blocks if r in self.columns} if self.columns else None
-        )
-        return FeaturePredictor(self.names, self._unscaled(blocks), columns)
+    def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
+        coefs, named = self._unscaled(weights, coef, blocks), self.columns
+        columns = {r: named[r] for r in coefs if r in named} if named else None
+        return FeaturePredictor(self.names, coefs, columns)
 
     def renormalized(self, normalize: bool) -> KernelList:
         return self._on(slice(None), normalize)
@@ -292,7 +306,7 @@ class EvaluatedList(KernelList):
             for block, kernel in zip(features.split(features.rows), self.fitted, strict=True)
         )
 
-    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
+    def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         support = np.flatnonzero(weights)
         kernels = tuple(self.fitted[r] for r in support)
         own_coefs, centres = {}, {}
@@ -304,11 +318,9 @@ class EvaluatedList(KernelList):
                 own_coefs[place] = pivot_coef(factor.rows, self.pivots[r], coef)
                 centres[place] = self.pivots[r]
         shares = (weights * self.scales)[support]
-        return KernelPredictor(self.rows, kernels, shares, coef, own_coefs, centres)
-
-    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
-        kernels = tuple(self.fitted[r] for r in blocks)
-        return BlockPredictor(self.rows, kernels, tuple(self._unscaled(blocks).values()))
+        unscaled = self._unscaled(weights, coef, blocks)
+        own = {place: unscaled[r] for place, r in enumerate(support.tolist()) if r in unscaled}
+        return KernelPredictor(self.rows, kernels, shares, coef, own_coefs, centres, own)
 
     def renormalized(self, normalize: bool) -> KernelList:
         return EvaluatedList.read(self.rows, self.given, normalize)
@@ -327,8 +339,8 @@ class EvaluatedList(KernelList):
             admit(f"The Gram matrix of {self.names[r]}", gram, trusted=fitted[r]._trusted)
             return gram, fitted[r]._evaluate(cross)
 
-        n = len(fitted)
-        grams, scales, held_out = _fold_blocks(map(parts, range(n)), n, split, normalize)
+        n, sources = len(fitted), [Source(kernel, train) for kernel in fitted]
+        grams, scales, held_out = _fold_blocks(map(parts, range(n)), n, split, normalize, sources)
         fields = grams, scales, self.names, train, self.given, fitted
         return EvaluatedList(*fields, is_scaled=normalize), held_out
 
@@ -355,16 +367,14 @@ class CombinedList(KernelList):
     def shows_rank(self, condition: float) -> bool:
         return self.parent.shows_rank(condition) and super().shows_rank(condition)
 
-    def predictor(self, weights: Vector, coef: Vector) -> Predictor:
-        return SumPredictor(self.parent.predictor(self.mixture * weights * self.scales, coef))
-
-    def block_predictor(self, blocks: dict[int, Matrix]) -> Predictor:
-        support = np.flatnonzero(self.mixture)
-        parts = self.parent.matrices.take(support).factored().split(self._unscaled(blocks)[0])
-        own = {
-            r: w * np.sqrt(self.mixture[r]) for r, w in zip(support.tolist(), parts, strict=True)
-        }
-        return SumPredictor(self.parent.block_predictor(own))
+    def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
+        shares, own = self.mixture * weights * self.scales, {}
+        if unscaled := self._unscaled(weights, coef, blocks):
+            support = np.flatnonzero(self.mixture)
+            parts = self.parent.matrices.take(support).factored().split(unscaled[0])
+            roots = np.sqrt(self.mixture)
+            own = {r: w * roots[r] for r, w in zip(support.tolist(), parts, strict=True)}
+        return SumPredictor(self.parent.predictor(shares, coef, own))
 
     def renormalized(self, normalize: bool) -> KernelList:
         return CombinedList.read(self.parent, self.mixture, normalize)

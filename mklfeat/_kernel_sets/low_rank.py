@@ -9,12 +9,10 @@ from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, frozen, 
 from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product
 from mklfeat._kernel_sets.factoring import Factor, require_room
 from mklfeat._kernel_sets.matrices import Applied, Features
+from mklfeat._kernel_sets.visiting import MOST_VISITED, Source
+from mklfeat.kernels._accuracy import entry_error
 from mklfeat.kernels._base import Kernel, _Sum
 from mklfeat.kernels._rows import Pairs, Rows
-
-#: The most entries of Gram matrices that a bound may visit. They take about a minute.
-_MOST_VISITED = 2**31
-_CHUNK = 2**18  # entries visited at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +53,20 @@ class LowRank(Features):
             kernels=tuple(self.kernels[r] for r in indices),
         )
 
+    @property
+    def gram_error(self) -> float:
+        return max(entry_error(kernel, self.inputs) for kernel in self.kernels) + EPSILON
+
+    def joined(self, other: "LowRank") -> "LowRank":
+        """Return these kernels, and then the others."""
+        return replace(
+            self,
+            rows=np.concatenate([self.rows, other.rows]),
+            sizes=np.concatenate([self.sizes, other.sizes]),
+            slacks=np.concatenate([self.slacks, other.slacks]),
+            kernels=self.kernels + other.kernels,
+        )
+
     def _sum(self, weights: Vector) -> Kernel:
         return _Sum(tuple(weights[r] * self.kernels[r] for r in np.flatnonzero(weights).tolist()))
 
@@ -68,9 +80,9 @@ class LowRank(Features):
         return LowRank(rows, np.array([len(rows)]), slack[None], (kernel,), self.inputs, n_terms)
 
     def unabridged(self) -> "Visited | None":
-        if self.n_terms * len(self) * self.n_samples**2 > _MOST_VISITED:
+        if self.n_terms * len(self) * self.n_samples**2 > MOST_VISITED:
             return None
-        return Visited(*(getattr(self, field.name) for field in fields(self)))
+        return Visited(**{field.name: getattr(self, field.name) for field in fields(self)})
 
     def _hidden(self, vector: Vector) -> Vector:
         """Bound each ``sqrt(v' R_r v)``. Its square is at most ``trace(R_r) ||v||^2``."""
@@ -108,16 +120,7 @@ class Visited(LowRank):
     """
 
     def _image(self, r: int, vector: Vector) -> Enclosure:
-        step, exact = max(_CHUNK // len(vector), 1), Enclosure.exact(vector)
-        parts = [
-            sharp_product(
-                self.kernels[r]._evaluate(Pairs(self.inputs[start : start + step], self.inputs)),
-                exact,
-            )
-            for start in range(0, len(vector), step)
-        ]
-        values, errors = zip(*((part.values, part.errors) for part in parts), strict=True)
-        return Enclosure(np.concatenate(values), np.concatenate(errors))
+        return Source(self.kernels[r], self.inputs).image(vector)
 
     def _square(self, r: int, vector: Vector, image: Enclosure) -> Enclosure:
         """Return ``v' G_r v``, raised as a Gram matrix's is for the rounding of its entries."""

@@ -3,10 +3,10 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from scipy.linalg import blas
 from mklfeat._base.linalg import (
     EPSILON,
     Indices,
+    Mask,
     Matrix,
     Vector,
     dot,
@@ -26,11 +27,32 @@ from mklfeat._base.linalg import (
     square_root,
 )
 from mklfeat._base.rounding import Enclosure, sharp_product, sum_error
+from mklfeat._base.twofold import Twofold
+from mklfeat._kernel_sets.visiting import MOST_VISITED, Source
+from mklfeat.kernels._accuracy import has_finer_values
 
 #: One call beats a loop over small matrices. From this many rows symv wins, as it reads half.
 _SYMV_ROWS = 500
 #: From this many rows, the time of a sharp product is in its entries rather than in its calls.
 _LARGE_ROWS = 100
+#: Features are steep if one is larger than the first number, or exceeds another of its kernel by
+#: the second. Their Gram matrix then has fewer digits for the small ones than a certificate needs.
+_STEEP_SIZE, _STEEP_SPREAD = 1e3, 1e4
+
+#: Some ``w_r``, by their kernels' places. Each has a row per feature, and a column per output.
+Blocks: TypeAlias = dict[int, Matrix]
+
+
+def are_steep(largest: Any, smallest: Any) -> Any:
+    """Tell from the sizes of its largest and its smallest feature whether a kernel is steep."""
+    return (largest > _STEEP_SIZE) | (largest > _STEEP_SPREAD * smallest)
+
+
+class FineRows(NamedTuple):
+    """Features to twice the precision, and the relative error that is left in each entry."""
+
+    rows: Twofold
+    error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +63,40 @@ class Applied:
     block_norms: Vector
     #: No exact block norm is larger.
     ceilings: Vector
+    #: The ``w_r`` of the active kernels that have explicit features. The bounds hold for these too.
+    blocks: Blocks = field(default_factory=dict)
+
+    def plus(self, other: "Applied") -> "Applied":
+        """Add a function of other kernels in the same list."""
+        return Applied(
+            self.function.plus(other.function),
+            self.block_norms + other.block_norms,
+            self.ceilings + other.ceilings,
+            self.blocks | other.blocks,
+        )
+
+    def among(self, places: Indices, n_kernels: int) -> "Applied":
+        """Return it for a longer list, in which its kernels have these places."""
+        norms, ceilings = np.zeros((2, n_kernels))
+        norms[places], ceilings[places] = self.block_norms, self.ceilings
+        listed = places.tolist()
+        blocks = {listed[r]: w for r, w in self.blocks.items()}
+        return Applied(self.function, norms, ceilings, blocks)
+
+    @classmethod
+    def of_outputs(cls, each: Sequence["Applied"]) -> "Applied":
+        """Put the outputs together, laid out row by row and under the Frobenius norm."""
+        if len(each) == 1:
+            return each[0]
+        values = np.column_stack([applied.function.values for applied in each])
+        errors = np.column_stack([applied.function.errors for applied in each])
+        ceilings = np.hypot.reduce([applied.ceilings for applied in each])
+        return cls(
+            Enclosure(values.ravel(), errors.ravel()),
+            np.hypot.reduce([applied.block_norms for applied in each]),
+            ceilings * (1 + 2 * sum_error(len(each))),
+            {r: np.hstack([applied.blocks[r] for applied in each]) for r in each[0].blocks},
+        )
 
 
 class KernelMatrices(ABC):
@@ -101,6 +157,43 @@ class KernelMatrices(ABC):
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
         """Return the same as :meth:`apply` with less rounding, at the cost of several products."""
 
+    def applied(self, weights: Vector, vector: Vector, blocks: Blocks, *, sharp: bool) -> Applied:
+        """Return the function with these ``blocks``, and ``lambda_r F_r' c`` for other kernels."""
+        by_coef = self.sharp_apply if sharp else self.apply
+        if not blocks:
+            return by_coef(weights, vector)
+        places = np.array(sorted(blocks))
+        features = self.per_output.take(places).factored()
+        outputs = np.concatenate([blocks[r] for r in places.tolist()]).T
+        own = Applied.of_outputs([features.apply_blocks(w, sharp=sharp) for w in outputs])
+        own, others = replace(own.among(places, len(self)), blocks=blocks), weights.copy()
+        others[places] = 0
+        return own.plus(by_coef(others, vector)) if others.any() else own
+
+    @property
+    def explicit(self) -> Mask:
+        """Which kernels are held as their own features, so that an answer keeps their ``w_r``."""
+        return np.zeros(len(self), dtype=bool)
+
+    @property
+    def steep(self) -> Mask:
+        """Which of those have features so large, or so unequal, that ``F_r' c`` loses ``w_r``."""
+        return np.zeros(len(self), dtype=bool)
+
+    @property
+    def as_features(self) -> "Features | None":
+        """The kernels as features, if none is held as a matrix."""
+        return None
+
+    def levels(self, weights: Vector) -> Vector | float:
+        """Return the size of the diagonal of ``K``, which Newton's methods measure rounding by."""
+        return inner(weights, self.traces) / self.n_samples
+
+    @property
+    def gram_error(self) -> float:
+        """Bound the error in entry ij of a formed ``G_r``, as a share of ``sqrt(G_ii G_jj)``."""
+        return 0.0
+
     @property
     def per_output(self) -> "KernelMatrices":
         """The kernels of one output, where several outputs share them."""
@@ -137,7 +230,8 @@ class KernelMatrices(ABC):
 
     def merged(self, weights: Vector) -> "KernelMatrices":
         """Return the one kernel ``sum_r weights_r G_r``."""
-        return Grams.of(np.ascontiguousarray(self.formed(weights))[None])
+        error = self.gram_error and self.gram_error + sum_error(len(self))
+        return Grams.of(np.ascontiguousarray(self.formed(weights))[None], [error])
 
     def scaled(self, factors: Vector) -> "KernelMatrices":
         """Return the kernels ``factors_r G_r`` as solvers see them, without any remainder."""
@@ -154,6 +248,9 @@ class Gram:
     """One symmetric, positive semidefinite matrix, factored when first asked."""
 
     matrix: Matrix
+    #: Entry ij is within this share of ``sqrt(G_ii G_jj)`` of the exact kernel's.
+    entry_error: float = 0.0
+    source: Source | None = None
 
     @cached_property
     def factor(self) -> Matrix:
@@ -171,7 +268,21 @@ class Gram:
         """Return ``G vector``. A large matrix saves time, as its diagonal bounds the rest."""
         is_large = len(self.matrix) >= _LARGE_ROWS
         # Twice the diagonal leaves room for a matrix that is definite only to rounding.
-        return sharp_product(self.matrix, vector, 2 * self.diagonal.max() if is_large else None)
+        image = sharp_product(self.matrix, vector, 2 * self.diagonal.max() if is_large else None)
+        slack = np.sqrt(self.entry_error * self.diagonal)
+        return Enclosure(image.values, image.errors + slack * inner(slack, vector.largest))
+
+    def unabridged(self) -> "Gram":
+        """Return it with sharp products that evaluate its kernel more finely, if there are such."""
+        if self.source and has_finer_values(self.source.kernel):
+            return _VisitedGram(self.matrix, self.entry_error, self.source)
+        return self
+
+
+class _VisitedGram(Gram):
+    def sharp_image(self, vector: Enclosure) -> Enclosure:
+        assert self.source
+        return self.source.image(vector.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,13 +294,28 @@ class Grams(KernelMatrices):
     stack: Matrix | None = None
 
     @classmethod
-    def of(cls, stack: Matrix) -> "Grams":
-        """Take over an array of shape (n, m, m)."""
-        return cls(tuple(Gram(matrix) for matrix in frozen(stack)), stack)
+    def of(
+        cls, stack: Matrix, errors: Sequence[float] = (), sources: Sequence[Source | None] = ()
+    ) -> "Grams":
+        """Take over an array of shape (n, m, m), with what is known of each matrix's entries."""
+        n = len(stack)
+        return cls(
+            tuple(map(Gram, frozen(stack), errors or [0.0] * n, sources or [None] * n)), stack
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would write the slices out a second time.
-        return (Grams, (self.grams,)) if self.stack is None else (Grams.of, (self.stack,))
+        if self.stack is None:
+            return Grams, (self.grams,)
+        return Grams.of, (self.stack, self._entry_errors.tolist(), [g.source for g in self.grams])
+
+    @cached_property
+    def _entry_errors(self) -> Vector:
+        return np.array([gram.entry_error for gram in self.grams])
+
+    @property
+    def gram_error(self) -> float:
+        return float(self._entry_errors.max())
 
     def __len__(self) -> int:
         return len(self.grams)
@@ -247,7 +373,14 @@ class Grams(KernelMatrices):
         # As |G_ij| <= sqrt(G_ii G_jj), the terms of v'G v add up to at most trace(G) v'v in size.
         # They pass through two sums, and a third share covers the doubt.
         sizes = self.traces * inner(vector, vector)
-        return np.sqrt(computed**2 + 3 * sum_error(len(vector)) * sizes)
+        shares = 3 * sum_error(len(vector)) + self._entry_errors
+        return np.asarray(self._stretch * np.sqrt(computed**2 + shares * sizes))
+
+    @cached_property
+    def _stretch(self) -> Vector:
+        """Allow for a scale that was taken from a computed trace, rather than the exact one."""
+        errors = self._entry_errors
+        return 1 + np.where(errors > 0, errors + sum_error(self.n_samples), 0.0)
 
     def _sharp_images(self, vector: Vector) -> tuple[Enclosure, Enclosure]:
         """Return each ``G_r vector`` as a row, and each ``vector' G_r vector``."""
@@ -261,7 +394,8 @@ class Grams(KernelMatrices):
 
     def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
         _, squares = self._sharp_images(vector)
-        return np.sqrt(np.maximum(squares.values, 0) + squares.errors + self._doubt(vector))
+        above = np.maximum(squares.values, 0) + squares.errors + self._doubt(vector)
+        return np.asarray(self._stretch * np.sqrt(above))
 
     def apply(self, weights: Vector, vector: Vector) -> Applied:
         active = self.take(np.flatnonzero(weights))
@@ -280,7 +414,8 @@ class Grams(KernelMatrices):
         # K is a Gram matrix too, so the terms of (K c)_i add up to sqrt(K_ii trace(K) c'c) at most.
         diagonal = dot(np.array([gram.diagonal for gram in active.grams]).T, shares)
         sizes = np.sqrt(diagonal) * np.sqrt(diagonal.sum() * inner(vector, vector))
-        function = Enclosure(dot(images.T, shares), sum_error(len(vector) + len(shares)) * sizes)
+        error = sum_error(len(vector) + len(shares)) + active.gram_error
+        function = Enclosure(dot(images.T, shares), error * sizes)
         norms, ceilings = np.zeros((2, len(self)))
         norms[support] = shares * np.sqrt(squares + active._doubt(vector))
         ceilings[support] = shares * active.gamma_ceilings(vector, np.sqrt(squares))
@@ -292,10 +427,11 @@ class Grams(KernelMatrices):
         images, squares = active._sharp_images(vector)
         mixed = sharp_product(images.values.T, Enclosure.exact(shares))
         function = Enclosure(mixed.values, mixed.errors + dot(images.errors.T, shares))
-        doubted = np.maximum(squares.values, 0) + active._doubt(vector)
+        # Rounding counts in the norms too, so that a search for weights keeps it small.
+        doubted = np.maximum(squares.values, 0) + active._doubt(vector) + squares.errors
         norms, ceilings = np.zeros((2, len(self)))
         norms[support] = shares * np.sqrt(doubted)
-        ceilings[support] = shares * np.sqrt(doubted + squares.errors)
+        ceilings[support] = norms[support] * active._stretch
         return Applied(function, norms, ceilings)
 
     def combine(self, weights: Vector) -> Matrix:
@@ -314,6 +450,11 @@ class Grams(KernelMatrices):
         stack *= factors[:, None, None]
         return Grams.of(stack)
 
+    def unabridged(self) -> "Grams | None":
+        grams = tuple(gram.unabridged() for gram in self.grams)
+        is_worth_it = grams != self.grams and self.n_entries <= MOST_VISITED
+        return Grams(grams, self.stack) if is_worth_it else None
+
     def factored(self) -> "Features":
         return Features.of([gram.factor for gram in self.grams])
 
@@ -324,6 +465,8 @@ class Features(KernelMatrices):
 
     rows: Matrix
     sizes: Indices
+    #: Each entry is within this share of the exact feature.
+    entry_error: float = field(default=0.0, kw_only=True)
 
     #: Whether the features are the user's own, so that their coefficients mean something.
     is_explicit = True
@@ -349,7 +492,7 @@ class Features(KernelMatrices):
 
     @cached_property
     def traces(self) -> Vector:
-        return self.block_sums(np.einsum("ij,ij->i", self.rows, self.rows))
+        return self.block_sums(self._squares)
 
     def weighted_traces(self, weights: Vector) -> Vector:
         return self.block_sums(np.einsum("ij,ij,j->i", self.rows, self.rows, weights))
@@ -357,6 +500,40 @@ class Features(KernelMatrices):
     @property
     def n_entries(self) -> int:
         return self.rows.size
+
+    @property
+    def explicit(self) -> Mask:
+        return np.full(len(self), self.is_explicit)
+
+    @cached_property
+    def _squares(self) -> Vector:
+        """Each feature's sum of squares."""
+        return np.asarray(np.einsum("ij,ij->i", self.rows, self.rows))
+
+    @cached_property
+    def steep(self) -> Mask:
+        sizes, starts = np.sqrt(self._squares / self.n_samples), self.starts[:-1]
+        smallest = np.minimum.reduceat(np.where(sizes > 0, sizes, np.inf), starts)
+        return np.asarray(self.explicit & are_steep(np.maximum.reduceat(sizes, starts), smallest))
+
+    @property
+    def as_features(self) -> "Features | None":
+        return self
+
+    @property
+    def gram_error(self) -> float:
+        return 2 * self.entry_error + sum_error(len(self.rows) + 4)
+
+    def fine_rows(self) -> FineRows:
+        """Return ``rows`` as finely as they are known, but for an error of each row's scale."""
+        return FineRows(Twofold.of(self.rows), self.entry_error)
+
+    @cached_property
+    def stretch(self) -> float:
+        """Allow for the rounding of a block's length, and of the scales of its features."""
+        longest = int(self.sizes.max())
+        scales = self.entry_error and self.entry_error + sum_error(self.n_samples + longest)
+        return 1 + sum_error(longest) + scales
 
     def span(self, weights: Vector) -> Matrix:
         return self.weighted_rows(weights).T
@@ -389,13 +566,17 @@ class Features(KernelMatrices):
     def take(self, indices: Indices) -> "Features":
         if np.array_equal(indices, np.arange(len(self))):
             return self
-        return Features(self.rows[self.members(indices)], self.sizes[indices])
+        return replace(self, rows=self.rows[self.members(indices)], sizes=self.sizes[indices])
 
     def images(self, vector: Vector) -> Matrix:
+        return self.components(dot(self.rows, vector))
+
+    def components(self, w: Vector) -> Matrix:
+        """Return the n x m matrix whose rows are ``F_r w_r``."""
         # Building a sparse matrix takes longer than a small product, so only its values are new.
-        gammas = copy.copy(self._block_pattern)
-        gammas.data = dot(self.rows, vector)
-        return np.asarray(gammas @ self.rows)
+        blocks = copy.copy(self._block_pattern)
+        blocks.data = w
+        return np.asarray(blocks @ self.rows)
 
     @cached_property
     def _block_pattern(self) -> sparse.csr_array:
@@ -411,7 +592,7 @@ class Features(KernelMatrices):
         return np.sqrt(self.block_sums(values**2))
 
     def _length_ceilings(self, values: Enclosure) -> Vector:
-        return np.asarray(self._lengths(values.largest) * (1 + sum_error(int(self.sizes.max()))))
+        return np.asarray(self._lengths(values.largest) * self.stretch)
 
     @cached_property
     def _sample_lengths(self) -> Vector:
@@ -420,29 +601,65 @@ class Features(KernelMatrices):
 
     def _gamma_errors(self, vector: Vector) -> Vector:
         """Bound the length of the error in each ``F_r' vector``, by Cauchy-Schwarz."""
-        return np.asarray(sum_error(len(vector)) * np.sqrt(self.traces * inner(vector, vector)))
+        share = sum_error(len(vector)) + self.entry_error
+        return np.asarray(share * np.sqrt(self.traces * inner(vector, vector)))
 
     def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
-        return computed * (1 + sum_error(int(self.sizes.max()))) + self._gamma_errors(vector)
+        return (computed + self._gamma_errors(vector)) * self.stretch
+
+    def _sharp_product(self, matrix: Matrix, vector: Enclosure) -> Enclosure:
+        """Multiply by the exact features, where ``matrix`` is ``rows`` or its transpose."""
+        product = sharp_product(matrix, vector)
+        if not self.entry_error:
+            return product
+        inherited = self.entry_error * dot(np.abs(matrix), vector.largest)
+        return Enclosure(product.values, product.errors + inherited)
 
     def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
-        return self._length_ceilings(sharp_product(self.rows, Enclosure.exact(vector)))
+        return self._length_ceilings(self._sharp_product(self.rows, Enclosure.exact(vector)))
+
+    def _plain_function(self, w: Vector, w_error: float) -> Enclosure:
+        """Enclose ``F w`` by Cauchy-Schwarz, for a ``w`` that errs by a length of ``w_error``."""
+        share = sum_error(int(np.count_nonzero(w))) + self.entry_error
+        reach = (1 + share) * w_error + share * p_norm(w, 2)
+        return Enclosure(dot(self.rows.T, w), reach * self._sample_lengths)
+
+    def _blocks(self, w: Vector, places: Indices) -> Blocks:
+        if not self.is_explicit:
+            return {}
+        column, starts = w[:, None], self.starts.tolist()
+        return {r: column[starts[r] : starts[r + 1]] for r in places.tolist()}
 
     def apply(self, weights: Vector, vector: Vector) -> Applied:
         w = self.spread(weights) * dot(self.rows, vector)
         norms, w_errors = self._lengths(w), weights * self._gamma_errors(vector)
-        reach = p_norm(w_errors, 2) + sum_error(int(np.count_nonzero(w))) * p_norm(norms, 2)
-        function = Enclosure(dot(self.rows.T, w), reach * self._sample_lengths)
-        return Applied(function, norms, self._length_ceilings(Enclosure.exact(w)) + w_errors)
+        function = self._plain_function(w, p_norm(w_errors, 2))
+        ceilings = (norms + w_errors) * self.stretch
+        return Applied(function, norms, ceilings, self._blocks(w, np.flatnonzero(weights)))
 
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
         support = np.flatnonzero(weights)
         active = self.take(support)
-        gamma = sharp_product(active.rows, Enclosure.exact(vector))
+        gamma = active._sharp_product(active.rows, Enclosure.exact(vector))
         w = gamma.times(active.spread(weights[support]))
-        norms, ceilings = np.zeros((2, len(self)))
-        norms[support], ceilings[support] = active._lengths(w.values), active._length_ceilings(w)
-        return Applied(sharp_product(active.rows.T, w), norms, ceilings)
+        return Applied(
+            active._sharp_product(active.rows.T, w),
+            active._lengths(w.values),
+            active._length_ceilings(w),
+            active._blocks(w.values, np.arange(len(active))),
+        ).among(support, len(self))
+
+    def apply_blocks(self, w: Vector, *, sharp: bool) -> Applied:
+        """Return ``F w`` and the block norms, for a ``w`` that is given as it is."""
+        function = (
+            self._sharp_product(self.rows.T, Enclosure.exact(w))
+            if sharp
+            else self._plain_function(w, 0.0)
+        )
+        # In units of a block's largest entry, no square underflows.
+        largest = np.maximum.reduceat(np.abs(w), self.starts[:-1])
+        norms = largest * self._lengths(w / self.spread(np.where(largest > 0, largest, 1.0)))
+        return Applied(function, norms, norms * (self.stretch + 2 * EPSILON))
 
     def combine(self, weights: Vector) -> Matrix:
         if not weights.any():
@@ -451,7 +668,8 @@ class Features(KernelMatrices):
 
     def merged(self, weights: Vector) -> "Features":
         rows = frozen(self.weighted_rows(weights))
-        return Features(rows, np.array([len(rows)]))
+        error = self.entry_error + EPSILON
+        return Features(rows, np.array([len(rows)]), entry_error=error)
 
     def factored(self) -> "Features":
         return self

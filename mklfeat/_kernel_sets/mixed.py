@@ -1,14 +1,16 @@
-"""A list whose kernels are held in more than one way: some as factors, the others as matrices."""
+"""A list whose kernels are held in more than one way: as features, factors or matrices."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from mklfeat._base.linalg import Indices, Matrix, Vector, square_root
+from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, square_root
 from mklfeat._base.rounding import Enclosure
+from mklfeat._kernel_sets.low_rank import LowRank
+from mklfeat._kernel_sets.mapped import Mapped
 from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
 
 
@@ -54,7 +56,35 @@ class Mixed(KernelMatrices):
         return sum(part.matrices.n_entries for part in self.parts)
 
     def span(self, weights: Vector) -> Matrix:
-        return square_root(self.combine(weights))
+        features = self.as_features
+        return features.span(weights) if features else square_root(self.combine(weights))
+
+    @cached_property
+    def explicit(self) -> Mask:
+        return self._gathered(lambda matrices, _: matrices.explicit * 1.0) > 0
+
+    @cached_property
+    def steep(self) -> Mask:
+        return self._gathered(lambda matrices, _: matrices.steep * 1.0) > 0
+
+    @cached_property
+    def as_features(self) -> Features | None:
+        return self.factored() if all(part.matrices.as_features for part in self.parts) else None
+
+    def levels(self, weights: Vector) -> Vector | float:
+        return sum(matrices.levels(weights[places]) for matrices, places in self.parts)
+
+    @property
+    def gram_error(self) -> float:
+        return max(part.matrices.gram_error for part in self.parts)
+
+    def merged(self, weights: Vector) -> KernelMatrices:
+        parts = [m.as_factors() if isinstance(m, Mapped) else m for m, _ in self.parts]
+        factors = [part for part in parts if isinstance(part, LowRank)]
+        if len(factors) < len(parts):
+            return super().merged(weights)
+        order = np.concatenate([part.places for part in self.parts])
+        return reduce(LowRank.joined, factors).merged(weights[order])
 
     def take(self, indices: Indices) -> KernelMatrices:
         parts = []
@@ -92,13 +122,9 @@ class Mixed(KernelMatrices):
     def _summed(
         self, weights: Vector, apply: Callable[[KernelMatrices, Vector], Applied]
     ) -> Applied:
-        function = Enclosure.exact(np.zeros(self.n_samples))
-        norms, ceilings = np.zeros((2, len(self)))
-        for matrices, places in self._active(weights):
-            applied = apply(matrices, weights[places])
-            function = function.plus(applied.function)
-            norms[places], ceilings[places] = applied.block_norms, applied.ceilings
-        return Applied(function, norms, ceilings)
+        nothing = Applied(Enclosure.exact(np.zeros(self.n_samples)), *np.zeros((2, len(self))))
+        parts = (apply(m, weights[at]).among(at, len(self)) for m, at in self._active(weights))
+        return reduce(Applied.plus, parts, nothing)
 
     def apply(self, weights: Vector, vector: Vector) -> Applied:
         return self._summed(weights, lambda matrices, shares: matrices.apply(shares, vector))

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from mklfeat._base import validation
-from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._base.rounding import Enclosure, sum_error
+from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
+from mklfeat._base.rounding import sum_error
 from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
 
 _BYTES_PER_ENTRY = 250  # what a dense matrix grows to, across CVXPY's and a solver's copies
@@ -35,6 +35,18 @@ class OutputMatrices(KernelMatrices):
     @property
     def per_output(self) -> KernelMatrices:
         return self.shared
+
+    @property
+    def explicit(self) -> Mask:
+        return self.shared.explicit
+
+    @property
+    def steep(self) -> Mask:
+        return self.shared.steep
+
+    def levels(self, weights: Vector) -> Vector | float:
+        each = np.broadcast_to(self.shared.levels(weights), self.shared.n_samples)
+        return np.repeat(each, self.n_outputs)
 
     @property
     def n_samples(self) -> int:
@@ -94,19 +106,11 @@ class OutputMatrices(KernelMatrices):
         return self._above(np.array(each))
 
     def apply(self, weights: Vector, vector: Vector) -> Applied:
-        return self._together(self.shared.apply_to_each(weights, self._outputs(vector)))
+        return Applied.of_outputs(self.shared.apply_to_each(weights, self._outputs(vector)))
 
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
-        return self._together([self.shared.sharp_apply(weights, v) for v in self._outputs(vector)])
-
-    def _together(self, each: list[Applied]) -> Applied:
-        values = np.column_stack([applied.function.values for applied in each])
-        errors = np.column_stack([applied.function.errors for applied in each])
-        return Applied(
-            Enclosure(values.ravel(), errors.ravel()),
-            np.linalg.norm([applied.block_norms for applied in each], axis=0),
-            self._above(np.array([applied.ceilings for applied in each])),
-        )
+        outputs = self._outputs(vector)
+        return Applied.of_outputs([self.shared.sharp_apply(weights, each) for each in outputs])
 
     def combine(self, weights: Vector) -> Matrix:
         return self._repeated(self.shared.combine(weights).T).T

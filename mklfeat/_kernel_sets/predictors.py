@@ -1,6 +1,7 @@
 """Component functions at new points, one class for each form that new points take."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,15 +10,28 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
-from mklfeat._base.linalg import Indices, Matrix, Vector, along_rows, dot
+from mklfeat._base.linalg import Indices, Matrix, Vector, dot
 from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._feature_maps import feature_map
 from mklfeat.kernels._rows import Pairs, Rows
 
-#: Maps new inputs to one column per active kernel. It holds no training Gram matrix.
-#: With T outputs, ``coef`` has T columns, and the result has a last axis of length T.
-Predictor: TypeAlias = Callable[[Any], Matrix]
-
 _CHUNK = 2**21  # kernel values computed at once when predicting
+_VALUES = "The table of kernel values at the new rows"
+
+#: Some of the new rows, a kernel's place among the active ones, and its component there.
+_Piece: TypeAlias = tuple[slice, int, Matrix]
+
+
+class Predictor(ABC):
+    """A solution's component functions. It holds no training Gram matrix."""
+
+    @abstractmethod
+    def __call__(self, new: Any) -> Matrix:
+        """Return a column for each active kernel; with T outputs, a last axis of length T too."""
+
+    def total(self, new: Any) -> Matrix:
+        """Return the sum of the components."""
+        return np.asarray(self(new).sum(axis=1))
 
 
 def _matching(name: str, items: Any, names: tuple[str, ...], each: str) -> Sequence[Any]:
@@ -28,7 +42,10 @@ def _matching(name: str, items: Any, names: tuple[str, ...], each: str) -> Seque
             f"{name} must hold {len(names)} arrays, one per kernel, each {each}; "
             f"got {labels or len(arrays)}."
         )
-    return arrays if labels is None else [arrays[labels.index(name)] for name in names]
+    if labels is None:
+        return arrays
+    by_name = dict(zip(labels, arrays, strict=True))
+    return [by_name[name] for name in names]
 
 
 def _stacked_products(arrays: dict[str, Matrix], coefs: Sequence[Vector]) -> Matrix:
@@ -48,7 +65,7 @@ def _stacked_products(arrays: dict[str, Matrix], coefs: Sequence[Vector]) -> Mat
 
 
 @dataclass(frozen=True, eq=False)
-class GramPredictor:
+class GramPredictor(Predictor):
     names: tuple[str, ...]
     weights: Vector
     coef: Vector
@@ -64,7 +81,7 @@ class GramPredictor:
 
 
 @dataclass(frozen=True, eq=False)
-class FeaturePredictor:
+class FeaturePredictor(Predictor):
     names: tuple[str, ...]
     coefs: dict[int, Vector]
     #: The column names of each active block that had some.
@@ -81,8 +98,8 @@ class FeaturePredictor:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelPredictor:
-    """Evaluates weighted kernels against the training rows, a chunk of new rows at a time."""
+class KernelPredictor(Predictor):
+    """Evaluates kernels or their features at new rows, a chunk of rows at a time."""
 
     training: Rows
     kernels: tuple[Kernel, ...]
@@ -92,56 +109,69 @@ class KernelPredictor:
     own_coefs: dict[int, Vector] | None = None
     #: For each that was factored, the few training rows that its own coefficients belong to.
     centres: dict[int, Indices] | None = None
+    #: For each that was held as features, its ``w_r``, which needs neither weight nor ``coef``.
+    blocks: dict[int, Matrix] | None = None
 
     def __call__(self, new: Any) -> Matrix:
-        rows, centres = Rows.read(new).like(self.training), self.centres or {}
+        rows = Rows.read(new).like(self.training)
         components = np.zeros((len(rows), len(self.kernels), *self.coef.shape[1:]))
-        implicit = []
-        for index, kernel in enumerate(self.kernels):
-            if index in centres:
-                self._fill(components, [index], rows, self.training.take(centres[index]))
-            elif (old := kernel._features(self.training)) is None:
-                implicit.append(index)
+        for chunk, index, values in self._pieces(rows):
+            components[chunk, index] = values
+        validation.require_finite(_VALUES, components)
+        return components
+
+    def total(self, new: Any) -> Matrix:
+        rows = Rows.read(new).like(self.training)
+        total = np.zeros((len(rows), *self.coef.shape[1:]))
+        with np.errstate(invalid="ignore"):
+            for chunk, _, values in self._pieces(rows):
+                total[chunk] += values
+        validation.require_finite(_VALUES, total)
+        return total
+
+    def _pieces(self, new: Rows) -> Iterator[_Piece]:
+        """Yield each component on each chunk of the rows."""
+        centres, blocks, by_coef = self.centres or {}, self.blocks or {}, []
+        for index in range(len(self.kernels)):
+            if index in blocks:
+                yield from self._by_features(index, new, blocks[index])
+            elif index in centres:
+                yield from self._by_kernels([index], new, self.training.take(centres[index]))
+            elif linear := feature_map(self.kernels[index], self.training, self.training, most=0):
+                w = self.weights[index] * dot(linear.values().T, self.coef)
+                yield from self._by_features(index, new, w)
             else:
-                fresh = kernel._features(rows)
-                assert fresh is not None
-                components[:, index] = dot(fresh, dot(old.T, self.coef))
-        self._fill(components, implicit, rows, self.training)
-        validation.require_finite("The table of kernel values at the new rows", components)
-        return components * along_rows(self.weights, self.coef)
+                by_coef.append(index)
+        yield from self._by_kernels(by_coef, new, self.training)
 
-    def _fill(self, components: Matrix, indices: list[int], new: Rows, centres: Rows) -> None:
-        """Write the unweighted components of some kernels that share their centres."""
-        if not (indices and len(centres)):
-            return
-        own, step = self.own_coefs or {}, max(_CHUNK // len(centres), 1)
-        for start in range(0, len(new), step):
-            pairs = Pairs(new[start : start + step], centres, self.training)
+    def _by_features(self, index: int, new: Rows, w: Matrix) -> Iterator[_Piece]:
+        for chunk, rows in _chunks(new, len(w)):
+            features = feature_map(self.kernels[index], rows, self.training, most=len(w))
+            if features is None or len(features) != len(w):
+                raise InputError(f"{self.kernels[index]!r} does not have {len(w):,} features.")
+            yield chunk, index, dot(features.values(), np.ascontiguousarray(w))
+
+    def _by_kernels(self, indices: list[int], new: Rows, centres: Rows) -> Iterator[_Piece]:
+        """Yield the components of some kernels that share their centres, and so their distances."""
+        own = self.own_coefs or {}
+        for chunk, rows in _chunks(new, len(centres)) if indices and len(centres) else ():
+            pairs = Pairs(rows, centres, self.training)
             for index in indices:
-                values = self.kernels[index]._evaluate(pairs)
-                components[start : start + step, index] = dot(values, own.get(index, self.coef))
+                values = dot(self.kernels[index]._evaluate(pairs), own.get(index, self.coef))
+                yield chunk, index, values * self.weights[index]
+
+
+def _chunks(rows: Rows, width: int) -> Iterator[tuple[slice, Rows]]:
+    """Cut rows that each take ``width`` numbers into chunks of bounded size."""
+    step = max(_CHUNK // max(width, 1), 1)
+    for start in range(0, len(rows), step):
+        chunk = slice(start, start + step)
+        yield chunk, rows[chunk] if step < len(rows) else rows
 
 
 @dataclass(frozen=True, eq=False)
-class BlockPredictor:
-    """Applies each ``w_r`` to the explicit features of its kernel."""
-
-    training: Rows
-    kernels: tuple[Kernel, ...]
-    coefs: tuple[Matrix, ...]
-
-    def __call__(self, new: Any) -> Matrix:
-        rows, features = Rows.read(new).like(self.training), {}
-        for index, kernel in enumerate(self.kernels):
-            block = kernel._features(rows)
-            assert block is not None
-            features[f"Block {index} of the features at the new rows"] = block
-        return _stacked_products(features, self.coefs)
-
-
-@dataclass(frozen=True, eq=False)
-class SumPredictor:
+class SumPredictor(Predictor):
     parts: Predictor
 
     def __call__(self, new: Any) -> Matrix:
-        return np.asarray(self.parts(new).sum(axis=1, keepdims=True))
+        return self.parts.total(new)[:, None]

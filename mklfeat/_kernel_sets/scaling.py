@@ -1,13 +1,16 @@
 """From arrays to kernel matrices, each at trace 1 if the user asked for that."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, frozen
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
 from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._kernel_sets.visiting import Source
+from mklfeat.kernels._accuracy import entry_error
 
 
 def unit_trace_scales(traces: Vector) -> Vector:
@@ -15,13 +18,22 @@ def unit_trace_scales(traces: Vector) -> Vector:
     return 1 / np.where(traces > 0, traces, 1.0)
 
 
-def gram_blocks(stack: Matrix, normalize: bool) -> tuple[Grams, Vector]:
-    """Take over a stack of Gram matrices; return them, and the factor that was put on each."""
+def gram_blocks(
+    stack: Matrix, normalize: bool, sources: Sequence[Source] = ()
+) -> tuple[Grams, Vector]:
+    """Take over a stack of Gram matrices; return them, and the factor that was put on each.
+
+    Matrices that were evaluated from kernels come with the ``sources`` of their entries.
+    """
     scales = np.ones(len(stack))
     if normalize:
         scales = unit_trace_scales(np.einsum("rii->r", stack))
         stack *= scales[:, None, None]
-    return Grams.of(stack), scales
+    errors = (entry_error(source.kernel, source.inputs) for source in sources)
+    # Scaling rounds each entry, and a fold has undone an earlier scaling.
+    rounded = [error + 2 * EPSILON if normalize else error for error in errors]
+    scaled = [replace(each, scale=scale) for each, scale in zip(sources, scales, strict=False)]
+    return Grams.of(stack, rounded, scaled), scales
 
 
 def feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:
@@ -36,6 +48,6 @@ def feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features,
     if normalize:
         scales = unit_trace_scales(features.traces)
         features.rows[...] *= features.spread(np.sqrt(scales))[:, None]
-        features = Features(features.rows, features.sizes)
+        features = Features(features.rows, features.sizes, entry_error=EPSILON)
     frozen(features.rows)
     return features, scales

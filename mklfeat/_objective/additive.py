@@ -10,7 +10,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Mask, Vector, inner, magnitude
+from mklfeat._base.linalg import EPSILON, Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.notation import D, S, WrittenObjective
@@ -21,6 +21,7 @@ from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Guess, Objective,
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
 from mklfeat._objective.conic import Height
+from mklfeat._objective.feasible import LEAST_DRIFT, Feasible
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._objective.writing import Part, written_loss, written_penalty
@@ -239,6 +240,14 @@ class AdditiveObjective(Objective):
             loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
         else:
             loss = Height(-math.inf)
+        return _less_penalty(loss, penalty, shrink)
+
+    def bound_within(self, dual: Enclosure, dual_norm: float) -> DualValue:
+        """Return :meth:`proven_bound` for an enclosed point that is known to have ``Z'a = 0``."""
+        shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
+        radius = np.where(dual.errors > 0, dual.errors + EPSILON * dual.largest, 0.0)
+        near = Feasible((dual.values - radius, dual.values + radius), LEAST_DRIFT)
+        loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
         return _less_penalty(loss, penalty, shrink)
 
     def floor(self) -> DualValue:

@@ -18,8 +18,9 @@ from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
+from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import Features
-from mklfeat._problems.results.solution import Solution, solution_of, with_blocks
+from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.samples import read_free_coef, shaped
 
 #: The bound is solved for this much more finely than ``tol``, so that the gap is the answer's own.
@@ -35,11 +36,10 @@ _BOTH = "Both (kernel_weights, dual_coef) and feature_coef were given; the bette
 
 @dataclass(frozen=True, eq=False)
 class GivenFunction:
-    """A user's function on the kernels ``keys``, with its ``w`` if it came as one."""
+    """A user's function on the kernels ``keys``."""
 
     keys: Keys
     point: PrimalPoint
-    blocks: Matrix | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -61,7 +61,7 @@ class Submission:
         answers = []
         if self.dual_coef is not None:
             answers.append(self.on_kernel_side(instance, kernel_set))
-        if self.feature_coef is not None:
+        if self.feature_coef is not None and not (answers and _is_partly_explicit(kernel_set)):
             answers.append(self.on_feature_side(instance, kernel_set))
         if len(answers) < 2:
             return answers[0] if answers else None
@@ -69,7 +69,7 @@ class Submission:
         return replace(best, notes=(_BOTH, *best.notes))
 
     def on_kernel_side(self, instance: Instance, kernel_set: GivenSet) -> GivenFunction:
-        """Value ``(lambda, c, b)``."""
+        """Value ``(lambda, c, b)``, with the ``w_r`` where only some kernels have features."""
         coef = flat("dual_coef", self.dual_coef, instance)
         keys = kernel_set.keys_at(self.atoms, coef)
         weights = validation.weights("kernel_weights", self.kernel_weights, len(keys), "kernel")
@@ -79,22 +79,33 @@ class Submission:
                 "rescaled."
             )
         subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
-        return GivenFunction(keys, evaluate(subproblem, weights, coef, free_coef, shrink=False))
+        blocks = {}
+        if self.feature_coef is not None and _is_partly_explicit(kernel_set):
+            counts = kernel_set.as_list(keys).feature_counts
+            w = self._w(instance, kernel_set.as_list(keys))
+            each = np.split(w.reshape(len(w), -1), np.cumsum(counts)[:-1])
+            blocks = {r: block for r, block in enumerate(each) if block.size}
+        point = evaluate(subproblem, weights, coef, free_coef, blocks, shrink=False)
+        return GivenFunction(keys, point)
 
     def on_feature_side(
         self, instance: Instance, kernel_set: GivenSet, coef: Vector | None = None
     ) -> GivenFunction:
         """Value ``(w, b)``. Its ``c`` need not be found if it is known."""
-        if not (features := _features_of(kernel_set)):
+        if not _features_of(kernel_set):
             raise InputError(
-                "feature_coef needs explicit features, and these kernels have none. Build the "
-                "problem with from_features, or give kernel_weights and dual_coef."
+                "feature_coef needs explicit features, and not all these kernels have them. Build "
+                "the problem with from_features, or give kernel_weights and dual_coef."
             )
         keys = kernel_set.keys_at(self.atoms)
-        outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
-        w = _read_blocks(self.feature_coef, kernel_set.as_list(keys).names, features.sizes, outputs)
+        w = self._w(instance, kernel_set.as_list(keys))
         point = evaluate_blocks(instance.subproblem(keys), w, self._free_coef(instance), coef)
-        return GivenFunction(keys, point, w, (_OWN_BLOCKS,))
+        return GivenFunction(keys, point, (_OWN_BLOCKS,))
+
+    def _w(self, instance: Instance, kernel_list: KernelList) -> Matrix:
+        outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
+        names, counts = kernel_list.names, kernel_list.feature_counts
+        return _read_blocks(self.feature_coef, names, counts, outputs)
 
     def _free_coef(self, instance: Instance) -> Vector:
         part = instance.objective.unpenalized
@@ -125,8 +136,6 @@ def certify(
         )
     certificate = Certificate(answer.keys, answer.point, bound, "given")
     solution = solution_of(instance, certificate, kernel_set, tol, 0)
-    if answer.blocks is not None:
-        solution = with_blocks(solution, kernel_set.as_list(answer.keys), answer.blocks)
     return replace(solution, _notes=(*answer.notes, *repairs, *solution._notes))
 
 
@@ -139,6 +148,10 @@ def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> Gi
     if solution.feature_coef is None or not _features_of(kernel_set):
         return given.on_kernel_side(instance, kernel_set)
     return given.on_feature_side(instance, kernel_set, solution.dual_coef.ravel())
+
+
+def _is_partly_explicit(kernel_set: GivenSet) -> bool:
+    return kernel_set.is_steep and not _features_of(kernel_set)
 
 
 def _features_of(kernel_set: GivenSet) -> Features | None:

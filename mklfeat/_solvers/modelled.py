@@ -107,7 +107,7 @@ class Modelled:
 
             # 2. Judge its answer and its dual point by the true loss.
             found = proposal.primal
-            answer = evaluate(subproblem, found.weights, found.coef, found.free_coef)
+            answer = evaluate(subproblem, found.weights, found.coef, found.free_coef, found.blocks)
             best = answer if best is None or answer.value <= best.value else best
             own_bound = subproblem_bound(subproblem, proposal.dual, answer)
             # The trivial bound says nothing about which kernels to add, so keep a real point.

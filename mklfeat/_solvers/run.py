@@ -165,7 +165,11 @@ class Run:
             )
         found = least.primal
         answer = evaluate(
-            instance.subproblem(least.keys), found.weights, found.coef, found.free_coef
+            instance.subproblem(least.keys),
+            found.weights,
+            found.coef,
+            found.free_coef,
+            found.blocks,
         )
         at_zero = instance_bound(instance, np.zeros(len(objective.y)), answer)
         return replace(least, primal=answer, dual=at_zero)
@@ -176,9 +180,11 @@ class Run:
         """Where the penalty is flat ``Gamma`` is lost, so take the least-norm interpolant's."""
         objective, answer, tol = instance.objective, best.primal, self._settings.tol
         # Through the factors, the fitted values lie in the kernels' range however large c is.
-        features = instance.kernel_set.matrices(best.keys).factored()
-        fitted = features.function(answer.weights, answer.coef)
-        fitted += objective.unpenalized.values(answer.free_coef)
+        matrices = instance.kernel_set.matrices(best.keys)
+        fitted = answer.fitted
+        if not matrices.explicit.all() and not matrices.steep.any():
+            fitted = matrices.factored().function(answer.weights, answer.coef)
+            fitted += objective.unpenalized.values(answer.free_coef)
         counted = objective.counted.astype(float)
         same_fit = TotalLoss(Interpolation(), fitted, counted, objective.unpenalized)
         try:
@@ -204,7 +210,7 @@ def _with_level(instance: Instance, centred: Certificate) -> Certificate:
     """Add the targets' level to the intercept. That rounds it, so the answer is valued again."""
     found, subproblem = centred.primal, instance.subproblem(centred.keys)
     free_coef = found.free_coef + instance.objective.unpenalized.constant(instance.objective.level)
-    answer = evaluate(subproblem, found.weights, found.coef, free_coef)
+    answer = evaluate(subproblem, found.weights, found.coef, free_coef, found.blocks)
     return centred.with_primal(centred.keys, answer)
 
 

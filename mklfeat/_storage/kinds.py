@@ -166,7 +166,7 @@ KINDS: dict[str, Kind] = {
         f"{_ANY_SOLUTION} unpenalized_coef kernel_weights block_norms component_spreads "
         "feature_coef kernels kernel_names kernel_scales atoms latent=_latent "
         "weight_notes=_weight_notes norm_name=_norm_name covariate_names=_covariate_names "
-        "has_offset=_has_offset predictor=_predictor gamma_norm=_profile",
+        "has_offset=_has_offset dual_tail=_dual_tail predictor=_predictor gamma_norm=_profile",
         feature_coef=lambda solution: (
             solution.feature_coef and records.Blocks(solution.feature_coef)
         ),
@@ -235,7 +235,7 @@ KINDS: dict[str, Kind] = {
     "cross_validation": Kind(CrossValidation, "mus scores relative_gaps"),
     "kernel_predictor": Kind(
         predictors.KernelPredictor,
-        "X kernels weights coef own_coefs centres",
+        "X kernels weights coef own_coefs centres blocks",
         records.kernel_predictor,
         X="training",
     ),
@@ -247,13 +247,7 @@ KINDS: dict[str, Kind] = {
         active=lambda predictor: np.array(list(predictor.coefs), dtype=np.int64),
         coefs=lambda predictor: records.Blocks(list(predictor.coefs.values())),
     ),
-    "block_predictor": Kind(
-        predictors.BlockPredictor,
-        "X kernels coefs",
-        records.block_predictor,
-        X="training",
-        coefs=lambda predictor: records.Blocks(list(predictor.coefs)),
-    ),
+    "block_predictor": Kind((), "X kernels coefs", records.block_predictor),  # only read
     "sum_predictor": Kind(predictors.SumPredictor, "parts"),
     "gamma_norm": Kind(GammaNorm, "families owners X=rows normalize coef"),
     "functionals": Kind(Functionals, "phi count bounds", records.functionals, bounds="box.bounds"),

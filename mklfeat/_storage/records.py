@@ -13,7 +13,7 @@ from scipy import sparse
 from mklfeat._base import validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
+from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, frozen
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.grams import admit
@@ -25,7 +25,7 @@ from mklfeat._kernel_sets.lists import (
     KernelList,
 )
 from mklfeat._kernel_sets.matrices import Features, Grams
-from mklfeat._kernel_sets.predictors import BlockPredictor, FeaturePredictor, KernelPredictor
+from mklfeat._kernel_sets.predictors import FeaturePredictor, KernelPredictor
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.quadrature import Rule
@@ -141,7 +141,12 @@ def feature_list(
         raise InputError("The sizes of the file's blocks do not match its features.")
     scales = _checked_scaling(scales, normalize, roundings, names)
     return FeatureList(
-        Features(features, sizes), scales, names, columns, is_scaled=normalize, roundings=roundings
+        Features(features, sizes, entry_error=normalize * EPSILON),
+        scales,
+        names,
+        columns,
+        is_scaled=normalize,
+        roundings=roundings,
     )
 
 
@@ -219,8 +224,10 @@ def kernel_predictor(X: Rows, kernels: tuple[Kernel, ...], **fields: Any) -> Ker
     return KernelPredictor(X, tuple(kernel._fitted(X) for kernel in kept(kernels, X)), **fields)
 
 
-def block_predictor(X: Rows, kernels: tuple[Kernel, ...], coefs: list[Matrix]) -> BlockPredictor:
-    return BlockPredictor(X, kernels, tuple(coefs))
+def block_predictor(X: Rows, kernels: tuple[Kernel, ...], coefs: list[Matrix]) -> KernelPredictor:
+    """Build what release 0.2 stored for a ``w`` that was given to ``certify``."""
+    unused = np.zeros(len(kernels)), np.zeros((len(X), *coefs[0].shape[1:]))
+    return KernelPredictor(X, kernels, *unused, blocks=dict(enumerate(coefs)))
 
 
 def feature_predictor(

@@ -12,7 +12,7 @@ import numpy as np
 
 from mklfeat._base import ownership, validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, rank_in_any_units
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import Parameters, Portable, function_name
 from mklfeat.kernels._rows import Columns, Pairs, Rows, checked_columns
 
@@ -114,19 +114,13 @@ class Kernel(Parameters, ABC):
         """Whether its values depend on the training rows, so that a fold must evaluate it anew."""
         return False
 
-    def _features(self, rows: Rows) -> Matrix | None:
-        """Return explicit features, if the kernel has them."""
-        return None
-
     def _diagonal(self, training: Rows) -> Vector | None:
         """Return each ``k(x, x)``. Only a kernel that gives them can be kept as a factor."""
         return None
 
     def _most_rank(self, training: Rows) -> int:
         """Bound the rank of its exact Gram matrix, of which rounding may show less."""
-        if (features := self._features(training)) is None:
-            return training.n_distinct(self.columns)
-        return rank_in_any_units(features)
+        return training.n_distinct(self.columns)
 
     @property
     def _trusted(self) -> bool:
@@ -191,12 +185,6 @@ class _Sum(_Combination):
 
     def _combine(self, values: Iterable[Matrix]) -> Matrix:
         return np.asarray(self.factor * sum(values))
-
-    def _features(self, rows: Rows) -> Matrix | None:
-        blocks = [block for part in self.parts if (block := part._features(rows)) is not None]
-        return (
-            math.sqrt(self.factor) * np.hstack(blocks) if len(blocks) == len(self.parts) else None
-        )
 
     def _most_rank(self, training: Rows) -> int:
         return sum(part._most_rank(training) for part in self.parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 
@@ -69,11 +69,11 @@ class Sobolev(Kernel):
         left, right = self._centred(pairs.left), self._centred(pairs.right)
         product = np.ones((len(pairs.left), len(pairs.right)))
         for s, t in zip(left, right, strict=True):
-            product *= _spline(s[:, None], t)
+            product *= spline(s[:, None], t)
         return product
 
     def _diagonal(self, training: Rows) -> Vector:
-        return np.asarray(np.prod([_spline(s, s) for s in self._centred(training)], axis=0))
+        return np.asarray(np.prod([spline(s, s) for s in self._centred(training)], axis=0))
 
     def _centred(self, rows: Rows) -> Matrix:
         """Return ``k1`` of each column, as a row: its place in [0, 1], less a half."""
@@ -84,11 +84,11 @@ class Sobolev(Kernel):
         return np.asarray(((inside - low) / (high - low)).T - 0.5)
 
 
-def _spline(s: Matrix, t: Matrix) -> Matrix:
-    """Return the kernel on one column, given ``k1`` of both arguments."""
-    gap = (np.abs(s - t) - 0.5) ** 2
-    smooth = (s**2 - 1 / 12) * (t**2 - 1 / 12) / 4
-    return np.asarray(s * t + smooth - (gap * (gap - 0.5) + 7 / 240) / 24)
+def spline(s: Matrix, t: Matrix) -> Matrix:
+    """Return the kernel on one column, given ``k1`` of both arguments, in their precision."""
+    gap, one = (np.abs(s - t) - 0.5) ** 2, s.dtype.type(1)
+    smooth = (s**2 - one / 12) * (t**2 - one / 12) / 4
+    return np.asarray(s * t + smooth - (gap * (gap - 0.5) + 7 * one / 240) / 24)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,21 +111,27 @@ class Categorical(Kernel):
     def _evaluate(self, pairs: Pairs) -> Matrix:
         product = np.ones((len(pairs.left), len(pairs.right)))
         for position in pairs.right.positions(self.columns):
-            sides = pairs.left, pairs.right, pairs.training
-            left, right, training = (rows.levels(position) for rows in sides)
-            # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
-            kinds = {isinstance(level, str) for level in training.codes}
-            if strays := [x for x in left.codes if isinstance(x, str) not in kinds]:
-                raise InputError(
-                    f"The new rows hold {strays[0]!r} in column {pairs.right.label(position)!r}, "
-                    f"whose categories are like {next(iter(training.codes))!r}. Text never equals "
-                    "a number: give the column the same type as in training."
-                )
-            product *= np.equal.outer(left.coded_as(training), right.coded_as(training))
+            sides = pairs.left, pairs.right
+            left, right = (coded_as_in_training(rows, pairs.training, position) for rows in sides)
+            product *= np.equal.outer(left, right)
         return product
 
     def _diagonal(self, training: Rows) -> Vector:
         return np.ones(len(training))
+
+
+def coded_as_in_training(rows: Rows, training: Rows, position: int) -> Indices:
+    """Return a column as the numbers of the training rows' levels, with -1 for any other."""
+    own, known = rows.levels(position), training.levels(position)
+    # A file whose codes happen to be all digits is read as numbers, and 1 is not "1".
+    kinds = {isinstance(level, str) for level in known.codes}
+    if strays := [level for level in own.codes if isinstance(level, str) not in kinds]:
+        raise InputError(
+            f"The new rows hold {strays[0]!r} in column {training.label(position)!r}, "
+            f"whose categories are like {next(iter(known.codes))!r}. Text never equals "
+            "a number: give the column the same type as in training."
+        )
+    return own.coded_as(known)
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ from scipy.special import gammaln, kve
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Matrix, Vector, rank_in_any_units
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Columns, Pairs, Rows
 
@@ -16,6 +16,8 @@ from mklfeat.kernels._rows import Columns, Pairs, Rows
 SMALLEST_EXPONENT = -230.0
 #: Past this smoothness the Bessel function overflows where the kernel is visibly below 1.
 _LARGEST_NU = 30
+#: The Matern kernel of these smoothnesses is ``exp(-t)`` times these polynomials in t.
+CLOSED_MATERNS = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
 #: Distances near a length scale within this range have squares far from overflow and underflow.
 _SHORT, _LONG = 2.0**-200, 2.0**200
 
@@ -112,9 +114,8 @@ class Matern(Kernel):
         with np.errstate(over="ignore"):
             t = np.sqrt(2 * nu * squares) / (self.length_scale / unit)
         t = np.minimum(t, -SMALLEST_EXPONENT)
-        polynomials = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
-        if nu in polynomials:
-            return np.asarray(np.polyval(polynomials[nu], t) * np.exp(-t))
+        if nu in CLOSED_MATERNS:
+            return np.asarray(np.polyval(CLOSED_MATERNS[nu], t) * np.exp(-t))
         with np.errstate(all="ignore"):
             values = np.exp((1 - nu) * math.log(2) - gammaln(nu) + nu * np.log(t) - t) * kve(nu, t)
         # The Bessel function overflows only where the kernel is 1 to rounding.
@@ -195,8 +196,8 @@ class Linear(Kernel):
     def _diagonal(self, training: Rows) -> Vector:
         return _squared_lengths(training, self.columns)
 
-    def _features(self, rows: Rows) -> Matrix:
-        return rows.numbers(rows.positions(self.columns))
+    def _most_rank(self, training: Rows) -> int:
+        return rank_in_any_units(training.numbers(training.positions(self.columns)))
 
 
 def _squared_lengths(rows: Rows, columns: Columns) -> Vector:

@@ -59,7 +59,7 @@ def test_a_split_list_equals_one_built_on_the_training_rows(name, normalize):
     weights, coef = random.random(len(found.names)), random.normal(size=(len(SPLIT.train), 3))
     images = [each.matrices.images(coef[:, 0].copy()) for each in (found, expected)]
     np.testing.assert_allclose(*images, atol=1e-12)
-    columns = [expected.predictor(weights, column)(new).sum(axis=1) for column in coef.T]
-    predictor = found.predictor(weights, coef)
+    columns = [expected.predictor(weights, column, {})(new).sum(axis=1) for column in coef.T]
+    predictor = found.predictor(weights, coef, {})
     for values in (held_out.function(weights, coef, predictor), predictor(new).sum(axis=1)):
         np.testing.assert_allclose(values, np.transpose(columns), atol=1e-12)

@@ -41,7 +41,7 @@ KERNELS = {
     "nearly constant": Gaussian(1e6, columns="a"),
     "two columns": Gaussian(30.0, columns=["a", "b"]),
     "bessel": Matern(100.0, nu=7.3, columns="a"),
-    "polynomial": Polynomial(3, columns=["a", "b"]),
+    "polynomial": Polynomial(2, columns=["a", "b"]),
     "linear": Linear(columns=["a", "b", "steps"]),
     "zero at some rows": Polynomial(2, offset=0, columns="steps"),
     "sobolev": Sobolev(columns="steps"),
@@ -214,7 +214,7 @@ def test_rows_whose_matrix_no_machine_holds():
 
 
 def test_kernels_too_large_together_are_factored_on_few_rows(monkeypatch):
-    kernels = [Linear(columns="a"), Categorical(columns="site")]
+    kernels = [Gaussian(1e6, columns="a"), Categorical(columns="site")]
     whole = mf.Problem(X, np.sin(X["a"]), kernels)
     monkeypatch.setattr(holding, "_MOST_BYTES", 8 * M**2)
     problem = whole.replace(kernels=kernels)

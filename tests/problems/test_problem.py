@@ -32,7 +32,10 @@ def test_the_three_forms_predict_alike(normalize):
     )
     assert by_hand.shape == (7,)
     assert from_rows.predict(NEW[NEW.columns[::-1]]) == pytest.approx(by_hand)
-    assert from_rows.feature_coef is None
+    by_blocks = zip(new, from_rows.feature_coef, np.sqrt(scales), strict=True)
+    assert sum(N @ w * root for N, w, root in by_blocks) + from_rows.intercept == pytest.approx(
+        by_hand
+    )
     assert mf.Problem.from_grams(grams, Y, **options).solve().predict(tests) == pytest.approx(
         by_hand, abs=1e-5
     )

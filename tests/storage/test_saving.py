@@ -206,11 +206,11 @@ def test_the_table_forgets_no_option_and_no_field():
     for name, kind in kinds.ESTIMATORS.items():
         assert set(kind.names) >= set(kind._class().get_params()), name
     for kind in kinds.KINDS.values():
-        cls = kind.classes[0]
+        cls = kind.classes[0] if kind.classes else None
         if dataclasses.is_dataclass(cls) and kind._build is None:
             wanted = set(inspect.signature(cls).parameters)
             assert set(kind.names.values()) >= wanted - {"columns"}, cls
-    for name in ("kernel", "feature", "block"):
+    for name in ("kernel", "feature"):
         kind = kinds.KINDS[f"{name}_predictor"]
         assert len(kind.names) >= len(dataclasses.fields(kind.classes[0]))
 

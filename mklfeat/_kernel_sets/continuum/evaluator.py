@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner, magnitude
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, frozen, inner, magnitude
 from mklfeat._kernel_sets.grams import admit
 from mklfeat._kernel_sets.matrices import Gram
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat.kernels import Family, GaussianFamily, Kernel
+from mklfeat.kernels._accuracy import entry_error
 from mklfeat.kernels._rows import Pairs, Rows
 
 #: A family is recognised by its kernels at these points of the cube's diagonal, none of them round.
@@ -77,11 +78,11 @@ class FamilyEvaluator:
         mending = admit(name, gram, trusted=kernel._trusted)
         if mending and (self.most_mended is None or mending.change > self.most_mended.change):
             self.most_mended = mending
-        scale = 1.0
+        scale, error = 1.0, entry_error(kernel, self._rows)
         if self._normalize and gram.trace() > 0:
             scale = 1 / float(gram.trace())
             gram *= scale
-        return Evaluated(Gram(frozen(gram)), scale, mending)
+        return Evaluated(Gram(frozen(gram), error and error + EPSILON / 2), scale, mending)
 
     def squares(self, points: Matrix, coef: Matrix) -> Vector:
         """Return ``c' G c`` at each point, summed over the outputs if ``c`` has several."""

@@ -1,7 +1,7 @@
 """The answer to a ``Problem``: a function, its kernel weights, and its certificate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,12 @@ import numpy as np
 from mklfeat._base.display import Table
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
-from mklfeat._base.linalg import Indices, Matrix, Vector, dot, frozen, magnitude
+from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import GammaNorm
-from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.lp import LpNorm
@@ -52,7 +51,8 @@ class Solution(SolutionBase):
         The standard deviation of each ``f_r`` over the training samples, in the units of the
         fitted values. Unlike a weight, it says how much a kernel moves the fit, whatever its scale.
     feature_coef : list of ndarray, or None
-        Each ``w_r``, or None without explicit features.
+        Each ``w_r``, or None if no kernel is held as features. It is empty for one that is not.
+        Where there is a ``w_r``, it is the answer that is certified and that predicts.
     kernels : tuple of Kernel, or None
         The kernels that the weights refer to, or None if they came as matrices.
     kernel_names : tuple of str
@@ -76,7 +76,8 @@ class Solution(SolutionBase):
     dual_point : ndarray of shape (m,)
         The dual-feasible vector ``a`` behind the lower bound.
     dual_coef : ndarray of shape (m,)
-        The vector ``c`` of Theorem 2.1.
+        The vector ``c`` of Theorem 2.1. On columns of very different sizes, floats cannot hold it
+        finely enough to give ``w_r`` back.
     intercept : float
         ``b``, or 0 without ``fit_intercept``.
     unpenalized_coef : ndarray of shape (k,), or None
@@ -112,6 +113,8 @@ class Solution(SolutionBase):
     _latent: tuple[tuple[str, Any], ...] = ()
     _covariate_names: Names | None = None
     _has_offset: bool = False
+    #: Further digits of ``dual_point``, laid out row by row, if steep features needed them.
+    _dual_tail: Vector | None = None
     _predictor: Predictor = field(repr=False)
     _profile: Callable[[Any, int], Vector] | None = field(default=None, repr=False)
 
@@ -178,7 +181,7 @@ class Solution(SolutionBase):
         """
         require_as_before("unpenalized", unpenalized, self.unpenalized_coef is not None)
         require_as_before("offset", offset, self._has_offset)
-        return self._plus_unpenalized(self.components(new).sum(axis=1), unpenalized, offset)
+        return self._plus_unpenalized(self._predictor.total(new), unpenalized, offset)
 
     def _plus_unpenalized(self, function: Matrix, unpenalized: Any, offset: Any) -> Matrix:
         total = function + self.intercept
@@ -279,19 +282,23 @@ def _shown(values: Any) -> str:
 
 
 def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
-    """Return the standard deviation of each component ``lambda_r G_r c`` over the samples.
-
-    Of several outputs, it is the root of their mean variance.
-    """
-    spreads, active = np.zeros(len(answer.weights)), np.flatnonzero(answer.block_norms)
-    if active.size:
+    """Return the standard deviation of each component over the samples."""
+    spreads, own = np.zeros(len(answer.weights)), sorted(answer.blocks)
+    if own:
+        features = matrices.take(np.array(own)).factored()
+        outputs = np.concatenate([answer.blocks[r] for r in own]).T.copy()
+        spreads[own] = _deviations(np.array([features.components(w) for w in outputs]))
+    if (others := np.setdiff1d(np.flatnonzero(answer.block_norms), own).astype(int)).size:
         outputs = answer.coef.reshape(matrices.n_samples, -1).T
-        images = matrices.take(active).images_of_each(outputs)
-        unit = magnitude(images)  # so that no square overflows
-        spreads[active] = (
-            answer.weights[active] * unit * np.sqrt((images / unit).var(axis=2).mean(0))
-        )
+        images = matrices.take(others).images_of_each(outputs)
+        spreads[others] = answer.weights[others] * _deviations(images)
     return frozen(spreads)
+
+
+def _deviations(components: Matrix) -> Vector:
+    """Return the root of each kernel's variance, averaged over outputs, from a T x n x m array."""
+    unit = magnitude(components)  # so that no square overflows
+    return np.asarray(unit * np.sqrt((components / unit).var(axis=2).mean(axis=0)))
 
 
 def solution_of(
@@ -308,7 +315,7 @@ def solution_of(
         kernel_weights=frozen(answer.weights.copy()),
         block_norms=frozen(answer.block_norms.copy()),
         component_spreads=_spreads(kernel_list.matrices, answer),
-        feature_coef=kernel_list.feature_coef(answer.weights, coef),
+        feature_coef=kernel_list.feature_coef(answer.blocks, coef),
         kernels=kernel_list.kernels,
         kernel_names=kernel_list.names,
         kernel_scales=frozen(kernel_list.scales),
@@ -319,25 +326,7 @@ def solution_of(
         _latent=tuple(instance.objective.latent(answer.fitted, fields["norm"]).items()),
         _covariate_names=part.covariates.names if part.covariates else None,
         _has_offset=part.has_offset,
-        _predictor=kernel_list.predictor(answer.weights, coef),
+        _predictor=kernel_list.predictor(answer.weights, coef, answer.blocks),
+        _dual_tail=certificate.dual.tail,
         _profile=kernel_set.profile_of(keys, coef),
     )
-
-
-def with_blocks(solution: Solution, kernel_list: KernelList, w: Matrix) -> Solution:
-    """Return the solution with a ``w`` of its own, which need not be ``lambda_r F_r'c``."""
-    features = kernel_list.features
-    assert features
-    blocks, rows = features.split(frozen(w)), features.split(features.rows)
-    spreads = [_spread(dot(own.T, block)) for own, block in zip(rows, blocks, strict=True)]
-    return replace(
-        solution,
-        feature_coef=blocks,
-        component_spreads=frozen(np.array(spreads)),
-        _predictor=kernel_list.block_predictor({r: blocks[r] for r in solution.support.tolist()}),
-    )
-
-
-def _spread(component: Matrix) -> float:
-    unit = magnitude(component)
-    return unit * float(np.sqrt((component / unit).var(axis=0).mean()))

@@ -103,8 +103,9 @@ def compare(
 def _again(instance: Instance, side: Certificate, measure: Measure | None = None) -> PrimalPoint:
     found, subproblem = side.primal, instance.subproblem(side.keys)
     return evaluate(
-        subproblem, found.weights, found.coef, found.free_coef, shrink=False, measure=measure
-    )
+        subproblem, found.weights, found.coef, found.free_coef, found.blocks,
+        shrink=False, measure=measure,
+    )  # fmt: skip
 
 
 def _recomputed(instance: Instance, side: Certificate) -> Certificate:

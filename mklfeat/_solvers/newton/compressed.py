@@ -62,7 +62,7 @@ class CompressedNewton:
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Proposal:
-        matrices, objective = subproblem.matrices, as_additive(subproblem.objective)
+        matrices, objective = subproblem.matrices.as_features, as_additive(subproblem.objective)
         assert objective
         is_new_loss = objective.total_loss is not self._total_loss
         if is_new_loss or self._direct is None:
@@ -70,10 +70,7 @@ class CompressedNewton:
             assert squares
             self._total_loss, self._squares = objective.total_loss, squares
             self._direct = ProjectedNewton(squares, self._direct)
-        if not (
-            isinstance(matrices, Features)
-            and matrices.n_samples > max(_TALL * len(matrices.rows), _CHUNK)
-        ):
+        if not (matrices and matrices.n_samples > max(_TALL * len(matrices.rows), _CHUNK)):
             return self._direct.solve(subproblem, keys, accuracy, budget)
         if is_new_loss or self._few is None or self._few.keys != list(keys):
             self._few = self._few_rows(matrices, keys, objective.unpenalized.basis)
@@ -107,7 +104,8 @@ class CompressedNewton:
 
     def _ridge_dual(self, subproblem: Subproblem, few: _FewRows, eta: Vector) -> RidgeSolution:
         """Return ``a`` and ``b`` at these weights: solved on the few rows, refined on the many."""
-        assert isinstance(subproblem.matrices, Features)
+        features = subproblem.matrices.as_features
+        assert features
         roots, weights = few.features.spread(np.sqrt(eta)), 1 / self._squares.diagonal
         rows = few.features.rows * roots[:, None]
         factor = cho_factor(add_to_diagonal(2 * lower_gram(rows), 1.0), lower=True)
@@ -115,10 +113,10 @@ class CompressedNewton:
         part = subproblem.objective.unpenalized.without_offset()
         for _ in range(_REFINEMENTS):
             coef += cho_solve(factor, gradient)
-            residual = self._squares.target - dot(subproblem.matrices.rows.T, roots * coef)
+            residual = self._squares.target - dot(features.rows.T, roots * coef)
             free_coef = part.nearest(residual, weights)
             dual = weights * (residual - part.change(free_coef))
-            gradient = roots * dot(subproblem.matrices.rows, dual) - coef
+            gradient = roots * dot(features.rows, dual) - coef
         return RidgeSolution(dual, free_coef)
 
 

@@ -63,7 +63,7 @@ class NewtonSystem:
         self._springs = np.where(box.fixed, RIGID, springs)
         series = 1 / (1 / self._springs).sum(axis=0)
         self._shares = series / self._springs
-        floor = _LEAST_DIAGONAL * inner(point.eta, matrices.traces) / matrices.n_samples
+        floor = _LEAST_DIAGONAL * matrices.levels(point.eta)
         diagonal = np.maximum(curvature + series, floor)
         system = classes_ridge if path.total_loss.rows_sum_to_zero else Ridge
         self._ridge: LinearSystem = system(

@@ -1,0 +1,192 @@
+"""Lower bounds for steep features, from a dual point with twice the digits of a float.
+
+At the optimum ``F_r'a`` is a multiple of ``w_r``, and so of moderate size. If a feature is of size
+1e16, rounding ``a`` changes ``F_r'a`` by more than that, and no vector of floats gives a good
+bound. So ``a`` is moved, as little as possible and in twofold precision, until ``F_r'a`` is where
+the answer says it should be. The bound rests on the point that is reached, not on the way there.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, svdvals
+
+from mklfeat._base.graded import graded
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude, p_norm
+from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
+from mklfeat._base.twofold import Twofold, total_error
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.primal import PrimalPoint
+from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._objective.base import Objective
+from mklfeat._objective.total_loss import TotalLoss
+
+#: The point first draws back from the walls of its box by this share, to have room for a tail.
+_RETREAT = 1e-11
+#: Moving entries by this share of their room counts as much as missing ``F_r'a`` by its own size.
+#: So only the directions in which a solver's error is magnified are touched.
+_EASY_MOVE = 1e-3
+_RULE_WEIGHT = 1e8  # of ``Z'a = 0``, beside the steepest feature, so that it never gives way
+_PASSES = 4  # each gains at least eight digits
+_ROOMY = 1e-9  # of the most room; entries with more can take the last correction
+_SAFETY = 1.001  # far more than the rounding of the few nonnegative terms of an error bound
+_MOST_ENTRIES = 2**27  # of the equations that the classes of a multinomial loss share
+
+
+class Anchored(NamedTuple):
+    """A ``point``, an enclosure of an exactly feasible one next to it, and that one's norms."""
+
+    point: Twofold
+    feasible: Enclosure
+    #: No ``||Gamma_r||`` of the feasible point is larger.
+    ceilings: Vector
+
+
+def dual_multiple(objective: Objective, norm: float) -> float | None:
+    """Return ``phi'(s) / s``, the multiple of ``c`` that is optimal as ``a``, if it is known."""
+    power = objective.power
+    return power.exponent * power.mu * norm ** (power.exponent - 2) if power and norm else None
+
+
+def anchored(
+    subproblem: Subproblem, total_loss: TotalLoss, dual: Vector, near: PrimalPoint
+) -> Anchored | None:
+    """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
+    matrices, part = subproblem.matrices, total_loss.unpenalized
+    steep, norm = np.flatnonzero(matrices.steep), subproblem.norm.value(near.block_norms)
+    features = matrices.per_output.take(steep).factored()
+    multiple = dual_multiple(subproblem.objective, norm)
+    multiple = multiple or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
+
+    # 1. The equations: Z'a = 0, and F_r'a = multiple w_r / lambda_r for the active steep kernels.
+    fine, rules = features.fine_rows(), part.columns[:, part.span.kept].T
+    rows = Twofold(np.vstack([rules, fine.rows.head]), np.vstack([0 * rules, fine.rows.tail]))
+    targets, weights = np.zeros((len(rows.head), part.n_outputs)), np.zeros(len(rows.head))
+    for r, at in zip(
+        steep.tolist(), features.split(np.arange(len(rules), len(weights))), strict=True
+    ):
+        if r in near.blocks:
+            targets[at] = multiple * near.blocks[r] / near.weights[r]
+            weights[at] = 1 / max(multiple * norm, EPSILON * near.unit / norm)
+
+    # 2. Meet them. Outputs are independent, unless each sample's entries must sum to zero.
+    start, (low, high) = (1 - _RETREAT) * dual, total_loss.dual_box
+    room = np.minimum(np.minimum(start - low, high - start), magnitude(start))
+    coupled = total_loss.rows_sum_to_zero
+    if coupled and rows.head.size * part.n_outputs**2 > _MOST_ENTRIES:
+        return None
+    head, tail, blur = np.empty((3, len(part.columns), part.n_outputs))
+    for outputs in [slice(None)] if coupled else [slice(t, t + 1) for t in range(part.n_outputs)]:
+        equations = _Equations(rows, len(rules), part.by_output(room)[:, outputs], coupled)
+        moved = equations.solved(part.by_output(start)[:, outputs], targets[:, outputs], weights)
+        head[:, outputs], tail[:, outputs] = moved.head, moved.tail
+        blur[:, outputs] = equations.distance_to_feasible(moved)
+    if not (np.isfinite(blur).all() and head.any()):
+        return None
+
+    # 3. Bound each ||Gamma_r||. Kernels that are not steep need only the head.
+    radius = _SAFETY * (np.abs(tail) + blur).ravel()
+    near_dual = NearDual(head.ravel(), p_norm(radius, 2) / p_norm(head, 2))
+    ceilings, others = np.empty(len(matrices)), np.flatnonzero(~matrices.steep)
+    if others.size:
+        ceilings[others] = near_dual.ceilings(matrices.take(others), None)
+    gammas = _products(fine.rows, Twofold(head, tail), blur, fine.error).largest
+    lengths = np.sqrt(features.block_sums(np.sum(gammas**2, axis=1)))
+    ceilings[steep] = lengths * (features.stretch + FORMULA + sum_error(part.n_outputs))
+    point = Twofold(head.ravel(), tail.ravel())
+    return Anchored(point, Enclosure(point.head, radius), ceilings)
+
+
+def _totals(rows: Twofold, point: Twofold) -> Matrix:
+    """Return ``rows @ point``, added up in twofold precision and then rounded."""
+    outputs = zip(point.head.T, point.tail.T, strict=True)
+    return np.column_stack([rows.times(Twofold(*output)).total().head for output in outputs])
+
+
+def _products(rows: Twofold, point: Twofold, blur: Matrix, rows_error: float) -> Enclosure:
+    """Enclose ``rows @ a``, for any ``a`` within ``blur`` of the point."""
+    values, share = _totals(rows, point), rows_error + total_error(len(point.head))
+    errors = dot(np.abs(rows.head), blur + share * np.abs(point.head)) + EPSILON * np.abs(values)
+    return Enclosure(values, _SAFETY * errors)
+
+
+@dataclass(frozen=True, eq=False)
+class _Equations:
+    """Equations ``rows @ a = targets`` in an m x T matrix ``a``. The first few are ``Z'a = 0``.
+
+    If the outputs are ``coupled``, each sample's roomiest entry is minus the sum of its others.
+    """
+
+    rows: Twofold
+    n_rules: int
+    room: Matrix
+    coupled: bool
+
+    @property
+    def _follows(self) -> Matrix:
+        """A 1 at each entry that follows from the others."""
+        return np.asarray(np.eye(self.room.shape[1])[self.room.argmax(axis=1)] * self.coupled)
+
+    def _design(self, rows: Matrix) -> Matrix:
+        """Return what a unit of each free entry adds to each equation, for each output."""
+        effects = np.eye(self.room.shape[1]) - self._follows[:, None]
+        return np.asarray(np.einsum("kj,jst->jskt", rows, effects).reshape(self.room.size, -1))
+
+    def _completed(self, point: Twofold) -> Twofold:
+        follows = self._follows
+        if not self.coupled:
+            return point
+        free = Twofold(point.head * (1 - follows), point.tail * (1 - follows))
+        sums = free.total()
+        return free.plus(Twofold(-follows * sums.head[:, None], -follows * sums.tail[:, None]))
+
+    def solved(self, start: Matrix, targets: Matrix, weights: Vector) -> Twofold:
+        """Minimise the weighted misses, plus the moves in units of each entry's room."""
+        ease, weights = _EASY_MOVE * self.room.ravel(), weights.copy()
+        lengths = np.linalg.norm(self.rows.head * self.room.max(axis=1), axis=1)
+        rules = slice(self.n_rules)
+        steepest = max(float(np.max(weights * lengths)), 1 / _EASY_MOVE)
+        weights[rules] = _RULE_WEIGHT * steepest / np.where(lengths > 0, lengths, np.inf)[rules]
+        used = np.flatnonzero(weights)
+        rows = Twofold(self.rows.head[used], self.rows.tail[used])
+        point = self._completed(Twofold.of(start))
+        if not (used.size and ease.any()):
+            return point
+
+        basis, coordinates = graded(self._design(rows.head * weights[used, None]) * ease[:, None])
+        normal = np.eye(len(coordinates)) + dot(coordinates, coordinates.T)
+        factor, so_far = cho_factor(normal, check_finite=False), np.zeros(len(coordinates))
+        for _ in range(_PASSES):
+            misses = (targets[used] - _totals(rows, point)) * weights[used, None]
+            step = cho_solve(factor, dot(coordinates, misses.ravel()) - so_far, check_finite=False)
+            so_far += step
+            move = (ease * dot(basis, step)).reshape(start.shape)
+            point = self._completed(point.plus(Twofold.of(move)))
+        return point
+
+    def distance_to_feasible(self, point: Twofold) -> Matrix:
+        """Bound, entry by entry, the distance to a point that meets the rules exactly.
+
+        The least move that removes an excess is no longer than that excess, over the least singular
+        value of the rules.
+        """
+        follows, n_outputs = self._follows, self.room.shape[1]
+        blur = follows * total_error(n_outputs) * np.abs(point.head).sum(axis=1, keepdims=True)
+        if not (self.n_rules and point.head.any()):
+            return np.asarray(blur)
+        rules = self.rows.head[: self.n_rules]
+        excess = _products(Twofold.of(rules), point, blur, 0.0).largest
+        # Where each sample's entries sum to zero, the last output's rules follow from the others'.
+        needed = np.tile(np.arange(n_outputs) < n_outputs - self.coupled, self.n_rules)
+        moves = (self.room > _ROOMY * self.room.max()) & (follows == 0)
+        design = self._design(rules)[moves.ravel()][:, needed]
+        lengths = np.linalg.norm(design, axis=0)
+        if len(design) < len(lengths) or not lengths.all():
+            return np.full(blur.shape, np.inf)
+        values = svdvals(design / lengths)
+        least = values[-1] - sum_error(design.size) * values[0]
+        reach = p_norm(excess.ravel()[needed] / lengths, 2) / least if least > 0 else math.inf
+        shares = moves + follows * moves.sum(axis=1, keepdims=True)
+        return np.asarray(blur + _SAFETY * reach * shares)

@@ -1,0 +1,61 @@
+"""Built-in kernels held as their own features, which can be made again to more digits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mklfeat._base.linalg import Indices, Vector
+from mklfeat._base.twofold import TWOFOLD, Twofold
+from mklfeat._kernel_sets.low_rank import LowRank
+from mklfeat._kernel_sets.matrices import Features, FineRows
+from mklfeat._kernel_sets.scaling import feature_blocks
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._feature_maps import FeatureMap, feature_map
+from mklfeat.kernels._rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Features):
+    """The features of ``kernels`` on ``inputs``, each kernel times its entry of ``scales``."""
+
+    kernels: tuple[Kernel, ...]
+    inputs: Rows
+    scales: Vector
+
+    @classmethod
+    def formed_from(
+        cls, maps: Sequence[FeatureMap], kernels: Sequence[Kernel], inputs: Rows, normalize: bool
+    ) -> "Mapped":
+        """Form the features of some kernels, at trace 1 if ``normalize``."""
+        held, scales = feature_blocks([each.values() for each in maps], normalize)
+        error = held.entry_error + max(each.error for each in maps)
+        return cls(held.rows, held.sizes, tuple(kernels), inputs, scales, entry_error=error)
+
+    def take(self, indices: Indices) -> "Mapped":
+        if np.array_equal(indices, np.arange(len(self))):
+            return self
+        return replace(
+            self,
+            rows=self.rows[self.members(indices)],
+            sizes=self.sizes[indices],
+            kernels=tuple(self.kernels[r] for r in indices),
+            scales=self.scales[indices],
+        )
+
+    def fine_rows(self) -> FineRows:
+        blocks, degree = [], 0
+        for kernel, scale in zip(self.kernels, self.scales.tolist(), strict=True):
+            found = feature_map(kernel, self.inputs, self.inputs, np.inf)
+            assert found is not None
+            blocks.append(found.scaled(scale).twofold())
+            degree = max(degree, found.factors.shape[1])
+        heads, tails = zip(*((block.head.T, block.tail.T) for block in blocks), strict=True)
+        return FineRows(Twofold(np.vstack(heads), np.vstack(tails)), degree * TWOFOLD)
+
+    def as_factors(self) -> LowRank:
+        """Return the features as factors, whose remainders are their rounding."""
+        slacks = np.sqrt(self.gram_error * np.add.reduceat(self.rows**2, self.starts[:-1]))
+        pairs = zip(self.scales.tolist(), self.kernels, strict=True)
+        kernels = tuple(scale * kernel for scale, kernel in pairs)
+        return LowRank(self.rows, self.sizes, slacks, kernels, self.inputs)
