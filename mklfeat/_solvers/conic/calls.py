@@ -66,7 +66,7 @@ def checked_options(solver: str, options: Mapping[str, Any]) -> dict[str, Any]:
     try:
         solving.run(solving.compiled(_small_problem(), solver, trial), trial)
     except SolverError as error:
-        raise InputError(f"{solver} does not take these solver_options. {error}") from None
+        raise InputError(f"{solver} does not take solver_options={options!r}. {error}") from None
     return checked
 
 
