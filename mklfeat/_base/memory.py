@@ -14,18 +14,19 @@ class _Ledger(NamedTuple):
     mount: str
     limit: str
     usage: str
-    #: The line of ``memory.stat`` for cached files, which count as used but are given up on demand.
-    cache: str
+    #: The lines of ``memory.stat`` for cached files. They count as used, but are given up on
+    #: demand, even those that were read lately. Shared memory is not, and is in neither line.
+    cache: tuple[str, ...]
 
 
 #: By the controller's name in ``/proc/self/cgroup``: version 2 has none, and version 1 has one.
 _LEDGERS = {
-    "": _Ledger("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    "": _Ledger("sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")),
     "memory": _Ledger(
         "sys/fs/cgroup/memory",
         "memory.limit_in_bytes",
         "memory.usage_in_bytes",
-        "total_inactive_file",
+        ("total_active_file", "total_inactive_file"),
     ),
 }
 
@@ -65,4 +66,4 @@ def _room(group: Path, ledger: _Ledger) -> float:
         counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
     except (OSError, ValueError):  # there is no such group, or its limit is the word "max"
         return math.inf
-    return limit - usage + int(counts.get(ledger.cache, 0))
+    return limit - usage + sum(int(counts.get(line, 0)) for line in ledger.cache)

@@ -14,6 +14,9 @@ from mklfeat._base.linalg import Matrix, Vector, frozen
 
 #: Asking the system takes longer than small work does, and Python itself holds about this much.
 _NEGLIGIBLE_BYTES = 2**27
+#: A message shows no larger size, since a whole number may be beyond every float.
+_BEYOND_ANY_MEMORY = 2**80
+_BYTES_PER_LISTED_NUMBER = 48  # Python's object, its place in a list, and the float
 
 
 def number(
@@ -56,8 +59,8 @@ def real_array(name: str, value: Any) -> Matrix:
     """Return a dense float array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype == np.float64:
         return value
+    require_room_for(name, value)
     if sparse.issparse(value):
-        require_memory(8 * math.prod(value.shape), f"{name}, made dense,", "Use fewer columns.")
         value = value.toarray()
     frame = frames.read(name, value, by_name=False)
     try:
@@ -69,6 +72,17 @@ def real_array(name: str, value: Any) -> Matrix:
         return array.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
+
+
+def require_room_for(name: str, value: Any) -> None:
+    """Refuse what is small as it is given, such as a sparse matrix, but too large as floats."""
+    if isinstance(value, range):  # it is listed first, and len() overflows
+        size = _BYTES_PER_LISTED_NUMBER * ((value.stop - value.start) // value.step)
+    elif isinstance(value, np.ndarray) or sparse.issparse(value):
+        size = 8 * math.prod(value.shape)
+    else:
+        return
+    require_memory(size, f"{name}, as a dense array of floats,", "Use fewer rows or columns.")
 
 
 def require_finite(name: str, array: Matrix) -> None:
@@ -112,8 +126,9 @@ def weights(name: str, value: Any, length: int, per: str) -> Vector:
 def require_memory(size: float, what: str, alternative: str) -> None:
     """Refuse, before allocating, work that needs more bytes than this process may take."""
     if size > _NEGLIGIBLE_BYTES and size > (free := memory.free()):
+        gibibytes = min(size, _BEYOND_ANY_MEMORY) / 2**30
         raise InputError(
-            f"{what} would need about {size / 2**30:,.1f} GiB of memory, and "
+            f"{what} would need about {gibibytes:,.1f} GiB of memory, and "
             f"{free / 2**30:,.1f} GiB is free. {alternative}"
         )
 

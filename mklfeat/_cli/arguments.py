@@ -2,17 +2,16 @@
 
 import argparse
 import math
-from fractions import Fraction
 
 from mklfeat import __version__
-from mklfeat._cli import kernel_sets, terms
+from mklfeat._cli import kernel_sets, specs, terms
 
-_EXIT = "Exit status: 0 if verified, 1 if not, 2 on bad input."
+_EXIT = "Exit status: 0 if verified, 1 if not (unproved, inconclusive or failed), 2 on bad input."
 
 
 def _number(text: str) -> float:
     try:
-        return float(Fraction(text))
+        return specs.number(text)
     except (ValueError, ArithmeticError):
         raise argparse.ArgumentTypeError(
             f"expected a finite number such as 0.5, 1e-3 or 4/3; got {text!r}"

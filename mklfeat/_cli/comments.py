@@ -33,10 +33,10 @@ def remove(text: str, delimiter: str, header: int | None) -> Uncommented:
     records, comments = splitting.records(text, delimiter)
     lines = text.split("\n")
     marked = {at for at, cells in records.items() if _is_marked(lines[at - 1], cells)}
-    plain = {at: cells for at, cells in records.items() if at not in marked}
-    if not records:
+    if not (records and (comments or marked)):
         return Uncommented(records, comments, None)
 
+    plain = {at: cells for at, cells in records.items() if at not in marked}
     width, top = splitting.usual_width(plain or records), min(plain, default=min(records) + 1)
     for at in marked:
         cells = records[at]

@@ -77,10 +77,14 @@ def _linear(inputs: Inputs) -> KernelChoice:
 
 def _additive(inputs: Inputs, *scales: float) -> KernelChoice:
     scales = scales or (1.0,)
-    chosen = [(name, at, scale) for name, at in inputs.blocks.items() for scale in scales]
+    members: list[Kernel | Family] = [
+        kernels.Gaussian(scale, columns=at, name=f"Gaussian({scale:g}) on {name}")
+        for name, at in inputs.blocks.items()
+        for scale in scales
+    ]
     return KernelChoice(
-        [kernels.Gaussian(s, columns=at, name=f"Gaussian({s:g}) on {n}") for n, at, s in chosen],
-        [min(inputs.X.n_distinct(at), math.ceil(_CURVE_RANK / min(s, 1))) for _, at, s in chosen],
+        members,
+        [math.ceil(min(n, _CURVE_RANK / min(s, 1))) for n in inputs.n_values for s in scales],
         [f"Gaussian of length scale {_listed(scales)} on each input"],
     )
 
@@ -90,7 +94,7 @@ def _gaussian(inputs: Inputs, *scales: float) -> KernelChoice:
     scales = scales or tuple(math.sqrt(len(inputs.blocks)) * k for k in (0.25, 0.5, 1, 2, 4))
     return KernelChoice(
         [kernels.Gaussian(scale) for scale in scales],
-        [inputs.X.n_distinct()] * len(scales),
+        [inputs.table.n_distinct()] * len(scales),
         [f"Gaussian of length scale {_listed(scales)} on all inputs"],
     )
 
@@ -98,7 +102,7 @@ def _gaussian(inputs: Inputs, *scales: float) -> KernelChoice:
 def _polynomial(inputs: Inputs, *degrees: float) -> KernelChoice:
     degrees = degrees or (2,)
     members: list[Kernel | Family] = [kernels.Polynomial(_whole(k)) for k in degrees]
-    rows, width = len(inputs.X), len(inputs.X.columns)
+    rows, width = len(inputs.table), inputs.width
     return KernelChoice(
         members,
         [min(rows, math.comb(width + int(k), width)) for k in degrees],
@@ -109,22 +113,23 @@ def _polynomial(inputs: Inputs, *degrees: float) -> KernelChoice:
 def _anova(inputs: Inputs, order: float = 1) -> KernelChoice:
     width = len(inputs.blocks)
     bank = kernels.anova(width, _whole(order))
-    levels = [inputs.X.n_distinct(at) for at in inputs.blocks.values()]
+    levels = inputs.n_values
     terms = (t for size in range(1, min(int(order), width) + 1) for t in combinations(levels, size))
     return KernelChoice(
         list(bank),
-        [min(len(inputs.X), math.prod(term)) for term in terms],
+        [min(len(inputs.table), math.prod(term)) for term in terms],
         [f"smoothing-spline ANOVA of order {order:g}"],
         X=inputs.table,
     )
 
 
 def _bank(inputs: Inputs) -> KernelChoice:
-    width = len(inputs.X.columns)
-    singles = [min(inputs.X.n_distinct([at]), _CURVE_RANK) for at in range(width)]
+    width, singles = inputs.width, []
+    for (name, at), n_values in zip(inputs.blocks.items(), inputs.n_values, strict=True):
+        singles += [2] * len(at) if name in inputs.levels else [min(n_values, _CURVE_RANK)]
     return KernelChoice(
         list(kernels.standard_bank(width)),
-        [rank for rank in [inputs.X.n_distinct(), *singles] for _ in range(_NARROW_IN_BANK)],
+        [rank for rank in [inputs.table.n_distinct(), *singles] for _ in range(_NARROW_IN_BANK)],
         ["the standard bank, each of unit trace"],
         normalize="trace",
     )
@@ -136,7 +141,7 @@ def _family(inputs: Inputs, *ends: float) -> KernelChoice:
         raise InputError(f"--kernels family takes a range, as family:0.5:20; got {_listed(ends)}.")
     return KernelChoice(
         [kernels.GaussianFamily(ends)],
-        [inputs.X.n_distinct()],
+        [inputs.table.n_distinct()],
         [f"Gaussian of every length scale from {ends[0]:.3g} to {ends[1]:.3g} on all inputs"],
     )
 

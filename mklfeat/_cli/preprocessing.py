@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._cli import columns, numerals
@@ -19,6 +21,8 @@ from mklfeat.losses import Hinge, Loss, SquaredError
 _MOST_LEVELS = 50
 #: Up to this many levels are categories, however few the rows.
 _FEW_LEVELS = 5
+#: The kernels' features are further copies of the inputs.
+_COPIES = 3
 
 #: A column once it is read: floats, or text for a category.
 Values: TypeAlias = NDArray[Any]
@@ -30,10 +34,38 @@ class Inputs:
 
     #: A column for each input: floats, or text for a category.
     table: Rows
-    #: Numbers alone: a category has an indicator column for each level.
-    X: Rows
+    #: For each input that is a category, its levels in order.
+    levels: dict[str, list[str]]
     #: For each input, its positions in ``X``.
     blocks: dict[str, list[int]]
+
+    @property
+    def width(self) -> int:
+        """The number of columns of ``X``."""
+        return sum(map(len, self.blocks.values()))
+
+    @cached_property
+    def n_values(self) -> list[int]:
+        """For each input, how many different values it has."""
+        return [self.table.n_distinct(at) for at in range(len(self.blocks))]
+
+    @cached_property
+    def X(self) -> Rows:
+        """Numbers alone, with an indicator for each level. It may be huge, so it is made last."""
+        validation.require_memory(
+            _COPIES * 8 * len(self.table) * self.width,
+            f"{len(self.table):,} rows of {self.width:,} columns, one for each number or level,",
+            "Leave out a category of many levels with --drop, or use --sample.",
+        )
+        names, encoded = [], []
+        for name, values in zip(self.blocks, self.table.columns, strict=True):
+            if name in self.levels:
+                names += [f"{name}={level}" for level in self.levels[name]]
+                encoded += [frozen((values == level).astype(float)) for level in self.levels[name]]
+            else:
+                names.append(name)
+                encoded.append(values)
+        return Rows(tuple(encoded), tuple(names))
 
 
 @dataclass(frozen=True)
@@ -199,26 +231,20 @@ def _encoded(table: dict[str, Values], standardize: bool, steps: list[str]) -> I
         raise InputError(f"Every input is the same in all rows: {listing(constant)}.")
     if constant:
         steps.append(f"dropped {listing(constant)}, the same in all rows")
-    table = {name: values for name, values in table.items() if name not in constant}
+    table = {name: values for name, values in table.items() if (values != values[0]).any()}
     numeric = {name: values for name, values in table.items() if values.dtype == float}
     if standardize and numeric:
         table |= {name: _standardised(values) for name, values in numeric.items()}
         steps.append("standardised each numeric input to mean 0 and standard deviation 1")
 
-    names: list[str] = []
-    encoded: list[Vector] = []
-    blocks = {}
-    for name, values in table.items():
-        parts = {name: values}
-        if name not in numeric:
-            levels = sorted(set(values))
-            steps.append(f"read {name!r} as categories: {listing(levels)}")
-            parts = {f"{name}={level}": (values == level).astype(float) for level in levels}
-        blocks[name] = list(range(len(names), len(names) + len(parts)))
-        names += parts
-        encoded += map(frozen, parts.values())
-    as_read = Rows(tuple(map(frozen, table.values())), tuple(table))
-    return Inputs(as_read, Rows(tuple(encoded), tuple(names)), blocks)
+    levels = {name: sorted(set(values)) for name, values in table.items() if name not in numeric}
+    steps += [f"read {name!r} as categories: {listing(each)}" for name, each in levels.items()]
+    blocks, start = {}, 0
+    for name in table:
+        size = len(levels[name]) if name in levels else 1
+        blocks[name] = list(range(start, start + size))
+        start += size
+    return Inputs(Rows(tuple(map(frozen, table.values())), tuple(table)), levels, blocks)
 
 
 def _accepts(loss: Loss, y: Sequence[float] | Vector) -> bool:

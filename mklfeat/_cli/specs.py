@@ -1,8 +1,8 @@
 """Flag values of the form ``name:number:number``, with the name spelled in any usual way."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 from inspect import signature
 from typing import TypeVar
 
@@ -14,6 +14,16 @@ Built = TypeVar("Built")
 def key(name: str) -> str:
     """Return what ``squared-error``, ``squared_error`` and ``SquaredError`` have in common."""
     return re.sub(r"[-_\s]", "", name).casefold()
+
+
+def number(text: str) -> float:
+    """Return ``0.5``, ``1e-3`` or ``4/3``, or raise ``ValueError`` or ``ZeroDivisionError``."""
+    # A Fraction would write out every digit of 1e999999999.
+    above, slash, below = text.partition("/")
+    value = float(above) / float(below) if slash else float(above)
+    if not math.isfinite(value):
+        raise ValueError(f"{text!r} is not finite.")
+    return value
 
 
 def split(text: str) -> tuple[str, list[str]]:
@@ -32,7 +42,7 @@ def build(
         raise InputError(f"{flag} must be one of {names}; got {text!r}.")
     pairs = [parameter.rpartition("=") for parameter in parameters]
     try:
-        numbers = [(word.strip(), float(Fraction(value))) for word, _, value in pairs]
+        numbers = [(word.strip(), number(value)) for word, _, value in pairs]
         bound = signature(maker).bind(
             *leading, *(x for word, x in numbers if not word), **{w: x for w, x in numbers if w}
         )

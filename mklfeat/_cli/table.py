@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 
 from bs4 import UnicodeDammit
 
+from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._cli import comments, formats, numerals, splitting
 from mklfeat._cli.splitting import Records, extent, tidy
 
 MOST_BYTES = 20_000_000
+#: What Python holds for each line and for each cell while it reads a table, as measured.
+_BYTES_PER_LINE, _BYTES_PER_CELL = 150, 130
 #: A message shows this many characters of a cell.
 _MOST_SHOWN = 60
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
@@ -113,6 +116,9 @@ def read(
     above = max((header or 0) - 1, 0)
     text = "\n".join("" if at < above else line for at, line in enumerate(text.split("\n")))
     delimiter = delimiter or splitting.find_delimiter(text)
+    n_lines, n_cells = text.count("\n"), text.count(delimiter)
+    size = _BYTES_PER_LINE * n_lines + _BYTES_PER_CELL * n_cells
+    validation.require_memory(size, f"Reading {n_lines:,} lines", "Save a part of its rows.")
     quoted = {at for at, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith('"')}
     uncommented = comments.remove(text, delimiter, header)
     if not uncommented.records:

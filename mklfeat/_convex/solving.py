@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.errors import SolverError
+from mklfeat._convex import coefficients
 from mklfeat._convex.internals import Arrays, Compiled, clarabel_settings
 from mklfeat._convex.muffling import muffled
 
@@ -40,6 +41,7 @@ def quiet_solver() -> Iterator[None]:
 
 def compiled(problem: cp.Problem, solver: str, options: Mapping[str, Any]) -> Compiled:
     """Return a problem's conic form. ``options`` are keywords of ``problem.solve``."""
+    coefficients.require_room(problem)
     own = {name: options[name] for name in _COMPILER_OPTIONS if name in options}
     with quiet_solver():
         return Compiled(problem, solver, options, own)

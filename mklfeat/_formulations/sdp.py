@@ -10,6 +10,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
+from mklfeat._convex.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
 from mklfeat._objective.additive import as_additive
@@ -36,7 +37,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     block_norm, additive = subproblem.norm, as_additive(objective)
     m, n = features.n_samples, len(features)
     validation.require_memory(
-        shared.BYTES_PER_ENTRY * n * m**2, f"An SDP with {n:,} kernels", "Use 'kernel'."
+        BYTES_PER_ENTRY * n * m**2, f"An SDP with {n:,} kernels", "Use 'kernel'."
     )
     grams = np.column_stack([(block.T @ block).ravel() for block in features.split(features.rows)])
 

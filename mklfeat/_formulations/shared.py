@@ -8,11 +8,10 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Matrix, Vector, pivoted_factor
+from mklfeat._convex.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
-
-BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,12 +23,20 @@ from mklfeat._solvers.settings import Settings
 _BELOW_MU_MAX, _BELOW_TOP = 1e-3, 1e-5
 #: Where the data give no scale, the grid starts at this multiple of the problem's own ``mu``.
 _ABOVE_MU = 1e2
+#: A solution holds three vectors of the targets' size, and about this much beside them.
+_BYTES_OF_A_SOLUTION = 4000
+
+
+def _require_room(instance: Instance, size: int) -> None:
+    each = _BYTES_OF_A_SOLUTION + 3 * instance.objective.y.nbytes
+    validation.require_memory(size * each, "A solution for each mu", "Use fewer values of mu.")
 
 
 def default_grid(
     instance: Instance, objective: AdditiveObjective, mu_max: float, size: int
 ) -> Vector:
     """Fall three decades from ``mu_max``; without one, five from where the fit has barely begun."""
+    _require_room(instance, size)
     if 0 < mu_max < math.inf:
         return np.geomspace(mu_max, _BELOW_MU_MAX * mu_max, size)
     top, loss = _ABOVE_MU * objective.mu, objective.total_loss.removable
@@ -59,6 +67,7 @@ def trace_path(
     progress: bool,
 ) -> Path:
     """Solve from the largest ``mu`` down, each from the last; return them in the order given."""
+    _require_room(instance, len(mus))
     order: Iterable[int] = np.argsort(-mus, kind="stable").tolist()
     if progress:
         from tqdm.auto import tqdm

@@ -29,7 +29,6 @@ _OPENING = re.compile(rb'(?s)PK.*?\{"format": "mklfeat", .*?"content": \{"kind":
 _DIGEST_LENGTH = 64  # of SHA-256, in hexadecimal
 _CHUNK = 2**20
 _PARSED_BYTES = 40  # the most memory that one byte of JSON takes, once it is parsed
-_BEYOND_ANY_MEMORY = 2**100  # bytes, and still a float
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +102,7 @@ def _read_archive(file: IO[bytes]) -> Contents:
         if any(member.compress_type != zipfile.ZIP_STORED for member in zipped.infolist()):
             raise InputError("It is compressed, so it was altered after it was saved.")
         sizes = {name: _declared_bytes(zipped, name) for name in zipped.namelist()}
-        needed = min(sum(sizes.values()) + _PARSED_BYTES * sizes[_HEADER], _BEYOND_ANY_MEMORY)
+        needed = sum(sizes.values()) + _PARSED_BYTES * sizes[_HEADER]
         validation.require_memory(needed, "The arrays that it declares", "Use a larger machine.")
         if sum(sizes.values()) > length:
             raise InputError("It declares more than it holds: it was altered.")

@@ -1,7 +1,8 @@
 """Ready-made lists of kernels."""
 
 import math
-from itertools import combinations
+from collections.abc import Iterable
+from itertools import accumulate, combinations
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
@@ -15,10 +16,11 @@ _LENGTH_SCALES = (0.5, 1.0, 2.0, 5.0, 7.0, 10.0, 12.0, 15.0, 17.0, 20.0)
 _MOST_KERNELS = 1_000_000
 
 
-def _require_size(size: int) -> None:
-    if size > _MOST_KERNELS:
+def _require_size(counts: Iterable[int]) -> None:
+    """Refuse a bank as soon as its parts pass the limit: the later ones may be slow to count."""
+    if any(total > _MOST_KERNELS for total in accumulate(counts)):
         raise InputError(
-            f"This bank would hold {size:,} kernels, and the limit is {_MOST_KERNELS:,}. "
+            f"This bank would hold more than {_MOST_KERNELS:,} kernels, which is the limit. "
             "Use fewer features or a lower order."
         )
 
@@ -52,7 +54,7 @@ def standard_bank(n_features: int) -> list[Kernel]:
     39
     """
     n_features = validation.count("n_features", n_features)
-    _require_size(13 * (n_features + 1))
+    _require_size([13 * (n_features + 1)])
     bank: list[Kernel] = []
     for columns in (None, *range(n_features)):
         bank += [Gaussian(scale, columns=columns) for scale in _LENGTH_SCALES]
@@ -92,7 +94,7 @@ def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> li
     """
     n_features = validation.count("n_features", n_features)
     sizes = range(1, min(validation.count("order", order), n_features) + 1)
-    _require_size(sum(math.comb(n_features, size) for size in sizes))
+    _require_size(math.comb(n_features, size) for size in sizes)
     listed = checked_columns(categorical) or ()
     if any(column not in range(n_features) for column in listed):
         raise InputError(

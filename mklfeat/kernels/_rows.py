@@ -62,6 +62,7 @@ class Rows(ReadOnly):
         """Copy an array or a data frame. A vector is one column."""
         if isinstance(X, Rows):
             return X
+        validation.require_room_for("X", X)
         frame = frames.read("X", X)
         if frame is None:
             array = validation.real_array("X", X) if sparse.issparse(X) else frames.as_array(X)
@@ -202,6 +203,7 @@ def checked_columns(columns: Any) -> tuple[int | str, ...] | None:
     """Return ``columns=`` as an immutable tuple of positions and names."""
     if columns is None:
         return None
+    validation.require_room_for("columns", columns)
     listed = list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
     if not listed or any(isinstance(c, bool) or not isinstance(c, Integral | str) for c in listed):
         raise InputError(f"columns must list at least one position or name; got {columns!r}.")

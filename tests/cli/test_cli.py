@@ -12,9 +12,11 @@ import pandas as pd
 import pytest
 from datasets import prostate
 from matplotlib.figure import Figure
+from sklearn.linear_model import Ridge
 
 import mklfeat as mf
-from mklfeat._cli import figure, main, terms
+from mklfeat import _data
+from mklfeat._cli import figure, kernel_sets, main, terms
 
 
 def strict(text):
@@ -111,7 +113,7 @@ def test_a_category_is_one_kernel_and_labels_are_classified(verified, tmp_path, 
     rows = "".join(f"{k % 5};{'ABC'[k % 3]};{'ja' if k % 3 else 'nein'}\n" for k in range(15))
     (tmp_path / "t.csv").write_text("x;Gruppe;Klasse\n" + rows, encoding="utf-16")
     result = verified("t.csv", "--target", "klasse", "--kernels", kernels, "--mu", "0.1")
-    assert result["encoding"] == "utf-16"
+    assert result["encoding"] in ("utf-16le", "utf-16be")
     assert "Hinge" in result["description"]
     assert result["kernel"]["kernel_weights"] == [0, 1]
     assert result["kernel"]["kernel_names"][1].endswith("Gruppe")
@@ -252,6 +254,27 @@ def test_a_table_too_large_is_refused_and_a_sample_is_not(run, verified, rows, k
     assert f"{rows:,} rows" in err
     assert "--sample" in err
     assert verified(*arguments, "--sample", "15")["description"].startswith("15 samples")
+
+
+def test_an_unproved_report_says_so_and_exits_with_1(run, small, monkeypatch):
+    family = mf.kernels.Family(mf.kernels.Gaussian, (1, 2), resolution=8)  # it has no curvature
+    choice = kernel_sets.KernelChoice([family], [17], ["a family that is only searched"])
+    monkeypatch.setattr(kernel_sets, "kernels_from", lambda *_: choice)
+    status, out, err = run("verify", *small[2])
+    assert (status, err) == (1, "")
+    assert "Unproved: " in out
+    assert "may have missed" in " ".join(out.split())
+
+
+def test_the_bundled_table_is_verified_in_its_own_units(verified):
+    table = pd.read_csv(path := str(_data.PROSTATE))
+    y, X = table.pop("lpsa"), table.to_numpy()
+    result = verified(
+        path, "--target", "lpsa", "--no-standardize", "--kernels", "linear", "--p", "2"
+    )
+    ridge = Ridge(alpha=1).fit(X, y)
+    expected = np.sum((y - ridge.predict(X)) ** 2) + ridge.coef_ @ ridge.coef_
+    assert result["E_G"] == pytest.approx(expected, rel=2e-6)
 
 
 def test_help_and_version(run):

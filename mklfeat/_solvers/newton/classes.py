@@ -11,7 +11,13 @@ from scipy.linalg import lapack
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
-from mklfeat._solvers.newton.ridge import LinearSystem, RidgeSolution, few_features, output_ridges
+from mklfeat._solvers.newton.ridge import (
+    LinearSystem,
+    RidgeSolution,
+    few_features,
+    output_ridges,
+    require_room,
+)
 
 
 def classes_ridge(
@@ -40,6 +46,7 @@ class _AmongSamples:
     def __init__(
         self, matrices: KernelMatrices, eta: Vector, diagonals: Matrix, part: UnpenalizedPart
     ) -> None:
+        require_room(diagonals.size * len(diagonals), diagonals)  # an operator for each class
         self._part, self._systems = part, output_ridges(matrices, eta, diagonals, part.basis)
         self._operators = [system.operator() for system in self._systems]
         total = np.sum(self._operators, axis=0)
@@ -81,6 +88,7 @@ class _AmongFeatures:
         self._columns, self._give = np.hstack([features, part.basis]), 1 / diagonals
         self._shares = self._give / self._give.sum(axis=1, keepdims=True)
         size, n_classes = self._columns.shape[1], part.n_outputs
+        require_room((size * n_classes) ** 2, diagonals)
         blocks = np.zeros((size, n_classes, size, n_classes))
         for s, t in zip(*np.tril_indices(n_classes, -1), strict=True):
             # W is the Laplacian of a graph on the classes, so nothing in it has to cancel.

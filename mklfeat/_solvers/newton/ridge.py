@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
@@ -167,8 +168,21 @@ def output_ridges(
     matrices: KernelMatrices, eta: Vector, diagonals: Matrix, basis: Matrix
 ) -> list[OutputRidge]:
     """Return a system for each column of ``diagonals``. They add up ``K_eta`` only once."""
-    combined = None if few_features(matrices, eta) else partial(np.copy, matrices.combine(eta))
+    (m, n_outputs), features = diagonals.shape, few_features(matrices, eta)
+    rank = int(features.sizes[eta > 0].sum()) if features else 0
+    require_room(n_outputs * (rank * (rank + m) if features else m**2), diagonals)
+    combined = None if features else partial(np.copy, matrices.combine(eta))
     return [OutputRidge(matrices, eta, diagonal, basis, combined) for diagonal in diagonals.T]
+
+
+def require_room(n_entries: int, diagonals: Matrix) -> None:
+    """Refuse factors of so many entries, with room for those of the next step as well."""
+    n_samples, n_outputs = diagonals.shape
+    validation.require_memory(
+        2 * 8 * n_entries,
+        f"Newton's method with {n_outputs:,} outputs on {n_samples:,} samples",
+        "Use fewer rows or outputs. Under the square loss, all outputs share one factorisation.",
+    )
 
 
 def few_features(matrices: KernelMatrices, eta: Vector, copies: int = 1) -> Features | None:
