@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, UnprovedClaimError
-from mklfeat._base.linalg import Matrix, Vector, frozen
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mklfeat._proofs.enclosure import Enclosure, Prover
 
 _DIGITS = 17  # enough to tell any two floats apart
+_SCALING_ROUNDINGS = 4  # a reciprocal, a root, a product and a square
 
 
 def prover_for(problem: "Problem") -> "Prover":
@@ -70,12 +71,30 @@ def confirmed(
     if not (type(lower) in (int, float) and type(upper) in (int, float)):
         raise InputError(f"A proof's bounds must be floats; got {lower!r} and {upper!r}.")
     found = _enclose(problem, solution, shifts)
+    kernel_set = problem._kernel_set
+    _require_scaled_as_said(kernel_set.as_list(kernel_set.keys_at(None)))
     if not (lower <= found.lower and found.upper <= upper):
         raise UnprovedClaimError(
             f"The file claims that the optimal value lies in [{lower!r}, {upper!r}], but its data "
             f"prove only [{found.lower!r}, {found.upper!r}]."
         )
     return _proof(problem, solution, float(lower), float(upper), found.shifts)
+
+
+def _require_scaled_as_said(kernels: KernelList) -> None:
+    """The prover normalises for itself, but a solve takes a file's matrices as they are."""
+    if isinstance(kernels, CombinedList):
+        _require_scaled_as_said(kernels.parent)
+    elif kernels.is_scaled and isinstance(kernels, GramList | FeatureList):
+        is_gram = isinstance(kernels, GramList)
+        blocks = kernels.stack if is_gram else kernels.matrices.split(kernels.matrices.rows)
+        for name, block, trace in zip(kernels.names, blocks, kernels.matrices.traces, strict=True):
+            # The trace was summed once to scale the block, and is summed again here.
+            n_terms = len(block) if is_gram else block.size
+            if block.any() and abs(trace - 1) > 2 * (n_terms + _SCALING_ROUNDINGS) * EPSILON:
+                raise UnprovedClaimError(
+                    f"The file says that {name!r} is at trace 1, but its trace is {trace:.17g}."
+                )
 
 
 def _enclose(problem: "Problem", solution: Any, shifts: Vector | None) -> "Enclosure":

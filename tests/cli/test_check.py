@@ -25,6 +25,7 @@ PROBLEMS = {
     "grams": mf.Problem.from_grams([kernel(X) for kernel in KERNELS], Y),
     "features": mf.Problem.from_features([X, X**2], Y, normalize="trace"),
 }
+PROBLEMS["normalised grams"] = PROBLEMS["grams"].replace(normalize="trace")
 PROBLEMS["fixed"] = PROBLEMS["features"].fix_kernel([1, 2])
 QUICK = ["verify", "--sample", "20", "--kernels", "linear,gaussian:2"]
 
@@ -53,6 +54,15 @@ def edit(place, change):
     else:
         record[last] = change(old)
     archive.write("proof.npz", contents)
+
+
+def test_bounds_in_a_narrow_type_are_refused(run):
+    proof = saved("kernels")
+    both = np.float16(proof.lower)  # as it compares, the true bounds are rounded to it
+    mf.save(replace(proof, lower=both, upper=both), "proof.npz")
+    status, _, err = run("check", "proof.npz")
+    assert status == 2
+    assert "must be floats" in err
 
 
 def nudged(value):
@@ -110,6 +120,9 @@ def test_check_solves_nothing_and_reads_no_reported_value(name, run, monkeypatch
         ("grams", "shifts", lambda shifts: shifts - 1e-3),
         ("grams", "shifts", lambda shifts: shifts + 1e-3),
         ("features", "problem.kernels.features", lambda rows: rows + 1e-3),
+        ("features", "problem.kernels.features", lambda rows: 2 * rows),
+        ("fixed", "problem.kernels.parts.features", lambda rows: 2 * rows),
+        ("normalised grams", "problem.kernels.matrices", lambda stack: 2 * stack),
         ("fixed", "problem.kernels.weights", nudged),
     ],
 )
@@ -128,7 +141,7 @@ def test_an_edited_file_is_not_proved(name, place, change, run):
         ("kernels", "problem.mu", lambda mu: -mu, "mu must be"),
         ("kernels", "problem.p", lambda _: 0.5, "p = 0.5"),
         ("kernels", "solution.dual_point", lambda a: a * np.nan, "dual_point"),
-        ("kernels", "lower", lambda _: "0", "damaged"),
+        ("kernels", "lower", lambda _: "0", "must be floats"),
         ("grams", "problem.kernels.matrices", np.negative, "not positive semidefinite"),
         ("grams", "problem.kernels.scales", nudged, "not normalised"),
         ("features", "problem.normalize", lambda _: None, "differ on normalize"),
