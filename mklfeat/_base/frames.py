@@ -105,6 +105,11 @@ def order_by_name(what: str, found: Sequence[Hashable], wanted: Sequence[Hashabl
     return [places[name] for name in wanted]
 
 
+def selected(table: Any, positions: list[int]) -> NDArray[Any]:
+    """Return some columns of a table as a matrix, which keeps their type."""
+    return np.asarray(_opened(table)[:, positions].to_numpy())
+
+
 def _from_series(series: Any) -> NDArray[Any]:
     dtype = series.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean:

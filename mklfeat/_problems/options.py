@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base import validation
+from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.ownership import snapshot
@@ -29,7 +29,7 @@ from mklfeat._objective.blocks import BlockObjective
 from mklfeat._objective.joint import JointObjective
 from mklfeat._objective.multinomial import MultinomialLoss
 from mklfeat._objective.total_loss import TotalLoss, is_built_in
-from mklfeat._problems.samples import Samples, read_targets
+from mklfeat._problems.samples import PER_SAMPLE, Samples, matched_to, output_names, read_targets
 from mklfeat.losses import Loss, SquaredError
 from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given
 from mklfeat.losses._base import redefines_built_in
@@ -190,8 +190,21 @@ class Options:
             kept |= dict.fromkeys(_ADDITIVE)
         elif changes.get("loss") is not None:
             kept["objective"] = None
-        y = read_targets(changes.pop("y", self.y), len(self.y))
-        return Options.read(y, **(kept | changes))
+        given_y, before = changes.pop("y", self.y), self.samples
+        y = read_targets(given_y, len(self.y))
+        new_rows = {name: changes.get(name) for name in PER_SAMPLE}
+        labels = before.labels.joined(y=given_y, **new_rows)
+        outputs = output_names(given_y) or (before.outputs if y.shape == self.y.shape else None)
+        if before.offset is not None and outputs and set(outputs) == set(before.outputs or ()):
+            order = frames.order_by_name("The offsets", before.outputs or (), outputs)
+            kept["offset"] = before.offset[:, order]
+        read = Options.read(y, **(kept | matched_to(outputs, changes)))
+        return replace(read, samples=replace(read.samples, labels=labels, outputs=outputs))
+
+    def beside(self, **inputs: Any) -> "Options":
+        """Return these options with the inputs' row labels, which must not contradict theirs."""
+        labels = self.samples.labels.joined(**inputs)
+        return replace(self, samples=replace(self.samples, labels=labels))
 
     def on(self, samples: Samples) -> "Options":
         """Return the same options for other samples, not yet fitted to a number of kernels."""

@@ -1,7 +1,7 @@
 """``Problem``: the public face of a kernel-learning problem."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -150,7 +150,7 @@ class Problem:
             y, loss=loss, penalty=penalty, mu=mu, p=p, fit_intercept=fit_intercept,
             sample_weight=sample_weight, normalize=normalize, objective=objective,
             unpenalized=unpenalized, offset=offset, data=data, weight_set=weight_set,
-        )  # fmt: skip
+        ).beside(X=X)  # fmt: skip
         self._assemble(
             kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized), options
         )
@@ -194,7 +194,8 @@ class Problem:
         >>> round(mf.Problem.from_grams([[[2, 1], [1, 2]]], [1, 0]).solve().objective, 6)
         0.375
         """
-        read = Options.read(y, **options)
+        grams = list(grams) if isinstance(grams, Iterator) else grams
+        read = Options.read(y, **options).beside(grams=grams)
         return cls._of(FiniteSet(GramList.read(grams, read.y.shape, read.normalized)), read)
 
     @classmethod
@@ -226,7 +227,8 @@ class Problem:
         >>> lasso.solve().block_norms.round(4)
         array([0. , 2.5])
         """
-        read = Options.read(y, **options)
+        blocks = list(blocks) if isinstance(blocks, Iterator) else blocks
+        read = Options.read(y, **options).beside(blocks=blocks)
         return cls._of(FiniteSet(FeatureList.read(blocks, read.y.shape, read.normalized)), read)
 
     @property

@@ -1,7 +1,7 @@
 """Everything that a problem is given sample by sample, besides the inputs of its kernels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
+from mklfeat._base.labels import RowLabels
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._base.portable import ReadOnly
 from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
@@ -29,6 +30,8 @@ class Samples(ReadOnly):
     unpenalized : None, or covariates of shape (m, k)
     offset : None, or of y's shape
     data : arrays by name, each with m rows
+    labels : those of the rows, where they came from pandas
+    outputs : None, or the names of y's columns
     """
 
     y: Matrix
@@ -36,11 +39,15 @@ class Samples(ReadOnly):
     unpenalized: Covariates | None
     offset: Matrix | None
     data: dict[str, Any]
+    labels: RowLabels = field(default_factory=RowLabels)
+    outputs: frames.Names | None = None
 
     @classmethod
     def read(cls, y: Any, given: Mapping[str, Any]) -> "Samples":
         """Check the targets, and those of a problem's options that go with them."""
-        y = read_targets(y)
+        labels = RowLabels().joined(y=y, **{name: given.get(name) for name in PER_SAMPLE})
+        y, outputs = read_targets(y), output_names(y)
+        given = matched_to(outputs, given)
         weights, covariates, offset, data = (given.get(name) for name in PER_SAMPLE)
         if weights is not None:
             weights = validation.weights("sample_weight", weights, len(y), "sample")
@@ -50,6 +57,8 @@ class Samples(ReadOnly):
             None if covariates is None else read_covariates(covariates, len(y)),
             None if offset is None else read_offset(offset, y.shape),
             {} if data is None else _read_data(data, len(y)),
+            labels,
+            outputs,
         )
 
     def __len__(self) -> int:
@@ -116,6 +125,30 @@ def read_targets(y: Any, n_samples: int | None = None) -> Matrix:
     if array.ndim < 2 or array.shape[1] < 2 or not array.size:
         return validation.vector("y", array, n_samples)
     return shaped("y", array, (n_samples or len(array), array.shape[1]))
+
+
+def output_names(y: Any) -> frames.Names | None:
+    """Return the names of several outputs, if ``y`` is a table."""
+    names = frames.column_names(y) if frames.is_table(y) else None
+    return names if names and len(names) > 1 else None
+
+
+def matched_to(outputs: frames.Names | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options in which each table with the names of the outputs has their order too."""
+    matched, data = dict(given), given.get("data")
+    if "offset" in given:
+        matched["offset"] = by_output("offset", given["offset"], outputs)
+    if isinstance(data, Mapping):
+        matched["data"] = {k: by_output(f"data[{k!r}]", v, outputs) for k, v in data.items()}
+    return matched
+
+
+def by_output(name: str, value: Any, outputs: frames.Names | None) -> Any:
+    """Return a table that has the outputs' names in their order, and anything else as it is."""
+    names = output_names(value)
+    if not (outputs and names) or set(names) != set(outputs):
+        return value
+    return frames.selected(value, frames.order_by_name(name, names, outputs))
 
 
 def shaped(name: str, value: Any, shape: tuple[int, ...], per: str = "sample") -> Matrix:
