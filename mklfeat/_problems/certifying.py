@@ -9,7 +9,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._convex import terms
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.certificate import Certificate
@@ -32,6 +32,10 @@ _OWN_BLOCKS = (
     "and dual_coef reproduces its fitted values."
 )
 _BOTH = "Both (kernel_weights, dual_coef) and feature_coef were given; the better is shown."
+_ONE_POINT = (
+    "The lower bound is the value of one dual point. The problem need not be convex, so even the "
+    "best such value may be far below the optimum."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,8 @@ class GivenFunction:
     keys: Keys
     point: PrimalPoint
     notes: tuple[str, ...] = ()
+    #: Its kernel weights before they were scaled into their set, if it came with any.
+    weights: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +92,7 @@ class Submission:
             each = np.split(w.reshape(len(w), -1), np.cumsum(counts)[:-1])
             blocks = {r: block for r, block in enumerate(each) if block.size}
         point = evaluate(subproblem, weights, coef, free_coef, blocks, shrink=False)
-        return GivenFunction(keys, point)
+        return GivenFunction(keys, point, weights=frozen(weights.copy()))
 
     def on_feature_side(
         self, instance: Instance, kernel_set: GivenSet, coef: Vector | None = None
@@ -136,7 +142,12 @@ def certify(
         )
     certificate = Certificate(answer.keys, answer.point, bound, "given")
     solution = solution_of(instance, certificate, kernel_set, tol, 0)
-    return replace(solution, _notes=(*answer.notes, *repairs, *solution._notes))
+    if dual is not None:
+        as_given = frozen(dual.reshape(solution.dual_point.shape).copy())
+        solution = replace(solution, _given_dual=as_given)
+        repairs += (_ONE_POINT,) * (not instance.is_convex)
+    notes = (*answer.notes, *repairs, *solution._notes)
+    return replace(solution, _notes=notes, _given_weights=answer.weights)
 
 
 def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> GivenFunction:

@@ -7,12 +7,14 @@ With ``f = sum_r F_r w_r``, ``t_r = ||w_r||`` and ``g_r = ||F_r'a||``, the gap i
     s d - t'g                    Hoelder: at p = 1, 0 if only the largest g_r have t_r > 0
     phi(s) + phi*(d) - s d       Fenchel and Young: 0 if d is a subgradient of phi at s
 
-So each of them is the residual of one condition, in the units of the objective.
+So each of them is the residual of one condition, in the units of the objective. The points
+are judged as they were given. If ``a`` is not feasible its value is minus infinity, and only the
+two inequalities without a conjugate can be measured.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,12 +70,29 @@ def kkt_of(instance: Instance, kernel_set: GivenSet, solution: Solution) -> KKT:
             f"solution must come from solve() or certify(); got {type(solution).__name__}."
         )
     try:
-        dual = flat("dual_point", solution.dual_point, instance)
+        given = solution.dual_point if solution._given_dual is None else solution._given_dual
+        dual = flat("dual_point", given, instance)
         answer = revalued(solution, instance, kernel_set)
     except InputError as error:
         raise InputError(f"The solution does not fit this problem: {error}") from None
     names = kernel_set.as_list(answer.keys).names
-    return conditions(instance, answer.keys, names, answer.point, dual, solution.tol)
+    found = conditions(instance, answer.keys, names, answer.point, dual, solution.tol)
+    if solution._given_weights is None or not instance.norm.ties_blocks:
+        return found
+    return _with_weights_judged(found, instance.norm.weights_length(solution._given_weights))
+
+
+def _with_weights_judged(found: KKT, length: float) -> KKT:
+    """``certify`` divides a user's weights by their length. They are feasible if that is 1."""
+    primal, *others = found.checks
+    if abs(length - 1) <= primal.tolerance:
+        return found
+    note = (
+        f"kernel_weights have the h-norm {length:.9g}, and it must be 1. The other conditions are "
+        "those of the function that they give."
+    )
+    primal = Check(primal.name, max(primal.residual, abs(length - 1)), primal.tolerance)
+    return replace(found, checks=(primal, *others), notes=(note, *found.notes))
 
 
 def conditions(
@@ -87,12 +106,16 @@ def conditions(
     """Check a function on the kernels ``keys`` against a dual vector."""
     objective, norm = instance.objective, instance.norm
     repaired = bound_of_given(instance, dual, answer, keys)
-    both = without_remainder(instance, Certificate(keys, answer, repaired.bound, "given"), tol)
+    in_domain = Check("dual feasibility", repaired.moved, max(repaired.allowed, tol))
+    if in_domain.passed:
+        both = without_remainder(instance, Certificate(keys, answer, repaired.bound, "given"), tol)
+    else:
+        both = Certificate(keys, answer, DualPoint(-math.inf, dual), "given")
     answer, bound = both.primal, both.dual
     gamma_norms = instance.kernel_set.matrices(keys).gamma_norms(bound.point)
     size = norm.bounding_norm(answer.weights, answer.block_norms)
     pairings = _pairings(instance, both, gamma_norms, size)
-    sides = _fenchel_young(instance, both, size, pairings.most)
+    sides = _fenchel_young(instance, both, size, pairings.most) if in_domain.passed else {}
     unit = answer.unit if math.isfinite(answer.unit) else _unit_without_answer(bound)
 
     def within_tol(name: str, part: float) -> Check:
@@ -103,7 +126,7 @@ def conditions(
         Check(
             "primal feasibility", max(violation, norm.infeasibility(answer.weights)), FEASIBILITY
         ),
-        Check("dual feasibility", repaired.moved, max(repaired.allowed, tol)),
+        in_domain,
         *(within_tol(_stationarity(norm)[name], part) for name, part in sides.items()),
         within_tol(
             "stationarity in w: each w_r is along F_r'a", pairings.aligned - pairings.reached
@@ -125,11 +148,15 @@ def conditions(
     return KKT(
         checks=tuple(checks),
         gap=answer.value - bound.value,
-        parts={name: _nonnegative(parts[name]) for name in _PARTS if name in parts},
+        parts={
+            name: _nonnegative(parts[name]) if name in parts else math.nan
+            for name in (_PARTS if additive else _JOINT_PARTS)
+        },
         block_norms=frozen(answer.block_norms.copy()),
         gamma_norms=frozen(gamma_norms),
         kernel_names=tuple(names),
         notes=(
+            *[_INFEASIBLE] * (not in_domain.passed),
             *repaired.steps,
             *(each.sentence for each in together(bound.assumptions, instance.assumptions)),
         ),
@@ -137,7 +164,11 @@ def conditions(
     )
 
 
-_PARTS = ("loss", "objective", "alignment", "penalty")
+_PARTS, _JOINT_PARTS = ("loss", "alignment", "penalty"), ("objective", "alignment")
+_INFEASIBLE = (
+    "dual_point is not feasible, so its value is minus infinity. It is judged as given. Only to "
+    "measure how far it is from a feasible point:"
+)
 
 
 def _stationarity(norm: BlockNorm) -> dict[str, str]:
@@ -205,6 +236,6 @@ def _slackness(objective: AdditiveObjective, margins: Margins) -> dict[str, floa
     weights, excess = objective.total_loss.weights, margins.values.ravel() - 1
     alphas = weights * margins.shares.ravel()
     return {
-        "y a = 0 outside the margin": inner(alphas, np.maximum(excess, 0)),
-        "y a = weight inside the margin": inner(weights - alphas, np.maximum(-excess, 0)),
+        "y a = 0 outside the margin": inner(np.abs(alphas), np.maximum(excess, 0)),
+        "y a = weight inside the margin": inner(np.abs(weights - alphas), np.maximum(-excess, 0)),
     }

@@ -200,7 +200,7 @@ def solution_predictor(solution: Solution) -> Any:
     """Return a solution's predictor, with the same atoms."""
     predictor, kernels = solution._predictor, solution_kernels(solution)
     if kernels and solution._profile and isinstance(predictor, KernelPredictor):
-        return replace(predictor, kernels=tuple(kernels[r] for r in solution.support))
+        return replace(predictor, kernels=tuple(kernels[r] for r in solution._weighted))
     return predictor
 
 

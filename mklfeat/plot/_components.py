@@ -93,7 +93,8 @@ def components(
     chosen = None if column is None else rows.positions(checked_columns([column]))[0]
     if not solution.norm:
         return _canvas.say_zero(_canvas.axes(ax))
-    values, inputs = solution.components(rows), [_inputs(k, rows) for k in predictor.kernels]
+    values = solution.components(rows)
+    inputs = [_inputs(predictor.kernels[k], rows) for k in solution._in_use.tolist()]
     drawable = [
         int(k)
         for k in np.argsort(-np.abs(values).mean(axis=0), kind="stable")

@@ -323,3 +323,23 @@ def test_the_support_under_a_tree_is_that_of_its_used_branches(formulation):
     assert solution.support.tolist() == np.flatnonzero(solution.kernel_weights).tolist()
     assert solution.support.tolist() == [0, 1, 2, 3, 4]
     assert solution.block_norms[:5] == pytest.approx(y[:5] - 1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"p": 1.5}, {"p": 3}, {"weight_set": capped}, {"weight_set": near_prior}]
+)
+def test_the_support_of_zero_is_empty(options):
+    solution = PROBLEM.replace(penalty=penalties.Norm(), mu=1e3, **options).solve()
+    assert solution.support.tolist() == solution.to_dict()["support"] == []
+    assert solution.components(X[:3]).shape == (3, 0)
+    assert solution.predict(X[:3]) == pytest.approx([Y.mean()] * 3)
+
+
+def test_a_parent_that_only_holds_up_its_child_is_not_in_the_support():
+    problem = mf.Problem.from_features(
+        [[1, 0], [0, 1]], [0, 3], weight_set=lambda lam: [cp.sum(lam) == 1, lam[1] <= lam[0]]
+    )
+    marked = problem.certify(feature_coef=[0, 2])
+    assert marked.kernel_weights == pytest.approx([0.5, 0.5])
+    assert marked.support.tolist() == [1]
+    assert marked.components([[5.0], [7.0]]).tolist() == [[14.0]]

@@ -98,3 +98,9 @@ def test_categories_are_named_beside_their_effects():
     ax = drawn(mf.plot.components, mf.Problem(table, y, parts, mu=1e-4).solve(), X=table)
     heights = {text.get_text(): text.xy[1] for text in ax.texts}
     assert heights == pytest.approx({r"$\east$": -2, "west": 0.5, "hill": 1.5}, abs=1e-3)
+
+
+def test_an_infeasible_multiplier_is_drawn_where_it_is():
+    ax = drawn(mf.plot.kkt, PROBLEM.kkt(PROBLEM.certify(dual_point=4 * LABELS)))
+    assert ax.get_ylim()[1] >= 4
+    assert "not feasible" in ax.get_title()

@@ -143,3 +143,56 @@ def test_what_is_no_solution_of_the_problem_is_refused():
         problem.kkt(Y)
     with pytest.raises(mf.InputError, match="does not fit this problem"):
         problem.kkt(mf.Problem.from_features(BLOCKS[:2], Y).solve())
+
+
+def test_a_dual_point_is_judged_as_it_was_given(tmp_path):
+    # Both samples are inside the margin, so a = y, and w = X'a / (2 mu) = 1 / 4.
+    svm = mf.Problem.from_features([[1.0, -1.0]], [1, -1], loss=losses.Hinge(), mu=4)
+    assert svm.kkt(svm.certify(feature_coef=[0.25], dual_point=[1, -1]))
+    marked = svm.certify(feature_coef=[0.25], dual_point=[3, -3])
+    assert marked.status == "optimal"  # once it is clipped
+    mf.save(marked, tmp_path / "marked.npz")
+    for each in (marked, mf.load(tmp_path / "marked.npz")):
+        found = svm.kkt(each)
+        failed = {check.name: check.residual for check in found.checks if not check.passed}
+        assert failed == pytest.approx(
+            {
+                "dual feasibility": 2 / 3,
+                "complementary slackness: y a = weight inside the margin": 2 * 2 * 0.75 / 1.75,
+                "the gap is closed": np.inf,
+            }
+        )
+        assert (found.gap, found.gamma_norms.tolist()) == (np.inf, [6])
+        assert np.isnan([found.parts["loss"], found.parts["penalty"]]).all()
+        assert "judged as given" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "spoil"),
+    [
+        ({"fit_intercept": True}, lambda a: a + 0.1),
+        ({"unpenalized": X[:, 0] ** 2}, lambda a: a + X[:, 0] ** 2),
+        ({"penalty": penalties.Norm()}, lambda a: 1.01 * a),
+        ({"penalty": penalties.of_blocks(cp.sum)}, lambda a: 2 * a),
+        ({"objective": lambda y, u, s: cp.norm(y - u) + s}, lambda a: 2 * a),
+    ],
+)
+def test_no_repair_of_a_dual_point_earns_a_pass(options, spoil):
+    problem = mf.Problem.from_features(BLOCKS, Y, **options)
+    best = problem.solve()
+    function = {"feature_coef": best.feature_coef, "unpenalized_coef": best.unpenalized_coef}
+    found = problem.kkt(
+        problem.certify(**function, intercept=best.intercept, dual_point=spoil(best.dual_point))
+    )
+    assert [check.passed for check in found.checks[:2]] == [True, False]
+
+
+@pytest.mark.parametrize("p", [1, 1.5, 3])
+def test_weights_are_judged_as_they_were_given(p):
+    problem = mf.Problem(X, Y, KERNELS, p=p)
+    best = problem.solve()
+    for scale in (1, 3, 0.5):
+        given = {"kernel_weights": scale * best.kernel_weights, "dual_coef": best.dual_coef / scale}
+        primal, *others = problem.kkt(problem.certify(**given)).checks
+        assert primal.residual == pytest.approx(abs(scale - 1), abs=1e-9)
+        assert all(check.passed for check in others)

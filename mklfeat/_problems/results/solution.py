@@ -113,6 +113,9 @@ class Solution(SolutionBase):
     _latent: tuple[tuple[str, Any], ...] = ()
     _covariate_names: Names | None = None
     _has_offset: bool = False
+    #: What a user gave to ``certify``, before any scaling or repair, for ``kkt`` to judge.
+    _given_weights: Vector | None = None
+    _given_dual: Matrix | None = None
     #: Further digits of ``dual_point``, laid out row by row, if steep features needed them.
     _dual_tail: Vector | None = None
     _predictor: Predictor = field(repr=False)
@@ -125,8 +128,18 @@ class Solution(SolutionBase):
 
     @property
     def support(self) -> Indices:
-        """The indices of the kernels with positive weight."""
+        """The indices of the kernels in use: those whose ``w_r`` is not 0."""
+        return self._weighted[self._in_use]
+
+    @property
+    def _weighted(self) -> Indices:
+        """The kernels of positive weight, which the predictor has a column for."""
         return np.flatnonzero(self.kernel_weights)
+
+    @property
+    def _in_use(self) -> Indices:
+        """The predictor's columns that are not 0. A set of weights can hold up an unused kernel."""
+        return np.flatnonzero(self.block_norms[self._weighted])
 
     def components(self, new: Any) -> Matrix:
         """Return each active kernel's function ``f_r`` at new points.
@@ -147,7 +160,7 @@ class Solution(SolutionBase):
         InputError
             If ``new`` does not have the form of the training data.
         """
-        return self._predictor(new)
+        return self._predictor(new)[:, self._in_use]
 
     def predict(self, new: Any, *, unpenalized: Any = None, offset: Any = None) -> Matrix:
         """Return ``f + Z beta + offset + b`` at new points.
