@@ -4,7 +4,8 @@ A short expression can hide a huge matrix: each entry of ``u - mean(u)`` depends
 The compiler is not written in Python, and out of memory it ends the process, so we ask first.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -20,25 +21,26 @@ class _Matrix(NamedTuple):
     """The matrix that takes the solver's variables to an expression's entries."""
 
     nonzeros: float
+    #: How many of its columns are not zero, at most.
     columns: float
 
 
-def require_room(problem: cp.Problem) -> None:
-    """Refuse a problem whose conic form would not fit in the memory."""
-    count = most_coefficients(problem)
+def require_room(parts: Iterable[Any], bytes_each: int = BYTES_PER_ENTRY) -> None:
+    """Refuse costs and constraints whose coefficients would not fit in the memory."""
+    count = most_coefficients(parts)
     validation.require_memory(
-        BYTES_PER_ENTRY * count,
+        bytes_each * count,
         f"A CVXPY expression with about {count:,.0f} coefficients",
         "Use fewer rows. If every entry of a vector holds one sum, as in u - cp.mean(u), make that "
         "sum a cp.Variable of its own, and tie it with a constraint.",
     )
 
 
-def most_coefficients(problem: cp.Problem) -> float:
+def most_coefficients(parts: Iterable[Any]) -> float:
     """Return about how many nonzeros the largest matrix of any subexpression has."""
     known: dict[int, _Matrix] = {}
-    for part in (problem.objective, *problem.constraints):
-        for expression in part.args:
+    for part in parts:
+        for expression in [part] if isinstance(part, cp.Expression) else part.args:
             _matrix_of(expression, known)
     return max(matrix.nonzeros for matrix in known.values())
 
@@ -52,7 +54,8 @@ def _matrix_of(node: cp.Expression, known: dict[int, _Matrix]) -> _Matrix:
         if not (columns or isinstance(node, cp.Variable)):
             known[id(node)] = _Matrix(0, 0)
         elif node.args and node.is_atom_affine():
-            known[id(node)] = _Matrix(min(_nonzeros(node, parts), node.size * columns), columns)
+            nonzeros = min(_nonzeros(node, parts), node.size * columns)
+            known[id(node)] = _Matrix(nonzeros, min(columns, nonzeros))
         else:  # the compiler puts a new variable in the place of what is not affine
             known[id(node)] = _Matrix(node.size, node.size)
     return known[id(node)]

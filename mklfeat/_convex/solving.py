@@ -41,7 +41,7 @@ def quiet_solver() -> Iterator[None]:
 
 def compiled(problem: cp.Problem, solver: str, options: Mapping[str, Any]) -> Compiled:
     """Return a problem's conic form. ``options`` are keywords of ``problem.solve``."""
-    coefficients.require_room(problem)
+    coefficients.require_room([problem.objective, *problem.constraints])
     own = {name: options[name] for name in _COMPILER_OPTIONS if name in options}
     with quiet_solver():
         return Compiled(problem, solver, options, own)

@@ -12,9 +12,8 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
 from mklfeat._base.rounding import sum_error
+from mklfeat._convex.coefficients import BYTES_PER_ENTRY
 from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
-
-_BYTES_PER_ENTRY = 250  # what a dense matrix grows to, across CVXPY's and a solver's copies
 
 
 def for_outputs(matrices: KernelMatrices, n_outputs: int) -> KernelMatrices:
@@ -70,10 +69,10 @@ class OutputMatrices(KernelMatrices):
     def _repeated(self, matrix: Matrix) -> Matrix:
         """Return ``matrix (x) I_T``, which only the routes through CVXPY ask for."""
         validation.require_memory(
-            _BYTES_PER_ENTRY * matrix.size * self.n_outputs**2,
+            BYTES_PER_ENTRY * matrix.size * self.n_outputs**2,
             f"A CVXPY problem with {self.n_outputs} outputs on {self.shared.n_samples:,} samples",
-            "Use fewer rows or outputs; or solve() with a built-in loss, a power of the norm and a "
-            "finite p, which needs no such matrix.",
+            "Use fewer rows or outputs. solve() needs the least under the square loss, with a "
+            "power of the norm and a finite p.",
         )
         return np.asarray(np.kron(np.ascontiguousarray(matrix), np.eye(self.n_outputs)))
 

@@ -1,5 +1,6 @@
 """Component functions at new points, one class for each form that new points take."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -114,7 +115,7 @@ class KernelPredictor(Predictor):
 
     def __call__(self, new: Any) -> Matrix:
         rows = Rows.read(new).like(self.training)
-        components = np.zeros((len(rows), len(self.kernels), *self.coef.shape[1:]))
+        components = _zeros(len(rows), len(self.kernels), *self.coef.shape[1:])
         for chunk, index, values in self._pieces(rows):
             components[chunk, index] = values
         validation.require_finite(_VALUES, components)
@@ -122,7 +123,7 @@ class KernelPredictor(Predictor):
 
     def total(self, new: Any) -> Matrix:
         rows = Rows.read(new).like(self.training)
-        total = np.zeros((len(rows), *self.coef.shape[1:]))
+        total = _zeros(len(rows), *self.coef.shape[1:])
         with np.errstate(invalid="ignore"):
             for chunk, _, values in self._pieces(rows):
                 total[chunk] += values
@@ -159,6 +160,14 @@ class KernelPredictor(Predictor):
             for index in indices:
                 values = dot(self.kernels[index]._evaluate(pairs), own.get(index, self.coef))
                 yield chunk, index, values * self.weights[index]
+
+
+def _zeros(*shape: int) -> Matrix:
+    """Return the array that is to hold the result, if there is room for it and for one copy."""
+    validation.require_memory(
+        2 * 8 * math.prod(shape), f"A result of shape {shape}", "Pass fewer new rows at a time."
+    )
+    return np.zeros(shape)
 
 
 def _chunks(rows: Rows, width: int) -> Iterator[tuple[slice, Rows]]:

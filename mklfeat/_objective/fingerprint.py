@@ -7,6 +7,7 @@ import numpy as np
 
 from mklfeat._base import ownership
 from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._convex import coefficients
 from mklfeat._convex.terms import Term
 from mklfeat.losses._base import Loss, traced
 from mklfeat.penalties import Penalty
@@ -45,6 +46,7 @@ def _of_term(
     term: Term, arguments: Sequence[cp.Variable], points: Iterable[Sequence[Vector | float]]
 ) -> Vector:
     parts = [term.cost, *term.constraints]
+    coefficients.require_room(parts, bytes_each=8)  # this is the first place to evaluate them
     numbers = [abs(leaf.value).sum() for part in parts for leaf in part.constants()]
     if term.cost.variables() and term.variables() <= {argument.id for argument in arguments}:
         for point in points:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
+from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
 from mklfeat._objective.balancing import Balancing
@@ -19,6 +20,7 @@ from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._multinomial import slopes_at
 
 _LEAST_PROBABILITY = 1e-100  # stands for 0, and has a logarithm
+_COPIES = 3  # of the design, while it is built and factored
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,11 @@ class MultinomialLoss(TotalLoss):
         The last class is left out, since the rows' sums settle its share.
         """
         part = self.unpenalized
+        validation.require_memory(
+            _COPIES * 8 * len(self.y) * part.n_outputs * max(part.columns.shape[1], 1),
+            f"A lower bound for {part.n_outputs:,} classes on {len(top):,} samples",
+            "Use fewer rows, classes or covariates.",
+        )
         unit = np.eye(part.n_outputs)[:, :-1]
         columns, moves = part.columns[:, part.span.kept], unit - unit[top][:, None]
         return np.reshape(np.einsum("jk,jts->jtks", columns, moves), (len(self.y), -1))

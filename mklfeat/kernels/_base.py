@@ -72,7 +72,13 @@ class Kernel(Parameters, ABC):
             If a column that the kernel reads is absent, or holds a value that it cannot use.
         """
         right = Rows.read(X if Z is None else Z)
-        return np.array(self._fitted(right)._evaluate(Pairs(Rows.read(X).like(right), right)))
+        left = Rows.read(X).like(right)
+        validation.require_memory(
+            3 * 8 * len(left) * len(right),  # the distances, the values and the caller's copy
+            f"A kernel's values on {len(left):,} x {len(right):,} rows",
+            "Evaluate it on a part of the rows at a time.",
+        )
+        return np.array(self._fitted(right)._evaluate(Pairs(left, right)))
 
     def __add__(self, other: Any) -> "Kernel":
         if isinstance(other, Real) and other == 0:  # as the built-in sum starts

@@ -86,10 +86,20 @@ def many_outputs(m, loss):
 
 
 SMALL = mf.Problem.from_features([[1.0, 2.0]], [1.0, 3.0])
+LONG = np.linspace(0, 1, 10**4)
+RANKING = mf.losses.from_cvxpy(
+    lambda y, u: cp.sum(cp.pos(u[:, None] - u[None, :])), separable=False
+)
 #: Each would take several hundred megabytes or more.
 OVERSIZED = {
     "a mean in every entry": lambda: centred(2000).solve(),
     "a factorisation for each output": lambda: many_outputs(400, mf.losses.Huber()).solve(),
+    "all pairs of rows": lambda: mf.Problem.from_features([LONG], LONG, loss=RANKING),
+    "a kernel's matrix": lambda: mf.kernels.Gaussian()(LONG),
+    "many predictions": lambda: (
+        mf.Problem([0, 1], np.ones((2, 100)), mf.kernels.Matern()).solve().predict(np.zeros(10**6))
+    ),
+    "many classes": lambda: many_outputs(300, mf.losses.Multinomial()).solve(),
     "a long path": lambda: SMALL.path(n_mus=10**400),
     "a long grid": lambda: SMALL.path(np.arange(1.0, 10**6)),
     "a long range": lambda: SMALL.path(range(1, 10**30)),
@@ -161,4 +171,4 @@ U, WIDE = cp.Variable((60, 4)), np.ones((20, 60))
 def test_the_estimate_of_coefficients_is_near_the_compilers_count(expression):
     problem = cp.Problem(cp.Minimize(0), [expression <= 1])
     count = solving.compiled(problem, "CLARABEL", {}).arrays.matrix.nnz
-    assert count <= coefficients.most_coefficients(problem) <= 1.5 * count
+    assert count <= coefficients.most_coefficients([expression]) <= 1.5 * count
