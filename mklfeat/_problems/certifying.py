@@ -193,6 +193,8 @@ def _read_blocks(
     blocks = []
     for r, size in enumerate(sizes.tolist()):
         block = validation.real_array(name := f"feature_coef[{r}]", given[r])
+        if size == block.size == 0:
+            continue  # this kernel is not held as features
         lone = size == 1 and block.shape == outputs  # one feature needs no axis of its own
         blocks.append(shaped(name, block[None] if lone else block, (size, *outputs), per="feature"))
     return np.concatenate(blocks)

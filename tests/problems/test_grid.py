@@ -54,7 +54,7 @@ def test_both_sides_agree(case):
     assert report, str(report)
     for side in (report.feature, report.kernel):
         assert objective_by_hand(problem, side) == pytest.approx(report.V_Phi, rel=1e-6)
-        weights = side.kernel_weights[side.support]
+        weights = side.kernel_weights[side.kernel_weights > 0]
         assert np.linalg.norm(weights / weights.max(), problem.h) * weights.max() == pytest.approx(
             1
         )

@@ -196,3 +196,11 @@ def test_weights_are_judged_as_they_were_given(p):
         primal, *others = problem.kkt(problem.certify(**given)).checks
         assert primal.residual == pytest.approx(abs(scale - 1), abs=1e-9)
         assert all(check.passed for check in others)
+
+
+@pytest.mark.filterwarnings("ignore::mklfeat.ConvergenceWarning")
+def test_a_solution_in_which_only_some_kernels_have_features_is_judged():
+    years = np.arange(1990.0, 2005)
+    problem = mf.Problem(years, Y, [mf.kernels.Polynomial(2), mf.kernels.Gaussian(2.0)])
+    solution = problem.solve()
+    assert problem.kkt(solution).block_norms == pytest.approx(solution.block_norms)
