@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, svdvals
+from scipy.linalg import lapack, svdvals
 
 from mklfeat._base.graded import graded
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude, p_norm
@@ -25,10 +25,11 @@ from mklfeat._objective.total_loss import TotalLoss
 
 #: The point first draws back from the walls of its box by this share, to have room for a tail.
 _RETREAT = 1e-11
-#: Moving entries by this share of their room counts as much as missing ``F_r'a`` by its own size.
+#: Moving entries by this share of the largest counts as much as missing ``F_r'a`` by its own size.
 #: So only the directions in which a solver's error is magnified are touched.
 _EASY_MOVE = 1e-3
 _RULE_WEIGHT = 1e8  # of ``Z'a = 0``, beside the steepest feature, so that it never gives way
+_ROUNDS = 6  # each holds at its wall every entry that the last one pushed through
 _PASSES = 4  # each gains at least eight digits
 _ROOMY = 1e-9  # of the most room; entries with more can take the last correction
 _SAFETY = 1.001  # far more than the rounding of the few nonnegative terms of an error bound
@@ -72,15 +73,14 @@ def anchored(
             weights[at] = 1 / max(multiple * norm, EPSILON * near.unit / norm)
 
     # 2. Meet them. Outputs are independent, unless each sample's entries must sum to zero.
-    start, (low, high) = (1 - _RETREAT) * dual, total_loss.dual_box
-    room = np.minimum(np.minimum(start - low, high - start), magnitude(start))
+    start, low, high = (part.by_output((1 - _RETREAT) * v) for v in (dual, *total_loss.dual_box))
     coupled = total_loss.rows_sum_to_zero
     if coupled and rows.head.size * part.n_outputs**2 > _MOST_ENTRIES:
         return None
     head, tail, blur = np.empty((3, len(part.columns), part.n_outputs))
     for outputs in [slice(None)] if coupled else [slice(t, t + 1) for t in range(part.n_outputs)]:
-        equations = _Equations(rows, len(rules), part.by_output(room)[:, outputs], coupled)
-        moved = equations.solved(part.by_output(start)[:, outputs], targets[:, outputs], weights)
+        equations = _Equations(rows, len(rules), low[:, outputs], high[:, outputs], coupled)
+        moved = equations.solved(start[:, outputs], targets[:, outputs], weights)
         head[:, outputs], tail[:, outputs] = moved.head, moved.tail
         blur[:, outputs] = equations.distance_to_feasible(moved)
     if not (np.isfinite(blur).all() and head.any()):
@@ -121,49 +121,48 @@ class _Equations:
 
     rows: Twofold
     n_rules: int
-    room: Matrix
+    #: The box that ``a`` must lie in.
+    low: Matrix
+    high: Matrix
     coupled: bool
 
-    @property
-    def _follows(self) -> Matrix:
-        """A 1 at each entry that follows from the others."""
-        return np.asarray(np.eye(self.room.shape[1])[self.room.argmax(axis=1)] * self.coupled)
-
-    def _design(self, rows: Matrix) -> Matrix:
-        """Return what a unit of each free entry adds to each equation, for each output."""
-        effects = np.eye(self.room.shape[1]) - self._follows[:, None]
-        return np.asarray(np.einsum("kj,jst->jskt", rows, effects).reshape(self.room.size, -1))
-
-    def _completed(self, point: Twofold) -> Twofold:
-        follows = self._follows
-        if not self.coupled:
-            return point
-        free = Twofold(point.head * (1 - follows), point.tail * (1 - follows))
-        sums = free.total()
-        return free.plus(Twofold(-follows * sums.head[:, None], -follows * sums.tail[:, None]))
+    def _freedom(self, point: Matrix) -> "_Freedom":
+        room = np.minimum(np.minimum(point - self.low, self.high - point), magnitude(point))
+        follows = np.eye(room.shape[1])[room.argmax(axis=1)] * self.coupled
+        return _Freedom(np.maximum(room, 0), follows)
 
     def solved(self, start: Matrix, targets: Matrix, weights: Vector) -> Twofold:
-        """Minimise the weighted misses, plus the moves in units of each entry's room."""
-        ease, weights = _EASY_MOVE * self.room.ravel(), weights.copy()
-        lengths = np.linalg.norm(self.rows.head * self.room.max(axis=1), axis=1)
-        rules = slice(self.n_rules)
-        steepest = max(float(np.max(weights * lengths)), 1 / _EASY_MOVE)
+        """Return a point near ``start`` that meets the equations, within the box if it can."""
+        for _ in range(_ROUNDS):
+            point = self._nearest(start, targets, weights)
+            inside = np.clip(point.head, self.low, self.high)
+            if (inside == point.head).all():
+                break
+            start = np.where(inside == point.head, start, inside)
+        return point
+
+    def _nearest(self, start: Matrix, targets: Matrix, weights: Vector) -> Twofold:
+        """Minimise the weighted misses plus the moves, in units of what is easy for each entry."""
+        freedom, weights, rules = self._freedom(start), weights.copy(), slice(self.n_rules)
+        ease = np.minimum(freedom.room, _EASY_MOVE * freedom.room.max())
+        lengths = np.linalg.norm(self.rows.head * ease.max(axis=1), axis=1)
+        steepest = max(float(np.max(weights * lengths)), 1.0)
         weights[rules] = _RULE_WEIGHT * steepest / np.where(lengths > 0, lengths, np.inf)[rules]
-        used = np.flatnonzero(weights)
-        rows = Twofold(self.rows.head[used], self.rows.tail[used])
-        point = self._completed(Twofold.of(start))
+        used, point = np.flatnonzero(weights), freedom.completed(Twofold.of(start))
         if not (used.size and ease.any()):
             return point
 
-        basis, coordinates = graded(self._design(rows.head * weights[used, None]) * ease[:, None])
+        rows = Twofold(self.rows.head[used], self.rows.tail[used])
+        design = freedom.design(rows.head * weights[used, None]) * ease.reshape(-1, 1)
+        basis, coordinates = graded(design)
         normal = np.eye(len(coordinates)) + dot(coordinates, coordinates.T)
-        factor, so_far = cho_factor(normal, check_finite=False), np.zeros(len(coordinates))
-        for _ in range(_PASSES):
+        (factor, failed), so_far = lapack.dpotrf(normal), np.zeros(len(coordinates))
+        for _ in range(0 if failed else _PASSES):
             misses = (targets[used] - _totals(rows, point)) * weights[used, None]
-            step = cho_solve(factor, dot(coordinates, misses.ravel()) - so_far, check_finite=False)
+            step, _ = lapack.dpotrs(factor, dot(coordinates, misses.ravel()) - so_far)
             so_far += step
-            move = (ease * dot(basis, step)).reshape(start.shape)
-            point = self._completed(point.plus(Twofold.of(move)))
+            move = ease * dot(basis, step).reshape(start.shape)
+            point = freedom.completed(point.plus(Twofold.of(move)))
         return point
 
     def distance_to_feasible(self, point: Twofold) -> Matrix:
@@ -172,21 +171,45 @@ class _Equations:
         The least move that removes an excess is no longer than that excess, over the least singular
         value of the rules.
         """
-        follows, n_outputs = self._follows, self.room.shape[1]
-        blur = follows * total_error(n_outputs) * np.abs(point.head).sum(axis=1, keepdims=True)
+        if not np.isfinite(point.head).all():
+            return np.full(point.head.shape, np.inf)
+        freedom, n_outputs = self._freedom(point.head), point.head.shape[1]
+        sums = point.total().head[:, None]
+        sizes = np.abs(point.head).sum(axis=1, keepdims=True)
+        blur = freedom.follows * (_SAFETY * np.abs(sums) + total_error(n_outputs) * sizes)
         if not (self.n_rules and point.head.any()):
             return np.asarray(blur)
         rules = self.rows.head[: self.n_rules]
         excess = _products(Twofold.of(rules), point, blur, 0.0).largest
         # Where each sample's entries sum to zero, the last output's rules follow from the others'.
         needed = np.tile(np.arange(n_outputs) < n_outputs - self.coupled, self.n_rules)
-        moves = (self.room > _ROOMY * self.room.max()) & (follows == 0)
-        design = self._design(rules)[moves.ravel()][:, needed]
+        moves = (freedom.room > _ROOMY * freedom.room.max()) & (freedom.follows == 0)
+        design = freedom.design(rules)[moves.ravel()][:, needed]
         lengths = np.linalg.norm(design, axis=0)
         if len(design) < len(lengths) or not lengths.all():
             return np.full(blur.shape, np.inf)
         values = svdvals(design / lengths)
         least = values[-1] - sum_error(design.size) * values[0]
         reach = p_norm(excess.ravel()[needed] / lengths, 2) / least if least > 0 else math.inf
-        shares = moves + follows * moves.sum(axis=1, keepdims=True)
+        shares = moves + freedom.follows * moves.sum(axis=1, keepdims=True)
         return np.asarray(blur + _SAFETY * reach * shares)
+
+
+class _Freedom(NamedTuple):
+    """How far each entry can move, and a 1 at each that follows from its sample's others."""
+
+    room: Matrix
+    follows: Matrix
+
+    def design(self, rows: Matrix) -> Matrix:
+        """Return what a unit of each free entry adds to each equation, for each output."""
+        effects = np.eye(self.room.shape[1]) - self.follows[:, None]
+        return np.asarray(np.einsum("kj,jst->jskt", rows, effects).reshape(self.room.size, -1))
+
+    def completed(self, point: Twofold) -> Twofold:
+        """Set each entry that follows to minus the sum of the others."""
+        if not (follows := self.follows).any():
+            return point
+        free = Twofold(point.head * (1 - follows), point.tail * (1 - follows))
+        sums = free.total()
+        return free.plus(Twofold(-follows * sums.head[:, None], -follows * sums.tail[:, None]))

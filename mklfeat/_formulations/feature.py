@@ -7,6 +7,7 @@ from mklfeat._base.linalg import Vector, dot
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
+from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
@@ -53,7 +54,11 @@ class _FeatureSide:
 def formulate(subproblem: Subproblem) -> shared.Program:
     """Return the whole feature side, with a variable for every feature."""
     features = shared.features_of(subproblem)
-    w = cp.Variable(len(features.rows), name="w")
+    variable = cp.Variable(len(features.rows), name="w")
+    w: cp.Expression = variable
+    rows = features.rows
+    if isinstance(features, Equilibrated):
+        w, rows = cp.multiply(1 / features.units, variable), rows / features.units[:, None]
     # A penalty such as max(t)^2 is convex by CVXPY's rules only if it knows the sign of t.
     is_read = not subproblem.norm.ties_blocks
     block_norms = cp.Variable(len(features), nonneg=is_read, name="block_norms")
@@ -61,15 +66,21 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     side = _FeatureSide(
         subproblem.objective,
         subproblem.norm,
-        features.rows.T @ w,
+        rows.T @ variable,
         block_norms,
         Term(cp.Constant(0.0), cones),
     )
 
-    def read() -> shared.RawSolution:
-        return shared.point_from_blocks(subproblem, features, w.value, side.free_coef, side.dual)
+    def blocks() -> Vector:
+        return np.asarray(w.value)
 
-    return shared.Program(side.problem, {"w": w, **side.variables}, read, lambda: w.value)
+    def read() -> shared.RawSolution:
+        gamma = shared.cone_multipliers(features, cones)
+        return shared.point_from_blocks(
+            subproblem, features, blocks(), gamma, side.free_coef, side.dual
+        )
+
+    return shared.Program(side.problem, {"w": variable, **side.variables}, read, blocks)
 
 
 def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> StepProgram:

@@ -13,6 +13,7 @@ from mklfeat._base.linalg import Vector, dot
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
+from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
@@ -66,20 +67,23 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     gamma_norms = cp.Variable(len(features), name="g")
 
     # sqrt(a' G_r a) is written ||F_r' a||, because quad_form fails on singular matrices.
-    groups = list(shared.by_size(features, features.rows @ dual))
-    cones = [cp.SOC(gamma_norms[group], gammas) for group, gammas in groups]
-    side = _KernelSide(
-        subproblem.objective, subproblem.norm, dual, gamma_norms, Term(cp.Constant(0.0), cones)
-    )
+    gamma, links = features.rows @ dual, []
+    if isinstance(features, Equilibrated):
+        gamma, units = cp.Variable(len(features.rows), name="gamma"), features.units
+        links = [(features.rows / units[:, None]) @ dual == cp.multiply(1 / units, gamma)]
+    cones = [cp.SOC(gamma_norms[group], block) for group, block in shared.by_size(features, gamma)]
+    own = Term(cp.Constant(0.0), [*cones, *links])
+    side = _KernelSide(subproblem.objective, subproblem.norm, dual, gamma_norms, own)
 
     def blocks() -> Vector:
-        w = np.empty(len(features.rows))
-        for (group, _), cone in zip(groups, cones, strict=True):
-            w[features.members(group)] = -np.ravel(cone.dual_value[1], order="F")
-        return w
+        if isinstance(features, Equilibrated):  # these multipliers are in each feature's unit
+            return np.asarray(links[0].dual_value / features.units)
+        return shared.cone_multipliers(features, cones)
 
     def read() -> shared.RawSolution:
-        return shared.point_from_blocks(subproblem, features, blocks(), side.free_coef, dual.value)
+        return shared.point_from_blocks(
+            subproblem, features, blocks(), gamma.value, side.free_coef, dual.value
+        )
 
     return shared.Program(side.problem, side.variables, read, blocks)
 

@@ -1,7 +1,7 @@
 """What the formulations have in common: their result, and blocks as matrices."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
@@ -10,7 +10,8 @@ from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Matrix, Vector, pivoted_factor
 from mklfeat._convex.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Subproblem
-from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+from mklfeat._formulations.equilibration import Equilibrated
+from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
 from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
@@ -25,6 +26,18 @@ class RawSolution:
     dual: Vector
     #: Each ``||w_r||``, if the formulation has them.
     block_norms: Vector | None = None
+    #: Where features are steep, ``a`` has lost the ``w_r`` and ``||Gamma_r||``. These keep them.
+    blocks: Blocks | None = None
+    gamma_norms: Vector | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        parts = (part for part in vars(self).values() if not isinstance(part, dict | None))
+        return all(np.isfinite(part).all() for part in parts)
+
+    def gamma_norms_in(self, matrices: KernelMatrices) -> Vector:
+        """Return each ``||Gamma_r||`` of the dual point."""
+        return matrices.gamma_norms(self.dual) if self.gamma_norms is None else self.gamma_norms
 
     @classmethod
     def of_blocks(
@@ -75,12 +88,31 @@ def by_size(features: Features, vector: cp.Expression) -> Iterator[tuple[Indices
 
 
 def point_from_blocks(
-    subproblem: Subproblem, features: Features, w: Vector, free_coef: Vector, dual: Vector
+    subproblem: Subproblem,
+    features: Features,
+    w: Vector,
+    gamma: Vector,
+    free_coef: Vector,
+    dual: Vector,
 ) -> RawSolution:
-    """Go from feature coefficients to kernel weights by equation (3.8)."""
+    """Go from ``w`` to kernel weights by equation (3.8). ``gamma`` is the solver's own ``F'a``."""
     block_norms = np.sqrt(features.block_sums(w**2))
     fitted = features.rows.T @ w + subproblem.objective.unpenalized.values(free_coef)
-    return RawSolution.of_blocks(subproblem, block_norms, fitted, free_coef, dual)
+    point = RawSolution.of_blocks(subproblem, block_norms, fitted, free_coef, dual)
+    if not isinstance(features, Equilibrated):
+        return point
+    gamma_norms = np.sqrt(features.block_sums(gamma**2))
+    weights = subproblem.norm.weights_for(block_norms, gamma_norms)
+    return replace(point, weights=weights, blocks=features.own_blocks(w), gamma_norms=gamma_norms)
+
+
+def cone_multipliers(features: Features, cones: Sequence[cp.SOC]) -> Vector:
+    """Return the multiplier of each feature's entry, in cones that were made :func:`by_size`."""
+    found = np.empty(len(features.rows))
+    for size, cone in zip(np.unique(features.sizes), cones, strict=True):
+        members = features.members(np.flatnonzero(features.sizes == size))
+        found[members] = -np.ravel(cone.dual_value[1], order="F")
+    return found
 
 
 class FreeVariables:

@@ -6,18 +6,21 @@ from mklfeat._solvers.modelled import Modelled
 from mklfeat._solvers.newton.active_set import ActiveSet
 from mklfeat._solvers.newton.compressed import CompressedNewton
 from mklfeat._solvers.newton.interior import InteriorPoint
+from mklfeat._solvers.newton.rotated import Rotated
 from mklfeat._solvers.protocol import Solver
 
 
 def newton_solvers() -> list[Solver]:
     """Return both methods, the faster first. The projected one takes fewer problems.
 
+    A square loss on steep features reaches them in rotated coordinates.
     Along a path, the interior-point method is spared where a guess at the active set will do.
     A smooth loss whose conjugate they do not know reaches them as a sequence of square losses.
     """
     methods = (CompressedNewton, InteriorPoint)
     direct: list[Solver] = [CompressedNewton(), ActiveSet(InteriorPoint())]
-    return [*direct, *(Modelled(Parabolas, method()) for method in methods)]
+    rotated: list[Solver] = [Rotated(method) for method in methods]
+    return [*rotated, *direct, *(Modelled(Parabolas, method()) for method in methods)]
 
 
 def newton_refusal(instance: Instance) -> str | None:

@@ -84,17 +84,17 @@ class OutputRidge:
         self._rows: Matrix | None = None
         self._moving = None if diagonal.max() < RIGID else np.flatnonzero(diagonal < RIGID)
         # Rounding makes K slightly indefinite; a shift of that size changes only the step.
-        shift = EPSILON * float(eta @ matrices.traces) / matrices.n_samples
+        shift = EPSILON * matrices.levels(eta)
         factor = None
         while factor is None:
-            if not np.isfinite(shift):
+            if not np.isfinite(shift).all():
                 raise FloatingPointError("Newton's matrix is not finite.")
             shifted = np.maximum(diagonal, shift)
             if features := few_features(matrices, eta):
                 factor = self._factor_by_features(features, eta, shifted)
             else:
                 factor = self._factor_by_samples(combined(), shifted)
-            shift = _SHIFT_GROWTH * shift or np.inf
+            shift = _SHIFT_GROWTH * shift if np.any(shift) else np.inf
         self._factor = factor
         self._eliminate(basis)
 
@@ -187,10 +187,10 @@ def require_room(n_entries: int, diagonals: Matrix) -> None:
 
 def few_features(matrices: KernelMatrices, eta: Vector, copies: int = 1) -> Features | None:
     """Return the kernels as features, if so many copies of the active ones are few beside m."""
-    if not isinstance(matrices, Features):
+    if (features := matrices.as_features) is None:
         return None
-    count = copies * matrices.sizes[eta > 0].sum()
-    return matrices if count < _FEW_FEATURES * matrices.n_samples else None
+    count = copies * features.sizes[eta > 0].sum()
+    return features if count < _FEW_FEATURES * matrices.n_samples else None
 
 
 def whitening(matrix: Matrix) -> Matrix:

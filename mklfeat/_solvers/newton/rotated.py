@@ -1,0 +1,165 @@
+"""Least squares on steep features, in coordinates that give each size of feature its own axis.
+
+Newton's methods iterate on ``a``. Its part along a feature of size 1e10 is 1e-10 of the rest, so
+the samples' own coordinates round it away. But a square loss is the same in any orthonormal basis.
+With the largest feature as the first axis, and so on, that part is an entry with all its digits.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import qr
+
+from mklfeat._base.graded import graded
+from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import evaluate
+from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
+from mklfeat._kernel_sets.mixed import Mixed, Part
+from mklfeat._kernel_sets.outputs import for_outputs
+from mklfeat._objective.additive import as_additive
+from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._objective.unpenalized import UnpenalizedPart
+from mklfeat._solvers.newton.projected import as_squares
+from mklfeat._solvers.newton.requirements import parts_of
+from mklfeat._solvers.protocol import Budget, Proposal, Solver
+from mklfeat.losses import SquaredError
+
+
+class _GradedFeatures(Features):
+    """Features whose samples fall in size. Cholesky's method among the samples keeps each one."""
+
+    @property
+    def as_features(self) -> None:
+        return None
+
+    def levels(self, weights: Vector) -> Vector:
+        return dot((self.rows**2).T, self.spread(weights))
+
+
+class _Rotation:
+    """A square loss and its kernels in the new coordinates, with ``Z`` projected out.
+
+    The first axes span the features. What they leave of the targets takes an axis for each output,
+    or keeps its m coordinates if there are Gram matrices, which reach there.
+    """
+
+    def __init__(self, matrices: KernelMatrices, total_loss: TotalLoss) -> None:
+        squares, self._part = as_squares(total_loss), total_loss.unpenalized.without_offset()
+        assert squares
+        self.given, self._target = total_loss, squares.target
+        self.least = total_loss.value(squares.target + total_loss.unpenalized.offset)
+        # L(u) is that constant plus sum weights (target - u)^2.
+        self._weights = 1 / (2 * self._part.by_output(squares.diagonal)[:, 0])
+        self._roots = np.sqrt(self._weights)[:, None]
+        self._free = qr(self._part.basis * self._roots, mode="economic")[0]
+
+        parts = matrices.parts if isinstance(matrices, Mixed) else [_whole(matrices)]
+        grams = [part for part in parts if not part.matrices.as_features]
+        places = np.concatenate([part.places for part in parts if part.matrices.as_features])
+        features = matrices.take(np.sort(places)).factored()
+        columns = features.rows.T * self._roots
+        self._axes, coordinates = graded(
+            _without(self._free, columns), np.linalg.norm(columns, axis=0)
+        )
+        targets = self._part.by_output(squares.target) * self._roots
+        self._rest = None if grams else qr(self._left_of(targets), mode="economic")[0]
+
+        y = self._rotated(targets)
+        rows = np.pad(coordinates, [(0, len(y) - len(coordinates)), (0, 0)]).T.copy()
+        rotated = [Part(_GradedFeatures(rows, features.sizes), np.sort(places))]
+        rotated += [Part(self._rotated_grams(part.matrices), part.places) for part in grams]
+        self.matrices = for_outputs(Mixed.of(rotated), self._part.n_outputs)
+        nothing_free = UnpenalizedPart.of(len(y), False, n_outputs=self._part.n_outputs)
+        self.total_loss = TotalLoss(SquaredError(), y.ravel(), np.ones(y.size), nothing_free)
+
+    def _left_of(self, columns: Matrix) -> Matrix:
+        return _without(self._axes, _without(self._free, columns))
+
+    def _rotated(self, columns: Matrix) -> Matrix:
+        left = self._left_of(columns)
+        along = dot(self._axes.T, _without(self._free, columns))
+        return np.vstack([along, left if self._rest is None else dot(self._rest.T, left)])
+
+    def _rotated_grams(self, matrices: KernelMatrices) -> Grams:
+        assert isinstance(matrices, Grams)
+        weighted = (gram.matrix * self._roots * self._roots.T for gram in matrices.grams)
+        return Grams.of(np.array([self._rotated(self._rotated(gram).T) for gram in weighted]))
+
+    def restored(self, dual: Vector) -> Vector:
+        """Return a dual point, or a ``c``, in the samples' own coordinates."""
+        along, left = np.split(self._part.by_output(dual), [self._axes.shape[1]])
+        left = self._left_of(left if self._rest is None else dot(self._rest, left))
+        return np.ravel(self._roots * (_without(self._free, dot(self._axes, along)) + left))
+
+    def free_coef(self, function: Vector) -> Vector:
+        """Return the best ``beta`` for a function."""
+        return self._part.nearest(self._target - function, self._weights)
+
+
+def _whole(matrices: KernelMatrices) -> Part:
+    return Part(matrices, np.arange(len(matrices)))
+
+
+def _without(axes: Matrix, columns: Matrix) -> Matrix:
+    """Project orthonormal axes out of some columns. A second pass removes the first's rounding."""
+    for _ in range(2):
+        columns = columns - dot(axes, dot(axes.T, columns))
+    return columns
+
+
+@dataclass(frozen=True, eq=False)
+class _Turned:
+    """The rotation for the kernels ``keys``, and the solver that works in it."""
+
+    keys: list[Hashable]
+    rotation: _Rotation
+    solver: Solver
+
+
+class Rotated:
+    """A Newton method, on the rotated problem wherever the working set has steep kernels."""
+
+    name = "newton"
+    resumes = True
+    is_conic = False
+
+    def __init__(self, method: Callable[[], Solver]) -> None:
+        self._method, self._plain = method, method()
+        self._last: _Turned | None = None
+
+    def obstacle(self, instance: Instance) -> str | None:
+        if not instance.kernel_set.is_steep:
+            return "no kernel has steep features"
+        if reason := self._plain.obstacle(instance):
+            return reason
+        return None if as_squares(parts_of(instance).total_loss) else "it needs a square loss"
+
+    def solve(
+        self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
+    ) -> Proposal:
+        matrices, objective, last = (
+            subproblem.matrices,
+            as_additive(subproblem.objective),
+            self._last,
+        )
+        assert objective
+        if not matrices.steep.any():
+            return self._plain.solve(subproblem, keys, accuracy, budget)
+        if not (last and last.keys == list(keys) and last.rotation.given is objective.total_loss):
+            rotation = _Rotation(matrices.per_output, objective.total_loss)
+            last = self._last = _Turned(list(keys), rotation, self._method())
+        rotation = last.rotation
+        objective = replace(objective, total_loss=rotation.total_loss)
+        with budget.short_of(rotation.least):
+            turned = Subproblem(rotation.matrices, objective, subproblem.norm)
+            found = last.solver.solve(turned, keys, accuracy, budget)
+
+        # A rotation of the samples leaves each w_r as it is.
+        weights, coef, explicit = found.primal.weights, found.primal.coef, matrices.explicit
+        coef, blocks = rotation.restored(coef), found.primal.blocks
+        blocks = {r: w for r, w in blocks.items() if explicit[r]}
+        function = matrices.applied(weights, coef, blocks, sharp=False).function.values
+        answer = evaluate(subproblem, weights, coef, rotation.free_coef(function), blocks)
+        return Proposal(answer, rotation.restored(found.dual), found.gap)
