@@ -6,16 +6,21 @@ conjugate, so a loss needs neither a formula nor a solver to give a true lower b
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 
-from mklfeat._base.linalg import EPSILON, Vector
+from mklfeat._base.linalg import EPSILON, Mask, Vector
 from mklfeat._base.rounding import FORMULA
 
 Function = Callable[[Vector], Vector]
 
 _REACH = 2.0**20  # how far from the data we look, in units of the data
+#: Where a slope still grows out there, we follow it to these multiples of the reach. Each doubles
+#: the logarithm of the distance, so that even the slope of ``u log u`` gains more at every step.
+_FARTHER = 2.0 ** np.array([20, 60, 140, 300, 620, 940])
+_NEARER = 2.0**-10  # the multiple that shows whether it grows
 _MARGIN = 1e-14  # keeps a slope inside its chord's despite rounding
 _MOST_DOUBT = 5e-14  # the rounding of a far chord's slope, in an expression of a few atoms
 #: An end of the range of slopes stands for a slope that is up to this share of its size inside.
@@ -30,19 +35,23 @@ def _reach(unit: float) -> float:
     return _REACH * max(unit, 1.0)
 
 
-def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, Vector]:
+def minimise(
+    function: Function, centre: Vector, unit: float, stretch: Vector | float = 1.0
+) -> tuple[Vector, Vector]:
     """Return each entry's minimiser, and a lower bound on its minimum.
 
-    ``function`` is finite at ``centre``, and its minimisers are within twice the reach.
+    ``function`` is finite at ``centre``, and its minimisers are within twice the reach, times
+    ``stretch``, which holds powers of 2.
     """
     point, value = centre, function(centre)
-    step = 2 * _reach(unit)
+    longest = _reach(unit) * stretch
+    step = 2 * float(np.max(longest))
     # The fitted values need not be of the targets' size: they may be logarithms of counts.
     while step > _FINEST_STEP * max(min(unit, 1.0), np.abs(point).min()):
         step /= 2
         for trial in (point - step, point + step):
             trial_value = function(trial)
-            better = trial_value < value
+            better = (trial_value < value) & (step <= longest)
             point, value = np.where(better, trial, point), np.where(better, trial_value, value)
 
     # The minimiser is now within one step; extend the next chord on either side across it.
@@ -52,7 +61,11 @@ def minimise(function: Function, centre: Vector, unit: float) -> tuple[Vector, V
         near, far = function(point + side), function(point + 2 * side)
         with np.errstate(invalid="ignore"):
             bounds.append(np.where(np.isfinite(far), near - 2 * np.abs(far - near), -np.inf))
-    return point, np.minimum(value, np.maximum(*bounds))
+    lower = np.minimum(value, np.maximum(*bounds))
+    if np.isneginf(lower).any():  # a domain of one point has no chords, as in kl_div(u, 0)
+        beside = [function(np.nextafter(point, side)) for side in (-np.inf, np.inf)]
+        lower = np.where(np.isposinf(beside).all(axis=0), value, lower)
+    return point, lower
 
 
 def level_point(slope: Callable[[float], float], start: float, unit: float) -> float:
@@ -70,20 +83,96 @@ def level_point(slope: Callable[[float], float], start: float, unit: float) -> f
 def slope_range(
     function: Function, centre: Vector, unit: float, error: Function | None = None
 ) -> tuple[Vector, Vector]:
-    """Return the slopes of a far chord on each side; between them the conjugate is finite.
+    """Return the least and the greatest slope; between them the conjugate is finite.
 
-    Where the function's rounding ``error`` is more than is usual, they draw back towards 0.
+    An end is the slope of a far chord, or is infinite if the slope does not level off.
     """
-    slopes, drawn = [], []
-    for side in (-_reach(unit), _reach(unit)):
-        near, far = centre + side, centre + 2 * side
-        height = function(far)
-        with np.errstate(invalid="ignore"):
-            slope = np.where(np.isfinite(height), (height - function(near)) / side, side * np.inf)
-            doubt = 0.0 if error is None else (error(near) + error(far)) / abs(side)
-            sure = np.sign(slope) * np.maximum(np.abs(slope) - doubt, 0)
-        slopes.append(slope)
-        drawn.append(np.where(doubt > _MOST_DOUBT * np.abs(slope), sure, slope))
+    low, high = _ends(function, centre, unit, error, -np.inf, np.inf)
+    return np.where(low.is_open, -np.inf, -low.slope), np.where(high.is_open, np.inf, high.slope)
+
+
+def drawn_in(low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    """Return the ends of :func:`slope_range`, moved inwards past their rounding."""
+    inner_low, inner_high = (
+        end * (1 + inward * np.sign(end) * END_DRIFT) for end, inward in ((low, 1), (high, -1))
+    )
+    has_room = inner_low <= inner_high
+    return np.where(has_room, inner_low, low), np.where(has_room, inner_high, high)
+
+
+@dataclass(frozen=True, eq=False)
+class _End:
+    """The farthest chord on one side. Its slope is measured outwards, so it can only grow."""
+
+    slope: Vector
+    #: How far out it is, in multiples of the reach.
+    stretch: Vector
+    #: Whether the slope shows no sign of levelling off there.
+    is_open: Mask
+
+
+def _ends(
+    function: Function,
+    centre: Vector,
+    unit: float,
+    error: Function | None,
+    least: Vector | float,
+    greatest: Vector | float,
+) -> tuple[_End, _End]:
+    """Go out on each side until the slopes reach ``least`` and ``greatest``, or level off."""
+
+    def outward(side: float) -> Callable[[float], Vector]:
+        def slope_at(stretch: float) -> Vector:
+            slope, doubt = _chord(function, centre, side * stretch * _reach(unit), error)
+            return np.asarray(side * slope - doubt)
+
+        return slope_at
+
+    with np.errstate(all="ignore"):
+        low, high = _slopes_in_reach(function, centre, unit, error)
+        return _followed(outward(-1), -low, -least), _followed(outward(1), high, greatest)
+
+
+def _followed(slope_at: Callable[[float], Vector], slope: Vector, goal: Vector | float) -> _End:
+    """Follow each slope outwards for as long as it grows, and is short of its ``goal``."""
+    stretch, is_going = np.ones(len(slope)), slope + _MARGIN * np.abs(slope) < goal
+    gain = slope - slope_at(_NEARER) if is_going.any() else np.zeros(len(slope))
+    # Near a limit of 0 a slope is no measure of itself, so its first gain serves as one.
+    negligible = 2 * END_DRIFT * np.abs(slope) + EPSILON * np.abs(gain)
+    is_open = is_going = is_going & (gain > negligible)
+    for farther in _FARTHER:
+        if not is_going.any():
+            break
+        # An overflow looks like a wall, so it only ends the search, and decides nothing.
+        trial = slope_at(farther)
+        is_going = is_going & np.isfinite(trial)
+        grows = is_going & (trial - slope > negligible + 2 * END_DRIFT * np.abs(trial))
+        was_open, is_open = is_open, np.where(is_going, grows & (trial - slope > gain / 2), is_open)
+        gain, slope = np.where(grows, trial - slope, gain), np.where(grows, trial, slope)
+        is_plainly_open = was_open & is_open & (stretch > 1) & np.isinf(goal)
+        stretch = np.where(grows, farther, stretch)
+        is_going = grows & ~is_plainly_open & (slope + _MARGIN * np.abs(slope) < goal)
+    return _End(slope, stretch, is_open)
+
+
+def _chord(
+    function: Function, centre: Vector, move: float, error: Function | None
+) -> tuple[Vector, Vector]:
+    """Return the slope from one move out to two, and its rounding if that is more than is usual."""
+    near, far = centre + move, centre + 2 * move
+    height = function(far)
+    slope = np.where(np.isfinite(height), (height - function(near)) / move, move * np.inf)
+    doubt = 0.0 if error is None else (error(near) + error(far)) / abs(move)
+    return slope, np.where(doubt > _MOST_DOUBT * np.abs(slope), doubt, 0.0)
+
+
+def _slopes_in_reach(
+    function: Function, centre: Vector, unit: float, error: Function | None
+) -> tuple[Vector, Vector]:
+    """Return the slope of a chord on each side. One that is in doubt draws back towards 0."""
+    chords = [_chord(function, centre, side * _reach(unit), error) for side in (-1, 1)]
+    slopes = [slope for slope, _ in chords]
+    drawn = [np.sign(slope) * np.maximum(np.abs(slope) - doubt, 0) for slope, doubt in chords]
     # Rounding can put the two slopes of a straight line out of order.
     ends = np.clip(drawn, np.minimum(*slopes), np.maximum(*slopes))
     return ends.min(axis=0), ends.max(axis=0)
@@ -96,13 +185,14 @@ def conjugate(
 
     ``error`` bounds the rounding in ``function``; by default, that of a short formula.
     """
-    low, high = slope_range(function, centre, unit, error)
+    left, right = _ends(function, centre, unit, error, slopes, slopes)
+    low, high, stretch = -left.slope, right.slope, np.maximum(left.stretch, right.stretch)
     margin, at_centre = _MARGIN * np.abs(slopes), function(centre)
     inside = (slopes >= low - margin) & (slopes <= high + margin)
     # At an end of the range the supremum is along a ray, where rounding would mislead the search.
     tilt = np.clip(slopes, low + margin, high - margin)
     with np.errstate(invalid="ignore", over="ignore"):
-        point, least = minimise(lambda u: function(u) - tilt * u, centre, unit)
+        point, least = minimise(lambda u: function(u) - tilt * u, centre, unit, stretch)
         bound = (slopes - tilt) * point - least
         # A straight line has rays both ways, and there any point is as good as another.
         is_line = high - low <= 2 * margin

@@ -17,7 +17,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix
 from mklfeat._convex.internals import Elementwise, kind
 
-#: SciPy's two functions err by a few units in the last place; the tests hold them to this.
+#: SciPy's two functions err by less than this, once the rounding of their argument is counted.
 _ERROR = 16 * EPSILON
 
 

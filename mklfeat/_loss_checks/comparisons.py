@@ -11,7 +11,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.evaluation import Evaluator
-from mklfeat._loss_checks.probe import FAR, OVERFLOW, ROUGH, STEP, Finding, Probe, found, worst
+from mklfeat._loss_checks.probe import FAR, OVERFLOW, STEP, Finding, Probe, found, worst
 from mklfeat._objective.conjugate_formula import conjugate_formula
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
@@ -23,6 +23,11 @@ _CONJUGATE_STEP = 1e-4
 #: The step across a kink at 0, short so that the curvature beside it does not count as a jump; and
 #: how many such steps must fit in the domain on either side.
 _KINK_STEP, _KINK_CLEARANCE = 1e-5, 100
+#: The conjugate of a flat loss, such as ``|v|^1.2`` for ``r^6``, turns almost as a kink does. But
+#: halving the step then lessens the jump, by at least one part in this many of what is not a kink.
+_SLOWEST_FADING = 100
+#: A chord has the rounding of two values, and its far end may have more than the near one.
+_CHORD_ROUNDINGS = 4
 #: The distances from the targets, in their units, at which a coupled loss's slopes are taken.
 _PROXIMAL_SIZES = np.array([0.1, 1.0, 3.0])
 #: A solver's slope may be this far past the edge of the domain, relatively.
@@ -85,7 +90,8 @@ class Comparisons:
             "At y = {y}, u = {u}, the loss is {least}. If it is bounded below, add a constant: "
             "that changes the value of a problem but not its solution."
         )
-        return found(-least / self._probe.level, sentence, y=self.y, u=u, least=least)
+        depth = -least - self._probe.rounding(u)
+        return found(depth / self._probe.level, sentence, y=self.y, u=u, least=least)
 
     def value(self) -> Finding:
         return self._probe.value_error(overflow_counts=True)
@@ -98,7 +104,12 @@ class Comparisons:
             if (given := self.loss.derivative(self.y, u)) is None:
                 break
             miss, left, right = _outside_chords(self._curve, u, STEP * probe.unit, given)
-            errors = np.where(values < OVERFLOW, miss / (np.abs(given) + probe.steepness), 0.0)
+            # A small value may be what is left of large terms, as in log(cosh(r)).
+            miss = miss - _CHORD_ROUNDINGS * probe.rounding(u) / (STEP * probe.unit)
+            # At the end of a domain there need be no slope, and none is used.
+            is_excused = ~np.isfinite(given) & ~np.isfinite(right - left)
+            counts = (values < OVERFLOW) & ~is_excused
+            errors = np.where(counts, miss / (np.abs(given) + probe.steepness), 0.0)
             sentence = (
                 "At y = {y}, u = {u}, derivative gives {given}, but the differences on either "
                 "side are {left} and {right}."
@@ -148,18 +159,14 @@ class Comparisons:
 
     def conjugate_domain(self) -> Finding:
         probe, findings = self._probe, []
-        farther = scalar.slope_range(self._curve, probe.centre, FAR * max(probe.unit, 1))
-        sides = zip(("lower", "upper"), (-1, 1), self.total_loss.slope_domain, strict=True)
-        for (name, sign, given), far, true in zip(sides, self._range, farther, strict=True):
+        sides = zip(("lower", "upper"), self.total_loss.slope_domain, self._range, strict=True)
+        for name, given, true in sides:
             size = np.minimum(np.abs(true), np.abs(given)) + probe.steepness
-            wider = np.where(given == true, 0.0, sign * (given - true) / size)
-            # A slope that is still growing that far out sets no limit.
-            settled = np.abs(true - far) <= ROUGH * size
+            errors = np.where(given == true, 0.0, np.abs(given - true) / size)
             sentence = (
                 f"At y = {{y}}, the {name} end is {{given}}, but far from the data the loss has "
                 "the slope {true}."
             )
-            errors = np.where(settled, np.abs(wider), -wider)
             findings.append(found(errors, sentence, y=self.y, given=given, true=true))
         return worst(findings)
 
@@ -186,8 +193,9 @@ class Comparisons:
             miss, left, right = _outside_chords(
                 lambda v: self._automatic(v) - kink * np.abs(v), v, step, given[0]
             )
-            after, before = (np.asarray(self._derivatives(v + k * step))[0] for k in (1, -1))
-            second = (after - before) / (2 * step)
+            short = np.minimum(step, _CONJUGATE_STEP * np.abs(v))  # at 0 it may be infinite
+            after, before = (np.asarray(self._derivatives(v + k * short))[0] for k in (1, -1))
+            second = (after - before) / (2 * short)
             size = np.abs(given[0]) + np.abs(kink) + self._probe.unit
             for order, errors, expected in (
                 (0, miss / size, (left + right) / 2),
@@ -203,11 +211,15 @@ class Comparisons:
 
     def conjugate_kink(self) -> Finding:
         (low, high), step = self._range, _KINK_STEP * self._probe.steepness
-        before, at, after = (self._automatic(np.full(len(low), k * step)) for k in (-1, 0, 1))
+        far_before, before, at, after, far_after = (
+            self._automatic(np.full(len(low), k * step)) for k in range(-2, 3)
+        )
         given, jump = self.loss.conjugate_kink(self.y), (before + after - 2 * at) / (2 * step)
+        fading = np.abs((far_before + far_after - 2 * at) / (4 * step) - jump)
+        miss = np.maximum(given - jump, jump - _SLOWEST_FADING * fading - given)
         # At an end of the domain, |v| is a straight line and any epsilon will do.
         inside = (low < -_KINK_CLEARANCE * step) & (high > _KINK_CLEARANCE * step)
-        errors = np.where(inside, np.abs(given - jump) / self._probe.unit, 0.0)
+        errors = np.where(inside, miss / self._probe.unit, 0.0)
         sentence = (
             "At y = {y}, conjugate_kink gives {given}, but at v = 0 the conjugate's slope jumps "
             "by twice {jump}."

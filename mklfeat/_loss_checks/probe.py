@@ -13,7 +13,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._convex import scalar
 from mklfeat._convex.terms import FEASIBILITY, ROUNDING
-from mklfeat.losses._base import Loss, centre_of, definition, overrides
+from mklfeat.losses._base import Loss, centre_of, definition, overrides, rounding_in
 
 #: Two ways to write one function overflow at different points; above this, both count as infinite.
 OVERFLOW = 1e100
@@ -26,6 +26,7 @@ FAR = 1e3
 #: The relative step of a difference: rounding and curvature then both stay below ``ROUGH``.
 STEP = 1e-6
 
+_BESIDE = 1e5  # steps from a minimum, where the slope is of a typical size
 _DISTANCES = 13  # two to a decade, from near to far
 _SOLVED_DISTANCES = np.array([0.1, 1.0])  # each costs a solve, and a solver fails far out
 _SLOPE_SIZES = np.array([0.03, 1.0, 3.0])  # in units of the typical slope
@@ -98,9 +99,14 @@ class Probe:
     def level(self) -> float:
         """A modest value of the loss, against which to measure errors near zero."""
         sizes = np.abs([values for _, values in self.samples])
-        sizes = sizes[(sizes > 0) & (sizes < OVERFLOW)]
+        noise = [self.rounding(u) + np.zeros(values.shape) for u, values in self.samples]
+        sizes = sizes[(sizes > noise) & (sizes < OVERFLOW)]
         quantile = _MODEST if self.truth.explicit else _MODEST_IF_SOLVED
         return float(np.quantile(sizes, quantile)) if sizes.size else 1
+
+    def rounding(self, u: Vector) -> Vector:
+        """Bound the rounding in the expression's value. A solver's error is judged otherwise."""
+        return rounding_in(self.truth)(u) if self.truth.explicit else np.zeros(())
 
     def curve(self, u: Vector) -> Vector:
         """Return the loss by the quickest route."""
@@ -111,12 +117,19 @@ class Probe:
     @cached_property
     def steepness(self) -> float:
         """A typical size of the loss's slope."""
-        sizes = []
-        for step in (STEP * self.unit, STEP):  # u may be in the targets' units, or a logarithm
-            rises = np.abs(self.curve(self.centre + step) - self.curve(self.centre - step))
-            rises = rises[np.isfinite(rises) & (rises > 0)]
-            sizes += [float(np.median(rises)) / (2 * step)] if rises.size else []
+        steps = STEP * self.unit, STEP  # u may be in the targets' units, or a logarithm
+        sizes = [size for step in steps for size in self._median_slope(step)]
         return min(sizes, default=1.0)
+
+    def _median_slope(self, step: float) -> list[float]:
+        """Measure it at the centre, or beside it if the loss is least there; if anywhere."""
+        for point in (self.centre, self.centre + _BESIDE * step):
+            before, here, after = (self.curve(point + k * step) for k in (-1, 0, 1))
+            rises = np.abs(after - before)
+            is_clear = rises > np.abs(after + before - 2 * here) + 2 * self.rounding(point)
+            if (rises := np.asarray(rises)[is_clear & np.isfinite(rises)]).size:
+                return [float(np.median(rises)) / (2 * step)]
+        return []
 
     def slopes(self, low: Vector | float, high: Vector | float) -> Iterator[Vector]:
         """Yield slopes strictly between the ends: small ones, then ones of typical size."""
@@ -165,6 +178,7 @@ class Probe:
         if np.shape(given) != v.shape:
             return Finding(np.inf, f"conjugate must have shape {v.shape}; got {np.shape(given)}.")
         noise = ROUNDING * ((np.abs(v) + self.steepness) * np.abs(u) + np.abs(values))
+        noise += self.rounding(u)  # its terms may be far larger than their sum
         if self.truth.constrained:
             noise += 2 * FEASIBILITY * self.unit * np.abs(v)
         gain = v * u - values

@@ -1,8 +1,4 @@
-"""The domain of a user's conjugate, as ``explain`` states it.
-
-A certificate may use any interval inside the domain, so its own stops where its chords do. A
-reader is shown an end only where the loss's slope has levelled off.
-"""
+"""The domain of a user's conjugate, as ``explain`` states it."""
 
 import numpy as np
 
@@ -14,30 +10,25 @@ from mklfeat._convex.arrays_by_name import ArrayNames, first_entries
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._base import centre_of, overrides
 
-#: The lengths of two chords, in units of the targets. The slope of ``sqrt(u)`` has settled by the
-#: first, and the square of the second is far from overflow.
-_FAR, _FARTHER = 1e30, 1e40
-#: Slopes this close, relative to those near the data, are the same. That of ``|u|^1.0001`` is not.
+#: Slopes this close, relative to those near the data, are the same.
 _LEVEL = 1e-10
 
 
 def slope_limits(total_loss: TotalLoss) -> tuple[Vector, Vector]:
-    """Return each sample's least and greatest slope; an infinite one where none is seen."""
+    """Return each sample's least and greatest slope, with 0 for one that only tends to it."""
     loss, y = total_loss.loss, total_loss.y
+    low, high = total_loss.slope_domain
     if overrides(loss, "conjugate_domain"):
-        return total_loss.slope_domain
+        return low, high
     curve = total_loss.curve()
     centre, size = centre_of(loss, y, curve), magnitude(y)
 
-    def limit(side: float) -> Vector:
-        steps = side * size * np.array([1, _FAR, _FARTHER])
+    def limit(end: Vector, step: float) -> Vector:
         with np.errstate(all="ignore"):
-            near, far, farther = ((curve(centre + step) - curve(centre)) / step for step in steps)
-            noise = _LEVEL * (np.abs(near) + np.abs(farther))
-            is_level = np.isfinite(farther) & (np.abs(farther - far) <= noise)
-        return np.where(is_level, np.where(np.abs(farther) > noise, farther, 0.0), side * np.inf)
+            near = np.abs(curve(centre + step) - curve(centre)) / size
+        return np.where(np.isfinite(near) & (np.abs(end) <= _LEVEL * near), 0.0, end)
 
-    return limit(-1), limit(1)
+    return limit(low, -size), limit(high, size)
 
 
 def written_limits(

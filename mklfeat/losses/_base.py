@@ -150,7 +150,9 @@ class Loss(ABC):
         InputError
             If the default is used for a loss that couples the samples.
         """
-        return scalar.slope_range(*_chords(self, y), magnitude(y), _chord_errors(self, y))
+        ends = scalar.slope_range(*_chords(self, y), magnitude(y), _chord_errors(self, y))
+        # One rounding past an end, a formula is NaN or too low.
+        return scalar.drawn_in(*ends) if overrides(self, "conjugate") else ends
 
     def conjugate_expression(self, y: Vector, v: cp.Expression) -> Cost | None:
         """Return ``A*(y, v)`` in CVXPY.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import xlogy
+from scipy.special import huber, kl_div, xlogy
 
 from mklfeat._convex import landmarks, scalar
 
@@ -74,6 +74,46 @@ def test_minimise_beats_a_dense_grid_and_bounds_it_from_below(seed):
     assert (lower <= on_grid).all()
     assert (function(point) <= on_grid + 1e-14).all()
     np.testing.assert_allclose(lower, function(point), atol=1e-13)
+
+
+#: Functions whose slope keeps growing, slopes that they have only far away, and the conjugate.
+SLOW = {
+    "entropy": (lambda u: kl_div(u, 1), [-3, 15, 40, 300], np.expm1),
+    "power": (lambda u: abs(u) ** 1.125, [-9, 0.5, 9, 1e4], lambda v: abs(v / 1.125) ** 9 / 8),
+    "logarithm": (
+        lambda u: np.where(u > 0, -np.log(u), np.inf),
+        [-2, -1e-9, -1e-20],
+        lambda v: -1 - np.log(-v),
+    ),
+    "a far bend": (lambda u: 2 * huber(1e9, u), [1, -1e8, 1.9e9], lambda v: v**2 / 4),
+    "one point": (lambda u: kl_div(u, 0), [-5, 0, 5], np.zeros_like),
+}
+
+
+@pytest.mark.parametrize("name", SLOW)
+def test_conjugate_is_finite_where_the_true_one_is(name):
+    function, slopes, exact = SLOW[name]
+    v = np.array(slopes, dtype=float)
+    found = scalar.conjugate(function, v, np.full(len(v), float(name != "one point")), 1.0)
+    assert (found >= exact(v)).all()
+    assert found == pytest.approx(exact(v), rel=1e-9, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("function", "ends"),
+    [
+        (lambda u: kl_div(u, 1), (-np.inf, np.inf)),
+        (lambda u: abs(u) ** 1.001, (-np.inf, np.inf)),
+        (lambda u: u**30, (-np.inf, np.inf)),
+        (lambda u: abs(u) - np.log1p(abs(u)), (-1, 1)),
+        (lambda u: np.where(u >= 0, u - np.sqrt(u), np.inf), (-np.inf, 1)),
+        (lambda u: (1 + u**30) ** (1 / 30), (-1, 1)),  # it overflows farther out
+        (lambda u: 2 * huber(1e9, u), (-2e9, 2e9)),
+    ],
+)
+def test_slope_range_has_an_end_only_where_the_slope_levels_off(function, ends):
+    found = np.ravel(scalar.slope_range(function, np.ones(1), 1.0))
+    assert found == pytest.approx(ends, rel=1e-11)
 
 
 def test_level_point_finds_a_root_or_stops_at_the_reach():

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from custom_cases import BUILT_IN, COSTS, TARGETS, Exponential, altered, custom, outliers
-from scipy.special import xlogy
+from scipy.special import kl_div, xlogy
 
 import mklfeat as mf
 from mklfeat.losses import (
@@ -160,3 +160,73 @@ def test_the_report_pickles_and_keeps_text_as_text():
 def test_bad_arguments_raise(loss, y):
     with pytest.raises(mf.InputError):
         mf.check_loss(loss, y)
+
+
+class LogCosh(Loss):
+    """Its conjugate's formula is NaN one rounding beyond a domain that it does not state."""
+
+    def expression(self, y, u):
+        return cp.logistic(2 * (y - u)) - (y - u) - np.log(2)
+
+    def derivative(self, y, u):
+        return np.tanh(u - y)
+
+    def conjugate(self, y, v):
+        return v * y + (xlogy(1 + v, 1 + v) + xlogy(1 - v, 1 - v)) / 2
+
+
+class Entropy(Loss):
+    """Its slope is infinite at the end of its domain, and grows only as a logarithm."""
+
+    def expression(self, y, u):
+        return cp.kl_div(u, y)
+
+    def derivative(self, y, u):
+        return np.log(u / y)
+
+    def conjugate(self, y, v):
+        return y * np.expm1(v)
+
+    def conjugate_domain(self, y):
+        return -np.inf, np.inf
+
+
+class Deviance(Loss):
+    """It is infinite at 0, so it is probed around its minimum, where large terms cancel."""
+
+    def expression(self, y, u):
+        return cp.kl_div(y, u)
+
+    def value(self, y, u):
+        return kl_div(y, u)
+
+    def conjugate(self, y, v):
+        return -xlogy(y, 1 - v)
+
+    def conjugate_derivatives(self, y, v):
+        return y / (1 - v), y / (1 - v) ** 2
+
+
+class Sixth(Loss):
+    """Its conjugate turns sharply at 0, and has no kink."""
+
+    def expression(self, y, u):
+        return (y - u) ** 6
+
+    def conjugate(self, y, v):
+        return v * y + 5 * np.abs(v / 6) ** 1.2
+
+    def conjugate_derivatives(self, y, v):
+        return y + np.sign(v) * np.abs(v / 6) ** 0.2, np.abs(v / 6) ** -0.8 / 30
+
+
+@pytest.mark.parametrize("size", [None, 1e-3, 1e3])
+@pytest.mark.parametrize("loss", [LogCosh(), Entropy(), Deviance(), Sixth()], ids=repr)
+def test_right_formulas_pass_at_any_scale(loss, size):
+    report = mf.check_loss(loss, size and size * np.array([0.1, 0.4, 1, 2.7, 22]))
+    assert report, str(report)
+
+
+def test_a_domain_that_stops_short_of_a_slowly_growing_slope_fails():
+    short = altered(Entropy, conjugate_domain=lambda self, y: (-np.inf, 30.0))
+    assert failures(mf.check_loss(short())) == ["conjugate_domain"]
