@@ -24,7 +24,7 @@ _LEAST_SPREAD = 1e-4
 _MARGINS = (1e-11, 1e-9, 1e-7)
 
 
-def _holds_by_sign(rule: cp.Constraint) -> bool:
+def holds_by_sign(rule: cp.Constraint) -> bool:
     """Tell whether a rule holds at any point, as ``abs(r) >= 0`` does. It would double the cost."""
     is_signed = any(leaf.is_nonneg() or leaf.is_nonpos() for leaf in rule.variables())
     return internals.kind(rule) == "Inequality" and not is_signed and rule.expr.is_nonpos()
@@ -61,7 +61,7 @@ class Evaluator:
         #: What must hold exactly, and what to a tolerance. No solver's matrix is exactly in a cone.
         self._domain: list[cp.Constraint] = []
         self._rules = list(term.constraints)
-        for rule in filterfalse(_holds_by_sign, term.domain()):
+        for rule in filterfalse(holds_by_sign, term.domain()):
             is_strict = self.explicit or internals.kind(rule) in internals.LINEAR
             (self._domain if is_strict else self._rules).append(rule)
         # But just outside its cone, an inverse is hugely negative.

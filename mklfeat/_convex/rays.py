@@ -28,6 +28,8 @@ def farkas_ray(constraints: list[cp.Constraint], miss: cp.Expression) -> Vector 
     In conic form all this says that ``b - A z`` is in a cone. By Farkas's lemma no ``z`` does if
     some ``y`` in the dual cone has ``A'y = 0`` and ``b'y = -1``. An exact ``y`` is enclosed, and
     its part ``a`` on ``miss`` is returned: ``a'miss > 0`` wherever the constraints hold.
+
+    The enclosure is wide enough to hold even if each coefficient has been rounded four times.
     """
     form = conic_form(Term(cp.Constant(0.0), constraints), miss)
     limits = sparse.csr_array(of_unit_size(form.limits[:, None]))

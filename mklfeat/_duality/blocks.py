@@ -31,7 +31,7 @@ def evaluate_blocks(
     weights = norm.weights_from_blocks(block_norms)
 
     objective = subproblem.objective.along(ceilings)
-    value = objective.proven_value(function, free_coef, _norm_above(norm, weights, ceilings))
+    value = objective.proven_value(function, free_coef, norm_above(norm, weights, ceilings))
     if coef is None:
         coef = _dual_coef(features, weights, by_output)
     fitted = function.values + objective.unpenalized.values(free_coef)
@@ -40,7 +40,7 @@ def evaluate_blocks(
     return with_unit(objective, replace(point, blocks=used), norm.value(block_norms))
 
 
-def _norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:
+def norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:
     """Bound ``s``. It is infinite if ``w`` uses a kernel that can never have any weight."""
     for r in np.flatnonzero((weights == 0) & (ceilings > 0)).tolist():
         if norm.dual_value(unit_vector(len(weights), r)) == 0:

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from mklfeat._base.assumptions import Assumptions, together
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.history import History
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys
+
+_CROSSED = Assumption(
+    Ground.ESTIMATED,
+    "The dual value exceeded the objective, so it is no bound, and lower_bound is only an estimate "
+    "that keeps their distance. If the loss is your own, test it with check_loss.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +35,8 @@ class Certificate:
 
     def assumptions_in(self, instance: Instance) -> Assumptions:
         """Return all that its two bounds on this instance take on trust."""
-        return together(self.dual.assumptions, instance.assumptions)
+        stepped = self.primal.step.assumptions if self.primal.step else ()
+        return together(self.dual.assumptions, instance.assumptions, stepped)
 
     def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":
         """Return it with another answer, which may be a cleaner one rather than a lower one."""
@@ -38,6 +45,16 @@ class Certificate:
     def with_dual(self, dual: DualPoint) -> "Certificate":
         """Return it with this lower bound, unless its own is higher."""
         return replace(self, dual=better(self.dual, dual))
+
+    def uncrossed(self) -> "Certificate":
+        """Put a lower bound that exceeds the answer's value as far below it, and distrust it."""
+        upper, lower = self.primal.value, self.dual.value
+        if not lower > upper:
+            return self
+        assumptions = together(self.dual.assumptions, [_CROSSED])
+        return replace(
+            self, dual=replace(self.dual, value=upper - (lower - upper), assumptions=assumptions)
+        )
 
     def merged(self, newer: "Certificate") -> "Certificate":
         """Return the lower of the two answers, with the higher of the two bounds."""

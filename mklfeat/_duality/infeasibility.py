@@ -87,8 +87,13 @@ def _ray_across(instance: Instance, known: Range) -> Vector | None:
     objective, part = instance.objective, instance.objective.unpenalized
     is_counted = objective.counted[:: part.n_outputs][known.rows]
     rows = known.rows[is_counted]
-    basis = _exact_basis(np.column_stack([known.columns[is_counted], part.columns[rows]]))
-    if basis is None or basis.shape[1] == len(rows):
+    columns = known.columns[is_counted]
+    basis = _exact_basis(np.column_stack([columns[:, ~known.is_rounded], part.columns[rows]]))
+    if basis is None:
+        return None
+    # A rounded column cannot be shown to depend on others, so each must stand by itself.
+    basis = np.column_stack([basis, of_unit_size(columns[:, known.is_rounded])])
+    if not len(independent_columns(basis)) == basis.shape[1] < len(rows):
         return None
     entries = part.by_output(np.arange(len(objective.y)))[rows].ravel()
     # The intercept can take a constant, so measuring from the targets' median changes no range.

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
 from mklfeat._duality.instance import Subproblem
@@ -16,6 +17,14 @@ from mklfeat._objective.base import Objective, PrimalValue, relative_gap
 
 #: A norm of the kernel weights and the block norms.
 Measure: TypeAlias = Callable[[Vector, Vector], float]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The objective at a point near an answer that meets every constraint exactly."""
+
+    value: float
+    assumptions: Assumptions = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,8 @@ class PrimalPoint:
     #: The ``w_r`` of the active kernels with explicit features. They are the answer there, and
     #: ``lambda_r F_r'c`` is only as near to them as the digits of ``c`` allow.
     blocks: Blocks = field(default_factory=dict)
+    #: Until it has taken this, ``value`` forgives the constraints a tolerance: see ``stepping``.
+    step: Step | None = None
 
     def gap_to(self, lower: float) -> float:
         """Return the relative gap to a lower bound."""

@@ -1,13 +1,16 @@
 """The way back from a solved formulation to ``(lambda, c, b)``."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import eigh, svd
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm
+from mklfeat._convex.terms import FEASIBILITY
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
@@ -19,6 +22,8 @@ CLEANING_SHARE = 0.1
 _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
 #: The same for a solve from c = 0, which has the whole way to go.
 _DAMPINGS_FROM_ZERO = (1e-12, 0.0)
+#: A step to a feasible point seldom costs more than this times the residual, both relatively.
+_STEP_PER_RESIDUAL = 100
 _REWEIGHTINGS = 8  # each gains a fixed share, and costs a factorisation of K
 
 
@@ -73,7 +78,36 @@ def clean_answer(
         perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
         answers += _answers_near(subproblem, perfect, spectrum_of)
         chosen = first_good(answers, accuracy)
+    if _STEP_PER_RESIDUAL * _infeasibility(subproblem, chosen) > accuracy:
+        chosen = _nearer_feasible(subproblem, point, spectrum_of, chosen, accuracy)
     return _or_zero(subproblem, point, chosen)
+
+
+def _infeasibility(subproblem: Subproblem, answer: PrimalPoint) -> float:
+    if not math.isfinite(answer.value):
+        return 0.0
+    norm = subproblem.norm.bounding_norm(answer.weights, answer.block_norms)
+    return subproblem.objective.along(answer.block_norms).infeasibility(answer.fitted, norm)
+
+
+def _nearer_feasible(
+    subproblem: Subproblem,
+    point: RawSolution,
+    spectrum_of: SpectrumOf,
+    chosen: PrimalPoint,
+    accuracy: float,
+) -> PrimalPoint:
+    """Choose again, counting the step to a feasible point. Breaking a constraint lowers a value."""
+    y = subproblem.objective.y
+    at_targets = np.abs(point.fitted - y) <= FEASIBILITY * subproblem.objective.fitted_size
+    exact = replace(point, fitted=np.where(at_targets, y, point.fitted))
+    answers: dict[PrimalPoint, PrimalPoint] = {}
+    for answer in chain(_answers_near(subproblem, exact, spectrum_of), [chosen]):
+        step = _STEP_PER_RESIDUAL * _infeasibility(subproblem, answer) * chosen.unit
+        answers[replace(answer, value=answer.value + step)] = answer
+        if answer.value + step <= chosen.value + accuracy * chosen.unit:
+            return answer
+    return answers[first_good(list(answers), accuracy)]
 
 
 def rough_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:

@@ -5,17 +5,21 @@ ones, though the kernel can interpolate anything. So a proof may use only what t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mklfeat._base.linalg import Indices, Matrix
+from mklfeat._base.linalg import Indices, Mask, Matrix
 from mklfeat._kernel_sets.base import GivenSet, KernelSet
 from mklfeat._kernel_sets.lists import CombinedList, KernelList
 from mklfeat._kernel_sets.matrices import Features, Grams
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._family import Family
+from mklfeat.kernels._feature_maps import feature_map
 from mklfeat.kernels._rows import Rows
+
+#: A product of so many factors is rounded four times, which is what ``farkas_ray`` allows.
+_MOST_FACTORS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,8 @@ class Range:
 
     rows: Indices
     columns: Matrix
+    #: The columns whose entries are rounded, by no more than Farkas's lemma is checked to allow.
+    is_rounded: Mask
 
 
 def exact_ranges(kernel_set: KernelSet) -> Iterator[Range]:
@@ -31,9 +37,10 @@ def exact_ranges(kernel_set: KernelSet) -> Iterator[Range]:
     if (groups := twins_in(kernel_set)) is not None:
         sizes = np.bincount(groups)
         if len(rows := np.flatnonzero(sizes[groups] > 1)):
-            yield Range(rows, 1.0 * (groups[rows, None] == np.flatnonzero(sizes > 1)))
-    if (columns := _spanning_columns(kernel_set)) is not None:
-        yield Range(np.arange(len(columns)), columns)
+            indicators = 1.0 * (groups[rows, None] == np.flatnonzero(sizes > 1))
+            yield Range(rows, indicators, np.zeros(indicators.shape[1], dtype=bool))
+    if (whole := _whole_range(kernel_set)) is not None:
+        yield whole
 
 
 def twins_in(kernel_set: KernelSet) -> Indices | None:
@@ -78,14 +85,26 @@ def _source_of(kernel_set: KernelSet) -> KernelList | None:
     return kernel_list
 
 
-def _spanning_columns(kernel_set: KernelSet) -> Matrix | None:
+def _whole_range(kernel_set: KernelSet) -> Range | None:
+    """Return the span of the features, or of Gram matrices that a user gave."""
     if (kernel_list := _source_of(kernel_set)) is None:
         return None
+    rows = np.arange(kernel_list.matrices.n_samples)
     if (inputs := kernel_list.inputs) is None:
-        return _columns_of(kernel_list)
-    blocks = [kernel._features(inputs) for kernel in kernel_list.kernels or ()]
-    explicit = [block for block in blocks if block is not None]
-    return np.hstack(explicit) if len(explicit) == len(blocks) else None
+        columns, features = _columns_of(kernel_list), kernel_list.features
+        return Range(
+            rows, columns, np.full(columns.shape[1], bool(features and features.entry_error))
+        )
+    columns_of_each, are_rounded = [], []
+    for kernel in kernel_list.kernels or ():
+        # More features than samples seldom fall short, and may be very many.
+        found = feature_map(kernel._fitted(inputs), inputs, inputs, len(inputs))
+        if found is None or found.factors.shape[1] > _MOST_FACTORS:
+            return None
+        monomials = replace(found, scales=np.ones(len(found))).twofold()  # scales change no span
+        columns_of_each.append(monomials.head)
+        are_rounded.append(monomials.tail.any(axis=0))
+    return Range(rows, np.hstack(columns_of_each), np.concatenate(are_rounded))
 
 
 def _columns_of(kernel_list: KernelList) -> Matrix:

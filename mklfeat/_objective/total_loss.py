@@ -140,6 +140,11 @@ class TotalLoss:
         return self.loss._has_constraints if self.built_in else bool(self._traced.term.constraints)
 
     @cached_property
+    def has_domain(self) -> bool:
+        """Whether it has constraints, or atoms such as ``log`` that imply some."""
+        return self.constrained or (not self.built_in and bool(self._traced.term.domain()))
+
+    @cached_property
     def only_constrains(self) -> bool:
         """Whether the loss is constant wherever its constraints hold."""
         return bool(self._traced.term.cost.is_constant())
@@ -258,7 +263,7 @@ class TotalLoss:
 
     def infeasibility(self, u: Vector) -> float:
         """Return the largest violation of the loss's constraints, in units of ``unit``."""
-        if not self.constrained and (self.built_in or not self._traced.term.domain()):
+        if not self.has_domain:
             return 0.0
         worst = float(np.max(self._definition.violation(u) * self.counted))
         return worst * magnitude(self.y) / self.unit

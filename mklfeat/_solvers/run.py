@@ -12,6 +12,7 @@ from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial
 from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.stepping.step import with_step
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
@@ -22,6 +23,7 @@ from mklfeat._solvers.feasibility import spanning_keys
 from mklfeat._solvers.nonconvex.choice import search_for
 from mklfeat._solvers.progress import Watch
 from mklfeat._solvers.protocol import Budget
+from mklfeat._solvers.refining import made_feasible
 from mklfeat._solvers.settings import Settings
 from mklfeat._solvers.working_set import WorkingSet
 from mklfeat.losses._regression import Interpolation
@@ -67,6 +69,7 @@ class Run:
             if instance.objective.level:
                 certificate = _with_level(instance, certificate)
                 certificate = without_remainder(instance, certificate, self._settings.tol)
+            certificate = made_feasible(instance, certificate, self._settings.tol)
             history = budget.watch.history(certificate.primal.value, certificate.dual.value)
         self.iterations = budget.used
         return replace(certificate, history=history)
@@ -110,6 +113,7 @@ class Run:
                 continue
             self._keys = working_set.resumed_keys(found)
             found = without_remainder(instance, found, tol)
+            found = with_step(instance, found, tol)
             best = best.merged(found) if best else found
             if best.relative_gap <= tol or budget.exhausted:
                 break

@@ -12,6 +12,7 @@ from mklfeat._base.linalg import Vector, frozen
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.history import History, ending_at
 from mklfeat._duality.instance import Instance
+from mklfeat._duality.stepping.step import with_step
 
 _MOST_ROWS = 12
 
@@ -175,6 +176,7 @@ def base_fields(
     instance: Instance, certificate: Certificate, tol: float, iterations: int, *further: Assumption
 ) -> dict[str, Any]:
     """Return the fields of :class:`SolutionBase` for a certificate and any further assumptions."""
+    certificate = with_step(instance, certificate, tol).uncrossed()
     answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
     bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     part = instance.objective.unpenalized

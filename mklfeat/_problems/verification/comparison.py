@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mklfeat._base.assumptions import grounds_of, status_of, together
 from mklfeat._base.checks import Check
 from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
-from mklfeat._convex.terms import FEASIBILITY, feasibility_unit
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
+from mklfeat._duality.stepping.step import with_step
 from mklfeat._norms.base import without_traces
 from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.report import Report, Side
@@ -74,6 +74,7 @@ def compare(
     instance: Instance, feature: Certificate, kernel: Certificate, tol: float
 ) -> Comparison:
     """Check the paper's claims on two independent answers."""
+    feature, kernel = with_step(instance, feature, tol), with_step(instance, kernel, tol)
     feature, kernel = _recomputed(instance, feature), _recomputed(instance, kernel)
     values = _values(instance, feature, kernel)
     value_checks = (
@@ -102,10 +103,13 @@ def compare(
 
 def _again(instance: Instance, side: Certificate, measure: Measure | None = None) -> PrimalPoint:
     found, subproblem = side.primal, instance.subproblem(side.keys)
-    return evaluate(
+    again = evaluate(
         subproblem, found.weights, found.coef, found.free_coef, found.blocks,
         shrink=False, measure=measure,
     )  # fmt: skip
+    if found.step is None:
+        return again
+    return replace(again, value=max(again.value, found.step.value), step=found.step)
 
 
 def _recomputed(instance: Instance, side: Certificate) -> Certificate:
@@ -115,6 +119,8 @@ def _recomputed(instance: Instance, side: Certificate) -> Certificate:
 
 def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> Values:
     v_phi = _again(instance, feature, lambda _, block_norms: instance.norm.value(block_norms))
+    if instance.norm.is_maximum:  # then E_G is no upper bound, and takes no step
+        kernel = kernel.with_primal(kernel.keys, replace(kernel.primal, step=None))
     e_g = _again(instance, kernel, instance.norm.kernel_side_norm)
     lower = max(feature.dual.value, kernel.dual.value) + 0.0  # no -0.0
     return Values(
@@ -195,14 +201,6 @@ def _contradiction(
 
 
 def _noise(instance: Instance, *sides: Certificate) -> float:
-    """Return how far rounding in the fitted values, and forgiven constraints, move a value."""
-    objective = instance.objective
-    forgiven = min(FEASIBILITY, max(_infeasibility(instance, side.primal) for side in sides))
-    unit = feasibility_unit(objective.y, objective.unpenalized.has_intercept)
-    error = _ROUNDINGS * EPSILON * magnitude(objective.y) + forgiven * unit
+    """Return how far rounding in the fitted values moves a value."""
+    error = _ROUNDINGS * EPSILON * magnitude(instance.objective.y)
     return error * max(p_norm(side.dual.point, 1) for side in sides)
-
-
-def _infeasibility(instance: Instance, answer: PrimalPoint) -> float:
-    norm = instance.norm.value(answer.block_norms)
-    return instance.objective.along(answer.block_norms).infeasibility(answer.fitted, norm)

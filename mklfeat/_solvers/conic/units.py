@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mklfeat._base.linalg import Vector, magnitude
+from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._convex import atoms
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.expansion import Expansion, Step
 from mklfeat._formulations.shared import RawSolution
@@ -15,6 +16,7 @@ from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._objective.unpenalized import UnpenalizedPart
+from mklfeat.losses._base import traced
 
 #: An offset of more standard deviations than this costs a solver a digit, so it is taken out.
 _LARGE_OFFSET = 10
@@ -84,9 +86,39 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
                 after = np.array([moved.value((u - shift) / unit) for u in some])
                 if (factor := _common_factor(before, after)) is None:
                     break
+            if factor is not None and total_loss.constrained and not total_loss.built_in:
+                own = _factor_under_constraints(total_loss, moved, probes, shift, unit)
+                factor = own and (factor if np.isfinite(before).any() else own)
     except Exception:  # a user's loss need not be defined for the moved targets
         return None
     return None if factor is None else replace(moved, weights=factor * total_loss.weights)
+
+
+def _factor_under_constraints(
+    given: TotalLoss, moved: TotalLoss, probes: list[Vector], shift: float, unit: float
+) -> float | None:
+    """Compare the cost and each constraint apart, as the whole loss may be infinite at every probe.
+
+    A limit such as ``u >= -0.5`` is another one in other units.
+    """
+    before = _parts_at(given, probes)
+    after = _parts_at(moved, [(u - shift) / unit for u in probes])
+    factors = [_common_factor(*pair) for pair in zip(before, after, strict=True)]
+    return None if None in factors else factors[0]
+
+
+def _parts_at(total_loss: TotalLoss, probes: list[Vector]) -> Matrix:
+    """Return the cost and each constraint's violation, as rows. Latent variables are held at 0."""
+    variable, term = traced(total_loss.loss, total_loss.y)
+    for part in (term.cost, *term.constraints):
+        for leaf in part.variables():
+            leaf.save_value(np.zeros(leaf.shape))
+    values = []
+    for u in probes:
+        variable.save_value(u)
+        violations = (np.sum(atoms.violation(rule)) for rule in term.constraints)
+        values.append([np.sum(term.cost.value), *violations])
+    return np.array(values).T
 
 
 def _probes(total_loss: TotalLoss, spread: float) -> list[Vector]:

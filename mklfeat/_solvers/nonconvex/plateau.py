@@ -37,7 +37,7 @@ _RANK_ASSUMED = Assumption(
 class Plateau:
     """The objective with the kernels' span unpenalised, and how far rounding may tilt that span.
 
-    It has no ``assumptions`` only for explicit features, of which none is lost to rounding.
+    It has no ``assumptions`` only for exact features, of which none is lost to rounding.
     """
 
     objective: AdditiveObjective
@@ -66,7 +66,7 @@ class Plateau:
             return None
 
         objective = additive_of(instance)
-        if factors.is_explicit and len(factors.rows) <= m:
+        if factors.is_explicit and not factors.entry_error and len(factors.rows) <= m:
             wider = _freed(objective, factors.rows.T)
             if not wider.unpenalized.assumptions:
                 return cls(wider, 0.0, ())

@@ -1,0 +1,65 @@
+"""Iterative refinement of an answer on its equations, where their residual is what costs most.
+
+On nearly dependent features, or below ``p = 1``, a residual of 1e-10 can outweigh ``tol``.
+"""
+
+import numpy as np
+from scipy.linalg import lstsq
+
+from mklfeat._base.linalg import Vector, dot
+from mklfeat._duality.certificate import Certificate
+from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.stepping.moves import Moves, free_columns
+from mklfeat._duality.stepping.step import constraints_of, with_step
+
+_PASSES = 3  # each removes most of the rounding of the one before
+
+
+def made_feasible(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
+    """Take the step to a feasible point, from a refined answer if that is cheaper."""
+    best = with_step(instance, certificate, tol)
+    if best.relative_gap <= tol or (constraints := constraints_of(instance, best)) is None:
+        return best
+    if constraints.rules.latent or not constraints.rules.equations:
+        return best
+    matrix, constants = constraints.rules.linear_form
+    on_fitted, answer = matrix[:, : len(best.primal.fitted)], best.primal
+    subproblem = instance.subproblem(best.keys)
+    moves = Moves(subproblem.matrices, answer.weights)
+    free = free_columns(instance.objective.unpenalized).values
+    effects = on_fitted @ np.hstack([moves.columns, free])
+    sizes = np.where(effects.any(axis=0), np.abs(effects).max(axis=0), 1.0)
+    for _ in range(_PASSES):
+        if not (effects.size and np.isfinite(answer.fitted).all()):
+            return best
+        residual = on_fitted @ answer.fitted + constants
+        change = -lstsq(effects / sizes, residual)[0] / sizes
+        answer = _moved(subproblem, answer, moves, change)
+    return best.merged(with_step(instance, best.with_primal(best.keys, answer), tol))
+
+
+def _moved(
+    subproblem: Subproblem, answer: PrimalPoint, moves: Moves, change: Vector
+) -> PrimalPoint:
+    """Add a function, given by its coordinates and then those of the unpenalised part."""
+    own, free = np.split(change, [moves.columns.shape[1]])
+    part, coef, blocks = subproblem.objective.unpenalized, answer.coef, answer.blocks
+    if (features := moves.features) is None:
+        added = moves.coef(own)
+        coef, rows = coef + added, subproblem.matrices.per_output
+        blocks = {
+            r: w
+            + moves.weights[r]
+            * dot(rows.take(np.array([r])).factored().rows, part.by_output(added))
+            for r, w in blocks.items()
+        }
+    else:
+        moved = zip(np.flatnonzero(moves.weights).tolist(), features.split(own), strict=True)
+        blocks = {
+            r: blocks[r] + np.sqrt(moves.weights[r]) * part.by_output(w)
+            for r, w in moved
+            if r in blocks
+        }
+    free_coef = answer.free_coef + part.coef_of(free)
+    return evaluate(subproblem, moves.weights, coef, free_coef, blocks)
