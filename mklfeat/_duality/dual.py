@@ -31,6 +31,8 @@ class DualPoint:
     #: kept too, for every kernel of the list, as ``point`` alone has lost them.
     tail: Vector | None = None
     gamma_norms: Vector | None = None
+    #: Where the value came from, if it is not that of this one point.
+    notes: tuple[str, ...] = ()
 
 
 def better(older: DualPoint, newer: DualPoint) -> DualPoint:

@@ -8,10 +8,6 @@ from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
 
-_SEARCHED = (
-    "The lower bound is global. A search over convex problems took it from many dual points."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
@@ -42,9 +38,7 @@ class Instance:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
-        searched = () if self.is_convex else (_SEARCHED,)
         return (
-            *searched,
             *self.objective.notes,
             *self.objective.unpenalized.notes,
             *self.kernel_set.notes,

@@ -44,6 +44,10 @@ _EDGE = 1e-5
 #: An answer that is to replace a certified one is cleaned this much more finely than ``tol``.
 _CLEANING_MARGIN = 10
 
+_SEARCHED = (
+    "The lower bound is global. A search over convex problems took it from many dual points."
+)
+
 
 class Run:
     """Solves one instance, or a sequence that differs only in ``mu``, each from the one before."""
@@ -78,7 +82,8 @@ class Run:
         if instance.objective.only_constrains:
             return self._any_feasible(instance, budget)
         if self._search:
-            return self._search.solve(instance, budget)
+            found = self._search.solve(instance, budget)
+            return replace(found, dual=replace(found.dual, notes=(_SEARCHED,)))
         if not self._solvers[0].is_conic and (zero := self._at_zero(instance)):
             return zero
         try:

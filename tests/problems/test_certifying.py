@@ -154,3 +154,16 @@ def test_bad_input_is_refused(given, said):
 def test_w_needs_features():
     with pytest.raises(mf.InputError, match="explicit features"):
         mf.Problem.from_grams([X @ X.T], Y).certify(feature_coef=W)
+
+
+@pytest.mark.parametrize("options", [{"p": 0.5}, {"penalty": penalties.from_function(np.log1p)}])
+def test_only_a_bound_from_a_search_is_said_to_be_one(options):
+    def is_searched(solution):
+        return any("many dual points" in note for note in solution.notes)
+
+    problem = RIDGE.replace(y=Y + 1000, fit_intercept=True, **options)
+    assert is_searched(problem.solve())
+    assert is_searched(problem.certify(feature_coef=W))
+    marked = problem.certify(feature_coef=W, dual_point=A - A.mean())
+    assert not is_searched(marked)
+    assert any("one dual point" in note for note in marked.notes)

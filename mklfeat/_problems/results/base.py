@@ -201,5 +201,5 @@ def base_fields(
         "solver": certificate.solver,
         "iterations": iterations,
         "history": ending_at(certificate.history, answer.value, certificate.dual.value),
-        "_notes": instance.notes,
+        "_notes": (*certificate.dual.notes, *instance.notes),
     }
