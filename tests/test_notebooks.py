@@ -2,10 +2,11 @@
 
 import copy
 import re
+from typing import NamedTuple
 
 import pytest
+from lesson_answers import ANSWERS
 from nbformat.v4 import new_code_cell
-from wrong_answers import WRONG_ANSWERS
 
 from notebooks.refresh import FOLDER, LESSONS, PREAMBLE, execute, read, solutions_of
 
@@ -39,20 +40,41 @@ def for_each_exercise(path, verdict):
     return [(str(number), verdict) for number in range(1, count + 1)]
 
 
+class Trial(NamedTuple):
+    """An answer to one exercise, and the verdict that it deserves."""
+
+    number: int
+    code: str
+    verdict: str
+
+    def cell(self):
+        """Return a cell that has it marked, and then puts the solutions back."""
+        marking = f"check(exercise_{self.number})"
+        return new_code_cell(
+            f"_kept = dict(globals())\n{self.code}\n{marking}\nglobals().update(_kept)"
+        )
+
+
 @each_lesson
 def test_a_lesson_runs_unanswered_then_with_right_and_wrong_answers(path, tmp_path):
     lesson, solutions = read(path).cells, read(solutions_of(path)).cells[PREAMBLE:]
     stored = copy.deepcopy(lesson + solutions)
-    # Later exercises build on earlier ones, so the last answer is spoilt first.
-    mistakes = [
-        new_code_cell(f"{code}\ncheck(exercise_{number})")
-        for number, code in enumerate(WRONG_ANSWERS[path.stem], 1)
+    answers = ANSWERS[LESSONS.index(path)]
+    trials = [
+        Trial(number, code, verdict)
+        for number, (wrong, right) in enumerate(answers, 1)
+        for verdict, codes in [("wrong", wrong), ("correct", right)]
+        for code in codes
     ]
-    execute([*lesson, *solutions, *reversed(mistakes)], tmp_path)
+    cells = [trial.cell() for trial in trials]
+    execute([*lesson, *solutions, *cells], tmp_path)
 
     assert verdicts(lesson) == for_each_exercise(path, "not answered yet.")
     assert verdicts(solutions) == for_each_exercise(path, "correct.")
-    assert verdicts(mistakes) == for_each_exercise(path, "wrong.")
+    assert len(answers) == len(verdicts(lesson))
+    assert all(len(wrong) >= 2 and right for wrong, right in answers)
+    for trial, cell in zip(trials, cells, strict=True):
+        assert verdicts([cell]) == [(str(trial.number), f"{trial.verdict}.")], trial.code
     # A slow machine may report that matplotlib is building its font cache, in the first cell.
     assert kinds_of_output(lesson + solutions)[1:] == kinds_of_output(stored)[1:]
 
