@@ -112,6 +112,22 @@ def test_a_solution_keeps_the_arrays_that_its_kernels_captured():
         assert solution.predict(X) == pytest.approx(solution.fitted_values)
 
 
+def test_a_functional_problem_keeps_its_phi_and_its_density(monkeypatch):
+    slope = np.ones(1)
+    problem = mf.FunctionalProblem(
+        lambda t: Shared.factor * slope * t, [1.0], p=2, density=lambda t: 3 * slope + 0 * t
+    )
+    earlier = problem.solve(tol=1e-11)
+    slope *= 7
+    # The Gram matrix is the integral of 3 t^2, which is 1, so c = 1 / (1 + mu).
+    for solution in (earlier, problem.solve(tol=1e-11)):
+        assert solution.omega([0.5]) == pytest.approx([0.25], rel=1e-5)
+    monkeypatch.setattr(Shared, "factor", 2.0)
+    for call in (problem.solve, lambda: earlier.omega([0.5])):
+        with pytest.raises(mf.InputError, match="phi has changed since"):
+            call()
+
+
 class Shared:
     factor = 1.0
 

@@ -1,12 +1,12 @@
 """A user's functions ``phi_j`` and density, checked at every point where they are evaluated."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mklfeat._base import validation
+from mklfeat._base import ownership, validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Matrix, Vector, dot
@@ -39,11 +39,14 @@ class Functionals(Portable):
     count: int
     box: Box
     name: str = "phi"
+    #: A few points, and the values that ``phi`` gave there at first.
+    landmarks: tuple[Matrix, Matrix] | None = None
 
     @classmethod
     def read(cls, phi: Any, box: Box, count: int | None, name: str = "phi") -> "Functionals":
         """Check ``phi`` at a few points. With no ``count``, it may give any number of columns."""
         _require_function(name, phi, f"(k, {count or 'm'})")
+        phi = ownership.snapshot(phi)
         # Two numbers of points, so that a transposed result cannot pass as a square one.
         for size in (4, 6):
             theta = box.parameters(np.tile((np.arange(size)[:, None] + 0.5) / size, box.dimension))
@@ -51,8 +54,14 @@ class Functionals(Portable):
                 shape = validation.real_array(f"{name}(theta)", phi(theta.copy())).shape
                 count = max(shape[1], 1) if len(shape) > 1 else 1
             functionals = cls(phi, count, box, name)
-            functionals(theta)
-        return functionals
+            values = functionals(theta)
+        return replace(functionals, landmarks=(theta, values))
+
+    def require_unchanged(self) -> None:
+        """Refuse a ``phi`` that reads something, such as a module's variable, that has changed."""
+        if self.landmarks:
+            theta, then = self.landmarks
+            ownership.require_unchanged(self.name, then, self(theta))
 
     def __call__(self, theta: Matrix) -> Matrix:
         """Return ``phi_j(theta_i)``, of shape (k, m)."""
@@ -83,6 +92,7 @@ class Density(Portable):
 
     def __post_init__(self) -> None:
         _require_function("density", self.function, "(k,)")
+        object.__setattr__(self, "function", ownership.snapshot(self.function))
 
     def __call__(self, theta: Matrix) -> Vector:
         values = validation.real_array("density(theta)", self.function(theta.copy()))

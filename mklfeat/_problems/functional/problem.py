@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from mklfeat._base import validation
+from mklfeat._base import ownership, validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
@@ -113,7 +113,9 @@ class FunctionalProblem(ReadOnly):
 
     _functionals: Functionals
     _options: Options
-    _instance: Instance | LpInstance
+    _built: Instance | LpInstance
+    #: The density at a few points, when the problem was built.
+    _first_density: Vector
     # As given.
     _density: Density | None = None
     _curvature: Vector | None = None
@@ -173,11 +175,26 @@ class FunctionalProblem(ReadOnly):
             instance = LpInstance.read(functionals, pieces, uniform, options.additive, options.p)
         object.__setattr__(self, "_functionals", functionals)
         object.__setattr__(self, "_options", options)
-        object.__setattr__(self, "_instance", instance)
+        object.__setattr__(self, "_built", instance)
         object.__setattr__(self, "_density", nu)
         object.__setattr__(self, "_curvature", bends)
         object.__setattr__(self, "_pieces", pieces)
         object.__setattr__(self, "_resolution", None if resolution is None else size)
+        object.__setattr__(self, "_first_density", self._sampled_density())
+        options.require_unchanged()
+
+    def _sampled_density(self) -> Vector:
+        assert self._functionals.landmarks
+        points, _ = self._functionals.landmarks
+        return np.array(self._density(points)) if self._density else np.zeros(0)
+
+    @property
+    def _instance(self) -> Instance | LpInstance:
+        """What every operation starts from, once the user's functions are seen to be unchanged."""
+        self._functionals.require_unchanged()
+        self._options.require_unchanged()
+        ownership.require_unchanged("density", self._first_density, self._sampled_density())
+        return self._built
 
     @property
     def phi(self) -> Callable[[Matrix], Any]:

@@ -92,6 +92,7 @@ class FunctionalSolution(SolutionBase):
             If a point lies outside the box.
         """
         parameters, shape = self._box.checked("theta", theta)
+        self._functionals.require_unchanged()
         return self._functionals.gamma(parameters, self.dual_coef).reshape(shape)
 
     def omega(self, theta: Any) -> Vector:
