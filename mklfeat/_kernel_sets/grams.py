@@ -12,6 +12,7 @@ from mklfeat._base.linalg import (
     cholesky,
     pivoted_factor,
 )
+from mklfeat._base.rounding import UNDERFLOW
 from mklfeat._kernel_sets.mending import Mending, mend
 
 #: Asymmetry and negative eigenvalues up to this fraction of the Frobenius norm are rounding.
@@ -48,6 +49,8 @@ def admit(name: str, gram: Matrix, *, trusted: bool = False) -> Mending | None:
     if not np.isfinite(size):
         validation.require_finite(name, gram)
         raise InputError(f"{name} has entries as large as {np.abs(gram).max():g}; rescale it.")
+    if size < UNDERFLOW:  # its squares have lost their digits
+        size = float(blas.dnrm2(gram.ravel()))
     noise = len(gram) * EPSILON * size
     if trusted or size == 0 or _is_low_rank_product(gram, noise):
         return None
@@ -100,4 +103,4 @@ def _is_low_rank_product(gram: Matrix, noise: float) -> bool:
         return False
     factor = pivoted_factor(gram).T
     residual = blas.dgemm(-1.0, factor, factor, beta=1.0, c=gram.T, trans_a=True).ravel(order="F")
-    return bool(blas.ddot(residual, residual) <= noise**2)
+    return bool(blas.dnrm2(residual) <= noise)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
 from mklfeat._kernel_sets import factoring
 from mklfeat._kernel_sets.factoring import Factor
 from mklfeat._kernel_sets.grams import admit, allocate, require_room
@@ -14,11 +14,12 @@ from mklfeat._kernel_sets.mapped import Mapped
 from mklfeat._kernel_sets.matrices import KernelMatrices, are_steep
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat._kernel_sets.mixed import Mixed, Part
-from mklfeat._kernel_sets.scaling import gram_blocks
+from mklfeat._kernel_sets.scaling import LEAST_TRACE, gram_blocks, too_small
 from mklfeat._kernel_sets.visiting import Source
-from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._base import Kernel, Product, _Sum
 from mklfeat.kernels._feature_maps import FeatureMap, feature_map
 from mklfeat.kernels._rows import Pairs, Rows
+from mklfeat.kernels._standard import Linear, Polynomial
 
 #: Gram matrices that take more than this together are worth factoring, however few their rows.
 _MOST_BYTES = 2**30
@@ -60,7 +61,23 @@ def hold(rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bo
         sources = [Source(kernels[r], rows) for r in others]
         grams, scales[others] = gram_blocks(stack, normalize, sources)
         parts.append(Part(grams, np.array(others)))
-    return Held(Mixed.of(parts), scales, mendings, pivots)
+    matrices = Mixed.of(parts)
+    for r in np.flatnonzero(matrices.traces < LEAST_TRACE).tolist():
+        if _nonzero_rows(kernels[r], rows).any():
+            raise too_small(f"kernels[{r}] ({kernels[r]._label(rows)})")
+    return Held(matrices, scales, mendings, pivots)
+
+
+def _nonzero_rows(kernel: Kernel, rows: Rows) -> Mask:
+    """Tell where ``k(x, x)`` is positive in exact arithmetic. A user's kernel is what it gives."""
+    if isinstance(kernel, Product | _Sum):
+        join = np.all if isinstance(kernel, Product) else np.any
+        return np.asarray(join([_nonzero_rows(part, rows) for part in kernel.parts], axis=0))
+    if isinstance(kernel, Linear | Polynomial):
+        has_offset = isinstance(kernel, Polynomial) and kernel.offset > 0
+        return np.asarray(rows.numbers(rows.positions(kernel.columns)).any(axis=1) | has_offset)
+    diagonal = kernel._diagonal(rows)
+    return (np.diag(kernel._evaluate(Pairs(rows, rows))) if diagonal is None else diagonal) > 0
 
 
 def _feature_maps(rows: Rows, kernels: Sequence[Kernel]) -> dict[int, FeatureMap]:

@@ -8,9 +8,18 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
+from mklfeat._base.rounding import UNDERFLOW
 from mklfeat._kernel_sets.matrices import Features, Grams
 from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._accuracy import entry_error
+
+#: Below this trace a kernel's entries underflow, and no relative error holds for them.
+LEAST_TRACE = UNDERFLOW**2
+
+
+def too_small(name: str) -> InputError:
+    """Return the error for a kernel that is not zero, but that floats would take for zero."""
+    return InputError(f"{name} has values too small for floats, below {LEAST_TRACE:g}; rescale it.")
 
 
 def unit_trace_scales(traces: Vector) -> Vector:
@@ -25,9 +34,11 @@ def gram_blocks(
 
     Matrices that were evaluated from kernels come with the ``sources`` of their entries.
     """
-    scales = np.ones(len(stack))
+    scales, traces = np.ones(len(stack)), np.einsum("rii->r", stack)
+    for r in np.flatnonzero((traces > 0) & (traces < LEAST_TRACE)).tolist():
+        raise too_small(f"Gram matrix {r}")
     if normalize:
-        scales = unit_trace_scales(np.einsum("rii->r", stack))
+        scales = unit_trace_scales(traces)
         stack *= scales[:, None, None]
     errors = (entry_error(source.kernel, source.inputs) for source in sources)
     # Scaling rounds each entry, and a fold has undone an earlier scaling.
@@ -44,6 +55,9 @@ def feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features,
     for r in np.flatnonzero(~np.isfinite(features.traces)).tolist():
         validation.require_finite(f"blocks[{r}]", blocks[r])
         raise InputError(f"blocks[{r}] has entries too large to square; rescale it.")
+    for r in np.flatnonzero(features.traces < LEAST_TRACE).tolist():
+        if blocks[r].any():
+            raise too_small(f"The kernel of blocks[{r}]")
     scales = np.ones(len(blocks))
     if normalize:
         scales = unit_trace_scales(features.traces)

@@ -67,3 +67,28 @@ def test_a_length_scale_far_from_the_data_gives_the_limit(build):
     np.testing.assert_allclose(build(1e-200)(1e200 * POINTS), np.eye(12), atol=1e-90)
     np.testing.assert_allclose(build(1e-40)(1e150 * POINTS), np.eye(12), atol=1e-90)
     np.testing.assert_array_equal(build(1e200)(POINTS), np.ones((12, 12)))
+
+
+@pytest.mark.parametrize("normalize", [None, "trace"])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernels.Linear(),
+        kernels.Polynomial(3, offset=0),
+        kernels.Linear() * kernels.Gaussian(),
+        1e-200 * (1e-200 * kernels.Gaussian()),
+    ],
+)
+def test_a_kernel_that_underflows_is_not_taken_for_zero(kernel, normalize):
+    for unit in (1e-158, 1e-200):
+        with pytest.raises(mf.InputError, match="too small for floats"):
+            mf.Problem(unit * POINTS, POINTS[:, 0], kernel, normalize=normalize)
+
+
+def test_tiny_matrices_are_judged_like_any_others():
+    y = POINTS[:, 0]
+    with pytest.raises(mf.InputError, match="too small for floats"):
+        mf.Problem.from_features([1e-170 * POINTS], y)
+    with pytest.raises(mf.InputError, match="not positive semidefinite"):
+        mf.Problem.from_grams([1e-200 * np.diag([-1.0] + [1.0] * 11)], y, normalize="trace")
+    assert mf.Problem(0 * POINTS, y, kernels.Linear()).solve().objective == pytest.approx(y @ y)
