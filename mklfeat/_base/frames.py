@@ -1,7 +1,7 @@
 """Users' tables and arrays, as NumPy columns. Data frames are read here alone, through narwhals.
 
-A column is floats or objects. Dates, times, periods and durations are floats, in days, and a masked
-entry is a missing one.
+A column is floats or objects, or else whole numbers that are too large for floats to tell apart.
+Dates, times, periods and durations are floats, in days, and a masked entry is a missing one.
 """
 
 import datetime
@@ -9,7 +9,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -20,6 +20,10 @@ from numpy.typing import NDArray
 from mklfeat._base.errors import InputError
 
 Names: TypeAlias = tuple[Hashable, ...]
+
+#: From here on, neighbouring whole numbers round to the same float.
+LARGE_WHOLE = 2**53
+_MICROSECONDS_IN_A_DAY = 86_400e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +63,15 @@ def _opened(value: Any) -> Any:
         return _AMBIGUOUS
 
 
+def _is_records(value: Any) -> bool:
+    """Tell whether this is a NumPy array with named fields, which is a table too."""
+    return isinstance(value, np.ndarray | np.void) and value.dtype.names is not None
+
+
 def is_table(value: Any) -> bool:
     """Tell whether this is a data frame, and not a series or an array."""
     opened = _opened(value)
-    return opened is _AMBIGUOUS or isinstance(opened, nw.DataFrame)
+    return opened is _AMBIGUOUS or isinstance(opened, nw.DataFrame) or _is_records(value)
 
 
 def is_series(value: Any) -> bool:
@@ -72,6 +81,8 @@ def is_series(value: Any) -> bool:
 
 def column_names(value: Any) -> Names | None:
     """Return the names of a data frame's columns, or a series' name, if they tell them apart."""
+    if _is_records(value):
+        return tuple(value.dtype.names)
     opened = _opened(value)
     if isinstance(opened, nw.DataFrame):
         return tuple(opened.columns)
@@ -80,10 +91,12 @@ def column_names(value: Any) -> Names | None:
 
 
 def read(name: str, value: Any, *, by_name: bool = True) -> Frame | None:
-    """Copy a frame or a series of pandas, polars or Arrow. For anything else, return None.
+    """Copy a frame or a series of pandas, polars or Arrow, or a record array. Else return None.
 
     Unless its columns are wanted ``by_name``, a frame with repeated names counts as an array.
     """
+    if _is_records(value):
+        return _from_records(name, np.atleast_1d(value))
     opened = _opened(value)
     if opened is _AMBIGUOUS and by_name:
         names = list(getattr(value, "column_names", value.columns))
@@ -107,12 +120,26 @@ def order_by_name(what: str, found: Sequence[Hashable], wanted: Sequence[Hashabl
 
 def selected(table: Any, positions: list[int]) -> NDArray[Any]:
     """Return some columns of a table as a matrix, which keeps their type."""
+    if _is_records(table):
+        return np.column_stack([table[table.dtype.names[at]] for at in positions])
     return np.asarray(_opened(table)[:, positions].to_numpy())
+
+
+def _from_records(name: str, records: Any) -> Frame:
+    names = records.dtype.names
+    for field in names:
+        if records[field].ndim != 1 or records[field].dtype.names:
+            raise InputError(
+                f"{name} is a record array, so each field must have one entry per row; "
+                f"{field!r} has shape {records[field].shape} and type {records[field].dtype}."
+            )
+    return Frame(tuple(column(as_array(records[field])) for field in names), names)
 
 
 def _from_series(series: Any) -> NDArray[Any]:
     dtype = series.dtype
-    if dtype.is_numeric() or dtype.is_temporal() or dtype == nw.Boolean:
+    is_numeric = dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128)  # NumPy has neither
+    if is_numeric or dtype.is_temporal() or dtype == nw.Boolean:
         return column(series.to_numpy())
     entries = np.fromiter(series.to_list(), dtype=object, count=len(series))
     return entries if dtype in (nw.Categorical, nw.Enum) else column(entries)
@@ -121,10 +148,23 @@ def _from_series(series: Any) -> NDArray[Any]:
 def as_array(value: Any) -> NDArray[Any]:
     """Return an array with NaN for masked entries. In a list, text does not spread to numbers."""
     dtype = None if isinstance(value, np.ndarray) else object
+    # As objects, NumPy's nanoseconds would turn into plain whole numbers.
+    if isinstance(value, list | tuple):
+        value = list(map(_in_days, value))
+    elif dtype is object:
+        value = _in_days(value)
     try:
         return np.asarray(unmasked(np.ma.asarray(value, dtype=dtype)))
     except ValueError:  # arrays of different shapes, each of them one entry
         return np.fromiter(value, dtype=object)
+
+
+def _in_days(value: Any) -> Any:
+    """Return an array of NumPy's dates or durations as objects can hold it, and else ``value``."""
+    if isinstance(value, np.generic) or not hasattr(value, "__array__"):
+        return value
+    array = np.asanyarray(value)
+    return _days(np.asarray(unmasked(array))) if array.dtype.kind in "Mm" else value
 
 
 def unmasked(value: Any) -> Any:
@@ -133,11 +173,28 @@ def unmasked(value: Any) -> Any:
         return value
     kind = value.dtype.kind
     if kind in "Mm":
-        return value.filled(value.dtype.type("NaT"))
+        return value.filled(np.array("NaT", dtype=value.dtype))
     return value.astype(float if kind in "biuf" else object).filled(math.nan)
 
 
 def column(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy as :func:`floats` does, but keep large whole numbers, which may be codes."""
+    values = floats(array)
+    if array.dtype.kind not in "iuO" or values.dtype != float:
+        return values
+    if not (np.isfinite(values).all() and np.abs(values).max(initial=0) >= LARGE_WHOLE):
+        return values
+    if array.dtype != object:
+        return array.astype(f"{array.dtype.kind}8")
+    if not all(isinstance(x, Integral | Decimal) and x == int(x) for x in array.flat):
+        return values
+    whole = [int(entry) for entry in array.flat]
+    ranges = np.iinfo(np.int64), np.iinfo(np.uint64)
+    fitting = (each.dtype for each in ranges if each.min <= min(whole) and max(whole) <= each.max)
+    return np.array(whole, dtype=next(fitting, object)).reshape(array.shape)
+
+
+def floats(array: NDArray[Any]) -> NDArray[Any]:
     """Return a copy as floats if every entry is a number or is missing, and else as objects."""
     if array.dtype.kind in "Mm":
         return _days(array)
@@ -180,14 +237,21 @@ def as_number(entry: Any) -> Any:
         return math.nan
     if isinstance(entry, datetime.datetime) and entry.tzinfo is not None:
         entry = entry.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(entry, datetime.date | np.datetime64):
-        return float(_days(np.array(entry, dtype="M8[us]")))
-    if isinstance(entry, datetime.timedelta | np.timedelta64):
-        return float(_days(np.array(entry, dtype="m8[us]")))
-    return entry
+    if isinstance(entry, datetime.date | datetime.timedelta):
+        kind = np.datetime64 if isinstance(entry, datetime.date) else np.timedelta64
+        # pandas' subclasses count nanoseconds, which NumPy's own conversion drops.
+        entry = entry.to_numpy() if hasattr(entry, "to_numpy") else kind(entry)
+    is_time = isinstance(entry, np.datetime64 | np.timedelta64)
+    return float(_days(np.array(entry))) if is_time else entry
 
 
 def _days(times: NDArray[Any]) -> NDArray[Any]:
-    """Return durations in days, and dates in days since 1970, to the microsecond."""
-    times = times.astype(f"{times.dtype.kind}8[us]")
-    return np.asarray((times - np.zeros_like(times)) / np.timedelta64(1, "D"))
+    """Return durations in days, and dates in days since 1970."""
+    kind, (unit, _) = times.dtype.kind, np.datetime_data(times.dtype)
+    # Counted in microseconds, 300,000 years would overflow.
+    step = "s" if unit in ("Y", "M", "W", "D", "h", "m", "s") else "us"
+    whole = times.astype(f"{kind}8[{step}]")
+    days = (whole - np.zeros_like(whole)) / np.timedelta64(1, "D")
+    if unit in ("ns", "ps", "fs", "as"):
+        days = days + (times - whole) / np.timedelta64(1, "us") / _MICROSECONDS_IN_A_DAY
+    return np.asarray(days)

@@ -29,9 +29,14 @@ class RowLabels:
         for name, index in (found for item in given.items() for found in _indexes(*item)):
             if not any(index.equals(other) for _, other in known):
                 for other_name, other in known:
-                    _require_same_order(other_name, other, name, index)
+                    _compare(other_name, other, name, index)
                 known = [*known, (name, index)][:_MOST_COMPARED]
         return RowLabels(tuple(known))
+
+
+def require_same_order(**given: Any) -> None:
+    """Refuse arguments, or items in them, whose rows have the same labels in different orders."""
+    RowLabels().joined(**given)
 
 
 def _indexes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -49,7 +54,7 @@ def _indexes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield f"{name}[{key!r}]", item.index
 
 
-def _require_same_order(first_name: str, first: Any, name: str, index: Any) -> None:
+def _compare(first_name: str, first: Any, name: str, index: Any) -> None:
     ours, theirs = first.tolist(), index.tolist()
     if len(ours) != len(theirs):  # the check on shapes says so
         return

@@ -65,12 +65,14 @@ def real_array(name: str, value: Any) -> Matrix:
     frame = frames.read(name, value, by_name=False)
     try:
         array = np.asarray(frames.unmasked(np.ma.asarray(frame.array() if frame else value)))
-        if np.iscomplexobj(array):
-            raise TypeError("it holds complex numbers")
         if array.dtype.kind in "MmO":  # dates and durations, or objects that may be
-            array = frames.column(array)
+            array = frames.floats(array)
+        if np.iscomplexobj(array) or (
+            array.dtype == object and any(map(np.iscomplexobj, array.flat))
+        ):
+            raise TypeError("it holds complex numbers")
         return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
 
 

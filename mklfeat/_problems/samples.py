@@ -250,7 +250,7 @@ def _read_entry(name: str, value: Any, n_samples: int) -> Any:
             raise InputError(f"{name} must be a rectangular array: {error}") from None
         if array.dtype.kind == "O" and all(map(frames.is_number, array.flat)):  # nullable columns
             array = np.array(array.tolist())
-        array = frozen(frames.column(array) if array.dtype.kind in "MmO" else array)
+        array = frozen(frames.floats(array) if array.dtype.kind in "MmO" else array)
     if array.shape[:1] != (n_samples,):
         raise InputError(
             f"{name} must have shape ({n_samples}, ...), with a row per sample; got shape "

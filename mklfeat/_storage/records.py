@@ -38,6 +38,7 @@ from mklfeat.kernels._rows import Rows
 
 #: Nobody rescales matrices this often, and the prover's bound on rounding needs a limit.
 _MOST_ROUNDINGS = 10**9
+_COLUMN_TYPES = {np.dtype(each) for each in (float, np.int64, np.uint64, object)}
 
 
 def _identity(entry: Any) -> Any:
@@ -85,7 +86,7 @@ def blocks(joined: Matrix, sizes: Indices) -> list[Matrix]:
 
 def rows(columns: tuple[NDArray[Any], ...], names: Any) -> Rows:
     shapes, types = {column.shape for column in columns}, {column.dtype for column in columns}
-    is_table = shapes == {(len(columns[0]),)} and types <= {np.dtype(float), np.dtype(object)}
+    is_table = shapes == {(len(columns[0]),)} and types <= _COLUMN_TYPES
     if not is_table or not (names is None or len(names) == len(columns)):
         raise InputError("The file's inputs are not a table.")
     return Rows(columns, names)

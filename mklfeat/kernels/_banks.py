@@ -7,7 +7,7 @@ from itertools import accumulate, combinations
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat.kernels._base import Kernel, Product
-from mklfeat.kernels._rows import Columns, checked_columns
+from mklfeat.kernels._rows import Columns, Position, checked_columns
 from mklfeat.kernels._splines import Effect
 from mklfeat.kernels._standard import Gaussian, Linear, Polynomial
 
@@ -56,7 +56,7 @@ def standard_bank(n_features: int) -> list[Kernel]:
     n_features = validation.count("n_features", n_features)
     _require_size([13 * (n_features + 1)])
     bank: list[Kernel] = []
-    for columns in (None, *range(n_features)):
+    for columns in (None, *map(Position, range(n_features))):
         bank += [Gaussian(scale, columns=columns) for scale in _LENGTH_SCALES]
         bank += [Linear(columns=columns), *(Polynomial(k, columns=columns) for k in (2, 3))]
     return bank
@@ -100,7 +100,7 @@ def anova(n_features: int, order: int = 1, *, categorical: Columns = None) -> li
         raise InputError(
             f"categorical must list positions below {n_features}; got {categorical!r}."
         )
-    effects = [Effect(at in listed or None, columns=at) for at in range(n_features)]
+    effects = [Effect(at in listed or None, columns=Position(at)) for at in range(n_features)]
     return [
         parts[0] if size == 1 else Product(parts)
         for size in sizes

@@ -3,10 +3,10 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -72,6 +72,7 @@ class Kernel(Parameters, ABC):
             If a column that the kernel reads is absent, or holds a value that it cannot use.
         """
         right = Rows.read(X if Z is None else Z)
+        right.require_positions(chosen_columns([self]))
         left = Rows.read(X).like(right)
         validation.require_memory(
             3 * 8 * len(left) * len(right),  # the distances, the values and the caller's copy
@@ -248,10 +249,7 @@ class _Function(Portable, Kernel):
             if type(function).__call__ is Kernel.__call__:
                 return function._fitted(pairs.training)._evaluate(pairs)
             function = _by_position(function._fitted(pairs.training), pairs.right)
-        left, right = (
-            np.column_stack([rows.entries(at) for at in rows.positions(None)])
-            for rows in (pairs.left, pairs.right)
-        )
+        left, right = pairs.left.as_array(), pairs.right.as_array()
         name = f"The value of kernel {self!r}"
         matrix = validation.real_array(name, function(left, right))
         if matrix.shape != (len(left), len(right)):
@@ -290,6 +288,15 @@ def kept(members: Sequence[Member], training: Rows) -> list[Member]:
     for r, twin in zip(places, ownership.snapshot([result[r] for r in places]), strict=True):
         result[r] = twin._watched(training) if isinstance(twin, Kernel) else twin
     return result
+
+
+def chosen_columns(kernels: Iterable[Kernel]) -> Iterator[int | str]:
+    """Yield each position and name in the ``columns=`` of some kernels and of their parts."""
+    waiting = list(kernels)
+    while waiting:
+        kernel = as_given(waiting.pop())
+        waiting += kernel.parts if isinstance(kernel, _Combination) else ()
+        yield from cast(Sequence[int | str], kernel.columns or ())
 
 
 def as_given(kernel: Kernel) -> Kernel:

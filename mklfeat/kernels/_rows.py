@@ -1,6 +1,6 @@
 """The inputs that kernels read: an array or a data frame, with numbers and categories."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
@@ -21,15 +21,33 @@ Positions: TypeAlias = tuple[int, ...]
 Measure: TypeAlias = Callable[["Pairs", Positions], Matrix]
 
 
+class Position(int):
+    """A column's position, from code that counts columns, so that no label can be meant."""
+
+
 class Levels(NamedTuple):
     """A number for each of a column's distinct values, and the column in those numbers."""
 
     codes: dict[Hashable, int]
     coded: Indices
+    #: Whether some are floats so large that each stands for many whole numbers.
+    are_rounded: bool
 
     def coded_as(self, training: "Levels") -> Indices:
         """Return the column in the numbers of ``training``, with -1 for a level that it lacks."""
-        return np.array([training.codes.get(level, -1) for level in self.codes])[self.coded]
+        levels: Iterable[Any] = self.codes
+        if training.are_rounded:
+            levels = (float(level) if isinstance(level, int) else level for level in levels)
+        elif self.are_rounded and any(map(_is_large_code, training.codes)):
+            raise InputError(
+                "The new rows hold floats where the training rows had whole numbers above 2^53, "
+                "which floats cannot tell apart. Keep that column as integers, in a data frame."
+            )
+        return np.array([training.codes.get(level, -1) for level in levels])[self.coded]
+
+
+def _is_large_code(level: Any) -> bool:
+    return isinstance(level, int) and abs(level) >= frames.LARGE_WHOLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +66,7 @@ class _Cut(Sequence[NDArray[Any]]):
 
 @dataclass(frozen=True, eq=False)
 class Rows(ReadOnly):
-    """A private copy of ``X``, column by column: floats, or objects for whatever else."""
+    """A private copy of ``X``, column by column: floats, large integers, or objects."""
 
     columns: Sequence[NDArray[Any]]
     names: tuple[Hashable, ...] | None
@@ -77,7 +95,9 @@ class Rows(ReadOnly):
     def __getitem__(self, rows: slice | Indices) -> "Rows":
         """Return a view of some rows, for passing use."""
         start = (rows.start or 0) if isinstance(rows, slice) else 0
-        return Rows(_Cut(self.columns, rows), self.names, self.first_row + start)
+        view = Rows(_Cut(self.columns, rows), self.names, self.first_row + start)
+        vars(view)["places"] = self.places  # there may be a view for each of many columns
+        return view
 
     def take(self, rows: Indices) -> "Rows":
         """Return a copy of some rows."""
@@ -108,14 +128,32 @@ class Rows(ReadOnly):
         for column in [columns] if isinstance(columns, int | str) else columns:
             if isinstance(column, int) and -width <= column < width:
                 found.append(column % width)
-            elif isinstance(column, str) and self.names is not None and column in self.names:
-                found.append(self.names.index(column))
+            elif isinstance(column, str) and column in self.places:
+                found.append(self.places[column])
             else:
                 named = f"named {list(self.names)}" if self.names else "without names"
                 raise InputError(
                     f"columns asks for {column!r}, but X has {width} columns, {named}."
                 )
         return tuple(found)
+
+    @cached_property
+    def places(self) -> dict[Hashable, int]:
+        """The position of each name."""
+        return {name: at for at, name in enumerate(self.names or ())}
+
+    def require_positions(self, columns: Iterable[int | str]) -> None:
+        """Refuse integers that could all be labels too, and would then be other columns."""
+        if all(self.places[name] == name for name in self.places if isinstance(name, Integral)):
+            return
+        integers = [column for column in columns if type(column) is int]
+        if all(column in self.places for column in integers):
+            for column in filter(lambda column: self.places[column] != column, integers):
+                raise InputError(
+                    f"columns={column} is ambiguous: an integer is a position, but X has a column "
+                    f"labelled {column} at position {self.places[column]}. Name the columns with "
+                    "text, as X.rename(columns=str) does, and then give positions or names."
+                )
 
     def label(self, position: int) -> str:
         """Return a column's name, or ``x`` and its position."""
@@ -146,7 +184,7 @@ class Rows(ReadOnly):
         """Return one column of numbers or categories, with no missing values."""
         column = self.entries(position)
         for row, value in enumerate(column if self.is_categorical(position) else ()):
-            if not isinstance(value, Hashable) or isinstance(value, complex):
+            if not isinstance(value, Hashable) or isinstance(value, complex | np.complexfloating):
                 raise InputError(
                     f"{self._entry(row, position)}; every entry must be one real number or "
                     "one category, and every row must have as many as the others."
@@ -160,7 +198,8 @@ class Rows(ReadOnly):
             # A date is the same level whether it came as a category or as a number of days.
             values = map(frames.as_number, self.values(position).tolist())
             coded = np.array([codes.setdefault(value, len(codes)) for value in values])
-            self._levels[position] = Levels(codes, frozen(coded))
+            rounded = any(isinstance(x, float) and abs(x) >= frames.LARGE_WHOLE for x in codes)
+            self._levels[position] = Levels(codes, frozen(coded), rounded)
         return self._levels[position]
 
     def n_distinct(self, columns: Columns = None) -> int:
@@ -188,7 +227,21 @@ class Rows(ReadOnly):
                     "kernels.Categorical for that column, and columns= to keep it from the "
                     "other kernels."
                 )
-        return frames.column(column)
+        return frames.floats(column)
+
+    def as_array(self) -> NDArray[Any]:
+        """Return all the columns as a user's function gets them: floats, or else objects."""
+        columns = [self.entries(position) for position in self.positions(None)]
+        if any(column.dtype == object for column in columns):
+            return np.column_stack([column.astype(object) for column in columns])
+        for position, column in enumerate(columns):
+            if column.dtype != float and len(set(column.astype(float))) < len(set(column)):
+                raise InputError(
+                    f"Column {self.label(position)!r} holds whole numbers above 2^53 that are "
+                    "equal as floats, which your kernel receives. Subtract a constant from them, "
+                    "or give codes as text."
+                )
+        return np.column_stack(columns).astype(float, copy=False)
 
 
 def _require_table(shape: tuple[int, ...]) -> None:
@@ -207,7 +260,13 @@ def checked_columns(columns: Any) -> tuple[int | str, ...] | None:
     listed = list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
     if not listed or any(isinstance(c, bool) or not isinstance(c, Integral | str) for c in listed):
         raise InputError(f"columns must list at least one position or name; got {columns!r}.")
-    return tuple(str(column) if isinstance(column, str) else int(column) for column in listed)
+    return tuple(map(_plain_column, listed))
+
+
+def _plain_column(column: Any) -> int | str:
+    if isinstance(column, Position):
+        return column
+    return str(column) if isinstance(column, str) else int(column)
 
 
 class Pairs:

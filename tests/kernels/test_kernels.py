@@ -121,7 +121,7 @@ def test_numbers_and_dates_are_read_in_any_container(column):
         (lambda: Categorical()(1j * X), "one real number"),
         (lambda: (Linear() + (lambda x, z: x))(X), r"must have shape \(12, 12\)"),
         (lambda: Sobolev([(0, 1), (0, 2)])(X), "2 pairs for 3 columns"),
-        (lambda: mf.kernels.anova(200, 5), "the limit is 1,000,000"),
+        (lambda: mf.kernels.anova(200, 5), "more than 1,000,000 kernels"),
         (lambda: mf.kernels.anova(3, categorical=[3]), "below 3"),
     ],
 )

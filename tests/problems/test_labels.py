@@ -31,6 +31,8 @@ def on(table, **options):
         lambda a, b: mf.Problem.from_features({"a": a, "b": b}, DRAWN[:, 0]),
         lambda a, b: mf.Problem.from_features(iter([a["u"], b["v"]]), DRAWN[:, 0]),
         lambda a, b: mf.Problem.from_grams([a @ a.T, b @ b.T], DRAWN[:, 0]),
+        lambda a, b: mf.Problem.from_features([a, a], a["y"]).solve().predict([a, b]),
+        lambda a, b: on(a, offset=0).solve().predict(a, offset=b["v"]),
     ],
 )
 def test_rows_in_another_order_are_refused(call, table):

@@ -9,6 +9,7 @@ import numpy as np
 from mklfeat._base.display import Table
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
+from mklfeat._base.labels import require_same_order
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -160,6 +161,7 @@ class Solution(SolutionBase):
         InputError
             If ``new`` does not have the form of the training data.
         """
+        require_same_order(new=new)
         return self._predictor(new)[:, self._in_use]
 
     def predict(self, new: Any, *, unpenalized: Any = None, offset: Any = None) -> Matrix:
@@ -194,6 +196,7 @@ class Solution(SolutionBase):
         """
         require_as_before("unpenalized", unpenalized, self.unpenalized_coef is not None)
         require_as_before("offset", offset, self._has_offset)
+        require_same_order(new=new, unpenalized=unpenalized, offset=offset)
         return self._plus_unpenalized(self._predictor.total(new), unpenalized, offset)
 
     def _plus_unpenalized(self, function: Matrix, unpenalized: Any, offset: Any) -> Matrix:
