@@ -4,12 +4,16 @@ With a space after the mark, a line is a comment. Without one, it is a comment u
 as the table.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
 from mklfeat._base.errors import InputError
 from mklfeat._cli import numerals, splitting
 from mklfeat._cli.splitting import Records, extent
+
+#: What a spreadsheet writes in a cell whose formula failed.
+_FAILED_FORMULA = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,13 @@ def remove(text: str, delimiter: str, header: int | None) -> Uncommented:
             records, found = {at: names} | records, at
             comments.remove(at)
             break
-    _require_all_or_none_marked(records, marked, has_header=header != 0)
+    _require_all_or_none_marked(records, marked, width, has_header=header != 0)
     return Uncommented(records, comments, found)
 
 
 def _is_marked(line: str, cells: list[str]) -> bool:
-    """Whether a line opens with the mark, and not with a quoted one or with Excel's #N/A."""
-    return line.lstrip(" ").startswith("#") and not numerals.is_missing(cells[0])
+    """Whether a line opens with the mark, and not with a quoted one or a failed formula."""
+    return line.lstrip(" ").startswith("#") and not _FAILED_FORMULA.fullmatch(cells[0])
 
 
 def _opens_with_data(records: Records) -> bool:
@@ -91,10 +95,11 @@ def _could_be_names(cells: list[str], width: int) -> bool:
     return extent(cells) == width and has_words and not any(map(numerals.is_number, cells))
 
 
-def _require_all_or_none_marked(records: Records, marked: set[int], *, has_header: bool) -> None:
+def _require_all_or_none_marked(
+    records: Records, marked: set[int], width: int, *, has_header: bool
+) -> None:
     """A few rows with the mark may have been commented out, or may have such labels."""
-    width = splitting.usual_width(records) if records else 0
-    rows = [at for at, cells in records.items() if len(cells) >= width][has_header:]
+    rows = [at for at, cells in records.items() if extent(cells) >= width][has_header:]
     doubtful = [at for at in rows if at in marked]
     if 0 < len(doubtful) < len(rows):
         raise InputError(

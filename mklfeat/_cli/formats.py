@@ -37,10 +37,11 @@ def require_not_binary(data: bytes) -> None:
 
 
 def require_delimited(text: str) -> None:
-    if "\0" in text:
+    if (null := text.find("\0")) >= 0:
+        line = text.count("\n", 0, null) + 1
         raise InputError(
-            "The file holds null characters, so it is not text. If it is UTF-16 without a byte "
-            "order mark, pass --encoding utf-16-le or utf-16-be."
+            f"Line {line} holds a null character, which is not text. If the file is UTF-16 without "
+            "a byte order mark, pass --encoding utf-16-le or utf-16-be."
         )
     lines = [found[1] for found in islice(_CONTENT.finditer(text), _TELLING_LINES)]
     if lines and _ARFF.match(lines[0]):

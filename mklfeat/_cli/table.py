@@ -109,6 +109,8 @@ def read(
         raise InputError(
             f"The file is over the limit of {MOST_BYTES // 10**6} MB. Save a part of its rows."
         )
+    if not data:
+        raise InputError("The file is empty.")
     text, used = _decoded(data, encoding)
     text = re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff"))
     formats.require_delimited(text)
