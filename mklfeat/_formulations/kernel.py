@@ -70,7 +70,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     gamma, links = features.rows @ dual, []
     if isinstance(features, Equilibrated):
         gamma, units = cp.Variable(len(features.rows), name="gamma"), features.units
-        links = [(features.rows / units[:, None]) @ dual == cp.multiply(1 / units, gamma)]
+        links = [(features.rows / units[:, None]) @ dual - cp.multiply(1 / units, gamma) == 0]
     cones = [cp.SOC(gamma_norms[group], block) for group, block in shared.by_size(features, gamma)]
     own = Term(cp.Constant(0.0), [*cones, *links])
     side = _KernelSide(subproblem.objective, subproblem.norm, dual, gamma_norms, own)

@@ -11,9 +11,11 @@ from scipy.linalg import eigh, svd
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm
 from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._duality.anchoring import dual_multiple
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._formulations.handover import handed_over
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
 
 #: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
@@ -24,6 +26,8 @@ _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12, 0.0)
 _DAMPINGS_FROM_ZERO = (1e-12, 0.0)
 #: A step to a feasible point seldom costs more than this times the residual, both relatively.
 _STEP_PER_RESIDUAL = 100
+#: Large terms cancel in a fit by steep features. A longer answer clears margins by their rounding.
+_STRETCHES = (1 + 1e-9, 1 + 1e-7)
 _REWEIGHTINGS = 8  # each gains a fixed share, and costs a factorisation of K
 
 
@@ -119,14 +123,15 @@ def _answers_near(
     subproblem: Subproblem, point: RawSolution, spectrum_of: SpectrumOf
 ) -> Iterator[PrimalPoint]:
     """Yield answers for a point's weights, those with the barrier's traces removed first."""
-    gamma_norms = subproblem.matrices.gamma_norms(point.dual)
+    gamma_norms = point.gamma_norms_in(subproblem.matrices)
     options = [
         subproblem.norm.settled_weights(point.weights, gamma_norms, caution) for caution in CAUTIONS
     ]
     distinct = {weights.tobytes(): weights for weights in [*options, point.weights]}
     for weights in distinct.values():
-        yield from _matching(subproblem, point, weights, spectrum_of)
-    if point.block_norms is not None and not subproblem.norm.has_weights_in_blocks:
+        own = handed_over(subproblem, point, weights)
+        yield from _matching(subproblem, own, own.weights, spectrum_of)
+    if not (point.block_norms is None or point.blocks or subproblem.norm.has_weights_in_blocks):
         yield from _reweighted(subproblem, point, point.block_norms, spectrum_of)
 
 
@@ -153,7 +158,7 @@ def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) ->
     at_zero = subproblem.objective.baseline.value
     if not (at_zero <= chosen.value and np.isfinite(at_zero)):
         return chosen
-    gamma_norms = subproblem.matrices.gamma_norms(point.dual)
+    gamma_norms = point.gamma_norms_in(subproblem.matrices)
     return zero_answer(subproblem.objective, subproblem.norm.weights_from_dual(gamma_norms))
 
 
@@ -179,24 +184,38 @@ def _matching(
     but, for a singular ``K``, spoils ``Gamma``. So correct ``c`` by less and less damped steps.
     """
     # At the optimum c is the dual point, scaled so that ||Gamma||_q = ||w||_p.
-    gamma_norms, norm = subproblem.matrices.gamma_norms(point.dual), subproblem.norm
+    gamma_norms, norm = point.gamma_norms_in(subproblem.matrices), subproblem.norm
     if norm.has_weights_in_blocks:
         dual_norm = norm.dual_value(gamma_norms)
     else:
         dual_norm = norm.value(weights * gamma_norms)
     guess = point.dual * (point.norm / dual_norm if dual_norm > 0 else 0.0)
-    fitted = point.fitted
-    yield evaluate(subproblem, weights, guess, point.free_coef)
-    part = subproblem.objective.unpenalized
-    spectrum = spectrum_of(subproblem, weights)
-    values, basis = spectrum.values, spectrum.basis
+    blocks = {r: w for r, w in (point.blocks or {}).items() if weights[r]}
+    if blocks and (multiple := dual_multiple(subproblem.objective, point.norm)):
+        guess = point.dual / multiple  # a solver hardly sees Gamma where the penalty is slight
+    yield evaluate(subproblem, weights, guess, point.free_coef, blocks)
+
+    # Kernels that come with their own w_r keep it, and c serves the others.
+    fitted, part, others = point.fitted, subproblem.objective.unpenalized, weights.copy()
+    others[list(blocks)] = 0
+
+    def function(coef: Vector) -> Vector:
+        return subproblem.matrices.applied(weights, coef, blocks, sharp=False).function.values
 
     def answer(coef: Vector) -> PrimalPoint:
-        function = subproblem.matrices.function(weights, coef)
-        return evaluate(subproblem, weights, coef, part.nearest(fitted - function))
+        return evaluate(subproblem, weights, coef, part.nearest(fitted - function(coef)), blocks)
+
+    if not others.any():
+        yield answer(guess)
+        for stretch in _STRETCHES:
+            longer = {r: stretch * w for r, w in blocks.items()}
+            yield evaluate(subproblem, weights, stretch * guess, stretch * point.free_coef, longer)
+        return
+    spectrum = spectrum_of(subproblem, others)
+    values, basis = spectrum.values, spectrum.basis
 
     def corrected(coef: Vector, damping: float) -> Vector:
-        residual = part.residual(fitted - part.offset - subproblem.matrices.function(weights, coef))
+        residual = part.residual(fitted - part.offset - function(coef))
         return coef + dot(
             basis.T, dot(basis, residual) / (values + damping * values.max(initial=0.0))
         )

@@ -43,6 +43,12 @@ class Scan:
     gamma_norms: Vector
     complete: bool = True
 
+    @classmethod
+    def of_list(cls, gamma_norms: Vector, norm: BlockNorm) -> "Scan":
+        """Rank the kernels of a list, given each one's ``||Gamma_r||``."""
+        order = np.argsort(-gamma_norms, kind="stable")
+        return cls(norm.dual_value(gamma_norms), order.tolist(), gamma_norms[order])
+
 
 class KernelSet(ABC):
     """A set of kernels on m samples, each named by a key."""

@@ -74,9 +74,7 @@ class FiniteSet(GivenSet):
         slack: float = 0,
         enough: float = np.inf,
     ) -> Scan:
-        gamma_norms = self._matrices.gamma_norms(dual)
-        order = np.argsort(-gamma_norms, kind="stable")
-        return Scan(norm.dual_value(gamma_norms), order.tolist(), gamma_norms[order])
+        return Scan.of_list(self._matrices.gamma_norms(dual), norm)
 
     def ceiling(
         self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool

@@ -112,7 +112,10 @@ def conditions(
     else:
         both = Certificate(keys, answer, DualPoint(-math.inf, dual), "given")
     answer, bound = both.primal, both.dual
-    gamma_norms = instance.kernel_set.matrices(keys).gamma_norms(bound.point)
+    if bound.gamma_norms is None:
+        gamma_norms = instance.kernel_set.matrices(keys).gamma_norms(bound.point)
+    else:
+        gamma_norms = bound.gamma_norms[list(keys)]
     size = norm.bounding_norm(answer.weights, answer.block_norms)
     pairings = _pairings(instance, both, gamma_norms, size)
     sides = _fenchel_young(instance, both, size, pairings.most) if in_domain.passed else {}
@@ -194,7 +197,9 @@ def _pairings(instance: Instance, both: Certificate, gamma_norms: Vector, size: 
     answer, dual = both.primal, both.dual.point
     function = answer.fitted - instance.objective.unpenalized.values(answer.free_coef)
     aligned = most = inner(answer.block_norms, gamma_norms)
-    if instance.norm.ties_blocks and dual.any():
+    if both.dual.gamma_norms is not None:
+        most = size * instance.norm.dual_value(both.dual.gamma_norms)
+    elif instance.norm.ties_blocks and dual.any():
         most = size * instance.kernel_set.scan(dual, instance.norm, near=both.keys).dual_norm
     return _Pairings(inner(dual, function), aligned, most)
 

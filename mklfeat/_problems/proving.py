@@ -114,7 +114,10 @@ def _enclose(problem: "Problem", solution: Any, shifts: Vector | None) -> "Enclo
     weights = validation.vector("kernel_weights", solution.kernel_weights, n_kernels, "kernel")
     free_coef = part.by_output(read_free_coef(part, solution.intercept, solution.unpenalized_coef))
     blocks = _own_blocks(solution, prover.data.kernels, part.n_outputs)
-    return prover.enclose(Witness(weights, coef, free_coef, dual, blocks), shifts)
+    tail = solution._dual_tail
+    if tail is not None:
+        tail = part.by_output(validation.vector("dual_tail", tail, dual.size, "target"))
+    return prover.enclose(Witness(weights, coef, free_coef, dual, blocks, tail), shifts)
 
 
 def _own_blocks(solution: Solution, kernels: KernelList, n_outputs: int) -> list[Matrix] | None:
@@ -124,7 +127,10 @@ def _own_blocks(solution: Solution, kernels: KernelList, n_outputs: int) -> list
     given, counts = solution.feature_coef, feature_counts(kernels)
     if not (given and counts) or [np.size(w) for w in given] != [k * n_outputs for k in counts]:
         return None
-    return [validation.real_array("feature_coef", w).reshape(-1, n_outputs) for w in given]
+    return [
+        validation.real_array("feature_coef", w).reshape(np.size(w) // n_outputs, n_outputs)
+        for w in given
+    ]
 
 
 def _proof(

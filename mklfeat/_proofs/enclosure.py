@@ -39,6 +39,7 @@ from mklfeat.penalties import Penalty
 
 #: The bits of a ball's centre. Fewer would widen an enclosure, and could not make it false.
 _PRECISION = 128
+_STEEP_PRECISION = 320  # a'G a cancels the square of the largest feature
 #: FLINT has one precision for the whole process, so threads take turns at setting it.
 _ONE_AT_A_TIME = threading.Lock()
 #: To interpolate, a kernel of weight 0 gets this share, as the others may not span the samples.
@@ -73,6 +74,8 @@ class Witness:
     free_coef: Matrix
     dual: Matrix
     blocks: list[Matrix] | None
+    #: Further digits of ``a``.
+    dual_tail: Matrix | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,37 +127,42 @@ class Prover:
     def enclose(self, witness: Witness, shifts: Vector | None = None) -> Enclosure:
         """Bound the optimal value. Poor points give wide bounds."""
         data = self.data
-        with _ONE_AT_A_TIME, ctx.workprec(_PRECISION), np.errstate(all="ignore"):
+        bits = _STEEP_PRECISION if data.kernels.matrices.steep.any() else _PRECISION
+        with _ONE_AT_A_TIME, ctx.workprec(bits), np.errstate(all="ignore"):
             shifts = matrices.checked_shifts(data.kernels, data.normalize, shifts)
             images = partial(matrices.images, data.kernels, data.normalize, shifts=shifts)
             columns = each(exact, data.columns)
-            dual = feasible(witness.dual, self.loss, self.y, self.weights, columns)
-            function, gamma_norms = self._products(witness, each(arb, dual), images)
+            tail = 0 if witness.dual_tail is None else each(exact, witness.dual_tail)
+            given = each(exact, witness.dual) + tail
+            dual = feasible(given, self.loss, self.y, self.weights, columns)
+            functions, gamma_norms = self._products(witness, each(arb, dual), images)
             lower = -float_above(-self._dual_value(dual, gamma_norms))
-            upper = float_above(self._primal_value(witness, function, images))
-            if witness.blocks:
-                own = self._function_of(witness.blocks)
-                upper = min(upper, float_above(self._primal_value(witness, own, images)))
+            upper = min(float_above(self._primal_value(witness, f, images)) for f in functions)
         return Enclosure(max(0.0, lower), upper, shifts)  # no loss or penalty is negative
 
     def _products(
         self, witness: Witness, dual: Balls, images: _Images
-    ) -> tuple[_Function, list[arb]]:
-        """Return ``w_r = lambda_r F_r'c`` and each ``sqrt(a'G_r a)``, from one pass."""
-        coef, weights = each(arb, witness.coef), each(arb, witness.weights)
-        function, gamma_norms = _Function(self.loss.interpolates), []
-        for weight, image in zip(weights, images(np.hstack([coef, dual])), strict=True):
-            of_coef, of_dual = np.hsplit(image.product, 2)
-            function.add(of_coef * weight, np.sum(coef * of_coef) * weight * weight)
-            gamma_norms.append(power(np.sum(dual * of_dual), 0.5))
-        return function, gamma_norms
+    ) -> tuple[list[_Function], list[arb]]:
+        """Return each ``sqrt(a'G_r a)`` and, from the same pass, the functions to try.
 
-    def _function_of(self, blocks: list[Matrix]) -> _Function:
-        function = _Function(self.loss.interpolates)
-        components = matrices.components(self.data.kernels, self.data.normalize, blocks)
-        for w, component in zip(blocks, components, strict=True):
-            function.add(component, np.sum(each(arb, w) * w))
-        return function
+        One has ``w_r = lambda_r F_r'c`` throughout. The other has each ``w_r`` that is given.
+        """
+        data, blocks = self.data, witness.blocks or []
+        coef, weights = each(arb, witness.coef), each(arb, witness.weights)
+        by_coef, by_blocks = _Function(self.loss.interpolates), _Function(self.loss.interpolates)
+        given, gamma_norms = matrices.components(data.kernels, data.normalize, blocks), []
+        for r, image in enumerate(images(np.hstack([coef, dual]))):
+            of_coef, of_dual = np.hsplit(image.product, 2)
+            component, square = (
+                of_coef * weights[r],
+                np.sum(coef * of_coef) * weights[r] * weights[r],
+            )
+            by_coef.add(component, square)
+            if blocks and (own := next(given)) is not None:
+                component, square = own, np.sum(each(arb, blocks[r]) * blocks[r])
+            by_blocks.add(component, square)
+            gamma_norms.append(power(np.sum(dual * of_dual), 0.5))
+        return [by_coef, by_blocks] if blocks else [by_coef], gamma_norms
 
     def _dual_value(self, dual: Rationals, gamma_norms: list[arb]) -> Any:
         """Return a ball whose lower end is a lower bound."""

@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 from flint import fmpq, fmpq_mat
 
-from mklfeat._base.linalg import Matrix
-from mklfeat._proofs.balls import Rationals, as_array, each, exact
+from mklfeat._proofs.balls import Rationals, as_array, each
 from mklfeat._proofs.terms import LossFormulas
 
 #: Each round drops the entries that the last one pushed past 0. One or two do for a good point.
@@ -14,7 +13,7 @@ _MOST_ROUNDS = 8
 
 
 def feasible(
-    dual: Matrix, loss: LossFormulas, y: Rationals, weights: Rationals, columns: Rationals
+    dual: Rationals, loss: LossFormulas, y: Rationals, weights: Rationals, columns: Rationals
 ) -> Rationals:
     """Return ``a`` with ``Z'a = 0``, whose slopes ``-a / weight`` are in the domain of ``A*``.
 
@@ -26,7 +25,7 @@ def feasible(
         return -weight * loss.clip(y, -a / weight) if weight else fmpq(0)
 
     clipped = partial(each, clip, y, weights[:, None])
-    start = clipped(each(exact, dual))
+    start = clipped(dual)
     # Where slopes sum to 0, each sample's likeliest class makes up the sum.
     last = (y * weights[:, None] - start).argmax(axis=1) if loss.sums_to_zero else None
     for _ in range(_MOST_ROUNDS):

@@ -4,7 +4,9 @@ A kernel is looked up by its exact class, since a subclass may be another functi
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +41,11 @@ def entries(kernel: Kernel, rows: Rows) -> Entries:
             "Give its matrix to Problem.from_grams."
         )
     return _KERNELS[type(kernel)](kernel, rows)
+
+
+def features(kernel: Kernel, rows: Rows) -> Balls:
+    """Return ``F`` with ``F F' = G``, for a kernel that is held as features, in their order."""
+    return _FEATURES[type(kernel)](kernel, rows)
 
 
 def _inputs(kernel: Kernel, rows: Rows) -> Balls:
@@ -137,6 +144,48 @@ def _product(kernel: Product, rows: Rows) -> Entries:
     return lambda i, j: np.asarray(math.prod(part(i, j) for part in parts))
 
 
+def _monomials(kernel: Polynomial, rows: Rows) -> Balls:
+    """By the multinomial theorem, with the root of the offset as one more column."""
+    columns = list(_inputs(kernel, rows).T)
+    if kernel.offset:
+        columns.insert(0, np.full(len(rows), arb(exact(kernel.offset)).sqrt()))
+    found = []
+    for factors in combinations_with_replacement(range(len(columns)), kernel.degree):
+        repeats = math.prod(map(math.factorial, Counter(factors).values()))
+        root = arb(math.factorial(kernel.degree) // repeats).sqrt()
+        found.append(math.prod(columns[at] for at in factors) * root)
+    return np.column_stack(found)
+
+
+def _indicators(kernel: Kernel, rows: Rows) -> Balls:
+    codes = np.column_stack([rows.levels(at).coded for at in rows.positions(kernel.columns)])
+    return each(arb, (codes[:, None] == np.unique(codes, axis=0)).all(axis=2) * 1.0)
+
+
+def _centred_indicators(kernel: Effect, rows: Rows) -> Balls:
+    indicators = _indicators(kernel, rows)
+    return indicators - 1 / arb(indicators.shape[1])
+
+
+def _side_by_side(kernel: _Sum, rows: Rows) -> Balls:
+    return np.hstack([features(part, rows) for part in kernel.parts]) * arb(kernel.factor).sqrt()
+
+
+def _all_products(kernel: Product, rows: Rows) -> Balls:
+    found, *others = (features(part, rows) for part in kernel.parts)
+    for other in others:
+        found = (found[:, :, None] * other[:, None]).reshape(len(rows), -1)
+    return found
+
+
+_FEATURES: dict[type, Callable[[Any, Rows], Balls]] = {
+    Linear: _inputs,
+    Polynomial: _monomials,
+    Categorical: _indicators,
+    Effect: _centred_indicators,
+    _Sum: _side_by_side,
+    Product: _all_products,
+}
 _KERNELS: dict[type, Callable[[Any, Rows], Entries]] = {
     Linear: _linear,
     Polynomial: _polynomial,

@@ -18,6 +18,7 @@ from mklfeat.kernels._rows import Rows
 #: The unit of work is one entry of a Gaussian kernel, about a microsecond. So this takes minutes.
 _MOST_WORK = 3 * 10**8
 _BESSEL_WORK = 200
+_FEATURE_WORK = 4  # a few products, and a copy
 #: Multiplying an entry into this many vectors is one more unit. So is adding up this many products.
 _PRODUCTS_PER_UNIT = 10
 #: A given Gram matrix is also factored, which costs one more unit an entry for so many rows.
@@ -51,10 +52,12 @@ def _work(kernels: KernelList, per_product: float) -> float:
         return kernels.matrices.n_entries * (2 + 2 * per_product)
     assert isinstance(kernels, EvaluatedList)
     rows, first_row, work = kernels.rows, kernels.rows[:1], 0.0
-    for kernel in kernels.fitted:
+    for kernel, count in zip(kernels.fitted, kernels.feature_counts.tolist(), strict=True):
         entries(kernel, first_row)  # refuses any that is not built in
         if type(kernel) is Linear:
             work += m * len(rows.positions(kernel.columns)) * (2 + 2 * per_product)
+        elif count:
+            work += m * count * (_FEATURE_WORK + 2 * per_product)
         else:
             work += math.comb(m + 1, 2) * (_work_per_entry(kernel, rows) + 2 * per_product)
     return work

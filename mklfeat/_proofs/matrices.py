@@ -23,12 +23,12 @@ from mklfeat._kernel_sets.lists import (
     KernelList,
 )
 from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
-from mklfeat._proofs.kernels import Entries, entries
-from mklfeat.kernels import Kernel, Linear
-from mklfeat.kernels._rows import Rows
+from mklfeat._proofs.kernels import Entries, entries, features
+from mklfeat.kernels import Linear
 
 _ROWS_AT_ONCE = 24
 _BYTES_PER_ENTRY = 400  # of the few matrices of balls that are held at once
+_FEWER = "Use fewer rows."
 _UNDERFLOW = 2.0**-1070  # more than the error of a result that is too small for a relative one
 _FACTOR_BITS = 52
 #: A shift is this many times what is needed, so that it will do on a machine that rounds otherwise.
@@ -67,49 +67,48 @@ def _unscaled_images(kernels: KernelList, vectors: Balls, shifts: Vector) -> Ite
         for weight, part in zip(kernels.mixture.tolist(), parts, strict=True):
             product, trace = product + part.product * weight, trace + part.trace * weight
         yield Image(product, trace)
-    elif isinstance(kernels, FeatureList):
-        for transposed in _features(kernels):
-            yield _of_features(transposed, vectors)
     else:
-        assert isinstance(kernels, EvaluatedList)
-        rows = kernels.rows
-        for kernel in kernels.fitted:
-            if type(kernel) is Linear:
-                yield _of_features(_columns(kernel, rows), vectors)
+        for r, transposed in enumerate(_features(kernels)):
+            if transposed is None:
+                assert isinstance(kernels, EvaluatedList)
+                yield _of_entries(entries(kernels.fitted[r], kernels.rows), vectors)
             else:
-                yield _of_entries(entries(kernel, rows), vectors)
+                yield _of_features(transposed, vectors)
 
 
 def feature_counts(kernels: KernelList) -> list[int] | None:
-    """Return the number of columns of each ``F_r``, if all of them are explicit."""
-    if isinstance(kernels, FeatureList):
-        return list(kernels.matrices.sizes)
-    if isinstance(kernels, EvaluatedList) and {*map(type, kernels.fitted)} == {Linear}:
-        return [len(kernels.rows.positions(kernel.columns)) for kernel in kernels.fitted]
-    return None
+    """Return the number of columns of each explicit ``F_r``, with 0 for any other kernel."""
+    is_own = isinstance(kernels, FeatureList | EvaluatedList)
+    return kernels.feature_counts.tolist() if is_own else None
 
 
-def components(kernels: KernelList, normalize: bool, blocks: list[Matrix]) -> Iterator[Balls]:
-    """Yield each ``F_r w_r``, for explicit features."""
+def components(
+    kernels: KernelList, normalize: bool, blocks: list[Matrix]
+) -> Iterator[Balls | None]:
+    """Yield each ``F_r w_r``, or None for a kernel that has no ``w_r``."""
     for transposed, w in zip(_features(kernels), blocks, strict=True):
-        scale = _scale(_sum_of_squares(transposed), normalize).sqrt()
-        yield as_array(transposed.transpose() * as_matrix(w)) * scale
+        if transposed is None or not w.size:
+            yield None
+        else:
+            scale = _scale(_sum_of_squares(transposed), normalize).sqrt()
+            yield as_array(transposed.transpose() * as_matrix(w)) * scale
 
 
-def _features(kernels: KernelList) -> Iterator[arb_mat]:
-    """Yield each explicit ``F_r'``, before any normalisation."""
+def _features(kernels: KernelList) -> Iterator[arb_mat | None]:
+    """Yield each explicit ``F_r'``, before any normalisation, and None for any other kernel."""
     if isinstance(kernels, FeatureList):
         blocks = kernels.matrices.split(kernels.matrices.rows)
         for held, factor in zip(blocks, np.sqrt(kernels.scales).tolist(), strict=True):
             yield _as_given(held, factor, kernels.roundings)
-    else:
-        assert isinstance(kernels, EvaluatedList)
-        for kernel in kernels.fitted:
-            yield _columns(kernel, kernels.rows)
-
-
-def _columns(kernel: Kernel, rows: Rows) -> arb_mat:
-    return _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0)
+        return
+    assert isinstance(kernels, EvaluatedList)
+    rows = kernels.rows
+    for kernel, count in zip(kernels.fitted, kernels.feature_counts.tolist(), strict=True):
+        if type(kernel) is Linear:
+            yield _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0)
+        else:
+            validation.require_memory(_BYTES_PER_ENTRY * count * len(rows), "A proof", _FEWER)
+            yield as_matrix(features(kernel, rows).T) if count else None
 
 
 def _of_features(transposed: arb_mat, vectors: Balls) -> Image:
@@ -134,7 +133,7 @@ def _of_entries(values: Entries, vectors: Balls) -> Image:
 
 def _as_given(held: Matrix, factor: float, roundings: int) -> arb_mat:
     """Enclose the user's matrix, which was multiplied by ``factor`` and rounded this often."""
-    validation.require_memory(_BYTES_PER_ENTRY * held.size, "A proof", "Use fewer rows.")
+    validation.require_memory(_BYTES_PER_ENTRY * held.size, "A proof", _FEWER)
     matrix = as_matrix(held) / arb(factor)
     if not (roundings and held.any()):
         return matrix

@@ -80,7 +80,7 @@ class WorkingSet:
                 break
 
             # 3. Update the certificate.
-            hoped = self._take_dual(survey, keys)
+            hoped, survey = self._take_dual(survey, keys)
 
             # 4. Stop, or add the kernels that violate the dual's constraint.
             violated = self._is_violated(survey)
@@ -150,19 +150,25 @@ class WorkingSet:
         by_position[scan.keys] = scan.gamma_norms
         return Survey(dual, by_position[keys], scan)
 
-    def _take_dual(self, survey: Survey, keys: Keys) -> float:
-        """Keep a survey's bound if its scan was complete; return the best to be hoped for."""
+    def _take_dual(self, survey: Survey, keys: Keys) -> tuple[float, Survey]:
+        """Keep a survey's bound if its scan was complete.
+
+        Return the best to be hoped for, and the survey as finely as the bound has measured it.
+        """
         assert self._best
         self._last_scan = scan = survey.scan
         instance, answer = self._instance, self._best.primal
         if scan.complete:
             found = scanned_bound(instance, survey.dual, scan, answer, keys)
             self._best, hoped = self._best.with_dual(found), found.value
+            if (finer := found.gamma_norms) is not None:
+                self._last_scan = Scan.of_list(finer, instance.norm)
+                survey = Survey(found.point, finer[keys], self._last_scan)
         else:
             hoped = instance.objective.lower_bound(survey.dual, scan.dual_norm).value
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
         self._unchecked = None if scan.complete else survey.dual
-        return max(self._best.dual.value, hoped)
+        return max(self._best.dual.value, hoped), survey
 
     def _gap_to(self, lower: float) -> float:
         assert self._best

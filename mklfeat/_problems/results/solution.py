@@ -274,8 +274,9 @@ class Solution(SolutionBase):
         -------
         dict
             Numbers, strings and lists, with None for an infinite number. ``Problem.certify`` takes
-            its ``kernel_weights``, ``dual_coef``, ``intercept``, ``unpenalized_coef`` and ``atoms``
-            back. ``family_atoms`` has the atoms in the form that says whose they are.
+            its ``kernel_weights``, ``dual_coef``, ``feature_coef``, ``intercept``,
+            ``unpenalized_coef`` and ``atoms`` back. ``family_atoms`` has the atoms in the form that
+            says whose they are.
         """
         atoms = None if self.atoms is None else [np.asarray(atom).tolist() for atom in self.atoms]
         spreads, coef = self.component_spreads, self.unpenalized_coef
@@ -284,6 +285,7 @@ class Solution(SolutionBase):
             "kernel_weights": self.kernel_weights.tolist(),
             "support": self.support.tolist(),
             "block_norms": self.block_norms.tolist(),
+            "feature_coef": self.feature_coef and [w.tolist() for w in self.feature_coef],
             "component_spreads": None if spreads is None else [json_number(s) for s in spreads],
             "atoms": atoms,
             "family_atoms": self._family_atoms(atoms),

@@ -44,7 +44,12 @@ def check_structure(
         elif norm.laws.weights:
             error = max(norm.weights_error(*answer) for answer in answers)
             checks.append(Check(norm.laws.weights, error, allowed))
-        if not norm.ties_blocks:
+        if any(_has_steep_blocks(instance, side) for side in active):
+            left_out.append(
+                "On features of such sizes, c has too few digits to give Gamma, so the conditions "
+                "on Gamma are not checked. The lower bound uses a dual point with more digits."
+            )
+        elif not norm.ties_blocks:
             checks.append(Check(norm.laws.gamma, _turn(instance, feature, kernel), allowed))
         elif norm.is_convex:
             checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
@@ -60,6 +65,12 @@ def check_structure(
     else:
         left_out.append("The fitted values need not be unique here, so they are not compared.")
     return Structure(tuple(checks), tuple(left_out))
+
+
+def _has_steep_blocks(instance: Instance, side: Certificate) -> bool:
+    return instance.kernel_set.is_steep and bool(
+        side.primal.block_norms[instance.kernel_set.matrices(side.keys).steep].any()
+    )
 
 
 def _gamma_error(instance: Instance, sides: list[Certificate], allowed: float) -> float:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 from scipy.linalg import lstsq
 
 from mklfeat._base.errors import SolverError, UnprovedVerdictError
@@ -125,7 +124,7 @@ class ConicSolver:
     def _run(
         self, subproblem: Subproblem, attempt: _Attempt, units: Units, budget: Budget
     ) -> RawSolution:
-        program = BUILDERS[self._formulation](units.convert(subproblem))
+        program = BUILDERS[self._formulation](units.equilibrate(subproblem))
         options = {**attempt.options, **self._options}
         try:
             status = run_solver(program.problem, attempt.solver, options, budget)
@@ -139,7 +138,7 @@ class ConicSolver:
                 raise SolverError(f"{attempt.solver} had no answer within max_iter or its time.")
             raise_verdict(subproblem, attempt.solver, status)
         point = units.restore(program.read())
-        if not all(np.isfinite(part).all() for part in vars(point).values() if part is not None):
+        if not point.is_finite:
             raise SolverError(f"{attempt.solver} returned numbers that are not finite.")
         return point
 

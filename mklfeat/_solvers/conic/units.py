@@ -9,9 +9,10 @@ import numpy as np
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._convex import atoms
 from mklfeat._duality.instance import Subproblem
+from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step
 from mklfeat._formulations.shared import RawSolution
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss
@@ -155,6 +156,13 @@ class Units:
         scaled = Features(features.rows * (self.norm / self.targets.unit), features.sizes)
         return Subproblem(scaled, self.objective, subproblem.norm)
 
+    def equilibrate(self, subproblem: Subproblem) -> Subproblem:
+        """Return the subproblem in these units, and each steep feature in a unit of its own."""
+        if not subproblem.matrices.steep.any():
+            return self.convert(subproblem)
+        features = Equilibrated.from_matrices(subproblem.matrices, self.norm / self.targets.unit)
+        return Subproblem(features, self.objective, subproblem.norm)
+
     def restore(self, point: RawSolution) -> RawSolution:
         """Return a point of the converted subproblem in the user's units."""
         shift, unit = self.targets.shift, self.targets.unit
@@ -165,6 +173,8 @@ class Units:
             self.targets.free_coef(point.free_coef),
             point.dual * (self.value / unit),
             None if point.block_norms is None else point.block_norms * self.norm,
+            point.blocks and {r: w * self.norm for r, w in point.blocks.items()},
+            None if point.gamma_norms is None else point.gamma_norms * (self.value / self.norm),
         )
 
     def convert_expansion(self, expansion: Expansion) -> Expansion:
@@ -195,13 +205,21 @@ def value_at(objective: Objective, norm: float) -> float:
 def natural_units(subproblem: Subproblem, targets: Targets) -> Units:
     """Return units in which the kernels together, and the loss per sample at ``w = 0``, are 1."""
     objective, m = subproblem.objective, subproblem.matrices.n_samples
-    norm = targets.unit / (
-        subproblem.norm.dual_value(np.sqrt(subproblem.matrices.traces / m)) or 1.0
-    )
+    norm = targets.unit / (subproblem.norm.dual_value(_telling_sizes(subproblem.matrices)) or 1.0)
     value = abs(objective.baseline.value) / m
     if not 0 < value < np.inf:
         value = value_at(objective, norm)
     return Units(targets, float(norm), value if 0 < value < np.inf else 1.0)
+
+
+def _telling_sizes(matrices: KernelMatrices) -> Vector:
+    """Return the size of each kernel's features, leaving out those too large to add to the norm."""
+    sizes = np.sqrt(matrices.traces / matrices.n_samples)
+    if not (steep := matrices.steep).any():
+        return sizes
+    rows = matrices.per_output.take(np.flatnonzero(steep)).factored().rows
+    each = np.concatenate([np.sqrt(np.mean(rows**2, axis=1)), sizes[~steep]])
+    return np.where(steep, np.minimum(sizes, max(each[each > 0].min(), 1.0)), sizes)
 
 
 def fitted_units(units: Units, subproblem: Subproblem, norm: float, value: float) -> Units:
