@@ -64,6 +64,22 @@ def test_smooth_needles_are_found_by_the_dense_check(width):
     assert_brackets(FunctionalProblem(phi, Y, p=2).solve(), Y @ Y / 2)
 
 
+@pytest.mark.parametrize("width", [5e-5, 2e-6])
+def test_a_search_visits_the_peak_of_each_narrow_functional(width):
+    problem = FunctionalProblem(lambda t: (1 - np.abs(t[:, None] - STARTS) / width).clip(0), Y)
+    assert problem.solve().objective == pytest.approx(lasso(np.eye(4), Y, 1.0))
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_too_many_functionals_are_refused_before_they_are_sampled(p):
+    def phi(t):
+        assert len(t) < 10
+        return np.ones((len(t), 10**6))
+
+    with pytest.raises(mf.InputError, match=r"1,000,000 functionals .*GiB"):
+        FunctionalProblem(phi, np.ones(10**6), p=p)
+
+
 def test_a_faint_needle_on_a_broad_functional_is_counted():
     """It is a ten-thousandth of the integral of phi, so only the last check looks for it."""
     width, mass = 2e-5, 1e-4 * np.sqrt(np.pi)

@@ -56,6 +56,14 @@ def most_nodes(count: int) -> int:
     return min(_MOST_NODES, _MOST_VALUES // count)
 
 
+def _require_room(rule: Rule, count: int) -> None:
+    validation.require_memory(
+        8 * _HELD_COPIES * rule.size * count,
+        f"{count:,} functionals at {rule.size:,} nodes",
+        "Use fewer functionals, or fewer jumps.",
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """A certificate of the form (5.1) on a rule, and that rule's relative effect on the value."""
@@ -126,17 +134,14 @@ class LpInstance:
         p: float,
     ) -> "LpInstance":
         """Sample ``phi`` and the density, and cut the ``uniform`` rule where they jump."""
+        _require_room(uniform, phi.count)
         survey = Survey.of(Sampled(phi.name, phi, phi.count), phi.box, vouched)
         if uniform.density:
             survey = survey.joined(
                 Survey.of(Sampled("density", uniform.density, 1), phi.box, vouched)
             )
         coarse = uniform.cut_at(survey.pieces)
-        validation.require_memory(
-            8 * _HELD_COPIES * coarse.size * phi.count,
-            f"{phi.count:,} functionals at {coarse.size:,} nodes",
-            "Use fewer functionals, or fewer jumps.",
-        )
+        _require_room(coarse, phi.count)
         instance = cls(phi, survey, coarse, objective, p)
         instance.on(*instance.first_rule.nodes)  # refuses a density that is zero throughout
         return instance

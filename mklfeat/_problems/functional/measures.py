@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mklfeat._base import validation
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.box import Box, mesh
 from mklfeat._base.linalg import Matrix, Vector, inner
@@ -20,6 +21,8 @@ from mklfeat._problems.functional.sampling import Sampled, Survey
 
 _BUDGET = 2_000_000  # evaluations of Gamma in one proof
 _MOST_ANCHORS = 512  # grid points that stay in every working set
+_HELD_MATRICES = 4  # of m x m entries, during a solve
+_NARROW_POINTS = 4  # a function that fills fewer points of the grid gets some of its own
 
 _SEARCHED = Assumption(
     Ground.SEARCHED,
@@ -48,11 +51,18 @@ class MeasureSet(Continuum):
     def read(
         cls, phi: Functionals, vouched: Pieces | None, curvature: Vector | None, resolution: int
     ) -> "MeasureSet":
-        """Locate the jumps of ``phi``, unless the user has said where they are, or denied them."""
-        pieces = vouched
+        """Sample ``phi`` for jumps, and for peaks that the grid would miss.
+
+        A curvature bound needs neither, and is held to a sample of its own when it is first used.
+        """
+        m, pieces = phi.count, vouched
+        validation.require_memory(8 * _HELD_MATRICES * m**2, f"{m:,} functionals", "Use fewer.")
         if curvature is None or vouched:
-            found = Survey.of(Sampled(phi.name, phi, phi.count), phi.box, vouched).pieces
-            pieces = vouched or (found if found.count > 1 else None)
+            survey = Survey.of(Sampled(phi.name, phi, m), phi.box, vouched)
+        if curvature is None:
+            narrow = survey.bulk.around_narrow(phi.box, _NARROW_POINTS / resolution)
+            found = survey.pieces.also_cut_at(narrow)
+            pieces = found if found.count > 1 else vouched
         measures = cls(phi, pieces, curvature, resolution)
         measures.profile(0, np.zeros(phi.count))  # so that a faulty phi is refused at once
         return measures

@@ -87,9 +87,10 @@ class Pieces:
             for start, end, count in zip(edges[:-1] + blur, edges[1:] - blur, counts, strict=True)
         ]
 
-    def joined(self, other: "Pieces") -> "Pieces":
-        """Return the box cut at the breakpoints of both."""
-        return Pieces(self.box, tuple(map(np.union1d, self.breakpoints, other.breakpoints)))
+    def also_cut_at(self, other: "Pieces") -> "Pieces":
+        """Return the box cut at the breakpoints of both, unless that makes too many pieces."""
+        both = Pieces(self.box, tuple(map(np.union1d, self.breakpoints, other.breakpoints)))
+        return both if both.count <= both.most else self
 
 
 def _by_axis(given: Any, box: Box) -> list[Any]:

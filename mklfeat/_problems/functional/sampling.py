@@ -6,7 +6,7 @@ walked along each axis in far smaller steps, and each jump on the way is bisecte
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +90,39 @@ def dense_size(count: int) -> int:
     return max(_LEAST_POINTS, _POINTS_PER_FUNCTION * count)
 
 
+@dataclass(eq=False)
+class Bulk:
+    """Each function's greatest size on a sample, where that is, and the sum of its sizes."""
+
+    tops: Vector
+    peaks: Matrix
+    totals: Vector
+    n_points: int = 0
+
+    @classmethod
+    def empty(cls, count: int, dimension: int) -> "Bulk":
+        return cls(np.zeros(count), np.zeros((count, dimension)), np.zeros(count))
+
+    def add(self, stretch: Stretch) -> None:
+        """Count a stretch, less the ends of pieces, where a pole would dwarf everything else."""
+        inner = np.flatnonzero(stretch.steps[1:] & stretch.steps[:-1]) + 1
+        sizes = np.abs(stretch.values[inner])
+        tops = sizes.max(axis=0, initial=0)
+        if (higher := tops > self.tops).any():
+            self.tops[higher] = tops[higher]
+            self.peaks[higher] = stretch.points[inner[sizes[:, higher].argmax(axis=0)]]
+        self.totals += sizes.sum(axis=0)
+        self.n_points += len(inner)
+
+    def around_narrow(self, box: Box, share: float) -> Pieces:
+        """Cut the box at and beside the peak of each function that fills less than this share."""
+        narrow = (self.totals < share * self.n_points * self.tops) & (self.tops > 0)
+        shares = self.totals[narrow] / self.tops[narrow] / self.n_points
+        reaches = np.outer(shares ** (1 / box.dimension), box.lengths)
+        cuts = np.vstack([self.peaks[narrow] + side * reaches for side in (-1, 0, 1)])
+        return Pieces(box, tuple(map(np.unique, np.clip(cuts, *np.array(box.sides).T).T)))
+
+
 @dataclass(frozen=True, eq=False)
 class Survey:
     """What a dense sample showed of some functions."""
@@ -98,6 +131,7 @@ class Survey:
     pieces: Pieces
     #: The number of points that it took to show the functions that could be shown.
     size: int
+    bulk: Bulk
     #: The functions that were zero at all points, or all but one. They have not been resolved.
     unseen: tuple[int, ...]
 
@@ -108,22 +142,22 @@ class Survey:
         size = needed = dense_size(functions.count)
         most = min(_MOST_POINTS, _MOST_VALUES // functions.count)
         found = _look(functions, given, size)
-        jumps, unseen = found.jumps, ~found.is_shown & ~(is_vouched & found.is_zero)
+        jumps, bulk = found.jumps, found.bulk
+        unseen = ~found.is_shown & ~(is_vouched & (bulk.tops == 0))
         while unseen.any() and 2 * size <= most:
             size = min(_GROWTH * size, most)
             found = _look(functions, given, size)
             if (unseen & found.is_shown).any():
-                jumps, needed, unseen = jumps.joined(found.jumps), size, unseen & ~found.is_shown
+                jumps, bulk, needed = jumps.also_cut_at(found.jumps), found.bulk, size
+                unseen &= ~found.is_shown
         if is_vouched:
             _require_none(jumps, functions.name)
-        pieces = given if is_vouched or jumps.count > jumps.most else jumps
-        return cls(pieces, needed, tuple(np.flatnonzero(unseen).tolist()))
+        return cls(given.also_cut_at(jumps), needed, bulk, tuple(np.flatnonzero(unseen).tolist()))
 
     def joined(self, other: "Survey") -> "Survey":
         """Return this survey, with the jumps and the fineness that another's functions need."""
-        pieces = self.pieces.joined(other.pieces)
-        pieces = pieces if pieces.count <= pieces.most else self.pieces
-        return Survey(pieces, max(self.size, other.size), self.unseen)
+        pieces = self.pieces.also_cut_at(other.pieces)
+        return replace(self, pieces=pieces, size=max(self.size, other.size))
 
     def doubt(self, name: str) -> str:
         """Return a sentence on the functions that were not seen."""
@@ -176,36 +210,32 @@ class _Brackets:
 
 
 class _Findings(NamedTuple):
-    """The jumps that one sample met, and for each function whether the sample showed it."""
+    """The jumps that one sample met, and what it showed of each function."""
 
     jumps: Pieces
+    bulk: Bulk
     is_shown: Mask
-    is_zero: Mask
 
 
 def _look(functions: Sampled, pieces: Pieces, size: int) -> _Findings:
     """Walk along every axis, and locate the jumps inside the pieces."""
     dimension, places = pieces.box.dimension, []
-    is_shown, is_zero = np.zeros(functions.count, dtype=bool), np.ones(functions.count, dtype=bool)
+    bulk, has_jump = Bulk.empty(functions.count, dimension), np.zeros(functions.count, dtype=bool)
     for axis in range(dimension):
-        totals, tops = np.zeros((2, functions.count))
         candidates, room = [], _MOST_BRACKETS
         for stretch in walk(functions, pieces, axis, size // dimension):
-            # The ends of a piece are left out, as a pole there would dwarf everything else.
-            sizes = np.abs(stretch.values[1:-1][stretch.steps[1:] & stretch.steps[:-1]])
-            totals += sizes.sum(axis=0)
-            tops = np.maximum(tops, sizes.max(axis=0, initial=0))
+            bulk.add(stretch)
             if room > 0:
                 candidates.append(_abrupt_steps(stretch, axis).one_line_each(axis))
                 room -= len(candidates[-1].ends)
         brackets = _Brackets.stacked(candidates).one_line_each(axis)
-        brackets = brackets.take(brackets.sizes > NOISE * tops[brackets.columns])
+        brackets = brackets.take(brackets.sizes > NOISE * bulk.tops[brackets.columns])
         brackets = _straight(functions, pieces, _bisected(functions, pieces, brackets, axis), axis)
         places.append(np.unique(brackets.ends))
-        is_shown |= totals > _LEAST_SPREAD * tops
-        is_shown[brackets.columns] = True
-        is_zero &= tops == 0
-    return _Findings(Pieces(pieces.box, tuple(places)), is_shown, is_zero)
+        has_jump[brackets.columns] = True
+    # The walks along the axes share their points, so each is in the totals once for each axis.
+    is_shown = has_jump | (bulk.totals > _LEAST_SPREAD * dimension * bulk.tops)
+    return _Findings(Pieces(pieces.box, tuple(places)), bulk, is_shown)
 
 
 def _abrupt_steps(stretch: Stretch, axis: int) -> _Brackets:
