@@ -13,13 +13,18 @@ from mklfeat.kernels._family import Family
 from mklfeat.kernels._rows import Rows
 
 
-def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize: bool) -> GivenSet:
-    """Evaluate kernels, families or both on the rows. A dict names them."""
+def require_row_each(rows: Rows, y_shape: tuple[int, ...]) -> None:
+    """Refuse inputs and targets of different lengths."""
     if len(rows) != y_shape[0]:
         raise InputError(
             f"X and y must have a row for each sample: X has {len(rows)} rows, so y must have "
             f"shape {(len(rows), *y_shape[1:])}; got shape {y_shape}."
         )
+
+
+def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize: bool) -> GivenSet:
+    """Evaluate kernels, families or both on the rows. A dict names them."""
+    require_row_each(rows, y_shape)
     if isinstance(kernels, Mapping):
         kernels = [_named(name, kernel) for name, kernel in kernels.items()]
     listed = [kernels] if isinstance(kernels, Family) or callable(kernels) else kernels

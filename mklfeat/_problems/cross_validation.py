@@ -1,27 +1,31 @@
 """Cross-validation: each fold follows the path of ``mu`` on its own rows, and scores the rest."""
 
+import inspect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
-from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
+from mklfeat._base.linalg import Mask, Matrix, Vector, frozen
 from mklfeat._base.portable import Portable
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
-from mklfeat._problems.options import Options, total_loss_on
+from mklfeat._problems.held_out_loss import HeldOutLoss
+from mklfeat._problems.options import Options
 from mklfeat._problems.path import trace_path
 from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.samples import Samples
+from mklfeat._problems.scorable import Folds, scorable
+from mklfeat._problems.splitting import is_splitter, read_splits
 from mklfeat._solvers.settings import Settings
+from mklfeat.losses import Loss
 from mklfeat.losses._adapted import named_by, require_taken
 from mklfeat.losses._multinomial import Multinomial
 
@@ -87,39 +91,67 @@ class Study(Portable):
             return
         if not callable(self.score):
             raise InputError(f"score must be a function of (y, u), or None; got {self.score!r}.")
-        if data := self.options.samples.data:
-            require_taken("score", self.score, ("y", "u"), named_by(self.score, data))
+        if self.options.samples.data:
+            asked = _asked_by(self.score, self.options.samples)
+            require_taken("score", self.score, ("y", "u"), asked)
 
-    def splits(self, cv: Any) -> list[Split]:
+    def folds(self, kernel_set: GivenSet, cv: Any, groups: Any) -> Folds:
         """Return the splits that ``cv`` stands for, on the rows that can be scored."""
-        options = self.options
-        if not isinstance(options.loss, Multinomial):
-            return read_splits(cv, options.samples)
-        splits = read_splits(cv, options.samples, labels=options.y.argmax(axis=1))
-        if self.score is None and options.fit_intercept:
-            return [without_unseen_classes(split, options.y) for split in splits]
-        return splits
+        options, samples = self.options, self.options.samples
+        assert options.additive
+        y = samples.y.argmax(axis=1) if isinstance(options.loss, Multinomial) else samples.y
+        X = _inputs(kernel_set, len(y)) if is_splitter(cv) else None
+        are_labels = y.ndim == 1 and (y is not samples.y or is_two_valued(y))
+        splits = read_splits(
+            cv, X, y, counted=counted_rows(samples.sample_weight, len(y)), stratify=are_labels,
+            groups=groups,
+        )  # fmt: skip
+        losses = [options.additive.total_loss]
+        return scorable(splits, losses, kernel_set, by_loss=self.score is None)
 
     def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
         options, test = self.options, self.options.samples.take(split.test)
-        scorer, training = self._scorer(test), options.on(options.samples.take(split.train))
+        training = options.on(options.samples.take(split.train))
         fits = Fold(kernel_set, options.normalized, split).path(training, test, self.mus, self.tol)
-        return FoldScores(
-            [scorer(fit.held_out) for fit in fits], [fit.solution.relative_gap for fit in fits]
-        )
-
-    def _scorer(self, test: Samples) -> Callable[[Matrix], float]:
-        if (score := self.score) is not None:
-            return lambda u: one_number("score", score(test.y, u, **named_by(score, test.data)))
-        return held_out_loss(self.options, test)
+        if self.score is None:
+            scores = held_out_losses(options, split, fits)
+        else:
+            named = _asked_by(self.score, test)
+            scores = [one_number("score", self.score(test.y, f.held_out, **named)) for f in fits]
+        return FoldScores(scores, [fit.solution.relative_gap for fit in fits])
 
 
-def held_out_loss(options: Options, test: Samples) -> Callable[[Matrix], float]:
-    """Return the problem's own loss on other samples, per unit of their weight."""
-    assert options.loss
-    total_loss = total_loss_on(test, options.loss, options.fit_intercept)
-    weight = len(test) if test.sample_weight is None else float(test.sample_weight.sum())
-    return lambda u: total_loss.value(u.ravel()) / weight
+def _asked_by(score: Callable[..., Any], samples: Samples) -> dict[str, Any]:
+    """Return the data that a user's score takes, and the weights if it names them."""
+    weights = samples.sample_weight
+    is_named = weights is not None and "sample_weight" in inspect.signature(score).parameters
+    return ({"sample_weight": weights} if is_named else {}) | named_by(score, samples.data)
+
+
+def _inputs(kernel_set: GivenSet, m: int) -> Any:
+    """Return ``X`` as a splitter sees it. Gram matrices and features leave it without columns."""
+    rows = kernel_set.rows
+    return np.empty((m, 0)) if rows is None else np.column_stack(list(rows.columns))
+
+
+def is_two_valued(y: Matrix) -> bool:
+    """Tell whether targets are two labels, which each fold should have its share of."""
+    return y.ndim == 1 and len(np.unique(y)) == 2
+
+
+def counted_rows(sample_weight: Vector | None, m: int) -> Mask:
+    """Mark the rows of positive weight."""
+    return np.ones(m, dtype=bool) if sample_weight is None else sample_weight > 0
+
+
+def held_out_losses(
+    options: Options, split: Split, fits: list[Fit], loss: Loss | None = None
+) -> list[float]:
+    """Score a fold's fits by a loss, which by default is the problem's own."""
+    loss = loss or options.loss
+    assert loss
+    score = HeldOutLoss(loss, options.samples, split, options.fit_intercept)
+    return [score(fit.solution.fitted_values, fit.held_out) for fit in fits]
 
 
 def one_number(what: str, value: Any) -> float:
@@ -130,111 +162,83 @@ def one_number(what: str, value: Any) -> float:
     return float(value)
 
 
-def read_splits(cv: Any, samples: Samples, labels: Indices | None = None) -> list[Split]:
-    """Return the splits that ``cv`` stands for: a number of folds, a splitter, or the splits.
-
-    A splitter is shown the ``labels`` of the rows' classes, if there are any, and otherwise ``y``.
-    """
-    m = len(samples)
-    if isinstance(cv, Integral):
-        if validation.count("cv", cv, least=2) > m:
-            raise InputError(f"cv must be at most {m}, the number of samples; got {cv}.")
-        rows = np.arange(m)
-        cv = [(np.delete(rows, test), test) for test in np.array_split(rows, int(cv))]
-    elif hasattr(cv, "split") and not isinstance(cv, str | bytes):
-        cv = cv.split(np.zeros((m, 1)), samples.y if labels is None else labels)
-    pairs = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str | bytes) else []
-    if not pairs or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
-        raise InputError(
-            "cv must be a number of folds, an object with a method split, or an iterable of at "
-            f"least one pair (train, test) of indices; got {type(cv).__name__}."
-        )
-    return [
-        Split(
-            _rows(f"The training rows of fold {number}", train, samples),
-            _rows(f"The test rows of fold {number}", test, samples),
-        )
-        for number, (train, test) in enumerate(pairs)
-    ]
-
-
-def without_unseen_classes(split: Split, shares: Matrix) -> Split:
-    """Hold out no class that training lacks, given each row's share in each class.
-
-    Its intercept runs off to minus infinity, so its loss is arbitrary and would drown the others.
-    """
-    unseen = ~shares[split.train].any(axis=0)
-    test = split.test[~shares[split.test][:, unseen].any(axis=1)]
-    if not test.size:
-        raise InputError(
-            "A fold holds out only classes that its training rows lack. Shuffle the rows, or use "
-            "stratified folds."
-        )
-    return Split(split.train, test)
-
-
-def _rows(what: str, given: Any, samples: Samples) -> Indices:
-    rows, m = np.asarray(given), len(samples)
-    if rows.dtype == bool and rows.shape == (m,):
-        rows = np.flatnonzero(rows)
-    if rows.ndim != 1 or not rows.size or rows.dtype.kind not in "iu":
-        raise InputError(
-            f"{what} must be at least one index, or a mask of shape ({m},); got shape "
-            f"{rows.shape}, of type {rows.dtype}."
-        )
-    if rows.min() < 0 or rows.max() >= m:
-        raise InputError(
-            f"{what} must lie between 0 and {m - 1}; they run from {rows.min()} to {rows.max()}."
-        )
-    if samples.sample_weight is not None and not samples.sample_weight[rows].any():
-        raise InputError(f"{what} all have a sample_weight of zero. Choose other folds.")
-    return rows.astype(np.intp)
-
-
 def cross_validate(
     score_fold: Callable[[GivenSet, Split], FoldScores],
     kernel_set: GivenSet,
-    splits: Sequence[Split],
+    folds: Folds,
     mus: Vector,
     n_jobs: Any,
     progress: bool,
 ) -> CrossValidation:
     """Score every fold, through joblib."""
-    from joblib import Parallel, delayed
+    from joblib import delayed
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be None, or a whole number other than 0; got {n_jobs!r}.")
-    jobs = (delayed(score_fold)(kernel_set, split) for split in splits)
-    results = Parallel(n_jobs, return_as="generator" if progress else "list")(jobs)
-    if progress:
-        from tqdm.auto import tqdm
-
-        results = tqdm(results, desc="cross-validation", unit="fold", total=len(splits))
-    folds = list(results)
-    scores = np.array([fold.scores for fold in folds])
-    _require_comparable(scores, mus)
-    gaps = np.array([fold.relative_gaps for fold in folds])
-    return CrossValidation(frozen(mus), frozen(scores), frozen(gaps))
+    jobs = [delayed(_numbered)(score_fold, kernel_set, *fold) for fold in folds.splits.items()]
+    results = _run(jobs, n_jobs, progress)
+    scores = np.array([fold.scores for fold in results])
+    _require_comparable(scores, mus, list(folds.splits))
+    gaps = np.array([fold.relative_gaps for fold in results])
+    notes = folds.skipped_folds + folds.left_out_rows
+    return CrossValidation(frozen(mus), frozen(scores), frozen(gaps), notes)
 
 
-def _require_comparable(scores: Matrix, mus: Vector) -> None:
+def _numbered(
+    score_fold: Callable[[GivenSet, Split], FoldScores],
+    kernel_set: GivenSet,
+    number: int,
+    split: Split,
+) -> FoldScores:
+    """Score a fold, and name it if it is refused: the whole problem was not."""
+    try:
+        return score_fold(kernel_set, split)
+    except InputError as error:
+        raise InputError(f"In fold {number}: {error}") from error
+
+
+def _run(jobs: list[Any], n_jobs: int | None, progress: bool) -> list[FoldScores]:
+    from joblib import Parallel
+
+    if not progress:
+        return list(Parallel(n_jobs)(jobs))
+    from tqdm.auto import tqdm
+
+    # Not every backend can hand results over one by one, but each reports its progress.
+    class Watched(Parallel):  # type: ignore[misc]
+        def print_progress(self) -> None:
+            bar.update(self.n_completed_tasks - bar.n)
+
+    with tqdm(desc="cross-validation", unit="fold", total=len(jobs)) as bar:
+        return list(Watched(n_jobs)(jobs))
+
+
+def _require_comparable(scores: Matrix, mus: Vector, numbers: list[int]) -> None:
     for fold, index in np.argwhere(np.isnan(scores) | np.isneginf(scores)):
         raise InputError(
-            f"The score of fold {fold} at mu = {mus[index]:g} is {scores[fold, index]}. Check that "
-            "the score is defined on every fold."
+            f"The score of fold {numbers[fold]} at mu = {mus[index]:g} is {scores[fold, index]}. "
+            "Check that the score is defined on every fold."
         )
     if np.isinf(scores).any(axis=0).all():
         raise InputError(
-            "At every mu some fold's score is infinite, as happens when a loss has constraints "
-            "that held-out rows do not meet. Pass a score that is finite, such as a squared error."
+            "At every mu some fold's score is infinite, as happens when held-out rows fall "
+            "outside the domain of a loss. Pass a score that is finite, such as a squared error."
         )
 
 
-def warn_about(result: CrossValidation, tol: float, stacklevel: int = 3) -> None:
-    """Warn the caller of a public method if a fit missed ``tol``, or the grid looks too short."""
+def warn_about(result: CrossValidation, folds: Folds, tol: float, stacklevel: int = 3) -> None:
+    """Warn the caller of a public method of whatever puts the choice of ``mu`` in doubt."""
     warn_if_inaccurate(float(result.relative_gaps.max()), tol, stacklevel + 1)
+    for note in folds.skipped_folds:
+        warnings.warn(note, stacklevel=stacklevel)
     low, high = result.mus.min(), result.mus.max()
-    if low < high and result.best_mu in (low, high):
+    if result._is_flat:
+        warnings.warn(
+            "Every fold's score is the same at every mu, so cross-validation cannot choose one. "
+            "Use another score, larger folds or a wider grid of mu.",
+            stacklevel=stacklevel,
+        )
+    elif low < high and result.best_mu in (low, high):
         end, beyond = ("smallest", "below") if result.best_mu == low else ("largest", "above")
         warnings.warn(
             f"The best mu, {result.best_mu:.4g}, is the {end} of the grid, and a better one may "

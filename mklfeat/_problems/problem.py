@@ -639,6 +639,7 @@ class Problem:
         n_jobs: int | None = None,
         progress: bool = False,
         *,
+        groups: Any = None,
         tol: float = DEFAULT_TOL,
     ) -> CrossValidation:
         """Choose ``mu`` by the score on held-out rows.
@@ -651,15 +652,17 @@ class Problem:
         mus : array, optional
             By default, 30 values over the range of :meth:`path`.
         cv : int, iterable or splitter, default 5
-            A number of folds, which are consecutive rows; pairs (train, test) of indices; or an
-            object with a method ``split``, such as scikit-learn's ``KFold(shuffle=True)``.
+            A number of folds, for a seeded shuffle that is stratified for labels; pairs (train,
+            test) of indices; or an object with a method ``split``, which sees ``X`` as an array.
         score : callable, optional
-            ``score(y, u, **data)`` in NumPy, on the held-out rows; lower is better. By default the
-            problem's own loss, per unit of sample weight.
+            ``score(y, u, **data)`` in NumPy, on the held-out rows; lower is better. It may also
+            take ``sample_weight``. By default the problem's own loss, per unit of sample weight.
         n_jobs : int, optional
             How many folds run at once, through joblib; -1 uses every core.
         progress : bool, default False
             Whether to show a progress bar.
+        groups : array of shape (m,), optional
+            Each sample's group, for the splitter. A number of folds keeps each group together.
         tol : float, default 1e-6
             The relative gap to reach in every fit.
 
@@ -676,7 +679,8 @@ class Problem:
         Warns
         -----
         UserWarning
-            If the best ``mu`` is at an end of the grid.
+            If the best ``mu`` is at an end of the grid, no score depends on ``mu``, or a fold is
+            skipped because it trains on one label.
         ConvergenceWarning
             If some fit's gap stays above ``tol``.
 
@@ -692,9 +696,9 @@ class Problem:
         """
         objective, tol = self._additive("cross_validate"), checked_tol(tol)
         study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
-        splits = study.splits(cv)
-        result = cross_validate(study, self._kernel_set, splits, study.mus, n_jobs, progress)
-        warn_about(result, tol)
+        folds = study.folds(self._kernel_set, cv, groups)
+        result = cross_validate(study, self._kernel_set, folds, study.mus, n_jobs, progress)
+        warn_about(result, folds, tol)
         return result
 
     def replace(self, **changes: Any) -> Self:

@@ -8,6 +8,7 @@ import datetime
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
@@ -20,6 +21,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat import kernels, losses, penalties
+from mklfeat._base import validation
 from mklfeat._duality.history import History
 from mklfeat._kernel_sets import lists, predictors
 from mklfeat._kernel_sets.continuum.families import GammaNorm
@@ -119,6 +121,13 @@ def _collection(cls: Any, build: Callable[[Any], Any], items: Callable[[Any], An
     return Kind(cls, "items", lambda items: build(items), items=lambda value: tuple(items(value)))
 
 
+def _table(weights: Any = None, **fields: Any) -> Rows:
+    rows = records.rows(**fields)
+    if weights is not None:
+        weights = validation.weights("The table's weights", weights, len(rows), "row")
+    return replace(rows, weights=weights)
+
+
 def _splitter(name: str, names: str = "") -> Kind:
     return Kind(f"sklearn.model_selection:{name}", names)
 
@@ -194,7 +203,7 @@ KINDS: dict[str, Kind] = {
     ),
     **ESTIMATORS,
     # Parts of problems.
-    "table": Kind(Rows, "columns names", records.rows),
+    "table": Kind(Rows, "columns names weights", _table),
     "covariates": Kind(
         Covariates,
         "values names",
@@ -233,7 +242,7 @@ KINDS: dict[str, Kind] = {
     ),
     # Parts of results.
     "history": Kind(History, "upper lower"),
-    "cross_validation": Kind(CrossValidation, "mus scores relative_gaps"),
+    "cross_validation": Kind(CrossValidation, "mus scores relative_gaps notes"),
     "kernel_predictor": Kind(
         predictors.KernelPredictor,
         "X kernels weights coef own_coefs centres blocks",
@@ -337,6 +346,11 @@ KINDS: dict[str, Kind] = {
     "repeated_k_fold": _repeated("RepeatedKFold"),
     "repeated_stratified_k_fold": _repeated("RepeatedStratifiedKFold"),
     "predefined_split": _splitter("PredefinedSplit", "test_fold"),
+    "group_k_fold": _splitter("GroupKFold", _SHUFFLED),
+    "stratified_group_k_fold": _splitter("StratifiedGroupKFold", _SHUFFLED),
+    "group_shuffle_split": _splitter("GroupShuffleSplit", _SAMPLED),
+    "leave_one_group_out": _splitter("LeaveOneGroupOut"),
+    "leave_p_groups_out": _splitter("LeavePGroupsOut", "n_groups"),
     # Containers, and the values that categories, labels and column names may have.
     "list": _collection(list, list),
     "dict": _collection((dict, OrderedDict, defaultdict, Counter), dict, methodcaller("items")),

@@ -1,7 +1,7 @@
 """What both estimators do: read ``X``, build one ``Problem``, and solve it for each target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any, Self
@@ -17,11 +17,14 @@ from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import Portable
+from mklfeat._kernel_sets.reading import require_row_each
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.solution import Solution
+from mklfeat._problems.samples import read_offset, require_as_before
+from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
-from mklfeat.estimators._default_mu import default_mu
+from mklfeat.estimators._default_mu import default_mu, sample_count
 from mklfeat.kernels._rows import Rows
 
 _LOSSES = {
@@ -62,11 +65,14 @@ def _holds_non_numbers(array: NDArray[Any]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The arguments of ``fit``, of which only ``y`` has been checked."""
+    """The arguments of ``fit``, of which only ``y`` and ``sample_weight`` have been checked."""
 
     X: Any
     y: NDArray[Any]
-    sample_weight: Any
+    sample_weight: Vector | None
+    offset: Any
+    #: What the splitter and the scorer of a search may be given, by name.
+    metadata: Mapping[str, Any]
 
 
 class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
@@ -98,7 +104,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         self.tol = tol
         self.weight_set = weight_set
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Learn the kernel and the function.
 
         Parameters
@@ -108,7 +114,10 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         y : array of shape (m,)
             The targets, or the labels. A regressor also takes T targets, in shape (m, T).
         sample_weight : array of shape (m,), optional
-            A nonnegative factor on each sample's loss.
+            A nonnegative factor on each sample's loss. A whole weight acts as that many rows.
+        offset : float or array with m rows, optional
+            A known term that is added to ``f``, such as the logarithm of an exposure. It has a
+            column for each target, or for each of more than two classes.
 
         Returns
         -------
@@ -122,9 +131,15 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         InfeasibleError
             If no function meets the constraints of the loss and the penalty.
         """
+        return self._fit(X, y, sample_weight, offset, {})
+
+    def _fit(self, X: Any, y: Any, weights: Any, offset: Any, metadata: dict[str, Any]) -> Self:
         before = dict(vars(self))
         try:
-            self._solve(Training(X, self._checked(y), sample_weight))
+            y = self._checked(y)
+            if weights is not None:
+                weights = validation.weights("sample_weight", weights, len(y), "sample")
+            self._solve(Training(X, y, weights, offset, metadata))
         except BaseException:  # half a new model beside half an old one would mislead
             self.__dict__ = before
             raise
@@ -162,6 +177,12 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _checked(self, y: Any) -> NDArray[Any]:
+        if fields := getattr(getattr(y, "dtype", None), "names", None):
+            raise InputError(
+                f"y is a structured array with the fields {list(fields)}, and the estimators take "
+                "plain targets. For a loss that needs more, such as a censoring flag, give one "
+                "field to mklfeat.Problem as y, and the others as data=."
+            )
         # scikit-learn would drop a mask and fit what lies under it, and cannot sort None.
         entries = frames.as_array(y)
         if entries.ndim and (np.ma.is_masked(y) or entries.dtype == object):
@@ -173,6 +194,10 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Matrix], Any]:
         """Return the targets of each problem to solve, and the weights that they share."""
+
+    def _offsets(self, offset: Any, targets: list[Matrix]) -> list[Any]:
+        """Return the offset of each problem to solve."""
+        return [None if offset is None else read_offset(offset, y.shape) for y in targets]
 
     def _sample_factors(self, y: NDArray[Any], sample_weight: Any) -> Any:
         """Return the factor on each sample's loss, or None, for all the samples or a fold's."""
@@ -227,7 +252,28 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             self.n_features_in_ = n_training
         return np.asarray(np.moveaxis(np.atleast_3d(stack), -1, 0))
 
-    def _problem(self, X: Any, y: Vector, sample_weight: Any) -> Problem:
+    def _dataset(self, training: Training) -> Dataset:
+        """Read the inputs, and choose the kernels if none are given."""
+        targets, factors = self._targets(training.y, training.sample_weight)
+        offsets, kernels = self._offsets(training.offset, targets), self.kernels
+        inputs: Any
+        if self._precomputed:
+            inputs = self._grams(training.X, len(training.y), reset=True)
+        elif isinstance(kernels, str):
+            raise InputError(
+                "kernels must be None, 'precomputed' or kernels such as "
+                f"[mklfeat.kernels.Gaussian(1.0)]; got {kernels!r}."
+            )
+        else:
+            inputs = self._rows(training.X, reset=True)
+        if kernels is None:
+            require_row_each(inputs, targets[0].shape)
+            inputs = replace(inputs, weights=training.sample_weight)
+            kernels = default_bank(inputs, np.column_stack(targets))
+        return Dataset(inputs, kernels, targets, offsets, training.sample_weight, factors)
+
+    def _problems(self, data: Dataset) -> list[Problem]:
+        """Return a problem for each array of targets, all on one stack of Gram matrices."""
         options = {
             "loss": self._chosen_loss(),
             "penalty": _named("penalty", self.penalty, _PENALTIES),
@@ -235,31 +281,47 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             "p": self.p,
             "normalize": self.normalize,
             "fit_intercept": self.fit_intercept,
-            "sample_weight": sample_weight,
             "weight_set": self.weight_set,
+            "sample_weight": data.factors,
         }
+        (y, offset), *others = zip(data.targets, data.offsets, strict=True)
         if self._precomputed:
-            return Problem.from_grams(self._grams(X, len(y), reset=True), y, **options)
-        if isinstance(self.kernels, str):
-            raise InputError(
-                "kernels must be None, 'precomputed' or kernels such as "
-                f"[mklfeat.kernels.Gaussian(1.0)]; got {self.kernels!r}."
-            )
-        rows = self._rows(X, reset=True)
-        kernels = default_bank(rows) if self.kernels is None else self.kernels
-        return Problem(rows, y, kernels, **options)
+            first = Problem.from_grams(data.inputs, y, offset=offset, **options)
+        else:
+            first = Problem(data.inputs, y, data.kernels, offset=offset, **options)
+        return [first, *(first.replace(y=y, offset=offset) for y, offset in others)]
 
     def _solve(self, training: Training) -> None:
-        """Solve for each array of targets on one stack of Gram matrices, which is then let go."""
-        targets, weights = self._targets(training.y, training.sample_weight)
-        shared = self._problem(training.X, targets[0], weights)
-        problems = [shared, *(shared.replace(y=y) for y in targets[1:])]
-        mus = self._chosen_mus(problems, training)
+        data = self._dataset(training)
+        pooling = self._pooling(data)
+        problems, mus = self._tuned(data, pooling, training)
         pairs = zip(problems, mus, strict=True)
-        self._keep(mus, [problem.replace(mu=mu).solve(tol=self.tol) for problem, mu in pairs])
+        solutions = [problem.replace(mu=mu).solve(tol=self.tol) for problem, mu in pairs]
+        self._keep(
+            mus, list(map(pooling.unpooled, solutions, data.offsets)) if pooling else solutions
+        )
 
-    def _chosen_mus(self, problems: Sequence[Problem], training: Training) -> list[float]:
-        return [default_mu(problem) if self.mu is None else float(self.mu) for problem in problems]
+    def _pooling(self, data: Dataset) -> Pooling | None:
+        """Pool the rows for the default kernels. Given ones get exactly the user's problem."""
+        if self.kernels is not None:
+            return None
+        # A user's loss may hold an array with an entry per row, and a trace counts the rows.
+        loss = self._chosen_loss()
+        may_merge = type(loss) in map(type, _LOSSES.values()) and self.normalize is None
+        if may_merge:
+            loss.check_targets(data.targets[0])  # while the rows have the user's numbers
+        return Pooling.of(data, may_merge=may_merge)
+
+    def _tuned(
+        self, data: Dataset, pooling: Pooling | None, training: Training
+    ) -> tuple[list[Problem], list[float]]:
+        """Return the problems to solve, and the ``mu`` of each."""
+        solved = pooling.pooled if pooling else data
+        problems = self._problems(solved)
+        if self.mu is not None:
+            return problems, [float(self.mu)] * len(problems)
+        count = sample_count(data.weights, len(training.y))
+        return problems, [default_mu(problem, solved.weights, count) for problem in problems]
 
     def _keep(self, mus: list[float], solutions: list[Solution]) -> None:
         """Set the fitted attributes."""
@@ -273,7 +335,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         self.mu_ = table.mus if several else mus[0]
         self.solution_: Any = table.solutions if several else solutions[0]
 
-    def _scores(self, X: Any) -> Matrix:
+    def _scores(self, X: Any, offset: Any) -> Matrix:
         """Return ``f`` at new points: a vector, or a column for each of several solutions."""
         check_is_fitted(self)
         new = (
@@ -281,6 +343,10 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             if self._precomputed
             else self._rows(X, reset=False)
         )
-        if isinstance(self.solution_, Solution):
-            return self.solution_.predict(new)
-        return np.column_stack([solution.predict(new) for solution in self.solution_])
+        solutions = [self.solution_] if isinstance(self.solution_, Solution) else self.solution_
+        has_offset = solutions[0]._has_offset
+        require_as_before("offset", offset, has_offset)
+        scores = [each.predict(new, offset=0 if has_offset else None) for each in solutions]
+        if has_offset:
+            scores = list(map(np.add, scores, self._offsets(offset, scores)))
+        return scores[0] if len(scores) == 1 else np.column_stack(scores)

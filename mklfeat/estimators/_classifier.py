@@ -6,18 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._problems.samples import read_offset
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.estimators._class_weights import class_factors
 from mklfeat.losses import Loss
 from mklfeat.losses._base import has_link, linked
 from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import Penalty
+
+#: The problems hold about this many floats for each pair of a sample and a class.
+_COPIES = 4
 
 
 def _gives_probabilities(classifier: "MKLClassifier") -> bool:
@@ -116,11 +121,25 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
                 f"y must hold at least two classes of positive weight; got {len(counted)} class, "
                 f"{counted.tolist()}."
             )
+        validation.require_memory(
+            _COPIES * 8 * len(codes) * len(classes),
+            f"{len(classes):,} classes on {len(codes):,} samples",
+            "If y is a quantity and not a label, use MKLRegressor.",
+        )
         self.classes_ = classes
         if self._is_multinomial:
             return [np.eye(len(classes))[codes]], weights
         positives = range(len(classes)) if len(classes) > 2 else [1]
         return [np.where(codes == code, 1.0, -1.0) for code in positives], weights
+
+    def _offsets(self, offset: Any, targets: list[Matrix]) -> list[Any]:
+        """Share out an offset, which has the shape of ``decision_function``'s result."""
+        m = len(targets[0])
+        if offset is not None and len(targets) > 1:
+            return list(read_offset(offset, (m, len(targets))).T)
+        if offset is not None and targets[0].shape[1:] == (2,):  # only the difference counts
+            return [np.outer(read_offset(offset, (m,)), [0, 1])]
+        return super()._offsets(offset, targets)
 
     @property
     def _is_multinomial(self) -> bool:
@@ -131,8 +150,6 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
 
     def _weights(self, classes: NDArray[Any], codes: Indices, given: Any) -> Vector | None:
         """Return each sample's factor, or None if none is asked for, as a coupled loss needs."""
-        if given is not None:
-            given = validation.weights("sample_weight", given, len(codes), "sample")
         if self.class_weight is None:
             return given  # type: ignore[no-any-return]
         counts = np.ones(len(codes)) if given is None else given
@@ -140,13 +157,15 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         factors = class_factors(self.class_weight, classes, totals)
         return np.asarray(factors[codes] * counts)
 
-    def decision_function(self, X: Any) -> Matrix:
+    def decision_function(self, X: Any, offset: Any = None) -> Matrix:
         """Return ``f`` at new points: positive for ``classes_[1]``, or a column for each class.
 
         Parameters
         ----------
         X : array or data frame of shape (k, d)
             New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+        offset : float or array with k rows, optional
+            Their offset, if ``fit`` was given one.
 
         Returns
         -------
@@ -158,20 +177,22 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        scores = self._scores(X)
+        scores = self._scores(X, offset)
         return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
 
-    def _class_scores(self, X: Any) -> Matrix:
-        scores = self._scores(X)
+    def _class_scores(self, X: Any, offset: Any) -> Matrix:
+        scores = self._scores(X, offset)
         return scores if scores.ndim == 2 else np.column_stack([-scores, scores])
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
         """Return the label with the highest score.
 
         Parameters
         ----------
         X : array or data frame of shape (k, d)
             New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+        offset : float or array with k rows, optional
+            Their offset, if ``fit`` was given one.
 
         Returns
         -------
@@ -183,11 +204,11 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        best = self._class_scores(X).argmax(axis=1)
+        best = self._class_scores(X, offset).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Matrix:
+    def predict_proba(self, X: Any, offset: Any = None) -> Matrix:
         """Return each class's probability. Those of several classes are scaled to sum to 1.
 
         This method exists for the logistic and the multinomial loss, and for any whose
@@ -197,6 +218,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         ----------
         X : array or data frame of shape (k, d)
             New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+        offset : float or array with k rows, optional
+            Their offset, if ``fit`` was given one.
 
         Returns
         -------
@@ -210,8 +233,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
         """
         loss = self._chosen_loss()
         if self._is_multinomial:
-            return np.asarray(loss.inverse_link(self._scores(X)))
-        chances = linked(loss, self._scores(X))
+            return np.asarray(loss.inverse_link(self._scores(X, offset)))
+        chances = linked(loss, self._scores(X, offset))
         if not (chances.min() >= 0 and chances.max() <= 1):
             raise InputError(
                 f"The inverse_link of {loss!r} must give probabilities; got values from "
@@ -221,3 +244,22 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
             return np.column_stack([1 - chances, chances])
         chances = np.maximum(chances, np.finfo(float).tiny)  # far away, all may underflow
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return the accuracy, the share of the labels that are predicted.
+
+        Parameters
+        ----------
+        X, offset
+            As for :meth:`predict`.
+        y : array with k rows
+            The true labels.
+        sample_weight : array of shape (k,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The score; 1 is the best.
+        """
+        return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))

@@ -6,7 +6,7 @@ from typing import Any
 from mklfeat.estimators._classifier import MKLClassifier
 from mklfeat.estimators._regressor import MKLRegressor
 from mklfeat.estimators._search import SearchingEstimator
-from mklfeat.losses import Loss
+from mklfeat.losses import Loss, SquaredHinge
 from mklfeat.penalties import Penalty
 
 
@@ -21,7 +21,7 @@ class MKLRegressorCV(SearchingEstimator, MKLRegressor):
     mus : array, optional
         The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
     cv : int, iterable or splitter, default 5
-        As in scikit-learn: a number of folds, pairs (train, test), or a splitter.
+        A number of folds, for a seeded shuffle; pairs (train, test); or a splitter.
     kernels, loss, penalty, p, normalize, fit_intercept, tol, weight_set
         As for :class:`MKLRegressor`.
     scoring : str or callable, optional
@@ -80,11 +80,15 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
     mus : array, optional
         The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
     cv : int, iterable or splitter, default 5
-        As in scikit-learn: a number of stratified folds, pairs (train, test), or a splitter.
-    kernels, loss, penalty, p, normalize, fit_intercept, tol, class_weight, weight_set
+        A number of folds, for a seeded, stratified shuffle; pairs (train, test); or a splitter.
+    loss : Loss or str, default "squared_hinge"
+        As for :class:`MKLClassifier`, so None is the hinge loss. The default predicts better than
+        that on noisy or imbalanced classes, and is fitted faster.
+    kernels, penalty, p, normalize, fit_intercept, tol, class_weight, weight_set
         As for :class:`MKLClassifier`.
     scoring : str or callable, optional
-        A scikit-learn scorer, such as ``"accuracy"``. By default the held-out loss decides.
+        A scikit-learn scorer, such as ``"accuracy"``. By default the held-out loss decides if it
+        gives probabilities, and otherwise the held-out squared hinge loss.
     n_jobs : int, optional
         How many folds run at once, through joblib; -1 uses every core.
 
@@ -113,7 +117,7 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
         cv: Any = 5,
         *,
         kernels: Any = None,
-        loss: Loss | str | None = None,
+        loss: Loss | str | None = "squared_hinge",
         penalty: Penalty | str | None = None,
         p: float = 1.0,
         normalize: str | None = None,
@@ -129,3 +133,8 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
         self.normalize, self.fit_intercept, self.tol = normalize, fit_intercept, tol
         self.weight_set = weight_set
         self.class_weight = class_weight
+
+    def _scoring_loss(self) -> Loss | None:
+        # On overlapping, imbalanced classes the hinge loss is least at w = 0, which predicts one
+        # label. Its square rewards every step towards the right side.
+        return None if hasattr(self, "predict_proba") else SquaredHinge()

@@ -3,12 +3,13 @@
 import math
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude
+from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, magnitude
 from mklfeat.kernels import Categorical, Gaussian, Kernel
 from mklfeat.kernels._rows import Pairs, Positions, Rows
 
@@ -16,10 +17,10 @@ from mklfeat.kernels._rows import Pairs, Positions, Rows
 _WIDTHS = (0.25, 0.5, 1.0, 2.0)
 #: On more columns than this, the narrowest is nearly the identity, and only memorises noise.
 _FEW_COLUMNS = 3
-#: Up to this many columns get a Gaussian each. Wider tables would wait too long for them.
+#: At most this many columns get a Gaussian each, which bounds the time and the memory.
 _MOST_COLUMNS = 1000
-#: Those get this many linear kernels instead: on several columns, a Gaussian has no low rank.
-_RUNS = 100
+#: To rank the columns, their values are rounded to this share of the Gaussian's length scale.
+_BIN = 0.25
 #: A spread below this share of a column's size is the rounding of its mean: it is constant.
 _CONSTANT = 16 * EPSILON
 #: Text is taken for spoilt numbers if at most one level in this many is a word.
@@ -28,18 +29,24 @@ _LEVELS_PER_WORD = 10
 _FEW_LEVELS = 20
 
 
+def _scaler(training: Rows, position: int) -> Callable[[Vector], Vector] | None:
+    """Return the map to the training rows' mean 0 and variance 1; None for a constant column."""
+    values, weights = training.numbers((position,))[:, 0], training.weights
+    if weights is not None:
+        values, weights = values[weights > 0], weights[weights > 0]
+    unit = magnitude(values)  # so that squares stay finite
+    mean = np.average(values / unit, weights=weights)
+    spread = np.sqrt(np.average((values / unit - mean) ** 2, weights=weights))
+    return (lambda column: (column / unit - mean) / spread) if spread > _CONSTANT else None
+
+
 def _standardised(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
     """Return both sides' numeric columns, at the training rows' mean 0 and variance 1."""
     new, old = [np.zeros(len(pairs.left))], [np.zeros(len(pairs.right))]
     for at in positions:
-        if not pairs.right.is_categorical(at):
-            sides = pairs.left, pairs.right, pairs.training
-            left, right, training = (rows.numbers((at,))[:, 0] for rows in sides)
-            unit = magnitude(training)  # so that squares stay finite
-            mean, spread = (training / unit).mean(), (training / unit).std()
-            if spread > _CONSTANT:  # a constant column says nothing
-                new.append((left / unit - mean) / spread)
-                old.append((right / unit - mean) / spread)
+        if not pairs.right.is_categorical(at) and (scaled := _scaler(pairs.training, at)):
+            new.append(scaled(pairs.left.numbers((at,))[:, 0]))
+            old.append(scaled(pairs.right.numbers((at,))[:, 0]))
     return np.column_stack(new), np.column_stack(old)
 
 
@@ -110,20 +117,25 @@ def _warn_if_not_categories(rows: Rows, position: int) -> None:
 
 
 def _varies(rows: Rows, position: int) -> bool:
-    values = rows.values(position)
     if rows.is_categorical(position):
-        return len(set(values)) > 1
-    return bool((values / magnitude(values)).std() > _CONSTANT)
+        return len(set(rows.values(position))) > 1
+    return _scaler(rows, position) is not None
 
 
-def default_bank(rows: Rows) -> list[Kernel]:
+def default_bank(rows: Rows, targets: Matrix) -> list[Kernel]:
     """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
 
     The kernels standardise for themselves, so that a solution takes raw inputs. Constant columns
     are left out, and do not count towards the length scales. The number of rows plays no part, so
-    the folds of a search and its refit use the same kernels.
+    the folds of a search and its refit use kernels of the same shape. The ``targets``, a row for
+    each sample, matter only if there are too many columns for a Gaussian on each.
     """
     everything = range(len(rows.columns))
+    for position in everything:
+        rows.values(position)  # so that a bad entry is reported with its own row
+    if rows.weights is not None:
+        counted = np.flatnonzero(rows.weights)
+        rows, targets = rows.take(counted), targets[counted]
     for position in filter(rows.is_categorical, everything):
         _warn_if_not_categories(rows, position)
     used = [at for at in everything if _varies(rows, at)] or list(everything)
@@ -131,16 +143,34 @@ def default_bank(rows: Rows) -> list[Kernel]:
     for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
         scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"
         bank.append(_StandardisedGaussian(scale, columns=used, name=name))
-    return bank + _on_parts(rows, used)
+    if len(used) == 1:  # one column has its Gaussians already
+        return bank
+    singles = used if len(used) <= _MOST_COLUMNS else _most_promising(rows, used, targets)
+    return bank + [_StandardisedGaussian(1.0, columns=at, name=rows.label(at)) for at in singles]
 
 
-def _on_parts(rows: Rows, used: list[int]) -> list[Kernel]:
-    """Return the kernels on parts of the columns. Each has a low rank, so it suits any m."""
-    if len(used) > _MOST_COLUMNS:
-        runs = [run.tolist() for run in np.array_split(used, _RUNS)]
-        return [
-            _StandardisedLinear(columns=run, name=f"{rows.label(run[0])} to {rows.label(run[-1])}")
-            for run in runs
-        ]
-    singles = used if len(used) > 1 else []  # one column has its Gaussians already
-    return [_StandardisedGaussian(1.0, columns=at, name=rows.label(at)) for at in singles]
+def _most_promising(rows: Rows, used: list[int], targets: Matrix) -> list[int]:
+    """Return the columns whose Gaussians have the largest ``a'G a``, for centred targets ``a``.
+
+    That is the test by which a kernel enters a least-squares fit as ``mu`` falls.
+    """
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.max()
+    targets = targets.reshape(len(rows), -1) / magnitude(targets)
+    dual = weights[:, None] * (targets - np.average(targets, axis=0, weights=weights))
+    promise = np.array([_promise(rows, at, dual) for at in used])
+    return sorted(used[place] for place in np.argsort(-promise, kind="stable")[:_MOST_COLUMNS])
+
+
+def _promise(rows: Rows, position: int, dual: Matrix) -> float:
+    """Return about ``a'G a`` for one column's Gaussian, from the sums of ``a`` at each level."""
+
+    def sums_by(level: Indices) -> Matrix:
+        return np.column_stack([np.bincount(level, output) for output in dual.T])
+
+    if rows.is_categorical(position):  # G is 1 within a level and 1 / e between, and a sums to 0
+        return float((1 - 1 / math.e) * np.sum(sums_by(rows.levels(position).coded) ** 2))
+    if (scaled := _scaler(rows, position)) is None:
+        return 0.0
+    bins, level = np.unique(np.round(scaled(rows.values(position)) / _BIN), return_inverse=True)
+    gram, sums = np.exp(-((_BIN * np.subtract.outer(bins, bins)) ** 2) / 2), sums_by(level)
+    return float(np.sum(sums * (gram @ sums)))

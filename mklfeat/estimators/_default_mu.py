@@ -27,13 +27,23 @@ def _descent(objective: AdditiveObjective) -> Vector:
     return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
-def default_mu(problem: Problem) -> float:
+def sample_count(sample_weight: Vector | None, m: int) -> float:
+    """Return how many samples m rows stand for. Whole weights count them; others are relative."""
+    if sample_weight is None:
+        return m
+    are_whole = np.array_equal(sample_weight, np.round(sample_weight))
+    return float(sample_weight.sum() if are_whole else np.count_nonzero(sample_weight))
+
+
+def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float) -> float:
     """Return the ``mu`` that prices a reference norm at a quarter of the loss at ``w = 0``.
 
     Call the removable part of that loss L, and its gradient a. If a were noise, the loss would
     start to fall at about ``||a|| sigma`` per unit of norm, where sigma is the q-norm of the
     kernels' standard deviations. The reference norm, ``L / (||a|| sigma)``, would remove all of L
     at that rate. So the fit depends on the units of neither the targets nor the kernels.
+
+    ``sample_weight`` is without the factors of any classes, and stands for ``n_samples``.
     """
     instance, objective = problem._instance, problem._additive("The default mu")
     loss = objective.total_loss.removable
@@ -45,17 +55,20 @@ def default_mu(problem: Problem) -> float:
     matrices = instance.kernel_set.matrices(
         instance.kernel_set.scan(gradient, instance.norm, slack=SCALE_SLACK).keys
     )
-    m = matrices.n_samples
-    variances = matrices.traces / m
+    shared = matrices.per_output
+    given = np.ones(shared.n_samples) if sample_weight is None else sample_weight
+    shares = given / given.sum()
+    variances = shared.weighted_traces(shares)
     if problem.fit_intercept:  # which takes over each kernel's constant part
-        shared = matrices.per_output
-        means = np.full(shared.n_samples, 1 / shared.n_samples)
-        centred = variances - shared.gamma_norms(means) ** 2
+        centred = variances - shared.gamma_norms(shares) ** 2
         variances = np.where(centred > _CANCELLED * variances, centred, 0.0)
 
     # A sample of k times the mean weight counts as k samples, not as one with k times the noise.
-    weights = objective.total_loss.weights[objective.total_loss.counted]
-    noise = p_norm(gradient[objective.total_loss.counted] * np.sqrt(weights.mean() / weights), 2)
+    counted = objective.total_loss.counted
+    weights = objective.total_loss.weights[counted]
+    by_row = objective.unpenalized.by_output(objective.total_loss.weights)[:, 0]
+    mean_weight = by_row.sum() / (n_samples * shares[by_row > 0].sum())
+    noise = p_norm(gradient[counted] * np.sqrt(mean_weight / weights), 2)
     rate = noise * instance.norm.dual_value(np.sqrt(variances))
     if 0 < rate < math.inf:
         price = objective.penalty._rise(loss / rate)

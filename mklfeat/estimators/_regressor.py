@@ -4,8 +4,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from mklfeat._base.linalg import Vector
+from mklfeat._problems.samples import read_targets
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.losses import Logistic
 from mklfeat.losses._base import linked
@@ -68,15 +70,17 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         return tags
 
     def _targets(self, y: NDArray[Any], sample_weight: Any) -> tuple[list[Vector], Any]:
-        return [y], sample_weight
+        return [read_targets(y)], sample_weight
 
-    def predict(self, X: Any) -> Vector:
+    def predict(self, X: Any, offset: Any = None) -> Vector:
         """Return the loss's inverse link of ``f``: mostly ``f``, and ``exp(f)`` for Poisson.
 
         Parameters
         ----------
         X : array or data frame of shape (k, d)
             New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
+        offset : float or array with k rows, optional
+            Their offset, if ``fit`` was given one.
 
         Returns
         -------
@@ -88,8 +92,27 @@ class MKLRegressor(RegressorMixin, MKLEstimator):  # type: ignore[misc]
         ValueError
             If the estimator is not fitted, or ``X`` is unlike the training inputs.
         """
-        scores, loss = self._scores(X), self._chosen_loss()
+        scores, loss = self._scores(X, offset), self._chosen_loss()
         if isinstance(loss, Multinomial):  # the targets were proportions
             return loss.inverse_link(scores)
         # Logistic's link gives a probability, which is not on the scale of the targets -1 and +1.
         return scores if isinstance(loss, Logistic) else linked(loss, scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return R^2, the share of the targets' variance that is predicted.
+
+        Parameters
+        ----------
+        X, offset
+            As for :meth:`predict`.
+        y : array with k rows
+            The true targets.
+        sample_weight : array of shape (k,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The score; 1 is the best.
+        """
+        return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))

@@ -1,32 +1,36 @@
 """What both CV estimators do: score a grid of ``mu`` on folds, then fit at the best."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context, get_config
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Matrix, Vector
+from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import Portable
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._problems import cross_validation
-from mklfeat._problems.cross_validation import Fit, Fold, FoldScores
+from mklfeat._problems.cross_validation import Fit, Fold, FoldScores, counted_rows, is_two_valued
 from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.solution import Solution
+from mklfeat._problems.scorable import scorable
+from mklfeat._problems.splitting import is_splitter, read_splits
 from mklfeat._solvers.settings import checked_tol
 from mklfeat.estimators._base import MKLEstimator, Training
+from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
+from mklfeat.estimators._default_mu import default_mu, sample_count
+from mklfeat.estimators._scoring import Scoring, read_scorer, weights_for
+from mklfeat.losses import Loss
 
 
 class _Known(NamedTuple):
@@ -46,48 +50,156 @@ class SearchingEstimator(MKLEstimator):
     #: Set only in the copy that a fold shows to a scorer.
     _known: _Known | None = None
 
+    # Under metadata routing, groups are asked for as scikit-learn's group splitters ask for them.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": True}
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        **metadata: Any,
+    ) -> Self:
+        """Choose ``mu``, and then learn the kernel and the function on all the rows.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (m, d)
+            The inputs; with ``kernels="precomputed"``, Gram matrices of shape (m, m, n).
+        y : array of shape (m,)
+            The targets, or the labels. A regressor also takes T targets, in shape (m, T).
+        sample_weight : array of shape (m,), optional
+            A nonnegative factor on each sample's loss, and on its share in the score.
+        groups : array of shape (m,), optional
+            Each sample's group, for the splitter. A number of folds keeps each group together.
+        offset : float or array with m rows, optional
+            A known term that is added to ``f``, such as the logarithm of an exposure. It has a
+            column for each target, or for each of more than two classes.
+        **metadata
+            Under scikit-learn's metadata routing, whatever else the splitter or scorer requests.
+
+        Returns
+        -------
+        self
+            The fitted estimator. If fitting fails, it stays as it was.
+
+        Raises
+        ------
+        ValueError
+            If the data or a parameter cannot be used, or no fold can be scored.
+        InfeasibleError
+            If no function meets the constraints of the loss and the penalty.
+        """
+        if metadata and not get_config()["enable_metadata_routing"]:
+            raise InputError(
+                f"fit has no argument {next(iter(metadata))!r}. To pass it to the splitter or the "
+                "scorer, call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return self._fit(X, y, sample_weight, offset, {"groups": groups} | metadata)
+
+    def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn that ``fit`` passes metadata on to the splitter and the scorer.
+
+        Returns
+        -------
+        MetadataRouter
+            The requests of this estimator, of its splitter and of its scorer.
+        """
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if is_splitter(self.cv):
+            router.add(splitter=self.cv, method_mapping=_from_fit("split"))
+        if scorer := read_scorer(self):
+            router.add(scorer=scorer, method_mapping=_from_fit("score"))
+        return router
+
     @property
     def _given_mu(self) -> None:
         return None
 
-    def _chosen_mus(self, problems: Sequence[Problem], training: Training) -> list[float]:
-        first, tol, scorer = problems[0], checked_tol(self.tol), self._scorer()
-        splits = self._splits(first, training.y)
-        objective = first._additive("Cross-validation")
-        mus = first._grid(objective, self.mus, cross_validation.DEFAULT_MUS)
+    def _scoring_loss(self) -> Loss | None:
+        """Return the loss that scores held-out rows by default, or None for the one in the fit."""
+        return None
 
-        study = _Study(self, [problem._options for problem in problems], training, mus, scorer)
-        self.cv_result_ = cross_validation.cross_validate(
-            study, first._kernel_set, splits, mus, self.n_jobs, progress=False
+    def _tuned(
+        self, data: Dataset, pooling: Pooling | None, training: Training
+    ) -> tuple[list[Problem], list[float]]:
+        # Folds are made of the user's rows, so only the last fit is on the pooled ones.
+        problems = self._problems(data.with_stand_ins() if pooling else data)
+        mu = self._searched_mu(problems, training)
+        if pooling and pooling.has_merged:
+            del problems  # and with them, their Gram matrices
+            problems = self._problems(pooling.pooled)
+        return problems, [mu] * len(problems)
+
+    def _searched_mu(self, problems: Sequence[Problem], training: Training) -> float:
+        first, tol = problems[0], checked_tol(self.tol)
+        objectives = [problem._additive("Cross-validation") for problem in problems]
+        for_splitter, scoring = self._routed(training)
+        splits = read_splits(
+            self.cv, training.X, training.y,
+            counted=counted_rows(training.sample_weight, len(training.y)),
+            stratify=is_classifier(self) or is_two_valued(training.y), **for_splitter,
+        )  # fmt: skip
+        losses = [objective.total_loss for objective in objectives]
+        by_loss = scoring is None or scoring.is_log_loss
+        folds = scorable(splits, losses, first._kernel_set, by_loss=by_loss)
+        mus = first._grid(objectives[0], self.mus, cross_validation.DEFAULT_MUS)
+
+        model = _shallow_copy(self)
+        model.cv = None  # the folds are made, and a generator could not travel to a worker
+        options = [problem._options for problem in problems]
+        study = _Study(model, options, training, mus, scoring, get_config())
+        result = cross_validation.cross_validate(
+            study, first._kernel_set, folds, mus, self.n_jobs, progress=False
         )
-        cross_validation.warn_about(self.cv_result_, tol, stacklevel=5)
-        return [self.cv_result_.best_mu] * len(problems)
+        cross_validation.warn_about(result, folds, tol, stacklevel=7)
+        self.cv_result_ = result
+        if not result._is_flat:
+            return result.best_mu
+        # The scores say nothing, so the rule of thumb decides.
+        weights = training.sample_weight
+        usual = default_mu(first, weights, sample_count(weights, len(training.y)))
+        return float(mus[np.abs(np.log(mus / usual)).argmin()])
 
-    def _scorer(self) -> Callable[..., Any] | None:
-        if self.scoring is None:
-            return None
-        if not (isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError(f"scoring must be one name or one scorer; got {self.scoring!r}.")
-        return check_scoring(self, self.scoring)  # type: ignore[no-any-return]
-
-    def _splits(self, problem: Problem, y: NDArray[Any]) -> list[Split]:
-        """Return scikit-learn's folds, on the rows that can be scored."""
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        pairs = splitter.split(np.zeros((len(y), 1)), y)
-        splits = cross_validation.read_splits(pairs, problem._options.samples)
-        if self.scoring is None and is_classifier(self) and problem.fit_intercept:
-            shares = np.equal.outer(y, np.unique(y))
-            return [cross_validation.without_unseen_classes(split, shares) for split in splits]
-        return splits
+    def _routed(self, training: Training) -> tuple[dict[str, Any], Scoring | None]:
+        """Return the splitter's metadata, and the scorer with its own."""
+        scorer, weights = read_scorer(self), training.sample_weight
+        for_splitter = {"groups": training.metadata["groups"]}
+        if get_config()["enable_metadata_routing"]:
+            named = {"sample_weight": weights, **training.metadata}
+            given = {name: value for name, value in named.items() if value is not None}
+            routed = process_routing(self, "fit", **given)
+            for_splitter = dict(routed["splitter"].split) if is_splitter(self.cv) else for_splitter
+            for_scorer = dict(routed["scorer"].score) if scorer else {}
+        else:
+            for_scorer = weights_for(scorer, weights)
+        if scorer is None:
+            return for_splitter, None
+        scoring = Scoring(scorer, for_scorer, len(training.y))
+        return for_splitter, scoring.with_classes(self.classes_) if is_classifier(self) else scoring
 
     def _keep(self, mus: list[float], solutions: list[Solution]) -> None:
         super()._keep(mus, solutions)
         self.mu_ = mus[0]
 
-    def _scores(self, X: Any) -> Matrix:
+    def _scores(self, X: Any, offset: Any) -> Matrix:
         if self._known is not None and X is self._known.inputs:
             return self._known.scores
-        return super()._scores(X)
+        return super()._scores(X, offset)
+
+
+def _from_fit(method: str) -> Any:
+    return MethodMapping().add(caller="fit", callee=method)
+
+
+def _shallow_copy(estimator: SearchingEstimator) -> SearchingEstimator:
+    """Share the attributes. ``copy.copy`` would pickle them."""
+    twin = object.__new__(type(estimator))
+    vars(twin).update(vars(estimator))
+    return twin
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,63 +211,64 @@ class _Study(Portable):
     options: list[Options]
     training: Training
     mus: Vector
-    scorer: Callable[..., Any] | None
+    scoring: Scoring | None
+    #: scikit-learn's configuration, which belongs to a thread, and so does not reach a worker.
+    config: dict[str, Any]
 
     def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
+        with config_context(**self.config):
+            paths = self._paths(kernel_set, split)
+            fits = list(zip(*paths, strict=True))
+            return FoldScores(
+                self._scored(split, fits) if self.scoring else self._losses(split, paths),
+                [max(fit.solution.relative_gap for fit in each) for each in fits],
+            )
+
+    def _paths(self, kernel_set: GivenSet, split: Split) -> list[list[Fit]]:
+        """Return each problem's fit at each ``mu``."""
         fold = Fold(self._kernels_for(kernel_set, split), self.options[0].normalized, split)
+        given = self.training.sample_weight
         weights = self.estimator._sample_factors(
-            self.training.y[split.train], self._given(split.train)
+            self.training.y[split.train], None if given is None else given[split.train]
         )
         paths = []
         for options in self.options:
             samples = replace(options.samples.take(split.train), sample_weight=weights)
             test = options.samples.take(split.test)
             paths.append(fold.path(options.on(samples), test, self.mus, self.estimator.tol))
-        fits = list(zip(*paths, strict=True))
-        return FoldScores(
-            self._own_losses(split, fits) if self.scorer is None else self._scored(split, fits),
-            [max(fit.solution.relative_gap for fit in each) for each in fits],
-        )
-
-    def _given(self, rows: Indices) -> Vector | None:
-        """Return some of the user's own sample weights."""
-        if (given := self.training.sample_weight) is None:
-            return None
-        return validation.vector("sample_weight", given)[rows]
+        return paths
 
     def _kernels_for(self, kernel_set: GivenSet, split: Split) -> GivenSet:
         """Return the kernels that a plain estimator would choose, given the training rows."""
         if self.estimator.kernels is not None or (rows := kernel_set.rows) is None:
             return kernel_set
-        bank = default_bank(rows.take(split.train))
+        targets = np.column_stack([options.y for options in self.options])
+        bank = default_bank(rows.take(split.train), targets[split.train])
         if tuple(bank) == kernel_set.members:
             return kernel_set
         return kernel_set_on(rows, bank, (len(rows),), normalize=False)
 
-    def _own_losses(self, split: Split, fits: list[tuple[Fit, ...]]) -> list[float]:
+    def _losses(self, split: Split, paths: list[list[Fit]]) -> list[float]:
+        """Return the default score at each ``mu``, summed over the problems."""
+        loss = self.estimator._scoring_loss()
         losses = [
-            cross_validation.held_out_loss(options, options.samples.take(split.test))
-            for options in self.options
+            cross_validation.held_out_losses(options, split, fits, loss)
+            for options, fits in zip(self.options, paths, strict=True)
         ]
-        return [
-            sum(loss(fit.held_out) for loss, fit in zip(losses, each, strict=True)) for each in fits
-        ]
+        return [sum(each) for each in zip(*losses, strict=True)]
 
     def _scored(self, split: Split, fits: list[tuple[Fit, ...]]) -> list[float]:
         """Show the scorer a fitted copy of the estimator at each ``mu``."""
-        assert self.scorer
-        model, X = copy.copy(self.estimator), self._held_out_inputs(split)
+        assert self.scoring
+        model, X = _shallow_copy(self.estimator), self._held_out_inputs(split)
         if model._precomputed:
             model.n_features_in_ = len(split.train)
-        weights = self._given(split.test)
-        extra = {} if weights is None else {"sample_weight": weights}
         scores = []
         for mu, each in zip(self.mus.tolist(), fits, strict=True):
             model._keep([mu] * len(each), [fit.solution for fit in each])
             columns = [fit.held_out for fit in each]
             model._known = _Known(X, columns[0] if len(each) == 1 else np.column_stack(columns))
-            score = self.scorer(model, X, self.training.y[split.test], **extra)
-            scores.append(-cross_validation.one_number("scoring", score))
+            scores.append(self.scoring(model, X, self.training.y[split.test], split.test))
         return scores
 
     def _held_out_inputs(self, split: Split) -> NDArray[Any]:

@@ -37,10 +37,6 @@ STACK = np.stack([kernel(X) for kernel in KERNELS], axis=-1)
 
 @parametrize_with_checks(
     [MKLRegressor(), MKLClassifier()],
-    expected_failed_checks=lambda _: {
-        f"check_sample_weight_equivalence_on_{kind}_data": "the defaults count rows, as SVC's do"
-        for kind in ("dense", "sparse")
-    },
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

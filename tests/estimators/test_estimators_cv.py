@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression, MultiTaskLasso
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mklfeat as mf
@@ -25,11 +25,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best mu")
 
 
 @parametrize_with_checks(
-    [MKLRegressorCV([1.0], 2), MKLClassifierCV([1.0], 2, loss="multinomial", tol=1e-3)],
-    expected_failed_checks=lambda _: {
-        f"check_sample_weight_equivalence_on_{kind}_data": "the defaults count rows, as SVC's do"
-        for kind in ("dense", "sparse")
-    },
+    [
+        MKLRegressorCV([1.0], 2),
+        MKLClassifierCV([1.0], 2),
+        MKLClassifierCV([1.0], 2, loss="multinomial", tol=1e-3),
+    ],
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -52,8 +52,10 @@ def test_the_scores_are_those_of_a_grid_search(options, inputs, y, scoring):
     searching, plain = (
         (MKLRegressorCV, MKLRegressor) if is_real else (MKLClassifierCV, MKLClassifier)
     )
-    model = searching(MUS, 2, scoring=scoring, **options).fit(inputs, y)
-    peer = GridSearchCV(plain(**options), {"mu": MUS}, cv=2, scoring=scoring).fit(inputs, y)
+    cv = KFold(2) if is_real else StratifiedKFold(2)
+    options = options if is_real else {"loss": "hinge"} | options
+    model = searching(MUS, cv, scoring=scoring, **options).fit(inputs, y)
+    peer = GridSearchCV(plain(**options), {"mu": MUS}, cv=cv, scoring=scoring).fit(inputs, y)
     expected = [peer.cv_results_[f"split{fold}_test_score"] for fold in range(2)]
     np.testing.assert_allclose(-model.cv_result_.scores, expected, atol=1e-3)
     assert model.mu_ == peer.best_params_["mu"]

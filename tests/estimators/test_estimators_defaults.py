@@ -80,7 +80,7 @@ def test_the_bank_is_scikit_learns_kernels_on_encoded_columns():
     expected += [rbf_kernel(encoded[40:], encoded[:40], 1 / (6 * w**2)) for w in (0.25, 0.5, 1, 2)]
     for part in np.split(encoded, [1, 2], axis=1):
         expected.append(rbf_kernel(part[40:], part[:40], 0.5))
-    grams = [kernel(new, old) for kernel in _default_bank.default_bank(Rows.read(old))]
+    grams = [kernel(new, old) for kernel in _default_bank.default_bank(Rows.read(old), y[:40])]
     assert np.array(grams) == pytest.approx(np.array(expected))
 
 
@@ -101,13 +101,26 @@ def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
     assert MKLRegressor().fit(inputs, targets).predict(X) == pytest.approx(targets.mean())
 
 
-@pytest.mark.parametrize(("n_columns", "n_parts"), [(40, 40), (1000, 1000), (1001, 100)])
-def test_the_bank_does_not_depend_on_the_number_of_rows(n_columns, n_parts):
-    few, many = (Rows.read(np.indices((m, n_columns))[0] / 2) for m in (10, 1200))
-    bank = _default_bank.default_bank(many)
-    assert bank == _default_bank.default_bank(few)
-    assert len(bank[4:]) == n_parts
-    assert [at for kernel in bank[4:] for at in kernel.columns] == list(range(n_columns))
+def test_the_bank_does_not_depend_on_the_number_of_rows():
+    few, many = (Rows.read(np.indices((m, 40))[0] / 2) for m in (10, 1200))
+    bank = _default_bank.default_bank(many, np.arange(1200))
+    assert bank == _default_bank.default_bank(few, np.arange(10))
+    assert [kernel.columns for kernel in bank[4:]] == [(at,) for at in range(40)]
+
+
+def test_a_wide_table_keeps_the_columns_that_enter_a_fit_first(monkeypatch):
+    monkeypatch.setattr(_default_bank, "_MOST_COLUMNS", 3)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(80, 12))).rename(columns=str)
+    frame = frame.assign(noise=random.choice(list("abc"), 80), town=random.choice(list("abc"), 80))
+    target = 5 + np.cos(2 * frame["11"]) + frame["4"] / 2 + (frame["town"] == "b")
+    assert MKLRegressor().fit(frame, target).kernel_names_[4:] == ("4", "11", "town")
+
+
+def test_the_column_after_the_thousandth_is_found():
+    X = np.random.default_rng(0).uniform(-1, 1, (100, 1001))
+    model = MKLRegressor().fit(X[:60], np.cos(3 * X[:60, -1]))
+    assert model.score(X[60:], np.cos(3 * X[60:, -1])) > 0.9
 
 
 def test_one_curved_effect_is_found_among_many_columns():

@@ -40,7 +40,7 @@ BUILDERS = {
     "sliced": evaluated([Gaussian(), Linear()]),
     "linear": evaluated([Linear(columns=0), Linear()]),
     "learning": evaluated([Gaussian(), Sobolev(columns=0) * Linear(), *mf.kernels.anova(2)]),
-    "bank": evaluated(default_bank(Rows.read(X))),
+    "bank": evaluated(default_bank(Rows.read(X), np.zeros(len(X)))),
     "grams": grams,
     "features": features,
     "fixed": fixed,

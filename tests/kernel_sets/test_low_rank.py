@@ -47,8 +47,8 @@ KERNELS = {
     "sobolev": Sobolev(columns="steps"),
     "effect": anova(4)[3],
     "combination": 1e9 * Gaussian(9.0, columns="b") * SMOOTH[2] + Linear(columns="a"),
-    "standardised linear": default_bank(Rows.read(X))[0],
-    "standardised gaussian": default_bank(Rows.read(X))[-3],
+    "standardised linear": default_bank(Rows.read(X), np.zeros(len(X)))[0],
+    "standardised gaussian": default_bank(Rows.read(X), np.zeros(len(X)))[-3],
 }
 
 

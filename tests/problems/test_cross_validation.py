@@ -89,7 +89,9 @@ def by_hand(y, kernels, options, per_sample, score, mus):
 def test_every_per_sample_option_is_sliced_and_the_kernels_are_refitted():
     options = {"normalize": "trace", "fit_intercept": True}
     per_sample = {"sample_weight": WEIGHTS, "unpenalized": Z, "offset": OFFSET}
-    result = mf.Problem(X, Y, KERNELS, **options, **per_sample).cross_validate(MUS, cv=3, tol=1e-9)
+    result = mf.Problem(X, Y, KERNELS, **options, **per_sample).cross_validate(
+        MUS, KFold(3), tol=1e-9
+    )
 
     def score(test, u):
         return np.average((Y[test] - u) ** 2, weights=WEIGHTS[test])
@@ -113,7 +115,9 @@ def test_several_classes_are_scored_by_their_log_loss():
 
 def test_a_family_is_searched_again_in_each_fold():
     family = GaussianFamily((0.3, 3), columns=0)
-    result = mf.Problem(X, Y, family).cross_validate(MUS[:2], cv=3, score=lambda y, u: np.mean(u))
+    result = mf.Problem(X, Y, family).cross_validate(
+        MUS[:2], KFold(3), score=lambda y, u: np.mean(u)
+    )
     expected = by_hand(Y, family, {}, {}, lambda test, u: u.mean(), MUS[:2])
     np.testing.assert_allclose(result.scores, expected, atol=2e-3)
 
@@ -127,7 +131,9 @@ def test_a_square_entry_of_the_data_is_sliced_both_ways():
     matrix = (np.eye(len(train)) + own.T @ own) @ gram[6:, 6:] + 0.3 * np.eye(len(train))
     u = gram[:6, 6:] @ np.linalg.solve(matrix, Y[train])
     default = problem.cross_validate([0.3], cv=[(train, test)])
-    assert default.scores[0, 0] == pytest.approx(linked(Y[test], u, held).value / 6, rel=1e-3)
+    fitted = gram[:, 6:] @ np.linalg.solve(matrix, Y[train])
+    added = linked(Y, fitted, LINKS).value - linked(Y[train], fitted[train], own).value
+    assert default.scores[0, 0] == pytest.approx(added / 6, rel=1e-3)
     given = problem.cross_validate(
         [0.3], cv=[(train, test)], score=lambda y, u, links: u @ links @ u
     )
@@ -175,8 +181,8 @@ def test_a_best_mu_at_an_end_of_the_grid_is_warned_of(mus, end):
         ({}, {"score": lambda y, u: np.nan}, "fold 0 at mu = 0.3 is nan"),
         (
             {"sample_weight": np.arange(M) > 4},
-            {},
-            "test rows of fold 0 all have a sample_weight of zero",
+            {"cv": [([0, 1], [7])]},
+            "training rows of fold 0 all have a sample_weight of zero",
         ),
         ({"penalty": NormBall(1)}, {}, "NormBall"),
         ({"objective": lambda y, u, s: cp.norm(y - u) + s}, {}, "cross_validate needs a mu"),

@@ -8,6 +8,8 @@ from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Matrix, Vector
 
 _SHOWN_ROWS = 11
+#: Scores that differ by less than this share of their size differ by rounding.
+_SAME = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,11 +28,20 @@ class CrossValidation(Displayed):
         The ``mu`` of least mean score; on a tie, the largest.
     one_se_mu : float
         The largest ``mu`` whose mean score is within one standard error of the best.
+    notes : tuple of str
+        The folds that were skipped and the rows that were left out of a score, if any.
     """
 
     mus: Vector
     scores: Matrix
     relative_gaps: Matrix
+    notes: tuple[str, ...] = ()
+
+    @property
+    def _is_flat(self) -> bool:
+        """Whether there are several values of ``mu``, and no fold tells them apart."""
+        is_same = np.isclose(self.scores, self.scores[:, :1], rtol=_SAME, atol=0)
+        return bool(np.ptp(self.mus) > 0 and is_same.all())
 
     @property
     def _means(self) -> Vector:
@@ -73,4 +84,8 @@ class CrossValidation(Displayed):
             for mu, mean, error in zip(*columns, strict=True)
         ]
         note = f"The worst relative gap of any fit is {self.relative_gaps.max():.1e}."
-        return repr(self), [Table(["mu", "mean score", "standard error", ""], rows)], [note]
+        return (
+            repr(self),
+            [Table(["mu", "mean score", "standard error", ""], rows)],
+            [note, *self.notes],
+        )

@@ -1,0 +1,132 @@
+"""What an estimator learns from, and the same with its repeated rows pooled.
+
+A solver stops within its tolerance, at a point that depends on how the rows were listed. Pooling
+makes one problem of a row of weight 2 and of two equal rows, and leaves out those of weight 0.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, along_rows, frozen, magnitude
+from mklfeat._problems.cross_validation import counted_rows
+from mklfeat._problems.results.solution import Solution
+from mklfeat.kernels._rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked inputs, and the targets and the offset of each problem that is solved on them."""
+
+    #: Rows, or a stack of Gram matrices.
+    inputs: Any
+    kernels: Any
+    targets: Sequence[Matrix]
+    offsets: Sequence[Matrix | None]
+    #: The user's sample weights, and the same times the factors of the classes.
+    weights: Vector | None
+    factors: Vector | None
+
+    @property
+    def counted(self) -> Mask:
+        return counted_rows(self.weights, len(self.targets[0]))
+
+    def on(self, rows: Indices, weights: Vector | None, factors: Vector | None) -> "Dataset":
+        """Return some of the rows, with new weights."""
+        return Dataset(
+            replace(self.inputs.take(rows), weights=weights),
+            self.kernels,
+            [y[rows] for y in self.targets],
+            [None if offset is None else offset[rows] for offset in self.offsets],
+            weights,
+            factors,
+        )
+
+    def with_stand_ins(self) -> "Dataset":
+        """Put a copy of a counted row in the place of each of weight 0, which may be far out."""
+        if (counted := self.counted).all():
+            return self
+        rows = np.where(counted, np.arange(len(counted)), counted.argmax())
+        return self.on(rows, self.weights, self.factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """Which row of ``pooled`` each row of ``given`` went into."""
+
+    given: Dataset
+    pooled: Dataset
+    owners: Indices
+
+    @classmethod
+    def of(cls, given: Dataset, *, may_merge: bool) -> "Pooling":
+        """Merge equal rows and add up their weights, or only make those of weight 0 harmless."""
+        data, m = given.with_stand_ins(), len(given.counted)
+        owners = _first_equal_rows(data) if may_merge else np.arange(m)
+        kept, owners = np.unique(owners, return_inverse=True)
+        if len(kept) < m:
+            weights, factors = (
+                np.bincount(owners, each).astype(float) for each in (data.weights, data.factors)
+            )
+            data = data.on(kept, weights, factors)
+        return cls(given, data, owners)
+
+    @property
+    def has_merged(self) -> bool:
+        return len(self.pooled.counted) < len(self.owners)
+
+    def unpooled(self, solution: Solution, offset: Matrix | None) -> Solution:
+        """Return a solution with an entry for each given row. Its function stays the same."""
+        given, pooled, owners = self.given, self.pooled, self.owners
+        if pooled is given and given.weights is None:
+            return solution
+        shares = np.ones(len(owners)) if given.factors is None else given.factors
+        totals = np.bincount(owners, shares)[owners]
+        shares = along_rows(shares / np.where(totals > 0, totals, 1), solution.dual_coef)
+        fitted = solution.fitted_values[owners]
+        if (absent := np.flatnonzero(~given.counted)).size:
+            with np.errstate(all="ignore"):  # their values are the user's affair
+                own = None if offset is None else offset[absent]
+                fitted[absent] = solution.predict(given.inputs.take(absent), offset=own)
+        return replace(
+            solution,
+            dual_coef=frozen(shares * solution.dual_coef[owners]),
+            dual_point=frozen(shares * solution.dual_point[owners]),
+            fitted_values=frozen(fitted),
+            component_spreads=_spreads(solution, pooled.inputs),
+            _dual_tail=None,
+        )
+
+
+def _first_equal_rows(data: Dataset) -> Indices:
+    """Return, for each row, the first one with the same inputs, targets and offsets."""
+    first = np.zeros(m := len(data.counted), dtype=np.intp)
+    for column in _columns(data):
+        levels = np.unique(column, return_inverse=True)[1]
+        _, places, same = np.unique(first * m + levels, return_index=True, return_inverse=True)
+        first = places[same]
+        if len(places) == m:
+            break
+    return first
+
+
+def _columns(data: Dataset) -> Iterator[Vector | Indices]:
+    rows: Rows = data.inputs
+    for array in (*data.targets, *data.offsets):
+        yield from () if array is None else array.reshape(len(rows), -1).T
+    for at in range(len(rows.columns)):
+        yield rows.levels(at).coded if rows.is_categorical(at) else rows.values(at)
+
+
+def _spreads(solution: Solution, rows: Rows) -> Vector:
+    """Return each component's standard deviation over the rows, counted by their weights."""
+    spreads = np.zeros(len(solution.kernel_weights))
+    if solution.support.size:
+        components = np.atleast_3d(solution.components(rows))
+        unit = magnitude(components)  # so that no square overflows
+        centred = components / unit - np.average(components / unit, axis=0, weights=rows.weights)
+        variances = np.average(centred**2, axis=0, weights=rows.weights).mean(axis=1)
+        spreads[solution.support] = unit * np.sqrt(variances)
+    return frozen(spreads)

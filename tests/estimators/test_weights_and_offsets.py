@@ -1,0 +1,125 @@
+"""Sample weights against repeated and absent rows, and offsets against ``Problem``."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.metrics import mean_poisson_deviance, r2_score
+from sklearn.model_selection import KFold
+
+import mklfeat as mf
+from mklfeat.estimators import MKLClassifier, MKLClassifierCV, MKLRegressor, MKLRegressorCV
+from mklfeat.kernels import Gaussian, Linear
+
+RANDOM = np.random.default_rng(0)
+X, NEW = RANDOM.uniform(-1, 1, (2, 30, 2))
+Y = np.sin(3 * X[:, 0]) + X[:, 1] + RANDOM.normal(size=30) / 5
+COUNTS, OFFSET = RANDOM.integers(0, 4, 30), RANDOM.normal(size=30) / 2
+GRADES = np.digitize(Y, [-0.5, 0.5])
+KERNELS = [Gaussian(0.5, columns=0), Linear()]
+OWN_SQUARE = mf.losses.from_cvxpy(lambda y, u: cp.square(y - u))
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best mu")
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (MKLRegressor(), Y),
+        (MKLRegressor(penalty="norm"), np.column_stack([Y, Y**2])),
+        (MKLRegressor(loss=OWN_SQUARE), Y),
+        (MKLRegressor(KERNELS, loss="absolute_error"), Y),
+        (MKLClassifier(class_weight="balanced"), GRADES),
+        (MKLClassifier(KERNELS), Y > 0.5),
+    ],
+)
+def test_whole_weights_are_repeated_rows(model, y):
+    model = clone(model).set_params(tol=1e-9)
+    weighted = clone(model).fit(X, y, COUNTS)
+    repeated = model.fit(X.repeat(COUNTS, axis=0), y.repeat(COUNTS, axis=0))
+    assert weighted.mu_ == pytest.approx(repeated.mu_, rel=1e-6)
+    method = "decision_function" if hasattr(model, "classes_") else "predict"
+    assert getattr(weighted, method)(NEW) == pytest.approx(getattr(repeated, method)(NEW), abs=1e-3)
+
+
+def test_weights_that_are_not_whole_are_relative():
+    weights = RANDOM.uniform(0.5, 2, 30)
+    small, large = (MKLRegressor(tol=1e-9).fit(X, Y, unit * weights) for unit in (1e-4, 1e4))
+    assert small.predict(NEW) == pytest.approx(large.predict(NEW), abs=1e-4)
+
+
+@pytest.mark.parametrize("far", [1e6, 1e200])
+@pytest.mark.parametrize(
+    "model", [MKLRegressor(), MKLRegressor(loss=OWN_SQUARE), MKLRegressorCV([3, 0.1, 0.003], 3)]
+)
+def test_a_row_of_weight_zero_is_absent(model, far):
+    without = clone(model).fit(X, Y)
+    found = clone(model).fit(np.vstack([[far, -far], X]), np.append(far, Y), np.arange(31) > 0)
+    assert found.predict(NEW) == pytest.approx(without.predict(NEW), abs=1e-4)
+    assert found.component_spreads_ == pytest.approx(without.component_spreads_, abs=1e-4)
+
+
+@pytest.mark.parametrize("weights", [None, np.tile(COUNTS, 2) * np.arange(60) / 7])
+def test_the_solution_has_an_entry_for_each_row_though_equal_ones_are_pooled(weights, tmp_path):
+    frame = pd.DataFrame({"size": np.tile(X[:, 0], 2), "town": list("abc") * 20})
+    y, offset = np.tile(Y, 2), np.append(OFFSET, OFFSET * (COUNTS > 1))
+    model = MKLRegressor(tol=1e-10).fit(frame, y, weights, offset=offset)
+    solution = model.solution_
+    assert solution.fitted_values == pytest.approx(model.predict(frame, offset))
+    # The optimality conditions of weighted ridge regression, row by row.
+    slopes = (y - solution.fitted_values) * (1 if weights is None else weights)
+    assert solution.dual_point == pytest.approx(2 * slopes, abs=1e-4)
+    assert model.mu_ * solution.dual_coef == pytest.approx(slopes, abs=1e-4)
+    parts = solution.components(frame)
+    variances = np.diag(np.cov(parts.T, aweights=weights, bias=True))
+    assert model.component_spreads_[solution.support] == pytest.approx(np.sqrt(variances))
+
+    mf.save(model, tmp_path / "model.npz")
+    assert np.array_equal(
+        mf.load(tmp_path / "model.npz").predict(frame, 0), model.predict(frame, 0)
+    )
+
+
+def test_an_exposure_gives_the_problems_counts_and_scores():
+    counts = RANDOM.poisson(np.exp(Y + OFFSET + 1))
+    options = {"loss": mf.losses.Poisson(), "fit_intercept": True}
+    problem = mf.Problem(X, counts, KERNELS, offset=OFFSET, **options)
+    expected = problem.cross_validate(
+        [10, 1], KFold(2), lambda y, u: mean_poisson_deviance(y, np.exp(u))
+    )
+    model = MKLRegressorCV(
+        [10, 1], KFold(2), kernels=KERNELS, scoring="neg_mean_poisson_deviance", **options
+    ).fit(X, counts, offset=OFFSET)
+    assert model.cv_result_.scores == pytest.approx(expected.scores)
+    means = np.exp(problem.replace(mu=model.mu_).solve().predict(NEW, offset=OFFSET))
+    assert model.predict(NEW, OFFSET) == pytest.approx(means)
+    assert model.score(NEW, counts, offset=OFFSET) == pytest.approx(r2_score(counts, means))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+@pytest.mark.parametrize("labels", [Y > 0, GRADES], ids=["two", "three"])
+def test_a_constant_offset_is_taken_over_by_the_intercept(loss, labels):
+    offset = 2.0 if labels.dtype == bool else np.tile([1.0, -2.0, 0.5], (30, 1))
+    model = MKLClassifierCV([0.3], 2, loss=loss, tol=1e-9)
+    expected = clone(model).fit(X, labels)
+    model.fit(X, labels, offset=offset)
+    assert model.cv_result_.scores == pytest.approx(expected.cv_result_.scores, abs=1e-4)
+    assert model.predict_proba(NEW, offset) == pytest.approx(expected.predict_proba(NEW), abs=1e-4)
+    moved = model.decision_function(NEW, offset) - model.decision_function(NEW, 0)
+    assert moved == pytest.approx(offset)
+
+
+def test_an_offset_is_given_both_times_or_never():
+    with pytest.raises(mf.InputError, match="pass offset= too"):
+        MKLRegressor().fit(X, Y, offset=OFFSET).predict(NEW)
+    with pytest.raises(mf.InputError, match="offset was given"):
+        MKLRegressor().fit(X, Y).predict(NEW, OFFSET)
+    with pytest.raises(mf.InputError, match=r"offset must have shape \(30,\)"):
+        MKLRegressor().fit(X, Y, offset=OFFSET[1:])
+
+
+def test_a_structured_target_is_explained():
+    y = np.rec.fromarrays([Y > 0, np.exp(Y)], names="event,time")
+    with pytest.raises(mf.InputError, match=r"fields \['event', 'time'\].*data="):
+        MKLRegressor().fit(X, y)
