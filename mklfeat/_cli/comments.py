@@ -42,12 +42,9 @@ def remove(text: str, delimiter: str, header: int | None) -> Uncommented:
 
     plain = {at: cells for at, cells in records.items() if at not in marked}
     width, top = splitting.usual_width(plain or records), min(plain, default=min(records) + 1)
-    for at in marked:
-        cells = records[at]
-        is_row = at >= top or any(map(numerals.is_number, cells[1:]))
-        if not (is_row and len(cells) >= width >= extent(cells)):
-            comments.append(at)
-            del records[at]
+    for at in _comments_among(marked, records, width, top):
+        comments.append(at)
+        del records[at]
     comments.sort()
 
     # The names are in the line asked for, or else in the last comment that fits, above the data.
@@ -69,6 +66,15 @@ def remove(text: str, delimiter: str, header: int | None) -> Uncommented:
 def _is_marked(line: str, cells: list[str]) -> bool:
     """Whether a line opens with the mark, and not with a quoted one or a failed formula."""
     return line.lstrip(" ").startswith("#") and not _FAILED_FORMULA.fullmatch(cells[0])
+
+
+def _comments_among(marked: set[int], records: Records, width: int, top: int) -> set[int]:
+    """Return the marked lines that are no rows. Above the line ``top``, a row needs a number."""
+    numeric = {at for at in marked if any(map(numerals.is_number, records[at][1:]))}
+    fitting = {at for at in marked if len(records[at]) >= width >= extent(records[at])}
+    rows = {at for at in fitting if at >= top or at in numeric}
+    # Where rows do start with the mark, one of the wrong width is a mistake, and is refused later.
+    return marked - rows - (numeric if rows else set())
 
 
 def _opens_with_data(records: Records) -> bool:

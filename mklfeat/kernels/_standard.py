@@ -155,6 +155,7 @@ class Polynomial(Kernel):
             degree=validation.count("degree", self.degree),
             offset=validation.number("offset", self.offset, least=0),
         )
+        validation.number("degree", self.degree)  # a whole number may be beyond every float
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         base = pairs.inner_products(pairs.right.positions(self.columns)) + self.offset

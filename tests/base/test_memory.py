@@ -148,6 +148,11 @@ def test_a_bank_is_refused_before_it_is_counted():
         mf.kernels.anova(10**100, order=10**50)
 
 
+def test_a_degree_beyond_every_float_is_refused():
+    with pytest.raises(mf.InputError, match="degree must be a finite number"):
+        mf.kernels.Polynomial(10**400)
+
+
 U, WIDE = cp.Variable((60, 4)), np.ones((20, 60))
 
 

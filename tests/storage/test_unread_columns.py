@@ -41,6 +41,7 @@ MODELS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The best mu")
 @pytest.mark.parametrize("name", MODELS)
 def test_unread_columns_are_left_out(name, tmp_path):
     model = MODELS[name]()
