@@ -86,12 +86,14 @@ def _require_scaled_as_said(kernels: KernelList) -> None:
     if isinstance(kernels, CombinedList):
         _require_scaled_as_said(kernels.parent)
     elif kernels.is_scaled and isinstance(kernels, GramList | FeatureList):
-        is_gram = isinstance(kernels, GramList)
-        blocks = kernels.stack if is_gram else kernels.matrices.split(kernels.matrices.rows)
-        for name, block, trace in zip(kernels.names, blocks, kernels.matrices.traces, strict=True):
+        # A trace is the sum of a diagonal, or of the features' squares.
+        if isinstance(kernels, GramList):
+            terms = list(map(np.diag, kernels.stack))
+        else:
+            terms = kernels.matrices.split(kernels.matrices.rows)
+        for name, own, trace in zip(kernels.names, terms, kernels.matrices.traces, strict=True):
             # The trace was summed once to scale the block, and is summed again here.
-            n_terms = len(block) if is_gram else block.size
-            if block.any() and abs(trace - 1) > 2 * (n_terms + _SCALING_ROUNDINGS) * EPSILON:
+            if own.any() and abs(trace - 1) > 2 * (own.size + _SCALING_ROUNDINGS) * EPSILON:
                 raise UnprovedClaimError(
                     f"The file says that {name!r} is at trace 1, but its trace is {trace:.17g}."
                 )

@@ -216,8 +216,7 @@ class Product(_Combination):
 class _Landmarks(NamedTuple):
     """What a user's kernel gave at some pairs of rows, when its problem was built."""
 
-    left: Rows
-    right: Rows
+    training: Rows
     values: Matrix
 
 
@@ -228,10 +227,21 @@ class _Function(Portable, Kernel):
     function: Callable[[Any, Any], Any]
     landmarks: _Landmarks | None = field(default=None, compare=False)
 
+    def __getstate__(self) -> Any:
+        # Outside the function's own pickle, all the kernels share one copy of the training rows.
+        return Portable.__getstate__(replace(self, landmarks=None)), self.landmarks
+
+    def __setstate__(self, state: Any) -> None:
+        own, landmarks = state if isinstance(state, tuple) else (state, None)
+        super().__setstate__(own)
+        self._keep(landmarks=landmarks)
+
     def _watched(self, training: Rows) -> Kernel:
-        some = training.take(np.linspace(0, len(training) - 1, _LANDMARKS, dtype=int))
-        values = np.array(self._values(Pairs(some, training)))
-        return replace(self, landmarks=_Landmarks(some, training, values))
+        return replace(self, landmarks=_Landmarks(training, np.array(self._at_landmarks(training))))
+
+    def _at_landmarks(self, training: Rows) -> Matrix:
+        some = training[np.linspace(0, len(training) - 1, _LANDMARKS, dtype=int)]
+        return self._values(Pairs(some, training))
 
     @property
     def _learns_from_rows(self) -> bool:
@@ -239,7 +249,7 @@ class _Function(Portable, Kernel):
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         if marks := self.landmarks:
-            now = self._values(Pairs(marks.left, marks.right))
+            now = self._at_landmarks(marks.training)
             ownership.require_unchanged(f"The kernel {self!r}", marks.values, now)
         return self._values(pairs)
 
@@ -249,7 +259,7 @@ class _Function(Portable, Kernel):
             if type(function).__call__ is Kernel.__call__:
                 return function._fitted(pairs.training)._evaluate(pairs)
             function = _by_position(function._fitted(pairs.training), pairs.right)
-        left, right = pairs.left.as_array(), pairs.right.as_array()
+        right, left = pairs.right.as_array(), pairs.left.as_array()  # a fault is named by its row
         name = f"The value of kernel {self!r}"
         matrix = validation.real_array(name, function(left, right))
         if matrix.shape != (len(left), len(right)):

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import Parallel, delayed
 
 import mklfeat as mf
 from mklfeat import kernels, losses, penalties
@@ -205,3 +206,27 @@ def test_a_model_whose_kernel_leads_back_to_it_pickles_and_does_not_grow(tmp_pat
     loaded = mf.load(tmp_path / "model.npz", {"kernel": owner.kernel})
     for twin in (pickle.loads(pickle.dumps(owner.model)), copy.deepcopy(owner.model), loaded):
         assert twin.predict(X).tolist() == owner.model.predict(X).tolist()
+
+
+def test_the_kernels_in_a_pickle_share_their_rows():
+    wide = np.tile(X, 100)
+    own = [lambda A, B, j=j: np.outer(A[:, j], B[:, j]) for j in range(20)]
+    one, many = (len(pickle.dumps(mf.Problem(wide, Y, own[:n]).solve())) for n in (1, 20))
+    assert many < 3 * one
+
+
+def test_a_worker_that_is_used_again_sees_a_new_setting():
+    factor = [1.0]
+
+    class Cost:
+        def __call__(self, y, u):
+            return factor[0] * (y - u) ** 2
+
+    def values():
+        loss = losses.from_cvxpy(Cost())
+        jobs = (delayed(loss.value)(np.ones(1), np.zeros(1)) for _ in range(4))
+        return np.ravel(Parallel(n_jobs=2)(jobs)).tolist()
+
+    assert values() == [1.0] * 4
+    factor[0] = 3.0
+    assert values() == [3.0] * 4
