@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from mklfeat._base.errors import InputError
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import FamilySet
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import EvaluatedList
-from mklfeat.kernels._base import Kernel, as_kernel, kept
+from mklfeat.kernels._base import Kernel, as_kernel, chosen_columns, kept
 from mklfeat.kernels._family import Family
 from mklfeat.kernels._rows import Rows
 
@@ -40,6 +42,19 @@ def kernel_set_on(rows: Rows, kernels: Any, y_shape: tuple[int, ...], normalize:
     if len(fixed) == len(members):
         return FiniteSet(EvaluatedList.read(rows, fixed, normalize))
     return FamilySet(rows, members, normalize)
+
+
+def require_unambiguous(kernel_set: GivenSet) -> None:
+    """Refuse integers in ``columns=`` that may be meant as labels."""
+    assert kernel_set.rows is not None
+    kernel_set.rows.require_positions(chosen_columns(map(_example, kernel_set.members or ())))
+
+
+def _example(member: Kernel | Family) -> Kernel:
+    if isinstance(member, Kernel):
+        return member
+    box = member._box
+    return member._kernel(box.parameters(np.full((1, box.dimension), 0.5))[0])
 
 
 def _named(name: Any, given: Any) -> Kernel | Family:

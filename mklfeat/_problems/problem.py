@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
-from mklfeat._kernel_sets.reading import kernel_set_on
+from mklfeat._kernel_sets.reading import kernel_set_on, require_unambiguous
 from mklfeat._norms.exponents import h_from_p
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.certifying import Submission, certify
@@ -151,9 +151,9 @@ class Problem:
             sample_weight=sample_weight, normalize=normalize, objective=objective,
             unpenalized=unpenalized, offset=offset, data=data, weight_set=weight_set,
         ).beside(X=X)  # fmt: skip
-        self._assemble(
-            kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized), options
-        )
+        kernel_set = kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized)
+        require_unambiguous(kernel_set)
+        self._assemble(kernel_set, options)
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
         options = options.for_set(kernel_set)
@@ -487,9 +487,10 @@ class Problem:
         given = Submission(
             kernel_weights, dual_coef, feature_coef, intercept, unpenalized_coef, atoms
         )
-        return certify(
+        solution = certify(
             self._instance, self._kernel_set, given, dual_point, checked_tol(tol), self._best_bound
         )
+        return self._named(solution)
 
     def explain(self) -> Explanation:
         """Write out this problem's feature side, kernel side and dual. Nothing is solved.
@@ -733,6 +734,7 @@ class Problem:
             kernel_set = kernel_set_on(
                 kernel_set.rows, kernels, options.y.shape, options.normalized
             )
+            require_unambiguous(kernel_set)
         elif options.normalized != self._options.normalized:
             kernel_set = kernel_set.renormalized(options.normalized)
         return self._of(kernel_set, options)
@@ -812,4 +814,11 @@ class Problem:
     def _present(
         self, instance: Instance, certificate: Certificate, tol: float, iterations: int
     ) -> Solution:
-        return solution_of(instance, certificate, self._kernel_set, tol, iterations)
+        return self._named(solution_of(instance, certificate, self._kernel_set, tol, iterations))
+
+    def _named(self, solution: Solution) -> Solution:
+        """Give a solution the names of the outputs, if it has to match new offsets to them."""
+        samples = self._options.samples
+        if samples.outputs is None or samples.offset is None:
+            return solution
+        return replace(solution, _output_names=samples.outputs)

@@ -176,7 +176,7 @@ KINDS: dict[str, Kind] = {
         "feature_coef kernels kernel_names kernel_scales atoms latent=_latent "
         "weight_notes=_weight_notes norm_name=_norm_name covariate_names=_covariate_names "
         "has_offset=_has_offset dual_tail=_dual_tail predictor=_predictor gamma_norm=_profile "
-        "given_weights=_given_weights given_dual=_given_dual",
+        "given_weights=_given_weights given_dual=_given_dual output_names=_output_names",
         feature_coef=lambda solution: (
             solution.feature_coef and records.Blocks(solution.feature_coef)
         ),

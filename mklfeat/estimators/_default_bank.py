@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, magnitude
 from mklfeat.kernels import Categorical, Gaussian, Kernel
-from mklfeat.kernels._rows import Pairs, Positions, Rows
+from mklfeat.kernels._rows import Pairs, Position, Positions, Rows
 
 #: Length scales on all d columns together, in units of sqrt(d).
 _WIDTHS = (0.25, 0.5, 1.0, 2.0)
@@ -139,6 +139,7 @@ def default_bank(rows: Rows, targets: Matrix) -> list[Kernel]:
     for position in filter(rows.is_categorical, everything):
         _warn_if_not_categories(rows, position)
     used = [at for at in everything if _varies(rows, at)] or list(everything)
+    used = [Position(at) for at in used]
     bank: list[Kernel] = [_StandardisedLinear(columns=used, name="linear")]
     for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
         scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"

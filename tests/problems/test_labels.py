@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import mklfeat as mf
-from mklfeat.kernels import Linear
+from mklfeat.kernels import Gaussian, GaussianFamily, Linear
 
 DRAWN = np.random.default_rng(8).uniform(0.5, 2, (8, 3))
 NAMED = pd.DataFrame(DRAWN, index=list("hbcdefga"), columns=["u", "v", "y"])
@@ -65,6 +65,7 @@ def test_tables_with_the_names_of_the_outputs_are_matched():
     problem = mf.Problem(x, Y, Linear(), offset=shift[swapped])
     for each in (problem, problem.replace(offset=shift[swapped])):
         assert each.solve().fitted_values == pytest.approx(fit, rel=1e-5)
+    assert problem.solve().predict(x, offset=shift[swapped]) == pytest.approx(fit, rel=1e-5)
     turned = problem.replace(y=Y[swapped]).solve()
     assert turned.fitted_values == pytest.approx(fit[:, ::-1], rel=1e-5)
     values = [
@@ -72,3 +73,21 @@ def test_tables_with_the_names_of_the_outputs_are_matched():
         for cost in (shift[swapped], shift.to_numpy())
     ]
     assert values[0] == values[1]
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [Linear(columns=1), 2 * Gaussian(columns=[1, 2]), GaussianFamily((1, 2), columns=1)],
+)
+def test_an_integer_that_labels_another_column_is_refused(kernels):
+    with pytest.raises(mf.InputError, match="ambiguous"):
+        mf.Problem(pd.DataFrame(DRAWN, columns=[1, 2, 3]), DRAWN[:, 0], kernels)
+    mf.Problem(pd.DataFrame(DRAWN), DRAWN[:, 0], kernels)
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [2, 0, 1]])
+@pytest.mark.parametrize("bank", [None, mf.kernels.anova(3), mf.kernels.standard_bank(3)])
+def test_banks_count_positions_whatever_the_labels(labels, bank):
+    model, frame = mf.estimators.MKLRegressor(bank, mu=1), pd.DataFrame(DRAWN, columns=labels)
+    expected = model.fit(DRAWN, DRAWN[:, 0] ** 2).predict(DRAWN)
+    assert model.fit(frame, DRAWN[:, 0] ** 2).predict(frame) == pytest.approx(expected)

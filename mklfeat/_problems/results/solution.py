@@ -26,7 +26,7 @@ from mklfeat._problems.results.base import (
     json_numbers,
     leading_rows,
 )
-from mklfeat._problems.samples import read_covariates, read_offset, require_as_before
+from mklfeat._problems.samples import by_output, read_covariates, read_offset, require_as_before
 from mklfeat.kernels import Kernel
 
 _MOST_NUMBERS = 6  # in one cell of a table
@@ -114,6 +114,7 @@ class Solution(SolutionBase):
     _latent: tuple[tuple[str, Any], ...] = ()
     _covariate_names: Names | None = None
     _has_offset: bool = False
+    _output_names: Names | None = None
     #: What a user gave to ``certify``, before any scaling or repair, for ``kkt`` to judge.
     _given_weights: Vector | None = None
     _given_dual: Matrix | None = None
@@ -197,6 +198,7 @@ class Solution(SolutionBase):
         require_as_before("unpenalized", unpenalized, self.unpenalized_coef is not None)
         require_as_before("offset", offset, self._has_offset)
         require_same_order(new=new, unpenalized=unpenalized, offset=offset)
+        offset = by_output("offset", offset, self._output_names)
         return self._plus_unpenalized(self._predictor.total(new), unpenalized, offset)
 
     def _plus_unpenalized(self, function: Matrix, unpenalized: Any, offset: Any) -> Matrix:
