@@ -72,7 +72,7 @@ def require_in_the_norm(what: str, at: Evaluator, *others: Vector) -> None:
     """
 
     def enclosed(norm: float) -> Enclosure:
-        return at.enclosed(*map(Enclosure.exact, (*others, norm)))
+        return at.enclosed(*map(Enclosure.exact, others), Enclosure.exact(norm))
 
     start = enclosed(0.0)
     before, doubt = start.values.item() + 0.0, start.errors.item()

@@ -30,6 +30,9 @@ class SpecialFunction(Elementwise):  # type: ignore[misc]
         """Bound the error of a value that ``numeric`` gave."""
         return _ERROR * np.abs(value)
 
+    def is_atom_concave(self) -> bool:
+        return not self.is_atom_convex()
+
     def is_decr(self, idx: int) -> bool:
         return False
 
@@ -54,9 +57,6 @@ class log_normcdf(SpecialFunction):
     def is_atom_convex(self) -> bool:
         return False
 
-    def is_atom_concave(self) -> bool:
-        return True
-
     def is_incr(self, idx: int) -> bool:
         return True
 
@@ -70,7 +70,7 @@ class loggamma(SpecialFunction):
         return np.where(values[0] > 0, special.gammaln(values[0]), np.inf)
 
     def error(self, value: Matrix) -> Matrix:
-        return _ERROR * (np.abs(value) + 1)  # its terms cancel where it is 0, at 1 and at 2
+        return super().error(value) + _ERROR  # its terms cancel where it is 0, at 1 and at 2
 
     def _domain(self) -> list[cp.Constraint]:
         return [self.args[0] >= 0]
@@ -80,9 +80,6 @@ class loggamma(SpecialFunction):
 
     def is_atom_convex(self) -> bool:
         return True
-
-    def is_atom_concave(self) -> bool:
-        return False
 
     def is_incr(self, idx: int) -> bool:
         return False
@@ -99,7 +96,7 @@ def behind(part: Any) -> SpecialFunction | None:
 
 def _argument_in(part: Any, function: type[SpecialFunction]) -> Any:
     """Return what lies where the stand-in has its argument, if the way there is the same."""
-    for name, branch in _way_down(function):
+    for name, branch in _way_down(function.stand_in):
         if kind(part) != name or len(part.args) < -branch:
             return None
         part = part.args[branch]
@@ -107,12 +104,12 @@ def _argument_in(part: Any, function: type[SpecialFunction]) -> Any:
 
 
 @cache
-def _way_down(function: type[SpecialFunction]) -> list[tuple[str, int]]:
+def _way_down(stand_in: Callable[[Any], cp.Expression]) -> list[tuple[str, int]]:
     """Return the way to a stand-in's last use of its argument: each class, and which branch.
 
     Branches count from the end, since NumPy adds up the first terms of a constant argument.
     """
-    part, way = function.stand_in(cp.Variable(2)), []
+    part, way = stand_in(cp.Variable(2)), []
     while part.args:
         branch = max(index for index, arg in enumerate(part.args) if arg.variables())
         way.append((kind(part), branch - len(part.args)))

@@ -103,7 +103,7 @@ class VectorFunction(Portable):
         """The entries that cost nothing, however large they are."""
         if (at := self.evaluator(_FAR)).explicit:
             far = (at(_FAR * unit_vector(self.size, entry)) for entry in range(self.size))
-            return np.fromiter(far, float) == at(np.zeros(self.size))
+            return np.asarray(np.fromiter(far, float) == at(np.zeros(self.size)))
         # A solver's values are never equal, so look for entries that the conic form does not read.
         variable = cp.Variable(self.size, nonneg=True)
         form = conic_form(self.term(variable), variable)

@@ -12,6 +12,7 @@ import mklfeat as mf
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import nondecreasing, terms
 from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex.vector_functions import VectorFunction
 
 Y = np.array([3.0, -0.2, 5.0, 0.0])
 N = len(Y)
@@ -84,6 +85,11 @@ def test_latent_groups_in_a_sparse_variable():
 
     solution = denoising(penalty=mf.penalties.of_blocks(groups)).solve()
     assert_brackets(solution, np.sum(2 * np.linalg.norm(Y.reshape(2, 2), axis=1) - 1))
+
+
+def test_a_block_that_a_penalty_with_latent_variables_never_reads_is_free():
+    function = VectorFunction.of_blocks(lambda t: variational(t[[0, 1, 3, 3]]), N)
+    assert function.free.tolist() == [False, False, True, False]
 
 
 # Falls
