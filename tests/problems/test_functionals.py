@@ -381,10 +381,11 @@ def test_bad_questions_are_named():
             attempt()
 
 
-@pytest.mark.parametrize("p", [1.0, 1.5])
-def test_data_out_of_reach_is_infeasible(p):
+@pytest.mark.parametrize(("p", "error"), [(1.0, mf.SolverError), (1.5, mf.InfeasibleError)])
+def test_data_out_of_reach_is_refused(p, error):
+    """A search that finds no measure has not shown that there is none."""
     problem = FunctionalProblem(lambda t: np.c_[t, 2 * t], [1, 1], p=p, loss=losses.Interpolation())
-    with pytest.raises(mf.InfeasibleError):
+    with pytest.raises(error, match="constraints"):
         problem.solve()
 
 
