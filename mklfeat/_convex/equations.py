@@ -18,6 +18,8 @@ from mklfeat._base.rounding import Enclosure
 
 #: The largest dense matrix that we factor, for equations that cannot be solved one by one.
 _MOST_DENSE = 20_000_000
+#: A column with more entries than this is dense.
+_DENSE_COLUMN = 100
 #: A column that keeps less than this share of its length is a combination of the others.
 _DEPENDENT = 1e-11
 #: The largest denominator tried for the coefficients of such a combination.
@@ -108,15 +110,18 @@ def _peeled(matrix: sparse.csr_array) -> _Inverse:
     """Solve the equations one by one, while some row is in just one of those that are left.
 
     That takes all the variables that CVXPY adds for an expression's tree, and most of a user's.
+    A few dense columns can hold up all the rest, so they are then left for dense elimination.
     """
     pattern = (matrix != 0).astype(np.intp)
     is_left = np.ones(matrix.shape[1], dtype=np.intp)
     rows = columns = np.zeros(0, dtype=np.intp)
-    while len(single := np.flatnonzero(pattern @ is_left == 1)):
-        owners = (pattern @ (is_left * np.arange(len(is_left))))[single]
-        taken, first = np.unique(owners, return_index=True)
-        rows, columns = np.append(rows, single[first]), np.append(columns, taken)
-        is_left[taken] = 0
+    for longest in (np.inf, _DENSE_COLUMN):
+        is_left[pattern.sum(axis=0) > longest] = 0
+        while len(single := np.flatnonzero(pattern @ is_left == 1)):
+            owners = (pattern @ (is_left * np.arange(len(is_left))))[single]
+            taken, first = np.unique(owners, return_index=True)
+            rows, columns = np.append(rows, single[first]), np.append(columns, taken)
+            is_left[taken] = 0
 
     # The square part is triangular, D (I - N), and (I - N)^-1 = (I + N)(I + N^2)(I + N^4) ...
     square = matrix[rows][:, columns].T

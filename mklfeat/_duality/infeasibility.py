@@ -95,7 +95,7 @@ def _ray_across(instance: Instance, known: Range) -> Vector | None:
     basis = np.column_stack([basis, of_unit_size(columns[:, known.is_rounded])])
     if not len(independent_columns(basis)) == basis.shape[1] < len(rows):
         return None
-    entries = part.by_output(np.arange(len(objective.y)))[rows].ravel()
+    entries = np.arange(len(objective.y)).reshape(-1, part.n_outputs)[rows].ravel()
     # The intercept can take a constant, so measuring from the targets' median changes no range.
     u = cp.Variable(len(objective.y))
     centre = float(np.median(objective.y)) * part.has_intercept

@@ -45,16 +45,16 @@ def exact_ranges(kernel_set: KernelSet) -> Iterator[Range]:
 
 def twins_in(kernel_set: KernelSet) -> Indices | None:
     """Number the samples, so that no function tells apart those that share a number."""
-    if (kernel_list := _source_of(kernel_set)) is not None:
-        inputs, members = kernel_list.inputs, kernel_list.kernels
-        if inputs is None:
-            return _groups_of(_columns_of(kernel_list))
+    owner = _source_of(kernel_set)
+    members: tuple[Kernel | Family, ...] | None
+    if owner is not None:
+        inputs, members = owner.inputs, owner.kernels
     elif isinstance(kernel_set, GivenSet):
         inputs, members = kernel_set.rows, kernel_set.members
     else:
         return None
-    assert inputs is not None
-    assert members is not None
+    if inputs is None or members is None:
+        return None if owner is None else _groups_of(_columns_of(owner))
     read = sorted({position for member in members for position in _read_by(member, inputs)})
     numbers: dict[tuple[object, ...], int] = {}
     entries = zip(*(inputs.columns[position].tolist() for position in read), strict=True)

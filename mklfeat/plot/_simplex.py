@@ -10,7 +10,7 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.tri import Triangulation
 
 from mklfeat._base import validation
-from mklfeat._base.errors import InfeasibleError, InputError
+from mklfeat._base.errors import InfeasibleError, InputError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._problems.problem import Problem
 from mklfeat.plot import _canvas
@@ -33,7 +33,7 @@ def _value(problem: Problem, shares: Vector) -> float:
     try:
         fixed = problem.fix_kernel(weights)
         return fixed.solve(tol=_VISIBLE_GAP).objective
-    except InfeasibleError:
+    except (InfeasibleError, UnprovedVerdictError):  # no function was found for these weights
         return math.inf
 
 

@@ -106,7 +106,8 @@ def free_columns(part: UnpenalizedPart) -> Enclosure:
     """Enclose functions of ``Z`` that are nearly its orthogonal basis, for each output."""
     errors = sum_error(len(part.from_basis)) * (np.abs(part.columns) @ np.abs(part.from_basis))
     outputs = np.eye(part.n_outputs)
-    return Enclosure(np.kron(part.columns @ part.from_basis, outputs), np.kron(errors, outputs))
+    each = part.columns @ part.from_basis, errors
+    return Enclosure(*(np.asarray(np.kron(own, outputs)) for own in each))
 
 
 def combined(columns: Enclosure, coef: Matrix) -> Enclosure:
