@@ -167,8 +167,9 @@ class Options:
 
     def require_unchanged(self) -> None:
         """Refuse an objective, or a user's penalty, that is not what it was at the first call."""
-        what = f"The penalty {self.penalty!r}" if self.additive else "The objective"
-        fingerprint.require_same(what, self._first_fingerprint, self._fingerprint())
+        if self._first_fingerprint.size:
+            what = f"The penalty {self.penalty!r}" if self.additive else "The objective"
+            fingerprint.require_same(what, self._first_fingerprint, self._fingerprint())
 
     @cached_property
     def _first_fingerprint(self) -> Vector:
