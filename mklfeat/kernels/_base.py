@@ -225,11 +225,11 @@ class _Function(Portable, Kernel):
     """A user's function, or an object of a user's subclass: nothing is known but its values."""
 
     function: Callable[[Any, Any], Any]
-    landmarks: _Landmarks | None = field(default=None, compare=False)
+    landmarks: _Landmarks | None = field(default=None, init=False, compare=False)
 
     def __getstate__(self) -> Any:
         # Outside the function's own pickle, all the kernels share one copy of the training rows.
-        return Portable.__getstate__(replace(self, landmarks=None)), self.landmarks
+        return Portable.__getstate__(replace(self)), self.landmarks
 
     def __setstate__(self, state: Any) -> None:
         own, landmarks = state if isinstance(state, tuple) else (state, None)
@@ -237,7 +237,9 @@ class _Function(Portable, Kernel):
         self._keep(landmarks=landmarks)
 
     def _watched(self, training: Rows) -> Kernel:
-        return replace(self, landmarks=_Landmarks(training, np.array(self._at_landmarks(training))))
+        watched = replace(self)
+        watched._keep(landmarks=_Landmarks(training, np.array(self._at_landmarks(training))))
+        return watched
 
     def _at_landmarks(self, training: Rows) -> Matrix:
         some = training[np.linspace(0, len(training) - 1, _LANDMARKS, dtype=int)]
