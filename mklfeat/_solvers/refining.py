@@ -44,22 +44,16 @@ def _moved(
 ) -> PrimalPoint:
     """Add a function, given by its coordinates and then those of the unpenalised part."""
     own, free = np.split(change, [moves.columns.shape[1]])
-    part, coef, blocks = subproblem.objective.unpenalized, answer.coef, answer.blocks
+    part, blocks = subproblem.objective.unpenalized, dict(answer.blocks)
     if (features := moves.features) is None:
-        added = moves.coef(own)
-        coef, rows = coef + added, subproblem.matrices.per_output
-        blocks = {
-            r: w
-            + moves.weights[r]
-            * dot(rows.take(np.array([r])).factored().rows, part.by_output(added))
-            for r, w in blocks.items()
-        }
+        coef = moves.coef(own)
+        for r in blocks:
+            rows = subproblem.matrices.per_output.take(np.array([r])).factored().rows
+            blocks[r] = blocks[r] + moves.weights[r] * dot(rows, part.by_output(coef))
     else:
-        moved = zip(np.flatnonzero(moves.weights).tolist(), features.split(own), strict=True)
-        blocks = {
-            r: blocks[r] + np.sqrt(moves.weights[r]) * part.by_output(w)
-            for r, w in moved
-            if r in blocks
-        }
+        coef = lstsq(moves.columns.T, own)[0]
+        for r, w in zip(np.flatnonzero(moves.weights).tolist(), features.split(own), strict=True):
+            if r in blocks:
+                blocks[r] = blocks[r] + np.sqrt(moves.weights[r]) * part.by_output(w)
     free_coef = answer.free_coef + part.coef_of(free)
-    return evaluate(subproblem, moves.weights, coef, free_coef, blocks)
+    return evaluate(subproblem, moves.weights, answer.coef + coef, free_coef, blocks)
