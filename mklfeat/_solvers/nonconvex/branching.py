@@ -100,7 +100,9 @@ def _leading_block(whole: Subproblem, answer: PrimalPoint) -> PrimalPoint:
     weights = np.where(
         np.arange(len(answer.weights)) == answer.block_norms.argmax(), answer.weights, 0.0
     )
-    return evaluate(whole, weights, answer.coef, answer.free_coef) if weights.any() else answer
+    if not weights.any():
+        return answer
+    return evaluate(whole, weights, answer.coef, answer.free_coef, answer.blocks)
 
 
 def _at_p_one(instance: Instance) -> Instance:

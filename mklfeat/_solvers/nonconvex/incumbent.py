@@ -50,7 +50,7 @@ class Incumbent:
 
     def adopt(self, other: PrimalPoint) -> None:
         """Offer the function that answered another problem on the same kernels."""
-        answer = evaluate(self._whole, other.weights, other.coef, other.free_coef)
+        answer = evaluate(self._whole, other.weights, other.coef, other.free_coef, other.blocks)
         self.offer(answer, self.best.solver)
 
     def feature_value(self, answer: PrimalPoint) -> float:

@@ -187,11 +187,13 @@ class NormSearch:
     def _answer(self, instance: Instance, sample: _Sample, norm: float) -> Certificate:
         """Return a sample's function, scaled to this norm, as an answer to the real problem."""
         found, factor = sample.found.primal, (1 - _SHORT) * norm / (sample.norm or 1.0)
+        factor = 1.0 if norm == sample.norm else factor
         answer = evaluate(
             instance.subproblem(sample.found.keys),
             found.weights,
-            found.coef * (1.0 if norm == sample.norm else factor),
+            found.coef * factor,
             found.free_coef,
+            {r: w * factor for r, w in found.blocks.items()},
         )
         return self._certificate(sample, answer)
 

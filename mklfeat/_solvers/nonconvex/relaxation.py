@@ -117,7 +117,11 @@ class Relaxation:
             except (SolverError, InfeasibleError):
                 return
             weights, coef = found.primal.weights / prices**2, found.primal.coef
-            answer = evaluate(self._whole, weights, coef, found.primal.free_coef)
+            # The priced problem has each kernel's features divided by its price.
+            steep, width = self._whole.matrices.steep, self._whole.objective.unpenalized.n_outputs
+            own = found.primal.blocks.items()
+            blocks = {r: w.reshape(-1, width) / prices[r] for r, w in own if steep[r]}
+            answer = evaluate(self._whole, weights, coef, found.primal.free_coef, blocks)
             if is_linear:
                 yield Relaxed(answer, found.dual, factor, found.solver)
                 return
