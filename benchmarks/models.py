@@ -4,7 +4,7 @@ import warnings
 
 import cvxpy as cp
 import numpy as np
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, check_cv
 
 import mklfeat as mf
 from benchmarks.measure import at_most, faster, seconds, solved
@@ -69,9 +69,10 @@ def cv_estimators(m=500):
         (MKLRegressorCV, MKLRegressor, y, "r2", 1e-3),
         (MKLClassifierCV, MKLClassifier, y > np.median(y), "accuracy", 1.01 / m),
     ]:
+        cv = check_cv(5, targets, classifier=plain is MKLClassifier)
         model, peer = (
-            searching(mus, scoring=scoring),
-            GridSearchCV(plain(), {"mu": mus}, scoring=scoring),
+            searching(mus, cv, loss=plain().loss, scoring=scoring),
+            GridSearchCV(plain(), {"mu": mus}, cv=cv, scoring=scoring),
         )
         with warnings.catch_warnings():
             warnings.simplefilter("error", mf.ConvergenceWarning)

@@ -197,7 +197,7 @@ def _numbered(
         raise InputError(f"In fold {number}: {error}") from error
 
 
-def _run(jobs: list[Any], n_jobs: int | None, progress: bool) -> list[FoldScores]:
+def _run(jobs: list[Any], n_jobs: Any, progress: bool) -> list[FoldScores]:
     from joblib import Parallel
 
     if not progress:

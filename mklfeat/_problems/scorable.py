@@ -5,17 +5,19 @@ with a value that is rare in its column. That row's error is arbitrary, and so l
 decide ``mu`` alone. So it is left out of the score, and a fold with nothing to say is skipped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.optimize import linprog
+from scipy.optimize import LinearConstraint, milp
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Indices, Mask, Matrix, magnitude
+from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, magnitude
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat.kernels._base import Product, _Sum
 
 #: A row's leverage is the variance of a linear fit there, in units of the noise's. No training row
 #: has more than 1. Beyond this, a held-out row's error is that of the extrapolation alone.
@@ -56,7 +58,7 @@ def scorable(
     There is one of the ``losses`` for each problem that a fold solves. ``by_loss`` says that the
     score is unbounded as they are; an error rate can bear a class that a fold never saw.
     """
-    counted = losses[0].unpenalized.by_output(losses[0].counted)[:, 0]
+    counted = losses[0].unpenalized.by_output(losses[0].weights)[:, 0] > 0
     trained = [Split(split.train[counted[split.train]], split.test) for split in splits]
     outputs = [output for loss in losses for output in _Output.all_of(loss)]
     far = _far_rows(trained, _columns_read(kernel_set), losses[0].unpenalized.basis)
@@ -91,11 +93,17 @@ def _note(sentence: str, numbers: set[int]) -> tuple[str, ...]:
     return (sentence.format(shown),) if numbers else ()
 
 
+def _parts(members: Iterable[Any]) -> Iterator[Any]:
+    """Yield kernels and families, with sums and products taken apart."""
+    for member in members:
+        yield from _parts(member.parts) if isinstance(member, Product | _Sum) else [member]
+
+
 def _columns_read(kernel_set: GivenSet) -> Matrix | None:
     """Return the numeric columns that the kernels read, each scaled so that no square overflows."""
     if (rows := kernel_set.rows) is None or kernel_set.members is None:
         return None
-    chosen = {getattr(member, "columns", None) for member in kernel_set.members}
+    chosen = {getattr(part, "columns", None) for part in _parts(kernel_set.members)}
     read = {position for columns in chosen for position in rows.positions(columns)}
     numeric = [rows.columns[at] for at in sorted(read) if not rows.is_categorical(at)]
     scaled = [column / magnitude(column) for column in numeric if np.isfinite(column).all()]
@@ -138,7 +146,7 @@ class _Output:
 
     basis: Matrix
     #: +1 if a larger fitted value never costs more, -1 if a smaller one does not, and otherwise 0.
-    free_way: Indices
+    free_way: Vector
 
     @classmethod
     def all_of(cls, loss: TotalLoss) -> list["_Output"]:
@@ -149,7 +157,7 @@ class _Output:
         low, high = loss.slope_domain
         if loss.rows_sum_to_zero:  # a slope is a probability less its target
             high = 1 - loss.y
-        ways = (high <= _FLAT).astype(np.intp) - (low >= -_FLAT)
+        ways = (high <= _FLAT).astype(float) - (low >= -_FLAT)
         return [cls(part.basis, way) for way in part.by_output(ways).T]
 
     def run_off(self, split: Split) -> _RunOff:
@@ -164,13 +172,7 @@ class _Output:
             return nowhere
         signed = self.basis[train] * np.where(ways == 0, 1, ways)[:, None]
         free, fixed = (np.unique(signed[rows], axis=0) for rows in (ways != 0, ways == 0))
-        # Maximise the sum of the moves, each between 0 and 1.
-        found = linprog(
-            -free.sum(axis=0),
-            A_ub=np.vstack([free, -free]),
-            b_ub=np.repeat([1, 0], len(free)),
-            A_eq=fixed,
-            b_eq=np.zeros(len(fixed)),
-            bounds=(None, None),
-        )
+        # Maximise the sum of the moves, each between 0 and 1. It is a plain linear program.
+        limits = [LinearConstraint(free, 0, 1), LinearConstraint(fixed, 0, 0)]
+        found = milp(-free.sum(axis=0), constraints=limits, bounds=(-np.inf, np.inf))
         return np.asarray(found.x) if found.success else nowhere

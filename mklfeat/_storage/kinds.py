@@ -8,7 +8,6 @@ import datetime
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
@@ -21,7 +20,6 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat import kernels, losses, penalties
-from mklfeat._base import validation
 from mklfeat._duality.history import History
 from mklfeat._kernel_sets import lists, predictors
 from mklfeat._kernel_sets.continuum.families import GammaNorm
@@ -121,13 +119,6 @@ def _collection(cls: Any, build: Callable[[Any], Any], items: Callable[[Any], An
     return Kind(cls, "items", lambda items: build(items), items=lambda value: tuple(items(value)))
 
 
-def _table(weights: Any = None, **fields: Any) -> Rows:
-    rows = records.rows(**fields)
-    if weights is not None:
-        weights = validation.weights("The table's weights", weights, len(rows), "row")
-    return replace(rows, weights=weights)
-
-
 def _splitter(name: str, names: str = "") -> Kind:
     return Kind(f"sklearn.model_selection:{name}", names)
 
@@ -203,7 +194,7 @@ KINDS: dict[str, Kind] = {
     ),
     **ESTIMATORS,
     # Parts of problems.
-    "table": Kind(Rows, "columns names weights", _table),
+    "table": Kind(Rows, "columns names weights", records.rows),
     "covariates": Kind(
         Covariates,
         "values names",

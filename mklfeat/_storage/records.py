@@ -84,12 +84,14 @@ def blocks(joined: Matrix, sizes: Indices) -> list[Matrix]:
     return np.split(joined, np.cumsum(sizes)[:-1]) if len(sizes) else []
 
 
-def rows(columns: tuple[NDArray[Any], ...], names: Any) -> Rows:
+def rows(columns: tuple[NDArray[Any], ...], names: Any, weights: Any = None) -> Rows:
     shapes, types = {column.shape for column in columns}, {column.dtype for column in columns}
     is_table = shapes == {(len(columns[0]),)} and types <= _COLUMN_TYPES
     if not is_table or not (names is None or len(names) == len(columns)):
         raise InputError("The file's inputs are not a table.")
-    return Rows(columns, names)
+    if weights is not None:
+        weights = validation.weights("The table's weights", weights, len(columns[0]), "row")
+    return Rows(columns, names, weights=weights)
 
 
 def kernel_sum(parts: tuple[Kernel, ...], factor: float, name: Any) -> Kernel:

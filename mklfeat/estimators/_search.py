@@ -198,7 +198,7 @@ def _from_fit(method: str) -> Any:
 def _shallow_copy(estimator: SearchingEstimator) -> SearchingEstimator:
     """Share the attributes. ``copy.copy`` would pickle them."""
     twin = object.__new__(type(estimator))
-    vars(twin).update(vars(estimator))
+    twin.__dict__ = dict(vars(estimator))
     return twin
 
 
