@@ -8,6 +8,7 @@ the answer says it should be. The bound rests on the point that is reached, not 
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -65,9 +66,8 @@ def anchored(
     fine, rules = features.fine_rows(), part.columns[:, part.span.kept].T
     rows = Twofold(np.vstack([rules, fine.rows.head]), np.vstack([0 * rules, fine.rows.tail]))
     targets, weights = np.zeros((len(rows.head), part.n_outputs)), np.zeros(len(rows.head))
-    for r, at in zip(
-        steep.tolist(), features.split(np.arange(len(rules), len(weights))), strict=True
-    ):
+    for r, ends in zip(steep.tolist(), pairwise(len(rules) + features.starts), strict=True):
+        at = slice(*ends)
         if r in near.blocks:
             targets[at] = multiple * near.blocks[r] / near.weights[r]
             weights[at] = 1 / max(multiple * norm, EPSILON * near.unit / norm)

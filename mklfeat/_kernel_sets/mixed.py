@@ -61,11 +61,11 @@ class Mixed(KernelMatrices):
 
     @cached_property
     def explicit(self) -> Mask:
-        return self._gathered(lambda matrices, _: matrices.explicit * 1.0) > 0
+        return self._gathered(lambda matrices, _: matrices.explicit.astype(float)) > 0
 
     @cached_property
     def steep(self) -> Mask:
-        return self._gathered(lambda matrices, _: matrices.steep * 1.0) > 0
+        return self._gathered(lambda matrices, _: matrices.steep.astype(float)) > 0
 
     @cached_property
     def as_features(self) -> Features | None:

@@ -164,11 +164,12 @@ def _indicators(kernel: Kernel, rows: Rows) -> Balls:
 
 def _centred_indicators(kernel: Effect, rows: Rows) -> Balls:
     indicators = _indicators(kernel, rows)
-    return indicators - 1 / arb(indicators.shape[1])
+    return np.asarray(indicators - 1 / arb(indicators.shape[1]))
 
 
 def _side_by_side(kernel: _Sum, rows: Rows) -> Balls:
-    return np.hstack([features(part, rows) for part in kernel.parts]) * arb(kernel.factor).sqrt()
+    parts = np.hstack([features(part, rows) for part in kernel.parts])
+    return np.asarray(parts * arb(kernel.factor).sqrt())
 
 
 def _all_products(kernel: Product, rows: Rows) -> Balls:
