@@ -24,6 +24,8 @@ from mklfeat.penalties import Penalty
 
 #: By its estimated minutes, a run is announced as slow, or refused.
 _SLOW, _TOO_SLOW = 0.5, 15
+#: Reading so many lines takes a quarter of a minute, and only then is the time to solve known.
+_MOST_LINES = 1_000_000
 _SOLVES_OF_A_SEARCH = 12  # in the norm; on a large table, the default budget below p = 1 too
 
 
@@ -70,8 +72,11 @@ def verify(options: Namespace) -> Result:
 
     # 2. Read the table, and solve both sides.
     with terms.loss_from(options.loss) as loss:
+        contents = _contents(options.file)
+        if options.sample is None:
+            _require_few_lines(contents)
         sheet = table.read(
-            _contents(options.file),
+            contents,
             encoding=options.encoding,
             delimiter=options.delimiter,
             header=options.header,
@@ -189,6 +194,15 @@ def _contents(name: str | None) -> bytes:
             return file.read(table.MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"The file {name!r} cannot be read: {error.strerror}.") from None
+
+
+def _require_few_lines(contents: bytes) -> None:
+    n_lines = max(contents.count(b"\n"), contents.count(b"\r"))
+    if n_lines > _MOST_LINES and len(contents) <= table.MOST_BYTES:  # or else its size is at fault
+        raise InputError(
+            f"The file has {n_lines:,} lines, and the limit is {_MOST_LINES:,}. Use a part of its "
+            "rows, as with --sample 10000. In Python, Problem.verify() has no such limit."
+        )
 
 
 def _require_patience(

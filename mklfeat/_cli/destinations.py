@@ -21,10 +21,16 @@ def require_writable(flag: str, name: str, source: str | None) -> None:
         raise InputError(f"{flag} {name} cannot be written: it is a folder, or read-only.")
 
 
-def require_same_kind(flag: str, name: str, kind: str, is_one: Callable[[bytes], object]) -> None:
+def require_same_kind(
+    flag: str,
+    name: str,
+    kind: str,
+    is_one: Callable[[bytes], object],
+    n_bytes: int = replacing.OPENING_BYTES,
+) -> None:
     """Raise ``InputError`` if a file has this name, and its first bytes show another kind."""
     try:
-        opening = replacing.opening(name)
+        opening = replacing.opening(name, n_bytes)
     except OSError as error:
         raise InputError(f"{flag} {name} cannot be written: {error.strerror}.") from None
     if opening and not is_one(opening):

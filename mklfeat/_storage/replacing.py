@@ -11,11 +11,11 @@ from typing import IO
 
 from mklfeat._base.errors import InputError
 
-#: Every format that we write shows what it is within this many bytes.
-_OPENING_BYTES = 1024
+#: A saved file shows what it holds within this many bytes.
+OPENING_BYTES = 1024
 
 
-def opening(path: str) -> bytes:
+def opening(path: str, n_bytes: int = OPENING_BYTES) -> bytes:
     """Return the first bytes of what a new file would replace; none if nothing would be lost."""
     target = Path(path)
     if not target.exists():
@@ -23,7 +23,7 @@ def opening(path: str) -> bytes:
     if not target.is_file():
         raise InputError(f"{path!r} is not a regular file, so it is not replaced.")
     with target.open("rb") as file:
-        return file.read(_OPENING_BYTES)
+        return file.read(n_bytes)
 
 
 def write(path: str, fill: Callable[[IO[bytes]], object]) -> None:

@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 import mklfeat as mf
 from mklfeat import _data
-from mklfeat._cli import figure, kernel_sets, main, terms
+from mklfeat._cli import commands, figure, kernel_sets, main, terms
 
 
 def strict(text):
@@ -312,16 +312,36 @@ def test_plot_never_overwrites_the_input(run, small, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.pdf", "a.svg", "a.jpg", "a.eps"])
-def test_plot_replaces_only_a_picture_of_its_format(name, run, tmp_path, monkeypatch):
+def test_plot_replaces_only_a_picture_that_it_drew(name, run, tmp_path, monkeypatch):
     monkeypatch.setattr(mf.plot, "summary", lambda report: Figure(figsize=(1, 1)))
-    (path := tmp_path / name).write_text("x,y\n1,2\n")
-    status, _, err = run("verify", "--plot", name)
-    assert (status, path.read_text()) == (2, "x,y\n1,2\n")
-    assert "would replace a file that is not a picture" in err
-    Figure(figsize=(2, 2)).savefig(path)
-    earlier = path.read_bytes()
+    Figure(figsize=(2, 2)).savefig(path := tmp_path / name)
+    users_figure = path.read_bytes()
+    path.unlink()
     figure.save(None, name)
-    assert path.read_bytes() != earlier
+    ours = path.read_bytes()
+    paper_that_includes_ours = b"%PDF-1.5\n" + ours
+    for precious in (b"x,y\n1,2\n", users_figure, paper_that_includes_ours):
+        path.write_bytes(precious)
+        status, _, err = run("verify", "--plot", name)
+        assert (status, path.read_bytes()) == (2, precious)
+        assert "would replace a file that is not a picture that --plot drew" in err
+
+    path.write_bytes(ours)
+    monkeypatch.setattr(mf.plot, "summary", lambda report: Figure(figsize=(3, 1)))
+    figure.save(None, name)
+    assert path.read_bytes() != ours
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_too_many_lines_are_refused_unread_unless_sampled(ending, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "_MOST_LINES", 40)
+    rows = ["x,y", *(f"{at % 7},{at % 5}" for at in range(40))]
+    (tmp_path / "long.csv").write_text(ending.join([*rows, ""]), newline="")
+    assert run("verify", "long.csv", "--target", "y", "--sample", "12")[0] == 0
+    monkeypatch.delattr(commands.table, "read")
+    status, _, err = run("verify", "long.csv", "--target", "y")
+    assert status == 2
+    assert "has 41 lines" in err
 
 
 def test_an_interrupted_plot_leaves_the_earlier_one(run, small, tmp_path, monkeypatch):
@@ -329,11 +349,12 @@ def test_an_interrupted_plot_leaves_the_earlier_one(run, small, tmp_path, monkey
         file.write(b"half a picture")
         raise KeyboardInterrupt
 
-    (path := tmp_path / "a.png").write_bytes(b"\x89PNG of yesterday")
     monkeypatch.setattr(mf.plot, "summary", lambda report: Figure())
+    figure.save(None, "a.png")
+    earlier = (path := tmp_path / "a.png").read_bytes()
     monkeypatch.setattr(Figure, "savefig", interrupted)
     assert run("verify", *small[2], "--plot", "a.png")[0] == 130
-    assert path.read_bytes() == b"\x89PNG of yesterday"
+    assert path.read_bytes() == earlier
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a.png", "small.csv"]
 
 
