@@ -58,6 +58,8 @@ def flag(name: str, value: object) -> bool:
 def real_array(name: str, value: Any) -> Matrix:
     """Return a dense float array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype == np.float64:
+        if not value.flags.forc:  # a view may be far larger than the memory behind it
+            require_room_for(name, value)
         return value
     require_room_for(name, value)
     if sparse.issparse(value):

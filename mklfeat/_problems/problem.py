@@ -697,6 +697,7 @@ class Problem:
         """
         objective, tol = self._additive("cross_validate"), checked_tol(tol)
         study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
+        self._options.samples.labels.joined(groups=groups)  # refuses rows in another order
         folds = study.folds(self._kernel_set, cv, groups)
         result = cross_validate(study, self._kernel_set, folds, study.mus, n_jobs, progress)
         warn_about(result, folds, tol)

@@ -244,6 +244,7 @@ def _read_entry(name: str, value: Any, n_samples: int) -> Any:
     if sparse.issparse(value):
         array = sparse.csr_array(value, copy=True)
     else:
+        validation.require_room_for(name, value)
         try:
             array = np.array(frames.unmasked(value))
         except ValueError as error:

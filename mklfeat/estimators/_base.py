@@ -21,7 +21,7 @@ from mklfeat._kernel_sets.reading import require_row_each
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.solution import Solution
-from mklfeat._problems.samples import read_offset, require_as_before
+from mklfeat._problems.samples import by_output, output_names, read_offset, require_as_before
 from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
 from mklfeat.estimators._default_mu import default_mu, sample_count
@@ -136,10 +136,13 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     def _fit(self, X: Any, y: Any, weights: Any, offset: Any, metadata: dict[str, Any]) -> Self:
         before = dict(vars(self))
         try:
-            y = self._checked(y)
+            outputs, y = output_names(y), self._checked(y)
             if weights is not None:
                 weights = validation.weights("sample_weight", weights, len(y), "sample")
+            offset = by_output("offset", offset, outputs)
             self._solve(Training(X, y, weights, offset, metadata))
+            if outputs:  # so that a new offset is matched to them too
+                self.solution_ = replace(self.solution_, _output_names=outputs)
         except BaseException:  # half a new model beside half an old one would mislead
             self.__dict__ = before
             raise
@@ -183,6 +186,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
                 "plain targets. For a loss that needs more, such as a censoring flag, give one "
                 "field to mklfeat.Problem as y, and the others as data=."
             )
+        validation.require_room_for("y", y)
         # scikit-learn would drop a mask and fit what lies under it, and cannot sort None.
         entries = frames.as_array(y)
         if entries.ndim and (np.ma.is_masked(y) or entries.dtype == object):
@@ -222,6 +226,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _rows(self, X: Any, *, reset: bool) -> Rows:
         """Read ``X``. scikit-learn checks its width and names, and converts only plain numbers."""
+        validation.require_room_for("X", X)
         if frames.is_table(X):
             rows = Rows.read(X)
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -236,6 +241,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _grams(self, X: Any, n_training: int, *, reset: bool) -> Matrix:
         """Return a view of a precomputed stack with the kernels first, as ``Problem`` has them."""
+        validation.require_room_for("X", X)
         stack = check_array(frames.unmasked(X), allow_nd=True, input_name="X", estimator=self)
         if stack.ndim == 2:  # one kernel, as SVC takes it and in the words that SVC refuses it
             validate_data(self, stack, reset=reset, skip_check_array=True)
@@ -266,11 +272,12 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
             )
         else:
             inputs = self._rows(training.X, reset=True)
-        if kernels is None:
             require_row_each(inputs, targets[0].shape)
-            inputs = replace(inputs, weights=training.sample_weight)
+        weights, is_default = training.sample_weight, kernels is None
+        if is_default:
+            inputs = replace(inputs, weights=weights)
             kernels = default_bank(inputs, np.column_stack(targets))
-        return Dataset(inputs, kernels, targets, offsets, training.sample_weight, factors)
+        return Dataset(inputs, kernels, targets, offsets, weights, factors, is_default)
 
     def _problems(self, data: Dataset) -> list[Problem]:
         """Return a problem for each array of targets, all on one stack of Gram matrices."""
@@ -302,15 +309,16 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         )
 
     def _pooling(self, data: Dataset) -> Pooling | None:
-        """Pool the rows for the default kernels. Given ones get exactly the user's problem."""
-        if self.kernels is not None:
+        """Pool the rows for the default kernels. Given ones lose only the rows of weight 0."""
+        if self._precomputed or (self.kernels is not None and data.counted.all()):
             return None
         # A user's loss may hold an array with an entry per row, and a trace counts the rows.
         loss = self._chosen_loss()
-        may_merge = type(loss) in map(type, _LOSSES.values()) and self.normalize is None
-        if may_merge:
+        may_drop = type(loss) in map(type, _LOSSES.values())
+        if may_drop:
             loss.check_targets(data.targets[0])  # while the rows have the user's numbers
-        return Pooling.of(data, may_merge=may_merge)
+        may_merge = may_drop and self.kernels is None and self.normalize is None
+        return Pooling.of(data, may_drop=may_drop, may_merge=may_merge)
 
     def _tuned(
         self, data: Dataset, pooling: Pooling | None, training: Training
@@ -348,5 +356,6 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         require_as_before("offset", offset, has_offset)
         scores = [each.predict(new, offset=0 if has_offset else None) for each in solutions]
         if has_offset:
+            offset = by_output("offset", offset, solutions[0]._output_names)
             scores = list(map(np.add, scores, self._offsets(offset, scores)))
         return scores[0] if len(scores) == 1 else np.column_stack(scores)

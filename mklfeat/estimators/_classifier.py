@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._problems.samples import read_offset
+from mklfeat._problems.samples import by_output, read_offset
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.estimators._class_weights import class_factors
 from mklfeat.losses import Loss
@@ -134,7 +134,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
 
     def _offsets(self, offset: Any, targets: list[Matrix]) -> list[Any]:
         """Share out an offset, which has the shape of ``decision_function``'s result."""
-        m = len(targets[0])
+        m, offset = len(targets[0]), by_output("offset", offset, tuple(self.classes_.tolist()))
         if offset is not None and len(targets) > 1:
             return list(read_offset(offset, (m, len(targets))).T)
         if offset is not None and targets[0].shape[1:] == (2,):  # only the difference counts

@@ -28,6 +28,8 @@ class Dataset:
     #: The user's sample weights, and the same times the factors of the classes.
     weights: Vector | None
     factors: Vector | None
+    #: Whether the inputs carry the weights too, as the default kernels standardise with them.
+    weighs_inputs: bool
 
     @property
     def counted(self) -> Mask:
@@ -36,20 +38,24 @@ class Dataset:
     def on(self, rows: Indices, weights: Vector | None, factors: Vector | None) -> "Dataset":
         """Return some of the rows, with new weights."""
         return Dataset(
-            replace(self.inputs.take(rows), weights=weights),
+            replace(self.inputs.take(rows), weights=weights if self.weighs_inputs else None),
             self.kernels,
             [y[rows] for y in self.targets],
             [None if offset is None else offset[rows] for offset in self.offsets],
             weights,
             factors,
+            self.weighs_inputs,
         )
+
+    @property
+    def stand_ins(self) -> Indices:
+        """Each counted row's own number, and the first of those for each row of weight 0."""
+        counted = self.counted
+        return np.where(counted, np.arange(len(counted)), counted.argmax())
 
     def with_stand_ins(self) -> "Dataset":
         """Put a copy of a counted row in the place of each of weight 0, which may be far out."""
-        if (counted := self.counted).all():
-            return self
-        rows = np.where(counted, np.arange(len(counted)), counted.argmax())
-        return self.on(rows, self.weights, self.factors)
+        return self if self.counted.all() else self.on(self.stand_ins, self.weights, self.factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +67,13 @@ class Pooling:
     owners: Indices
 
     @classmethod
-    def of(cls, given: Dataset, *, may_merge: bool) -> "Pooling":
-        """Merge equal rows and add up their weights, or only make those of weight 0 harmless."""
+    def of(cls, given: Dataset, *, may_drop: bool, may_merge: bool) -> "Pooling":
+        """Merge equal rows, or only drop those of weight 0, or only make those harmless."""
         data, m = given.with_stand_ins(), len(given.counted)
-        owners = _first_equal_rows(data) if may_merge else np.arange(m)
+        if may_merge:
+            owners = _first_equal_rows(data)
+        else:
+            owners = given.stand_ins if may_drop else np.arange(m)
         kept, owners = np.unique(owners, return_inverse=True)
         if len(kept) < m:
             weights, factors = (

@@ -87,6 +87,7 @@ def many_outputs(m, loss):
 
 SMALL = mf.Problem.from_features([[1.0, 2.0]], [1.0, 3.0])
 LONG = np.linspace(0, 1, 10**4)
+VIEW = np.broadcast_to(1.0, 10**8)
 RANKING = mf.losses.from_cvxpy(
     lambda y, u: cp.sum(cp.pos(u[:, None] - u[None, :])), separable=False
 )
@@ -104,6 +105,17 @@ OVERSIZED = {
     "a long grid": lambda: SMALL.path(np.arange(1.0, 10**6)),
     "a long range": lambda: SMALL.path(range(1, 10**30)),
     "inputs to convert": lambda: mf.kernels.Linear()(np.broadcast_to(np.int8(1), (10**7, 10**7))),
+    "a view as y": lambda: SMALL.replace(y=VIEW),
+    "a view as data": lambda: SMALL.replace(data={"cost": VIEW}),
+    "a view as mus": lambda: SMALL.path(VIEW),
+    "a view as theta": lambda: (
+        mf.Problem([0, 1], [0, 1], mf.kernels.GaussianFamily((1, 2))).solve().gamma_norm(VIEW)
+    ),
+    "a view as an estimator's y": lambda: mf.estimators.MKLRegressor().fit([[0], [1]], VIEW),
+    "a view as its X": lambda: mf.estimators.MKLRegressor().fit(VIEW[:, None], [0, 1]),
+    "a view as its Gram matrices": lambda: mf.estimators.MKLRegressor("precomputed").fit(
+        VIEW[:, None], [0, 1]
+    ),
     "columns": lambda: mf.kernels.Linear(columns=range(10**30)),
 }
 

@@ -52,7 +52,7 @@ def test_column_names_are_checked(model):
     [{}, {"p": 1.5, "normalize": "trace"}, {"loss": mf.losses.Huber(0.3), "fit_intercept": False}],
 )
 def test_explicit_options_give_exactly_the_problems_solution(options):
-    weights = np.linspace(0, 2, len(y))
+    weights = np.linspace(0.1, 2, len(y))  # a row of weight 0 would be left out
     options = {"mu": 0.3, "fit_intercept": True} | options
     model = MKLRegressor(KERNELS, **options).fit(X, y, sample_weight=weights)
     solution = mf.Problem(X, y, KERNELS, sample_weight=weights, **options).solve()

@@ -51,7 +51,16 @@ def test_weights_that_are_not_whole_are_relative():
 
 @pytest.mark.parametrize("far", [1e6, 1e200])
 @pytest.mark.parametrize(
-    "model", [MKLRegressor(), MKLRegressor(loss=OWN_SQUARE), MKLRegressorCV([3, 0.1, 0.003], 3)]
+    "model",
+    [
+        MKLRegressor(),
+        MKLRegressor(loss=OWN_SQUARE),
+        MKLRegressor(normalize="trace"),
+        MKLRegressor(KERNELS, normalize="trace"),
+        MKLRegressor(mf.kernels.anova(2)),
+        MKLRegressorCV([3, 0.1, 0.003], 3),
+        MKLRegressorCV([3, 0.1, 0.003], 3, kernels=KERNELS, normalize="trace"),
+    ],
 )
 def test_a_row_of_weight_zero_is_absent(model, far):
     without = clone(model).fit(X, Y)
@@ -108,6 +117,24 @@ def test_a_constant_offset_is_taken_over_by_the_intercept(loss, labels):
     assert model.predict_proba(NEW, offset) == pytest.approx(expected.predict_proba(NEW), abs=1e-4)
     moved = model.decision_function(NEW, offset) - model.decision_function(NEW, 0)
     assert moved == pytest.approx(offset)
+
+
+def test_an_offset_is_matched_to_the_targets_by_name(tmp_path):
+    offset = pd.DataFrame({"rise": 10 * OFFSET, "fall": -OFFSET})
+    y, swapped = offset.add(Y, axis=0), offset[["fall", "rise"]]
+    expected = MKLRegressor(KERNELS).fit(X, np.column_stack([Y, Y])).predict(X) + offset.to_numpy()
+    mf.save(MKLRegressor(KERNELS).fit(X, y, offset=swapped), tmp_path / "model.npz")
+    model = mf.load(tmp_path / "model.npz")
+    for given in (offset, swapped, offset.to_numpy()):
+        assert model.predict(X, given) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_an_offset_is_matched_to_the_classes_by_name(loss):
+    offset = pd.DataFrame(np.outer(OFFSET, [1, -2, 3]))
+    model, swapped = MKLClassifier(KERNELS, loss=loss), offset[[2, 0, 1]]
+    expected = model.fit(X, GRADES, offset=offset.to_numpy()).predict_proba(X, offset.to_numpy())
+    assert model.fit(X, GRADES, offset=swapped).predict_proba(X, swapped) == pytest.approx(expected)
 
 
 def test_an_offset_is_given_both_times_or_never():

@@ -25,6 +25,7 @@ def on(table, **options):
         lambda a, b: mf.Problem(a, b["y"], Linear()),
         lambda a, b: on(a, sample_weight=b["v"]),
         lambda a, b: on(a, offset=b["v"]),
+        lambda a, b: on(a).cross_validate([1.0], cv=2, groups=b["v"]),
         lambda a, b: on(a, unpenalized=b[["v"]]),
         lambda a, b: on(a, loss=WEIGHTED, data={"cost": b["v"]}),
         lambda a, b: on(a).replace(mu=2).replace(y=b["y"]),
