@@ -7,7 +7,10 @@ import pytest
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CHANGELOG.md", "notebooks/README.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+]
 #: A block of Python, and the output that follows it if one does.
 SNIPPET = re.compile(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", re.DOTALL)
 
