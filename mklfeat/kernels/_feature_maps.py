@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -23,6 +23,7 @@ from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Categorical, Effect, coded_as_in_training
 from mklfeat.kernels._standard import Linear, Polynomial
 
+_REMEMBERED = 32  # shapes of maps; a bank has thousands of kernels, but few shapes
 _HIGHEST_DEGREE = 64  # a feature takes a product for each degree
 
 
@@ -42,7 +43,7 @@ class FeatureMap:
     @classmethod
     def of(cls, columns: Matrix) -> "FeatureMap":
         """Return the map whose features are these columns."""
-        return cls(columns, np.arange(columns.shape[1])[:, None], np.ones(columns.shape[1]), 0)
+        return cls(columns, *_identity(columns.shape[1]), 0)
 
     def __len__(self) -> int:
         return len(self.scales)
@@ -78,6 +79,11 @@ class FeatureMap:
         return reduce(Twofold.times, factors, Twofold.of(self.scales))
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _identity(width: int) -> tuple[Indices, Vector]:
+    return frozen(np.arange(width)[:, None]), frozen(np.ones(width))
+
+
 def feature_map(kernel: Kernel, rows: Rows, training: Rows, most: float) -> FeatureMap | None:
     """Return a fitted kernel's features at some rows, or None if it has no map that is so short.
 
@@ -103,7 +109,7 @@ def _polynomial(kernel: Polynomial, rows: Rows, training: Rows, most: float) -> 
     return FeatureMap(rows.numbers(positions), factors, scales, 2 * degree + 5)
 
 
-@cache
+@lru_cache(maxsize=_REMEMBERED)
 def _monomials(n_columns: int, degree: int, has_offset: bool) -> tuple[Indices, Vector]:
     """List each monomial's factors, lowest degree first, and how often the expansion has it."""
     listed = list(combinations_with_replacement(range(-int(has_offset), n_columns), degree))
