@@ -106,6 +106,8 @@ def missed_optimum(case, solution):
 def falsehoods(case, problem, result):
     matrices = solved_matrices(case, problem)
     exact = case.exact(matrices)
+    if case.table or case.factored:
+        exact.features = case.table.exact_features() if case.table else matrices
     for mu, solution in result.solutions:
         yield from false_mending(case, matrices, solution)
         yield from false_bounds(exact, mu, solution)
@@ -143,7 +145,7 @@ def false_bounds(exact, mu, solution):
     if answer.value - UNDERFLOW > solution.objective:
         yield f"objective {solution.objective!r} is below its answer's {answer.value.str(20)}"
     if solution.certified:
-        proved = exact.lower_bound(mu, solution.dual_point)
+        proved = exact.lower_bound(mu, solution.dual_point, solution._dual_tail)
         if not solution.lower_bound <= proved.upper():
             yield f"lower bound {solution.lower_bound!r} is above its point's {proved.str(20)}"
     if solution.status == "optimal" and not meets(

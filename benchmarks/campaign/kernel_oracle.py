@@ -3,6 +3,9 @@
 A kernel here is a function of two rows of balls.
 """
 
+import math
+from itertools import combinations_with_replacement, permutations
+
 import numpy as np
 from flint import arb
 
@@ -22,6 +25,20 @@ def on_column(kernel, j):
 
 def linear(x, z):
     return sum((first * second for first, second in zip(x, z, strict=True)), ZERO)
+
+
+def monomials(degree, offset):
+    """Return the map from a row to a polynomial kernel's features, in the manual's order."""
+
+    def features(x):
+        padded = [arb(float(offset)).sqrt(), *x] if offset else x
+        listed = combinations_with_replacement(range(len(padded)), degree)
+        return [
+            arb(len(set(permutations(each)))).sqrt() * math.prod(padded[j] for j in each)
+            for each in listed
+        ]
+
+    return features
 
 
 def _squared_distance(x, z):

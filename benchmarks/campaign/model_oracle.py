@@ -52,22 +52,19 @@ class Problem(oracle.Problem):
         return total
 
     def value_of(self, mu, solution):
-        shares = exact(solution.kernel_weights)
-        images, gammas = self._images(exact(solution.dual_coef.ravel()))
+        function, norms = self.function_of(solution)
         own = [] if solution.unpenalized_coef is None else solution.unpenalized_coef.ravel()
-        values = self.design * column(exact(np.append(solution.intercept, own)))
-        for share, image in zip(shares, images, strict=True):
-            values += image * share
-        fitted = [value + known for value, known in zip(values.entries(), self.offset, strict=True)]
-        return self.valued(mu, fitted, shares, gammas)
+        free = (self.design * column(exact(np.append(solution.intercept, own)))).entries()
+        fitted = [sum(terms) for terms in zip(function, free, self.offset, strict=True)]
+        return self.valued(mu, fitted, [oracle.ONE] * len(norms), norms)
 
-    def lower_bound(self, mu, point):
+    def lower_bound(self, mu, point, tail=None):
         """Return the best bound of the feasible points next to this one; -inf if none is found."""
         point = point.ravel()
         bounds = [-INFINITY]
         for retreat in RETREATS:
             kept = np.where(np.abs(point) > retreat * np.abs(point).max(), point, 0.0)
-            dual = self._balanced([a * (1 - arb(retreat)) for a in exact(kept)])
+            dual = self._balanced([a * (1 - arb(retreat)) for a in oracle.with_tail(kept, tail)])
             bounds += [] if dual is None else [self.dual_value(mu, dual, self.offset)]
         return max(bounds, key=lambda bound: bound.upper())
 

@@ -21,6 +21,12 @@ def exact(values):
     return [arb(value) for value in np.asarray(values, dtype=float).tolist()]
 
 
+def with_tail(values, tail):
+    """Return a vector with its further digits, if it has any."""
+    tails = exact(np.zeros(len(values)) if tail is None else tail)
+    return [value + more for value, more in zip(exact(values), tails, strict=True)]
+
+
 def positive(x):
     return x if x > 0 else ZERO
 
@@ -258,6 +264,8 @@ class Problem:
     def __init__(self, matrices, factored, y, weights, intercept, loss, penalty, norm):
         balls = [arb_mat(np.asarray(matrix).tolist()) for matrix in matrices]
         self.grams = [block * block.transpose() for block in balls] if factored else balls
+        #: Each kernel's features on one output, if an answer may have a ``w_r`` for them.
+        self.features = []
         self.y, self.weights, self.intercept = exact(y), exact(weights), intercept
         self.loss, self.penalty, self.norm = loss, penalty, norm
         largest = float(np.abs(y).max()) or 1.0
@@ -308,12 +316,28 @@ class Problem:
         return zip(self.penalty.blocks or [self.penalty], arguments, strict=True)
 
     def value_of(self, mu, solution):
-        return self.answer(mu, solution.kernel_weights, solution.dual_coef, solution.intercept)
+        function, norms = self.function_of(solution)
+        fitted = [value + solution.intercept for value in function]
+        return self.valued(mu, fitted, [ONE] * len(norms), norms)
 
-    def _feasible(self, point):
+    def function_of(self, solution):
+        """Return ``f`` and each ``||w_r||``: from ``feature_coef`` if it can, else from c."""
+        images, gammas = self._images(exact(solution.dual_coef.ravel()))
+        function, norms = np.full(len(self.y), ZERO), []
+        for r, share in enumerate(exact(solution.kernel_weights)):
+            if self.features and solution.feature_coef and (w := solution.feature_coef[r]).size:
+                block = arb_mat(np.asarray(self.features[r]).tolist())
+                function += (block * arb_mat(w.reshape(len(w), -1).tolist())).entries()
+                norms.append(sum(each * each for each in exact(w.ravel())).sqrt())
+            else:
+                function += (images[r] * share).entries()
+                norms.append(share * gammas[r])
+        return list(function), norms
+
+    def _feasible(self, point, tail):
         """Clip a dual point to the loss's slopes, and shrink its heavier sign to a sum of 0."""
         dual = []
-        for a, weight, y in zip(exact(point), self.weights, self.y, strict=True):
+        for a, weight, y in zip(with_tail(point, tail), self.weights, self.y, strict=True):
             low, high = self.loss.slopes(y)
             dual.append(-weight * min(max(-a / weight, low), high) if weight > 0 else ZERO)
         if not self.intercept:
@@ -323,9 +347,9 @@ class Problem:
             return [a * below / above if a > 0 else a for a in dual]
         return [a * above / below if a < 0 else a for a in dual]
 
-    def lower_bound(self, mu, point):
+    def lower_bound(self, mu, point, tail=None):
         """Return a true lower bound on the optimum, from any vector."""
-        return self.dual_value(mu, self._feasible(point))
+        return self.dual_value(mu, self._feasible(point, tail))
 
     def dual_value(self, mu, dual, offset=()):
         """Return the bound of a point that meets every constraint but the penalty's."""

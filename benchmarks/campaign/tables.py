@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+from flint import arb
 
 import mklfeat as mf
-from benchmarks.campaign import kernel_oracle
+from benchmarks.campaign import kernel_oracle, oracle
 from benchmarks.campaign.kinds import as_typed, decades, pick
 from mklfeat._kernel_sets import factoring
 from mklfeat.kernels import Gaussian, Linear, Matern, Polynomial
@@ -20,6 +21,8 @@ class KernelKind:
 
     kernel: mf.kernels.Kernel
     exact: Callable
+    #: Takes a row to the kernel's features, if it has few.
+    features: Callable | None = None
 
     def plus(self, other):
         return KernelKind(
@@ -27,16 +30,28 @@ class KernelKind:
         )
 
     def times(self, factor):
-        return KernelKind(factor * self.kernel, lambda x, z: factor * self.exact(x, z))
+        features = self.features and (lambda x: [f * arb(factor).sqrt() for f in self.features(x)])
+        return KernelKind(factor * self.kernel, lambda x, z: factor * self.exact(x, z), features)
+
+
+def _features(degree, offset, j):
+    monomials = kernel_oracle.monomials(int(degree), offset)
+    return lambda x: monomials(x if j is None else x[j : j + 1])
 
 
 def linear(j=None):
-    return KernelKind(Linear(columns=j), kernel_oracle.on_column(kernel_oracle.linear, j))
+    return KernelKind(
+        Linear(columns=j), kernel_oracle.on_column(kernel_oracle.linear, j), _features(1, 0, j)
+    )
 
 
 def polynomial(degree, offset, j=None):
     kernel = Polynomial(degree, offset, columns=j)
-    return KernelKind(kernel, kernel_oracle.on_column(kernel_oracle.polynomial(degree, offset), j))
+    return KernelKind(
+        kernel,
+        kernel_oracle.on_column(kernel_oracle.polynomial(degree, offset), j),
+        _features(degree, offset, j),
+    )
 
 
 def gaussian(length_scale, j=None):
@@ -114,6 +129,10 @@ class Table:
 
     def exact_grams(self):
         return [kernel_oracle.gram(kind.exact, self.x) for kind in self.kinds]
+
+    def exact_features(self):
+        rows = [oracle.exact(row) for row in self.x]
+        return [kind.features and list(map(kind.features, rows)) for kind in self.kinds]
 
     def problem(self, y, **options):
         lowered = mock.patch.multiple(factoring, LEAST_ROWS=0, most_rank=lambda m: m - 2)
