@@ -79,6 +79,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
     """The parameters, and the fitted attributes, that the regressor and the classifier share."""
 
     _default_loss: str
+    solution_: Any
     weight_set: Callable[..., Any] | None = None  # for pickles that are older than it
 
     def __init__(
@@ -341,7 +342,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         spreads = np.asarray(table.component_spreads)
         self.component_spreads_ = spreads if several else spreads[0]
         self.mu_ = table.mus if several else mus[0]
-        self.solution_: Any = table.solutions if several else solutions[0]
+        self.solution_ = table.solutions if several else solutions[0]
 
     def _scores(self, X: Any, offset: Any) -> Matrix:
         """Return ``f`` at new points: a vector, or a column for each of several solutions."""

@@ -128,21 +128,26 @@ class SearchingEstimator(MKLEstimator):
     ) -> tuple[list[Problem], list[float]]:
         # Folds are made of the user's rows, so only the last fit is on the pooled ones.
         problems = self._problems(data.with_stand_ins() if pooling else data)
-        mu = self._searched_mu(problems, training)
-        if pooling and pooling.has_merged:
+        is_shorter = pooling is not None and pooling.has_merged
+        mu = self._searched_mu(problems, training, drop_uncounted=is_shorter)
+        if pooling and is_shorter:
             del problems  # and with them, their Gram matrices
             problems = self._problems(pooling.pooled)
         return problems, [mu] * len(problems)
 
-    def _searched_mu(self, problems: Sequence[Problem], training: Training) -> float:
+    def _searched_mu(
+        self, problems: Sequence[Problem], training: Training, *, drop_uncounted: bool
+    ) -> float:
         first, tol = problems[0], checked_tol(self.tol)
         objectives = [problem._additive("Cross-validation") for problem in problems]
         for_splitter, scoring = self._routed(training)
+        counted = counted_rows(training.sample_weight, len(training.y))
         splits = read_splits(
-            self.cv, training.X, training.y,
-            counted=counted_rows(training.sample_weight, len(training.y)),
+            self.cv, training.X, training.y, counted=counted,
             stratify=is_classifier(self) or is_two_valued(training.y), **for_splitter,
         )  # fmt: skip
+        if drop_uncounted:  # as the last fit will, or a trace would give mu another meaning there
+            splits = [Split(split.train[counted[split.train]], split.test) for split in splits]
         losses = [objective.total_loss for objective in objectives]
         by_loss = scoring is None or scoring.is_log_loss
         folds = scorable(splits, losses, first._kernel_set, by_loss=by_loss)

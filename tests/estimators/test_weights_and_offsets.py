@@ -90,6 +90,12 @@ def test_the_solution_has_an_entry_for_each_row_though_equal_ones_are_pooled(wei
     )
 
 
+def test_rows_of_weight_zero_change_no_score_of_normalised_kernels():
+    model, kept = MKLRegressorCV([0.1], 3, kernels=KERNELS, normalize="trace"), COUNTS > 1
+    expected = clone(model).fit(X[kept], Y[kept]).cv_result_.scores
+    assert model.fit(X, Y, kept).cv_result_.scores == pytest.approx(expected, rel=1e-4)
+
+
 def test_an_exposure_gives_the_problems_counts_and_scores():
     counts = RANDOM.poisson(np.exp(Y + OFFSET + 1))
     options = {"loss": mf.losses.Poisson(), "fit_intercept": True}
