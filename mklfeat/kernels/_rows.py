@@ -70,8 +70,8 @@ class Rows(ReadOnly):
 
     columns: Sequence[NDArray[Any]]
     names: tuple[Hashable, ...] | None
-    #: Where a chunk starts in the user's ``X``, so that messages name the right row.
-    first_row: int = 0
+    #: Of a part of the user's ``X``, where each row was, so that messages name the right one.
+    origins: range | Indices | None = None
     #: How much each training row counts, for kernels that standardise their columns.
     weights: Vector | None = None
 
@@ -94,8 +94,7 @@ class Rows(ReadOnly):
 
     def __getitem__(self, rows: slice | Indices) -> "Rows":
         """Return a view of some rows, for passing use."""
-        start = (rows.start or 0) if isinstance(rows, slice) else 0
-        view = Rows(_Cut(self.columns, rows), self.names, self.first_row + start)
+        view = Rows(_Cut(self.columns, rows), self.names, self._origins_of(rows))
         vars(view)["places"] = self.places  # there may be a view for each of many columns
         return view
 
@@ -103,13 +102,18 @@ class Rows(ReadOnly):
         """Return a copy of some rows."""
         columns = tuple(frozen(column[rows]) for column in self.columns)
         weights = None if self.weights is None else frozen(self.weights[rows])
-        return replace(self, columns=columns, first_row=0, weights=weights)
+        return replace(self, columns=columns, origins=self._origins_of(rows), weights=weights)
+
+    def _origins_of(self, rows: slice | Indices) -> range | Indices:
+        if self.origins is None:
+            return range(len(self))[rows] if isinstance(rows, slice) else rows
+        return self.origins[rows] if isinstance(rows, slice) else np.asarray(self.origins)[rows]
 
     def like(self, training: "Rows") -> "Rows":
         """Return these rows with the columns of ``training``, by name if both have names."""
         if self.names is not None and training.names is not None:
             order = frames.order_by_name("The new rows", self.names, training.names)
-            return Rows(tuple(self.columns[at] for at in order), training.names)
+            return Rows(tuple(self.columns[at] for at in order), training.names, self.origins)
         if len(self.columns) != len(training.columns):
             raise InputError(
                 f"The new rows must have shape (k, {len(training.columns)}), like the training "
@@ -117,7 +121,7 @@ class Rows(ReadOnly):
                 + " A vector is read as one column; for one row, write [row]."
                 * (len(self.columns) == 1)
             )
-        return Rows(self.columns, training.names)
+        return Rows(self.columns, training.names, self.origins)
 
     def positions(self, columns: Columns) -> Positions:
         """Resolve a kernel's ``columns``: integers are positions, and strings are names."""
@@ -164,7 +168,8 @@ class Rows(ReadOnly):
 
     def _entry(self, row: int, position: int) -> str:
         value, label = self.columns[position].item(row), self.label(position)
-        return f"X holds {value!r} in row {self.first_row + row}, column {label!r}"
+        origin = row if self.origins is None else self.origins[row]
+        return f"X holds {value!r} in row {origin}, column {label!r}"
 
     def entries(self, position: int) -> NDArray[Any]:
         """Return one column, which may hold any objects, but no missing values."""

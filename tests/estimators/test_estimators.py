@@ -6,6 +6,7 @@ import sys
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from datasets import KERNELS, prostate
 from logs import Log
@@ -261,3 +262,11 @@ def test_a_missing_extra_gives_its_install_command():
     code = "import sys; sys.modules['sklearn'] = None; import mklfeat; mklfeat.estimators"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stderr.strip().endswith('pip install ".[sklearn]"')
+
+
+@pytest.mark.parametrize("row", [5, 20])
+def test_a_bad_entry_keeps_its_number_though_rows_are_left_out(row):
+    inputs = pd.DataFrame({"size": np.arange(30.0)})
+    inputs.loc[row] = np.nan
+    with pytest.raises(mf.InputError, match=f"nan in row {row},"):
+        MKLRegressor(mf.kernels.Gaussian()).fit(inputs, np.arange(30.0), np.arange(30) % 10)
