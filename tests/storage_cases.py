@@ -264,6 +264,13 @@ MORE_SPLITTERS = {
     "repeated_stratified": model_selection.RepeatedStratifiedKFold(n_splits=3, random_state=1),
     "predefined": model_selection.PredefinedSplit(THREE - 1),
 }
+GROUP_SPLITTERS = {
+    "group_k_fold": model_selection.GroupKFold(3, shuffle=True, random_state=0),
+    "stratified_group": model_selection.StratifiedGroupKFold(2),
+    "group_shuffle": model_selection.GroupShuffleSplit(2, test_size=0.25, random_state=1),
+    "leave_one_group_out": model_selection.LeaveOneGroupOut(),
+    "leave_p_groups_out": model_selection.LeavePGroupsOut(2),
+}
 
 ESTIMATORS = {
     "regressor": Case(

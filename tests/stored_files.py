@@ -9,6 +9,7 @@ from pathlib import Path
 from storage_cases import (
     ESTIMATORS,
     FUNCTIONALS,
+    GROUP_SPLITTERS,
     MORE_SPLITTERS,
     PROBLEMS,
     PROVED,
@@ -42,6 +43,8 @@ def things():
     yield "splitters-regressor_cv", model, searching
     model = searching.build().set_params(cv=list(MORE_SPLITTERS.values()))
     yield "more_splitters-regressor_cv", model, searching
+    model = searching.build().set_params(cv=list(GROUP_SPLITTERS.values()))
+    yield "group_splitters-regressor_cv", model, searching
     for name, case in FUNCTIONALS.items():
         yield f"problem-{name}", case.build(), case
         yield f"solution-{name}", case.build().solve(), case
