@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,16 +43,11 @@ class LowRank(Features):
             inputs,
         )
 
-    def take(self, indices: Indices) -> "LowRank":
-        if np.array_equal(indices, np.arange(len(self))):
+    def take(self, indices: Indices) -> Self:
+        if (taken := super().take(indices)) is self:
             return self
-        return replace(
-            self,
-            rows=self.rows[self.members(indices)],
-            sizes=self.sizes[indices],
-            slacks=self.slacks[indices],
-            kernels=tuple(self.kernels[r] for r in indices),
-        )
+        kernels = tuple(self.kernels[r] for r in indices)
+        return replace(taken, kernels=kernels, slacks=self.slacks[indices])
 
     @property
     def gram_error(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,16 +33,11 @@ class Mapped(Features):
         error = held.entry_error + max(each.error for each in maps)
         return cls(held.rows, held.sizes, tuple(kernels), inputs, scales, entry_error=error)
 
-    def take(self, indices: Indices) -> "Mapped":
-        if np.array_equal(indices, np.arange(len(self))):
+    def take(self, indices: Indices) -> Self:
+        if (taken := super().take(indices)) is self:
             return self
-        return replace(
-            self,
-            rows=self.rows[self.members(indices)],
-            sizes=self.sizes[indices],
-            kernels=tuple(self.kernels[r] for r in indices),
-            scales=self.scales[indices],
-        )
+        kernels = tuple(self.kernels[r] for r in indices)
+        return replace(taken, kernels=kernels, scales=self.scales[indices])
 
     def fine_rows(self) -> FineRows:
         blocks, degree = [], 0

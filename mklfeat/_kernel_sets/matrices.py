@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -563,7 +563,7 @@ class Features(KernelMatrices):
         rows *= roots[roots > 0, None]
         return rows
 
-    def take(self, indices: Indices) -> "Features":
+    def take(self, indices: Indices) -> Self:
         if np.array_equal(indices, np.arange(len(self))):
             return self
         return replace(self, rows=self.rows[self.members(indices)], sizes=self.sizes[indices])
