@@ -59,5 +59,7 @@ def _terms_above(total_loss: TotalLoss, dual: Vector, drift: float) -> Vector:
     if np.isfinite(at_zero).all():
         rise = drift * (at_zero - terms)
     else:
-        rise = total_loss.conjugates((1 - drift) * dual) - terms
+        shrunk = total_loss.conjugates((1 - drift) * dual)
+        with np.errstate(invalid="ignore"):  # two infinite values give NaN, and so no bound
+            rise = shrunk - terms
     return terms + np.maximum(rise, 0)

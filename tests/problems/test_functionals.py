@@ -381,12 +381,30 @@ def test_bad_questions_are_named():
             attempt()
 
 
-@pytest.mark.parametrize(("p", "error"), [(1.0, mf.SolverError), (1.5, mf.InfeasibleError)])
-def test_data_out_of_reach_is_refused(p, error):
-    """A search that finds no measure has not shown that there is none."""
+@pytest.mark.parametrize("p", [1.0, 1.5])
+def test_data_out_of_reach_is_refused(p):
+    """Samples of phi that give no answer have not shown that there is none."""
     problem = FunctionalProblem(lambda t: np.c_[t, 2 * t], [1, 1], p=p, loss=losses.Interpolation())
-    with pytest.raises(error, match="constraints"):
+    with pytest.raises(mf.SolverError, match="constraints"):
         problem.solve()
+
+
+def test_functionals_that_differ_only_between_the_first_nodes_are_interpolated():
+    width = 5e-5
+
+    def phi(theta):
+        return np.c_[theta**0, 1 + np.exp(-(((theta - 0.31234) / width) ** 2))]
+
+    solution = FunctionalProblem(phi, [0, 0.01], p=2, loss=losses.Interpolation()).solve()
+    variance = width * np.sqrt(np.pi / 2) - np.pi * width**2  # of the bump
+    assert solution.lower_bound <= 0.01**2 / variance <= solution.objective
+    assert solution.status == "optimal"
+
+
+def test_a_loss_that_allows_nothing_is_infeasible_whatever_the_nodes():
+    loss = losses.from_cvxpy(lambda y, u: (cp.square(y - u), [u >= 1, u <= 0]))
+    with pytest.raises(mf.InfeasibleError):
+        FunctionalProblem(line, [1.0], p=2, loss=loss).solve()
 
 
 @pytest.mark.parametrize("p", [1.5, 3])

@@ -36,11 +36,14 @@ from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 
 _MOST_SOLVES = 12  # each on a finer rule; two or three are usual
+_MOST_RETRIES = 2  # on finer rules, after no function on the nodes has met the constraints
+_CANCELLED = 1e-12  # a combination of the phi_j this far below its terms may be their rounding
 _MOST_NODES, _MOST_VALUES = 2**17, 2**23  # of a rule, and of phi on it, which a solve holds
 _HELD_COPIES = 4  # of phi on a rule, during a solve
 _MOST_CONIC_NODES = 2**14  # each is a cone, and this many take CVXPY a minute
 _MOST_GROWTH = 16  # of a rule between two solves, as the answer that guides it will change
 _FIRST_ERROR = 1e-3  # of each phi_j's integral: enough for a first answer to show what matters
+_BROAD = 1 / 16  # of the box; a function that fills this much meets many nodes of a usual rule
 
 _ERROR_SHARE = 6  # a rule may err by tol over this, as each of the two bounds is moved by it
 _AIM_ON_INTERVAL, _AIM_ON_BOX = 100, 10  # tol over this; on an interval, accuracy costs few nodes
@@ -157,13 +160,16 @@ class LpInstance:
         def sizes(theta: Matrix) -> Matrix:
             return np.abs(self.functionals(theta))
 
-        totals, count = self.coarse.integrate(sizes, self.survey.size), self.functionals.count
+        # The dense sample is dear, and the coarse rule cannot miss a function that is broad.
+        is_broad = not (self.coarse.density or self.survey.bulk.narrow(_BROAD).any())
+        sample = None if is_broad and self.coarse.size >= _BROAD**-2 else self.survey.size
+        totals, count = self.coarse.integrate(sizes, sample or 1), self.functionals.count
         totals[totals == 0] = totals[list(self.survey.unseen)] = magnitude(totals)
         return self.coarse.refined(
             lambda theta: self.functionals(theta) / totals,
             goal=_FIRST_ERROR * count,
             most=self.coarse.size + most_nodes(count) // _MOST_GROWTH,
-            sample=self.survey.size,
+            sample=sample,
         ).rule
 
     @property
@@ -199,19 +205,47 @@ class LpInstance:
         most = most_nodes(self.functionals.count)
         if all_settings[0].solvers(self.first_instance)[0].is_conic:
             most = min(most, _MOST_CONIC_NODES)
-        try:
-            sides = self._settled(certificates_on, all_settings[0].tol, most)
-        except InfeasibleError:
-            if not self.survey.unseen:
-                raise
-            doubt = self.survey.doubt(self.functionals.name)
-            raise UnprovedVerdictError(
-                f"No function was found that meets the constraints. {doubt}"
-            ) from None
+        rule, tol = self.first_rule, all_settings[0].tol
+        for retries_left in reversed(range(_MOST_RETRIES + 1)):
+            try:
+                sides = self._settled(rule, certificates_on, tol, most)
+                break
+            except InfeasibleError as error:
+                if error._ray is None or not error._ray.any():
+                    raise  # the loss allows no fitted values at all, whatever the nodes are
+                finer = self._along(error._ray, rule, tol, most) if retries_left else rule
+                if finer is rule:
+                    raise self._undecided(error) from None
+                rule = finer
         return [
             Side(side.found, replace(side.estimate, iterations=iterations))
             for side, iterations in zip(sides, used, strict=True)
         ]
+
+    def _along(self, ray: Vector, rule: Rule, tol: float, most: int) -> Rule:
+        """Refine a rule for ``|a' phi|``, where the ray ``a`` rules out every answer on its nodes.
+
+        What is left of ``a' phi`` between the nodes is just what could meet the constraints.
+        """
+
+        def sizes(theta: Matrix) -> Matrix:
+            values = self.functionals(theta)
+            return np.column_stack([np.abs(dot(values, ray)), dot(np.abs(values), np.abs(ray))])
+
+        left, whole = rule.integrate(sizes, self.survey.size)
+        if left <= _CANCELLED * whole:
+            return rule
+        room = min(most, _MOST_GROWTH * rule.size)
+        return rule.refined(lambda at: sizes(at)[:, :1] / left, tol, room, self.survey.size).rule
+
+    def _undecided(self, on_nodes: InfeasibleError) -> UnprovedVerdictError:
+        """Nodes show nothing of what lies between them, so their verdict is no proof."""
+        unseen = self.survey.doubt(self.functionals.name) if self.survey.unseen else ""
+        return UnprovedVerdictError(
+            "No function was found that meets the constraints. None does on the nodes of the "
+            "quadrature, but that proves nothing about phi between them. "
+            + (unseen or f"On the nodes: {on_nodes}")
+        )
 
     def judge(self, certificate: Certificate, tol: float) -> Estimate:
         """Bracket a certificate from some other nodes, keeping its fitted values and dual point."""
@@ -220,17 +254,21 @@ class LpInstance:
             dual = instance_bound(instance, certificate.dual.point, certificate.primal)
             return [replace(certificate, dual=dual)]
 
-        (side,) = self._settled(carried, tol, most_nodes(self.functionals.count))
+        (side,) = self._settled(self.first_rule, carried, tol, most_nodes(self.functionals.count))
         return side.estimate
 
     def _settled(
-        self, certificates_on: Callable[[Instance], list[Certificate] | None], tol: float, most: int
+        self,
+        rule: Rule,
+        certificates_on: Callable[[Instance], list[Certificate] | None],
+        tol: float,
+        most: int,
     ) -> list[Side]:
         """Solve and refine in turn, until one rule is fine enough for every side's answer.
 
         The dense sample is dear, so it joins only once the rule's own estimate is satisfied.
         """
-        rule, sample = self.first_rule, None
+        sample = None
         sides: list[Side] = []
         for _ in range(_MOST_SOLVES):
             instance = self.on(*rule.nodes)

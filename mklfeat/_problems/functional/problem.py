@@ -302,9 +302,9 @@ class FunctionalProblem(ReadOnly):
             If the formulation or the solver is unknown, or cannot take this problem, or if a
             sample contradicts ``curvature``.
         InfeasibleError
-            If no answer meets the constraints.
+            If it is proved that no answer meets the constraints. Samples of ``phi`` cannot.
         SolverError
-            If no solver gives any answer.
+            If no solver gives any answer, or none is found that meets the constraints.
 
         Warns
         -----
@@ -349,7 +349,9 @@ class FunctionalProblem(ReadOnly):
         InputError
             If the solver is unknown, or is not one of CVXPY's.
         InfeasibleError
-            If no answer meets the constraints.
+            If it is proved that no answer meets the constraints.
+        SolverError
+            If ``p > 1`` and no function is found that meets them.
         """
         instance, description = self._instance, self._description()
         settings = BothSettings.read(self._finite(), solver, tol)

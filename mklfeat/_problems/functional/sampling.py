@@ -114,9 +114,13 @@ class Bulk:
         self.totals += sizes.sum(axis=0)
         self.n_points += len(inner)
 
+    def narrow(self, share: float) -> Mask:
+        """Tell which functions were seen, but fill less than this share of the sample."""
+        return np.asarray((self.totals < share * self.n_points * self.tops) & (self.tops > 0))
+
     def around_narrow(self, box: Box, share: float) -> Pieces:
         """Cut the box at and beside the peak of each function that fills less than this share."""
-        narrow = (self.totals < share * self.n_points * self.tops) & (self.tops > 0)
+        narrow = self.narrow(share)
         shares = self.totals[narrow] / self.tops[narrow] / self.n_points
         reaches = np.outer(shares ** (1 / box.dimension), box.lengths)
         cuts = np.vstack([self.peaks[narrow] + side * reaches for side in (-1, 0, 1)])
