@@ -27,6 +27,7 @@ FAR = 1e3
 STEP = 1e-6
 
 _BESIDE = 1e5  # steps from a minimum, where the slope is of a typical size
+_MOST_HALVINGS = 12  # an exponential is finite only within 2^10 of where it is modest
 _DISTANCES = 13  # two to a decade, from near to far
 _SOLVED_DISTANCES = np.array([0.1, 1.0])  # each costs a solve, and a solver fails far out
 _SLOPE_SIZES = np.array([0.03, 1.0, 3.0])  # in units of the typical slope
@@ -121,9 +122,28 @@ class Probe:
         sizes = [size for step in steps for size in self._median_slope(step)]
         return min(sizes, default=1.0)
 
+    @cached_property
+    def _typical(self) -> Vector:
+        """The centre, or a point nearer the targets where the loss rises exponentially from them.
+
+        At 0, ``cosh(300 - u)`` has the slope 1e130, which no fit ever has.
+        """
+        point, drop = self.centre, np.asarray(FAR)
+        for _ in range(_MOST_HALVINGS if self.truth.explicit else 0):
+            nearer = (point + self.y) / 2
+            with np.errstate(all="ignore"):
+                here, there = self.curve(point), self.curve(nearer)
+                is_steep = (there > 1) & (here > drop * there)
+            if not np.any(is_steep):
+                break
+            # What has once been that steep moves on for as long as its loss halves.
+            point, drop = np.where(is_steep, nearer, point), np.where(is_steep, 2.0, np.inf)
+        return point
+
+    @np.errstate(over="ignore", invalid="ignore")
     def _median_slope(self, step: float) -> list[float]:
-        """Measure it at the centre, or beside it if the loss is least there; if anywhere."""
-        for point in (self.centre, self.centre + _BESIDE * step):
+        """Measure it at a typical point, or beside it if the loss is least there; if anywhere."""
+        for point in (self._typical, self._typical + _BESIDE * step):
             before, here, after = (self.curve(point + k * step) for k in (-1, 0, 1))
             rises = np.abs(after - before)
             is_clear = rises > np.abs(after + before - 2 * here) + 2 * self.rounding(point)

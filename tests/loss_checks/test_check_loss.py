@@ -230,3 +230,28 @@ def test_right_formulas_pass_at_any_scale(loss, size):
 def test_a_domain_that_stops_short_of_a_slowly_growing_slope_fails():
     short = altered(Entropy, conjugate_domain=lambda self, y: (-np.inf, 30.0))
     assert failures(mf.check_loss(short())) == ["conjugate_domain"]
+
+
+class Cosh(Loss):
+    """At u = 0 its slope is astronomical, or overflows."""
+
+    def expression(self, y, u):
+        return (cp.exp(y - u) + cp.exp(u - y)) / 2
+
+    def conjugate(self, y, v):
+        return y * v + v * np.arcsinh(v) - np.hypot(1, v)
+
+    def conjugate_derivatives(self, y, v):
+        return y + np.arcsinh(v), 1 / np.hypot(1, v)
+
+
+@pytest.mark.parametrize("y", [[100.0, 400.0, 2700.0], [29.0, 30.0, 31.0], [2900.0, 3000.0]])
+def test_an_exponential_loss_is_checked_at_the_slopes_that_fits_have(y):
+    report = mf.check_loss(Cosh(), y)
+    assert report, str(report)
+    too_low = altered(
+        Cosh, conjugate=lambda self, y, v: Cosh.conjugate(self, y, v) - 1 / np.hypot(1, v)
+    )
+    assert "conjugate" in failures(mf.check_loss(too_low(), y))
+    with pytest.raises(mf.InputError, match="conjugate"):
+        mf.Problem.from_features([np.arange(len(y))], y, loss=too_low(), fit_intercept=True).solve()
