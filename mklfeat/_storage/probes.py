@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -100,7 +100,10 @@ class Setting:
 
 
 def values(use: Use, setting: Setting) -> tuple[Vector, ...]:
-    """Return a group of values for each argument; an empty one where the function raises."""
+    """Return a group of values for each argument; an empty one where the function raises.
+
+    A function that involves complex numbers has a second group for each, after all the first.
+    """
     if use.role not in _PROBES:
         return ()
     try:
@@ -108,18 +111,31 @@ def values(use: Use, setting: Setting) -> tuple[Vector, ...]:
     except (AttributeError, TypeError):  # it cannot serve in this role, as a loss is no kernel
         return ()
     with np.errstate(all="ignore"):
-        return tuple(map(_group, calls))
+        found = list(map(_groups, calls))
+    is_complex = any(each.of_complex.size for each in found)
+    return (*(each.real for each in found), *(each.of_complex for each in found if is_complex))
 
 
-def _group(call: Call) -> Vector:
+class _Groups(NamedTuple):
+    """The real parts of one call's values, and whatever else tells complex functions apart."""
+
+    real: Vector
+    of_complex: Vector
+
+
+def _groups(call: Call) -> _Groups:
     try:
-        return np.array(np.real(call()), dtype=float).ravel()  # the format has real parts only
+        if isinstance(found := call(), _Groups):
+            return found
+        return _Groups(np.array(np.real(found), dtype=float).ravel(), np.zeros(0))
     except Exception:  # outside its domain, a function may do as it likes
-        return np.zeros(0)
+        return _Groups(np.zeros(0), np.zeros(0))
 
 
 def agree(then: tuple[Vector, ...], now: tuple[Vector, ...]) -> bool:
     """Tell whether two results of :func:`values` differ only by rounding."""
+    if len(now) == 2 * len(then):  # older files have no second groups
+        now = now[: len(then)]
     noise = _CANCELLED * min(max(map(_largest, then), default=0.0), 1.0)
     return len(then) == len(now) and all(
         old.shape == new.shape
@@ -143,21 +159,49 @@ def _fitted_values(y: Matrix) -> list[Matrix]:
     return [*(y + size * unit * wave for size in _SIZES), 0.5 + 0.4 * wave, 3 * wave]
 
 
-def _traced(function: Callable[..., Any], *point: Any) -> Vector:
+def _traced(function: Callable[..., Any], *point: Any) -> _Groups:
     """Return the numbers in what a CVXPY function returns, with its arguments at a point."""
     arguments = [cp.Variable(np.shape(value), nonneg=bool(np.min(value) >= 0)) for value in point]
     parts = list(_expressions(function(*arguments)))
     found = {variable.id: variable for part in parts for variable in part.variables()}
     own = {argument.id for argument in arguments}
     latent = [variable for key, variable in found.items() if key not in own]
-    before = [variable.value for variable in latent]  # the user may hold them
+    for argument, value in zip(arguments, point, strict=True):
+        argument.save_value(np.asarray(value, dtype=float))
     guesses = [_wave(variable.shape, phase) for phase, variable in enumerate(latent, start=1)]
+    numbers = _evaluated(parts, latent, guesses)
+    if not (np.iscomplexobj(numbers) or any(variable.is_complex() for variable in latent)):
+        return _Groups(numbers.astype(float), np.zeros(0))
+    turned = [
+        guess + 1j * _wave(guess.shape, -phase) if variable.is_complex() else guess
+        for phase, (variable, guess) in enumerate(zip(latent, guesses, strict=True), start=1)
+    ]
+    more = _evaluated(parts, latent, turned)
+    return _Groups(np.array(numbers.real), np.concatenate([more.real, more.imag]))
+
+
+def _evaluated(
+    parts: list[cp.Expression], latent: list[cp.Variable], guesses: list[Matrix]
+) -> Vector:
+    """Return all the numbers in the parts, with the latent variables at these guesses."""
+    # CVXPY warns whenever a sparse variable's value is read, so a constant stands in for it.
+    stand_ins, held = {}, []
+    for variable, guess in zip(latent, guesses, strict=True):
+        if variable.sparse_idx is None:
+            held.append((variable, guess))
+        else:
+            entries = np.zeros_like(guess)
+            entries[variable.sparse_idx] = guess[variable.sparse_idx]
+            stand_ins[id(variable)] = cp.Constant(entries)
+    if stand_ins:
+        parts = [part.tree_copy(stand_ins) for part in parts]
+    before = [variable.value for variable, _ in held]  # the user may hold them
     try:
-        for variable, value in zip([*arguments, *latent], [*point, *guesses], strict=True):
-            variable.save_value(np.asarray(value, dtype=float))
+        for variable, guess in held:
+            variable.save_value(guess)
         return np.concatenate([_dense(part.value).ravel() for part in parts])
     finally:
-        for variable, value in zip(latent, before, strict=True):
+        for (variable, _), value in zip(held, before, strict=True):
             variable.save_value(value)
 
 

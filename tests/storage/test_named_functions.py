@@ -9,6 +9,7 @@ import pytest
 from storage_cases import ESTIMATORS, NEW, PAIR, PROBLEMS, Tilted, X, Y, laplace, laplace_at
 
 import mklfeat as mf
+from mklfeat._storage import probes
 
 
 @pytest.fixture
@@ -147,3 +148,45 @@ def test_one_changed_row_of_many_is_noticed(path):
 def test_functions_must_be_a_dict(path):
     with pytest.raises(mf.InputError, match="must be a dict"):
         mf.load(path, [laplace])
+
+
+def with_phase(phase, weight):
+    def loss(y, u):
+        z = cp.Variable(len(y), complex=True)
+        cost = cp.square(cp.real(z)) + weight * cp.square(cp.imag(z))
+        return cost, [z == (1 + 1j * phase) * (y - u)]
+
+    return loss
+
+
+@pytest.mark.parametrize("impostor", [with_phase(2, 1), with_phase(1, 2)])
+def test_imaginary_parts_tell_functions_apart(impostor, path):
+    mf.save(mf.Problem.from_features([X], Y, loss=mf.losses.from_cvxpy(with_phase(1, 1))), path)
+    mf.load(path, {"loss": with_phase(1, 1)})
+    with pytest.raises(mf.InputError, match="gives other values"):
+        mf.load(path, {"loss": impostor})
+
+
+def test_a_file_with_only_real_parts_still_knows_its_function():
+    setting = probes.Setting(Y, 1, None)
+    now = probes.values(probes.Use(with_phase(1, 1), "cvxpy_loss", {}), setting)
+    real_parts = now[: len(now) // 2]
+    assert probes.agree(real_parts, now)
+    assert not probes.agree(tuple(2 * group for group in real_parts), now)
+
+
+def with_sparse_variable(weight):
+    def loss(y, u):
+        z = cp.Variable((len(y), 2), sparsity=(np.arange(len(y)), np.arange(len(y)) % 2))
+        return weight * cp.sum(cp.square(z), axis=1), [cp.sum(z, axis=1) == y - u]
+
+    return loss
+
+
+def test_a_sparse_variable_is_saved_without_a_warning(path, recwarn):
+    loss = mf.losses.from_cvxpy(with_sparse_variable(1))
+    mf.save(mf.Problem.from_features([X], Y, loss=loss), path)
+    mf.load(path, {"loss": with_sparse_variable(1)})
+    assert not recwarn.list
+    with pytest.raises(mf.InputError, match="gives other values"):
+        mf.load(path, {"loss": with_sparse_variable(2)})
