@@ -1,5 +1,6 @@
 """Solutions along a grid of ``mu``."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from mklfeat._problems.results.solution import Solution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Path(Displayed):
-    """One certified solution for each ``mu``, as ``Problem.path`` returns them.
+    """One solution with its bounds for each ``mu``, as ``Problem.path`` returns them.
 
     Attributes
     ----------
@@ -73,7 +74,9 @@ class Path(Displayed):
     def __repr__(self) -> str:
         worst = max(solution.relative_gap for solution in self.solutions)
         ends = f"from {self.mus[0]:.4g} to {self.mus[-1]:.4g}"
-        return f"Path({len(self.mus)} values of mu {ends}, worst relative gap {worst:.1e})"
+        statuses = Counter(solution.status for solution in self.solutions)
+        short = "".join(f", {n} {status}" for status, n in statuses.items() if status != "optimal")
+        return f"Path({len(self.mus)} values of mu {ends}, worst relative gap {worst:.1e}{short})"
 
     def _layout(self) -> tuple[str, list[Table], list[str]]:
         shown = np.unique(np.linspace(0, len(self.mus) - 1, 11).round().astype(int))
@@ -87,4 +90,6 @@ class Path(Displayed):
             ]
             for mu, s in ((self.mus[i], self.solutions[i]) for i in shown)
         ]
-        return repr(self), [Table(["mu", "objective", "norm", "active", "relative gap"], rows)], []
+        table = Table(["mu", "objective", "norm", "active", "relative gap"], rows)
+        caveats = dict.fromkeys(s.caveat for s in self.solutions if s.caveat)
+        return repr(self), [table], list(caveats)
