@@ -42,6 +42,8 @@ class Scan:
     keys: Keys
     gamma_norms: Vector
     complete: bool = True
+    #: The most that rounding can have taken from ``dual_norm ** 2`` in a search's own formula.
+    error: float = 0.0
 
     @classmethod
     def of_list(cls, gamma_norms: Vector, norm: BlockNorm) -> "Scan":
@@ -110,7 +112,8 @@ class KernelSet(ABC):
         matrices = self.matrices(near or scan.keys[:1])
         computed = matrices.gamma_norms(dual.point)
         ceilings = dual.ceilings(matrices, None if sharp else computed)
-        return math.sqrt(scan.dual_norm**2 + max(float(np.max(ceilings**2 - computed**2)), 0.0))
+        measured = max(float(np.max(ceilings**2 - computed**2)), 0.0)
+        return math.sqrt(scan.dual_norm**2 + scan.error + measured)
 
     @abstractmethod
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:

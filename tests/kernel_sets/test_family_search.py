@@ -1,5 +1,7 @@
 """The bound on ``a' G(theta) a`` over a whole box must be a proof."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,8 @@ import mklfeat as mf
 from mklfeat._base.box import Box, grid
 from mklfeat._kernel_sets.continuum import search, skeleton
 from mklfeat._kernel_sets.continuum.gaussian import FOURTH_DERIVATIVE, GaussianProfiles
+from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._norms.lp import LpNorm
 
 LOW, HIGH = 0.01, 100.0
 LENGTH = np.log(HIGH / LOW)
@@ -23,7 +27,7 @@ def gaussian_case(seed):
     X = random.normal(size=(m, 2)) * 10 ** random.uniform(-2, 2, (m, 1))
     X[0] = X[1]
     dual, squares = random.normal(size=m), cdist(X, X, "sqeuclidean")
-    profile = GaussianProfiles(squares, Box.read((LOW, HIGH), "log")).profile(dual, 1.0)
+    profile = GaussianProfiles(squares, Box.read((LOW, HIGH), "log"), 2).profile(dual, 1.0)
 
     def terms(points):
         z = squares.ravel() / (2 * (LOW * np.exp(LENGTH * points)) ** 2)
@@ -142,3 +146,36 @@ def test_every_result_of_an_unbounded_search_is_unproved():
         mf.FunctionalProblem(np.sin, [1.0]).verify(),
     ]
     assert [result.status for result in results] == ["unproved"] * len(results)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gaussian_ceiling_counts_the_rounding_of_terms_that_cancel(seed):
+    """Third differences under wide kernels leave about 1e-16 of their terms."""
+    x = (0.3 + np.random.default_rng(seed).uniform()) * np.arange(4.0)
+    dual, low = np.array([1.0, -3.0, 3.0, -1.0]), 500.0
+    squares = np.subtract.outer(x, x) ** 2
+    profile = GaussianProfiles(squares, Box.read((low, 2 * low), "log"), 1).profile(dual, 1.0)
+    curvature = profile.curvature()
+
+    def exact(length_scale):
+        return sum(
+            Decimal(a * b) * (-(((Decimal(s) - Decimal(t)) / Decimal(length_scale)) ** 2) / 2).exp()
+            for a, s in zip(dual, x, strict=True)
+            for b, t in zip(dual, x, strict=True)
+        )
+
+    for place, value in zip(grid(1, len(curvature.bounds)).ravel(), curvature.values, strict=True):
+        assert abs(Decimal(value) - exact(low * 2**place)) <= curvature.error
+    assert curvature.error <= 3e-15 * np.abs(dual).sum() ** 2
+    problem = mf.Problem(x, dual, mf.kernels.GaussianFamily((low, 2 * low)))
+    family, norm = problem._kernel_set, LpNorm(1.0)
+    scan = family.scan(dual, norm)
+    ceiling = family.ceiling(NearDual(dual, 0.0), scan, norm, (), sharp=True)
+    assert ceiling**2 >= max(exact(low), scan.dual_norm**2 + curvature.error)
+
+
+def test_a_path_that_rests_on_a_search_says_so():
+    family = mf.kernels.Family(mf.kernels.Gaussian, (0.5, 2.0))
+    path = mf.Problem([0.0, 1.0, 2.5], [0.0, 1.0, 0.2], family).path(mus=[0.1, 1.0])
+    assert "2 unproved" in repr(path)
+    assert "rests on a search" in " ".join(str(path).split())

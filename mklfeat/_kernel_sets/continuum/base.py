@@ -91,7 +91,8 @@ class Continuum(KernelSet):
             squares += peaks.values.tolist()
         order = np.argsort(np.negative(squares), kind="stable")
         norms = np.sqrt(np.maximum(squares, 0))[order]
-        return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete)
+        error = max(peaks.error for peaks in found.values())
+        return Scan(math.sqrt(ceiling), [keys[index] for index in order], norms, complete, error)
 
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
         coarse = self._grid(max(_FIRST_GRID // self._n_boxes, 2))

@@ -58,6 +58,7 @@ class FamilySet(Continuum, GivenSet):
             r: GaussianProfiles(
                 evaluator.pairs.squared_distances(rows.positions(evaluator.family.columns)),
                 evaluator.box,
+                len(rows.positions(evaluator.family.columns)),
             )
             for r, evaluator in self._families.items()
             if type(evaluator.family) is GaussianFamily

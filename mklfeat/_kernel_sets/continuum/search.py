@@ -41,6 +41,8 @@ class Curvature:
     budget: int
     #: Whether ``bounds`` are for the square root of the function.
     of_root: bool = False
+    #: No computed value of the function is further than this from the exact one.
+    error: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,8 @@ class Peaks:
     points: Matrix
     values: Vector
     ceiling: float
+    #: By how much rounding may have lowered the ceiling, where a proof has counted that.
+    error: float = 0.0
 
 
 def find_peaks(profile: Profile, near: Matrix, slack: float, most: int) -> Peaks:
@@ -249,5 +253,6 @@ def proved(profile: Profile, peaks: Peaks, best: float, slack: float) -> Peaks:
             break
         cells = cells.halved(unsettled, profile.function)
     if summit is None:
-        return Peaks(peaks.points, peaks.values, ceiling)
-    return Peaks(np.vstack([summit, peaks.points]), np.append(best, peaks.values), ceiling)
+        return Peaks(peaks.points, peaks.values, ceiling, curvature.error)
+    points, values = np.vstack([summit, peaks.points]), np.append(best, peaks.values)
+    return Peaks(points, values, ceiling, curvature.error)
