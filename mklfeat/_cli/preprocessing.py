@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
+from mklfeat._base.rounding import FORMULA
 from mklfeat._cli import columns, numerals
 from mklfeat._cli.splitting import tidy
 from mklfeat._cli.table import Column, Sheet, lines, listing, shown
@@ -225,13 +226,21 @@ def _standardised(values: Vector) -> Vector:
     return np.asarray((scaled - scaled.mean()) / scaled.std(ddof=1))
 
 
+def _is_constant(values: Values) -> bool:
+    """Tell whether a column is constant, up to rounding that standardising would blow up."""
+    if values.dtype != float or np.array_equal(values, np.round(values)):  # these are exact
+        return bool((values == values[0]).all())
+    # A computed column, such as a total of shares, can be off by a formula's error either way.
+    return bool(np.ptp(values / magnitude(values)) <= 2 * FORMULA)
+
+
 def _encoded(table: dict[str, Values], standardize: bool, steps: list[str]) -> Inputs:
-    constant = [name for name, values in table.items() if (values == values[0]).all()]
+    constant = [name for name, values in table.items() if _is_constant(values)]
     if len(constant) == len(table):
         raise InputError(f"Every input is the same in all rows: {listing(constant)}.")
     if constant:
         steps.append(f"dropped {listing(constant)}, the same in all rows")
-    table = {name: values for name, values in table.items() if (values != values[0]).any()}
+    table = {name: values for name, values in table.items() if name not in constant}
     numeric = {name: values for name, values in table.items() if values.dtype == float}
     if standardize and numeric:
         table |= {name: _standardised(values) for name, values in numeric.items()}

@@ -130,6 +130,10 @@ NAMED = {
     "a counter": (with_column("Obs", [f"{k}.0" for k in range(1, 7)]), "dropped 'Obs'"),
     "empty column": (with_column("notes", [""] * 6), "dropped 'notes'"),
     "constant column": (with_column("year", [2024] * 6), "dropped 'year'"),
+    "constant but for rounding": (
+        with_column("shares", [1.0, 0.7 + 0.2 + 0.1, 1.0, 1 + 2**-52, 1.0, 1.0]),
+        "dropped 'shares'",
+    ),
 }
 
 
@@ -389,3 +393,9 @@ def test_a_sample_is_the_one_that_pandas_draws():
 def test_the_command_needs_no_pandas():
     code = "import sys, mklfeat._cli; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("start", "step"), [(10**15, 1), (1.5, 1e-13), (1e-300, 1e-300)])
+def test_a_column_that_varies_little_is_kept(start, step):
+    values = [start + step * count for count in (0, 1, 1, 0, 1, 0)]
+    assert by_name(prepared(with_column("level", values)).inputs.table)["level"] == values
