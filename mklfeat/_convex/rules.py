@@ -22,6 +22,9 @@ from mklfeat._convex.terms import FEASIBILITY, Term
 
 #: The attributes of a variable whose entries move in pairs.
 _SYMMETRIC = ("symmetric", "PSD", "NSD")
+#: By convexity a certain share of the way inwards will do, but for rounding. These multiples of it
+#: are tried in turn.
+_MULTIPLES = (1.25, 8.0, 1e3, 1e6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +139,18 @@ class Rules:
         except ValueError:  # a matrix atom, at a matrix that is singular or not symmetric
             size = sum(expression.size for expression in expressions)
             return Enclosure.exact(np.full(size, np.inf))
+
+
+def shares_inwards(excesses: Vector, inner_excesses: Vector) -> list[float]:
+    """Return shares of the way to an inner point that should mend every inequality, least first."""
+    is_broken = excesses > 0
+    margins = -inner_excesses[is_broken]
+    if not (margins > 0).all():
+        return []
+    # An infinite excess is outside some atom's domain, whose own inequality tells the share.
+    finite = np.where(np.isfinite(excesses), excesses, 0.0)[is_broken]
+    least = max(float(np.max(finite / (finite + margins))), 4 * EPSILON)
+    return [least * multiple for multiple in _MULTIPLES if least * multiple <= 1]
 
 
 def _flat(arrays: Iterator[Any]) -> Vector:

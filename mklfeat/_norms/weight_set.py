@@ -29,12 +29,20 @@ from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 from mklfeat._norms.base import BlockNorm, Laws, kernel_norm, without_traces
-from mklfeat._norms.weight_units import NOISE, read_set, share_of_centre
+from mklfeat._norms.weight_steps import WeightSteps
+from mklfeat._norms.weight_units import NOISE, read_set
 
 #: This much of the set's centre is mixed in, so that no block is divided by a weight of zero.
 _CENTRE_SHARE = 1e-10
 #: An unused kernel's share below this part of the largest may be only a solver's trace of a zero.
 _FAINT = 1e-4
+
+_NO_STEP = Assumption(
+    Ground.TOLERANCE,
+    "The weights are in weight_set only to a tolerance, and none were proved to be in it exactly, "
+    "so the optimum may lie above the objective. That happens where its inequalities leave no "
+    "room, which == says better, or its equations repeat each other only to rounding.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +84,15 @@ class WeightSetNorm(BlockNorm):
 
     @property
     def assumptions(self) -> Assumptions:
+        unstepped = () if self._steps else (_NO_STEP,)
         if doubt := self.members.doubt:
             sentence = f"The lower bound rests on a solver's maximum over weight_set: {doubt}."
-            return (Assumption(Ground.ESTIMATED, sentence),)
-        return ()
+            return (Assumption(Ground.ESTIMATED, sentence), *unstepped)
+        return unstepped
+
+    @cached_property
+    def _steps(self) -> WeightSteps | None:
+        return WeightSteps.of(self.members, self.centre / self.units)
 
     @cached_property
     def _roots(self) -> Vector:
@@ -90,7 +103,7 @@ class WeightSetNorm(BlockNorm):
         if not block_norms.any():
             return 0.0
         best = self.weights_from_blocks(block_norms)
-        return self._norm_under(best + _CENTRE_SHARE * (self.centre - best), block_norms)
+        return self.kernel_side_norm(best + _CENTRE_SHARE * (self.centre - best), block_norms)
 
     def dual_value(self, gamma_norms: Vector) -> float:
         return self._dual_over(self.centre > 0, gamma_norms)
@@ -111,13 +124,18 @@ class WeightSetNorm(BlockNorm):
         return largest * found.conjugate / found.shrink if found.shrink else math.inf
 
     def bounding_norm(self, weights: Vector, block_norms: Vector) -> float:
-        return self._norm_under(weights, block_norms) if self.admits(weights) else math.inf
+        return self.kernel_side_norm(weights, block_norms) if self.admits(weights) else math.inf
 
-    def _norm_under(self, weights: Vector, block_norms: Vector) -> float:
+    def kernel_side_norm(self, weights: Vector, block_norms: Vector) -> float:
         """Return the kernel's norm, charged for weights that a solver left just outside the set."""
-        # The mix that lies in the set has at least ``1 - share`` of each weight.
-        share = share_of_centre(self.members, weights / self.units, self.centre / self.units)
-        return kernel_norm(weights, block_norms) / math.sqrt(1 - share)
+        norm = kernel_norm(weights, block_norms)
+        if self._steps is None:
+            # With no proof, take each weight to be too large by the relative residual.
+            return norm * math.sqrt(1 + self.infeasibility(weights))
+        proved = self.units * self._steps.below_a_member(weights / self.units)
+        if block_norms[(proved == 0) & (weights > 0)].any():
+            return math.inf
+        return max(norm, kernel_norm(proved * (weights > 0), block_norms))
 
     def admits(self, weights: Vector) -> bool:
         if weights[self.centre == 0].any():

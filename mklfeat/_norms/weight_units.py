@@ -16,7 +16,6 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
 from mklfeat._convex import internals, terms
-from mklfeat._convex.enclosures import error_bound
 from mklfeat._convex.homogeneity import with_arguments_near_one
 from mklfeat._convex.rays import is_proved_empty
 from mklfeat._convex.terms import Cost
@@ -34,8 +33,6 @@ _HUGE_UNIT = 2.0**40
 _UNIT_STEP = 64.0
 #: A constraint's size is its change under a few random moves of this share of the units.
 _MOVE, _N_MOVES = 1e-3, 3
-#: An inequality that the set's centre meets by less than this is an equation in all but name.
-_LEAST_ROOM = 1e-4
 
 _IN_UNITS = (
     "If the weights are far from 1, divide them by their size inside any curved function, as in "
@@ -89,26 +86,6 @@ class ScaledSet:
                 size = np.maximum(np.abs(near - here).max(axis=0) / _MOVE, -here)
                 sizes[place] = _power_of_two(np.where(np.isfinite(size) & (size > 0), size, 1.0))
         return ScaledSet(self.given, units, sizes)
-
-
-def share_of_centre(members: VectorFunction, shares: Vector, centre: Vector) -> float:
-    """Return how much of the centre to mix in, so that shares meet the inequalities exactly.
-
-    A convex ``g`` with ``g(shares) = excess`` and ``g(centre) = -room`` is at most 0 from the mix
-    ``excess / (excess + room)`` on.
-    """
-    variable, (_, rules) = members.traced()
-    most = 0.0
-    for rule in rules:
-        if _is_explicit(rule, variable) and internals.kind(rule) == "Inequality":
-            excess, at_centre = (
-                _value(rule.expr, variable, point) + error_bound(rule.expr, {})
-                for point in (shares, centre)
-            )
-            is_mended = (excess > 0) & np.isfinite(excess) & (at_centre < -_LEAST_ROOM)
-            mixes = excess[is_mended] / (excess - at_centre)[is_mended]
-            most = max(most, float(mixes.max(initial=0.0)))
-    return most
 
 
 def _is_explicit(rule: cp.Constraint, variable: cp.Variable) -> bool:

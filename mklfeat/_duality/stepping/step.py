@@ -8,13 +8,13 @@ point is never formed. It is enclosed, and the inequalities are checked on the w
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Ground
-from mklfeat._base.linalg import EPSILON, Vector, inner, magnitude, p_norm
+from mklfeat._base.linalg import Vector, inner, magnitude, p_norm
 from mklfeat._base.rounding import Enclosure
+from mklfeat._convex.rules import shares_inwards
 from mklfeat._duality.blocks import norm_above
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -28,9 +28,6 @@ from mklfeat._objective.constraints import Constraints
 
 #: A step that costs less than this share of ``tol`` is not worth bettering.
 _CHEAP = 0.05
-#: By convexity a certain share of the way inwards will do, but for rounding. These multiples of it
-#: are tried in turn.
-_MULTIPLES = (1.25, 8.0, 1e3, 1e6)
 #: Further atoms are added until they have this many features for each sample.
 _FEATURES_PER_SAMPLE = 4
 
@@ -175,14 +172,7 @@ class _Steps:
         self, start: Point, inside: Point, correction: Correction | None, excesses: Vector
     ) -> float:
         """Go about as short a way towards an inner point as makes every inequality hold."""
-        is_broken = excesses > 0
-        margins = -self._excesses(inside)[is_broken]
-        if not (margins > 0).all():
-            return math.inf
-        # An infinite excess is outside some atom's domain, whose own inequality tells the share.
-        finite = np.where(np.isfinite(excesses), excesses, 0.0)[is_broken]
-        least = max(float(np.max(finite / (finite + margins))), 4 * EPSILON)
-        for share in takewhile(lambda share: share <= 1, least * np.array(_MULTIPLES)):
+        for share in shares_inwards(excesses, self._excesses(inside)):
             point = self._corrected(start.towards(inside, share), correction)
             if (self._excesses(point) <= 0).all():
                 return self._value(point)
