@@ -36,16 +36,16 @@ class UnprovedVerdictError(SolverError):
 
 
 class ConvergenceWarning(UserWarning):
-    """An answer's relative gap is above ``tol``. Its bounds still hold."""
+    """An answer's relative gap is above ``tol``. If it is certified, its bounds still hold."""
 
 
 def warn_if_inaccurate(relative_gap: float, tol: float, stacklevel: int = 3) -> None:
     """Warn the caller of a public method whose answer missed ``tol``."""
     if not relative_gap <= tol:
         warnings.warn(
-            f"The relative gap is {relative_gap:.2g}, above tol = {tol:g}; both bounds still hold. "
-            "Raise max_iter or tol, try another solver, or rescale kernels of very different size "
-            "with normalize='trace'.",
+            f"The relative gap is {relative_gap:.2g}, above tol = {tol:g}; certified bounds still "
+            "hold. Raise max_iter or tol, try another solver, or rescale kernels of very different "
+            "size with normalize='trace'.",
             ConvergenceWarning,
             stacklevel=stacklevel,
         )

@@ -203,7 +203,8 @@ class AdditiveObjective(Objective):
         return np.zeros(len(self.y)) if repaired is None else repaired
 
     def infeasibility(self, u: Vector, norm: float) -> float:
-        return max(self.total_loss.infeasibility(u), super().infeasibility(u, norm))
+        own = self.total_loss.infeasibility(u), self.penalty._infeasibility(norm)
+        return max(*own, super().infeasibility(u, norm))
 
     def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
         if self.total_loss.provable:

@@ -62,6 +62,10 @@ class _Along(Penalty):
         lengths = self._lengths(norm)
         return self.function.evaluator(magnitude(lengths)).enclosed(Enclosure.exact(lengths))
 
+    def _infeasibility(self, norm: float) -> float:
+        lengths = self._lengths(norm)
+        return float(self.function.evaluator(magnitude(lengths)).violation(lengths))
+
     def _lengths(self, norm: float) -> Any:
         return self._blocks(self.direction * (norm / (self.direction.sum() or 1.0)))
 

@@ -3,6 +3,9 @@
 On nearly dependent features, or below ``p = 1``, a residual of 1e-10 can outweigh ``tol``.
 """
 
+import math
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import lstsq
 
@@ -12,12 +15,37 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
 from mklfeat._duality.stepping.moves import Moves, free_columns
 from mklfeat._duality.stepping.step import constraints_of, with_step
+from mklfeat._objective.base import NEARLY_PERFECT
 
 _PASSES = 3  # each removes most of the rounding of the one before
 
 
 def made_feasible(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
     """Take the step to a feasible point, from a refined answer if that is cheaper."""
+    best = _refined(instance, certificate, tol)
+    return best if best.primal.value < math.inf else _from_near_miss(instance, best, tol)
+
+
+def _from_near_miss(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
+    """Step from an answer that misses its targets by a little more than is forgiven.
+
+    On a nearly singular kernel no floats come closer. The value at the targets is no bound by
+    itself, so the step must prove one, or else leave the result uncertified.
+    """
+    answer = certificate.primal
+    objective = instance.objective.along(answer.block_norms)
+    norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
+    is_near = np.abs(answer.fitted - objective.y) <= NEARLY_PERFECT * objective.fitted_size
+    if not (is_near.any() and math.isfinite(norm) and constraints_of(instance, certificate)):
+        return certificate
+    value = objective.value(np.where(is_near, objective.y, answer.fitted), norm)
+    if not 0 < abs(value) < math.inf:
+        return certificate
+    forgiven = replace(answer, value=value, unit=abs(value), step=None)
+    return with_step(instance, certificate.with_primal(certificate.keys, forgiven), tol)
+
+
+def _refined(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
     best = with_step(instance, certificate, tol)
     if best.relative_gap <= tol or (constraints := constraints_of(instance, best)) is None:
         return best

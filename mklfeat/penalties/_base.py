@@ -98,6 +98,10 @@ class Penalty(ABC):
         """Return ``value``, with a bound on its rounding beyond that of a power."""
         return Enclosure.exact(self.value(norm))
 
+    def _infeasibility(self, norm: float) -> float:
+        """Return the largest relative violation of the limits in a user's function."""
+        return 0.0
+
     def _of_root(self, p: float) -> "Penalty | None":
         """Return the penalty as a function of ``s^p``, for ``p < 1``, if that is convex."""
         return None

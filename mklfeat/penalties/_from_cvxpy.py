@@ -74,6 +74,9 @@ class _FromCvxpy(Portable, Penalty):
     def _enclosed(self, norm: float) -> Enclosure:
         return self._evaluator(norm or 1.0).enclosed(Enclosure.exact(norm))
 
+    def _infeasibility(self, norm: float) -> float:
+        return float(self._evaluator(norm or 1.0).violation(norm).item())
+
     def _errors(self, at: Vector) -> Vector:
         return np.reshape(self._enclosed(max(at[0], 0.0)).errors, 1)
 

@@ -205,3 +205,27 @@ def test_a_rule_holds_only_on_a_box_that_is_wholly_inside(rule, edge):
     assert rules.excesses(Enclosure.exact(edge + inwards)).max() <= 0
     assert rules.excesses(Enclosure.exact(edge - inwards)).max() > 0
     assert rules.excesses(Enclosure(edge + inwards, 2 * inwards)).max() > 0
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [
+        penalties.from_cvxpy(lambda s: (cp.square(s), [s <= 2])),
+        penalties.of_blocks(lambda t: (cp.sum_squares(t), [t <= 2])),
+    ],
+    ids=["norm", "blocks"],
+)
+def test_infeasibility_includes_the_limits_of_a_penalty(penalty):
+    problem = mf.Problem.from_features([[1.0]], [10], penalty=penalty)
+    outside, inside = (problem.certify(feature_coef=[[w]]) for w in (2 * (1 + 5e-8), 1.0))
+    assert outside.infeasibility == pytest.approx(5e-8, rel=1e-3)
+    assert inside.infeasibility == 0
+
+
+@falls_short
+def test_a_near_miss_on_a_singular_kernel_is_finite_and_not_certified():
+    x = np.linspace(-1, 1, 30)
+    solution = mf.Problem(x[:, None], x**2, [kernels.Gaussian(1.0)], loss=EXACTLY).solve()
+    assert solution.lower_bound < solution.objective < np.inf
+    assert "only to a tolerance" in solution.caveat
+    assert solution.infeasibility == pytest.approx(np.abs(solution.fitted_values - x**2).max())
