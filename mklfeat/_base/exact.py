@@ -1,5 +1,6 @@
 """Whether columns that are dependent to rounding are so exactly. Floats guess; fractions decide."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 from typing import Any, TypeAlias
@@ -77,6 +78,37 @@ def independent_columns(columns: Matrix) -> Indices:
     triangle, order = qr(of_unit_size(columns), mode="r", pivoting=True)
     lengths = np.abs(triangle.diagonal())
     return np.sort(order[: np.count_nonzero(lengths > max(columns.shape) * EPSILON * lengths[0])])
+
+
+def equal_rows(blocks: Sequence[Matrix], known: Indices | None = None) -> Indices:
+    """Number the rows, so that those which are equal in every block share a number.
+
+    Rows that have different ``known`` numbers stay apart.
+    """
+    groups = np.zeros(len(blocks[0]), dtype=np.intp) if known is None else known
+    tied, firsts = _ties(groups)
+    # One column tells most rows apart, and then the rest need not be read.
+    for block in (blocks[0][:, :1], *blocks):
+        if not len(tied):
+            break
+        if not np.array_equal(block[tied], block[firsts]):
+            rows = np.ascontiguousarray(block[tied] + 0.0)  # no -0.0
+            within = np.zeros(len(groups), dtype=np.intp)
+            within[tied] = _numbered(rows.view(f"V{rows[0].nbytes}").ravel())
+            groups = _numbered(groups * len(groups) + within)
+            tied, firsts = _ties(groups)
+    return groups
+
+
+def _numbered(keys: NDArray[Any]) -> Indices:
+    return np.asarray(np.unique(keys, return_inverse=True)[1])
+
+
+def _ties(groups: Indices) -> tuple[Indices, Indices]:
+    """Return the rows that share their number, and for each the first row that has it."""
+    _, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    tied = np.flatnonzero(sizes[groups] > 1)
+    return tied, starts[groups[tied]]
 
 
 def of_unit_size(columns: Matrix) -> Matrix:

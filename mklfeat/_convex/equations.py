@@ -38,7 +38,7 @@ class Equations:
     """``E'y + c = 0``, one equation for each column of ``E``.
 
     Rows that come first are moved by preference. ``balance`` holds more columns, with constants
-    of 0. One is left out if the rest imply it to rounding, as when a loss ignores the intercept.
+    of 0. One is left out if the rest imply it exactly, as when a loss ignores the intercept.
     """
 
     def __init__(
@@ -46,15 +46,22 @@ class Equations:
     ) -> None:
         inverse = _peeled(matrix)
         inverse, combinations = _extended(inverse, matrix)
-        for combination in combinations:
-            _require_exact(matrix, constants, combination)
+        if not all(_is_exact(matrix, constants, weights) for weights in combinations):
+            raise NoProofError("its latent variables are dependent to rounding, but not exactly")
+        #: The columns whose dependence was used. It may not survive a rounding of their entries.
+        self.dependent = (
+            np.abs(np.reshape(combinations, (len(combinations), matrix.shape[1]))) > _DEPENDENT
+        ).any(axis=0)
 
         kept = inverse.columns
         matrix = sparse.hstack([matrix[:, kept], balance], format="csr")
         constants = np.pad(constants[kept], (0, balance.shape[1]))
         inverse, implied = _extended(_Inverse(inverse.matrix, np.arange(len(kept))), matrix)
-        for combination in implied:
-            _require_to_rounding(matrix, constants, combination)
+        if not all(_is_exact(matrix, constants, weights) for weights in implied):
+            raise NoProofError(
+                "it ignores the intercept or a covariate to rounding, but not exactly, so leave "
+                "that out"
+            )
 
         self._rows = matrix[:, inverse.columns].T.tocsr()
         self._constants, self._inverse = constants[inverse.columns], inverse.matrix
@@ -184,7 +191,7 @@ def _pivoted(matrix: Matrix) -> tuple[Matrix, Indices]:
     return triangle[: min(matrix.shape)], order
 
 
-def _require_exact(matrix: sparse.csr_array, constants: Vector, weights: Vector) -> None:
+def _is_exact(matrix: sparse.csr_array, constants: Vector, weights: Vector) -> bool:
     """Check in rational arithmetic that one equation follows from the others."""
     totals: dict[int, Fraction] = {}
     used = np.flatnonzero(np.abs(weights) > _DEPENDENT)
@@ -192,13 +199,4 @@ def _require_exact(matrix: sparse.csr_array, constants: Vector, weights: Vector)
     exact = [Fraction(weight).limit_denominator(_DENOMINATOR) for weight in weights[used]]
     for row, column, entry in zip(*(a.tolist() for a in (*part.coords, part.data)), strict=True):
         totals[row] = totals.get(row, 0) + Fraction(entry) * exact[column]
-    if any(totals.values()):
-        raise NoProofError("its latent variables are dependent to rounding, but not exactly")
-
-
-def _require_to_rounding(matrix: sparse.csr_array, constants: Vector, weights: Vector) -> None:
-    """Check that one equation follows from the others, but for the rounding of coefficients."""
-    whole = sparse.vstack([matrix, constants[None, :]], format="csr")
-    allowed = (np.diff(whole.indptr) + 8) * EPSILON * abs(whole).sum(axis=1) * np.abs(weights).max()
-    if (np.abs(whole @ weights) > allowed).any():
-        raise NoProofError("it depends on the intercept too faintly to check")
+    return not any(totals.values())

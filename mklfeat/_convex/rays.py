@@ -22,7 +22,9 @@ _DISTANCES = (1e30, 1e60, 1e90)
 _STEADY = 0.99
 
 
-def farkas_ray(constraints: list[cp.Constraint], miss: cp.Expression) -> Vector | None:
+def farkas_ray(
+    constraints: list[cp.Constraint], miss: cp.Expression, *, is_rounded: bool = False
+) -> Vector | None:
     """Prove that ``miss`` is 0 at no point that meets these constraints, or return None.
 
     In conic form all this says that ``b - A z`` is in a cone. By Farkas's lemma no ``z`` does if
@@ -30,6 +32,8 @@ def farkas_ray(constraints: list[cp.Constraint], miss: cp.Expression) -> Vector 
     its part ``a`` on ``miss`` is returned: ``a'miss > 0`` wherever the constraints hold.
 
     The enclosure is wide enough to hold even if each coefficient has been rounded four times.
+    But rounding can make equations repeat each other, so if ``miss`` ``is_rounded``, a proof may
+    not rest on that for any variable that it reads twice.
     """
     form = conic_form(Term(cp.Constant(0.0), constraints), miss)
     limits = sparse.csr_array(of_unit_size(form.limits[:, None]))
@@ -39,9 +43,13 @@ def farkas_ray(constraints: list[cp.Constraint], miss: cp.Expression) -> Vector 
         cost=unit_vector(len(form.cost) + 1, len(form.cost)),
     )
     try:
-        return -Prover.of(rays, np.zeros((form.size, 0))).inner.values[: form.size]
+        prover = Prover.of(rays, np.zeros((form.size, 0)))
     except (NoProofError, SolverError):
         return None
+    is_read_twice = (prover.form.matrix[: form.size] != 0).sum(axis=0) > 1
+    if is_rounded and (prover.equations.dependent & is_read_twice).any():
+        return None
+    return -prover.inner.values[: form.size]
 
 
 def is_proved_empty(constraints: list[cp.Constraint]) -> bool:

@@ -100,7 +100,8 @@ def _ray_across(instance: Instance, known: Range) -> Vector | None:
     u = cp.Variable(len(objective.y))
     centre = float(np.median(objective.y)) * part.has_intercept
     miss = u[entries] - part.offset[entries] - _any_of(basis, part.n_outputs)
-    if (found := farkas_ray(_allowed(objective, u + centre), miss)) is None:
+    allowed = _allowed(objective, u + centre)
+    if (found := farkas_ray(allowed, miss, is_rounded=bool(known.is_rounded.any()))) is None:
         return None
     ray = np.zeros(len(objective.y))
     ray[entries] = found

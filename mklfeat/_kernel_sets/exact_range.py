@@ -9,17 +9,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mklfeat._base.exact import equal_rows
 from mklfeat._base.linalg import Indices, Mask, Matrix
 from mklfeat._kernel_sets.base import GivenSet, KernelSet
 from mklfeat._kernel_sets.lists import CombinedList, KernelList
 from mklfeat._kernel_sets.matrices import Features, Grams
-from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._base import Kernel, Product, _Sum
 from mklfeat.kernels._family import Family
-from mklfeat.kernels._feature_maps import feature_map
+from mklfeat.kernels._feature_maps import FeatureMap, feature_map
 from mklfeat.kernels._rows import Rows
 
-#: A product of so many factors is rounded four times, which is what ``farkas_ray`` allows.
+#: How often ``farkas_ray`` allows a coefficient to have been rounded.
+_MOST_ROUNDINGS = 4
+#: A product of more factors is seldom worth forming, as it is seldom exact.
 _MOST_FACTORS = 5
+#: The sizes of factors whose products, and the errors of those, neither underflow nor overflow.
+_LEAST_FACTOR, _LARGEST_FACTOR = 1e-50, 1e50
+#: A user's kernel gives equal rows the same values to this share of the largest, or is no function.
+_SAME_VALUES = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,25 +61,42 @@ def twins_in(kernel_set: KernelSet) -> Indices | None:
     else:
         return None
     if inputs is None or members is None:
-        return None if owner is None else _groups_of(_columns_of(owner))
+        return None if owner is None else _given_twins(owner)
     read = sorted({position for member in members for position in _read_by(member, inputs)})
     numbers: dict[tuple[object, ...], int] = {}
     entries = zip(*(inputs.columns[position].tolist() for position in read), strict=True)
     try:
-        return np.array([numbers.setdefault(row, len(numbers)) for row in entries], dtype=np.intp)
+        groups = np.array([numbers.setdefault(row, len(numbers)) for row in entries], dtype=np.intp)
     except TypeError:  # a user's kernel may read lists or arrays, which cannot be looked up
         return None
+    return groups if owner is None or _treats_alike(owner, groups) else None
+
+
+def _given_twins(kernel_list: KernelList) -> Indices | None:
+    """Rounding can make rows equal, so compare those that are held only if they are as given."""
+    if kernel_list.roundings or kernel_list.mendings:
+        return kernel_list.twins
+    return equal_rows([_columns_of(kernel_list)])
+
+
+def _treats_alike(kernel_list: KernelList, groups: Indices) -> bool:
+    """Check users' kernels, since one that adds noise on its diagonal tells equal rows apart."""
+    firsts = np.unique(groups, return_index=True)[1][groups]
+    for r, kernel in enumerate(kernel_list.kernels or ()):
+        if not kernel._trusted and isinstance(
+            held := kernel_list.matrices.take(np.array([r])), Grams
+        ):
+            gram = held.grams[0].matrix
+            if np.abs(gram - gram[firsts]).max() > _SAME_VALUES * gram.diagonal().max():
+                return False
+    return True
 
 
 def _read_by(member: Kernel | Family, inputs: Rows) -> Iterator[int]:
-    parts = getattr(member, "parts", ())
+    parts = member.parts if isinstance(member, Product | _Sum) else ()
     yield from () if parts else inputs.positions(getattr(member, "columns", None))
     for part in parts:
         yield from _read_by(part, inputs)
-
-
-def _groups_of(columns: Matrix) -> Indices:
-    return np.ravel(np.unique(columns + 0.0, axis=0, return_inverse=True)[1])
 
 
 def _source_of(kernel_set: KernelSet) -> KernelList | None:
@@ -91,20 +115,38 @@ def _whole_range(kernel_set: KernelSet) -> Range | None:
         return None
     rows = np.arange(kernel_list.matrices.n_samples)
     if (inputs := kernel_list.inputs) is None:
-        columns, features = _columns_of(kernel_list), kernel_list.features
-        return Range(
-            rows, columns, np.full(columns.shape[1], bool(features and features.entry_error))
-        )
+        if kernel_list.mendings or kernel_list.roundings > _MOST_ROUNDINGS:
+            return None
+        columns = _columns_of(kernel_list)
+        return Range(rows, columns, np.full(columns.shape[1], kernel_list.roundings > 0))
     columns_of_each, are_rounded = [], []
     for kernel in kernel_list.kernels or ():
         # More features than samples seldom fall short, and may be very many.
         found = feature_map(kernel._fitted(inputs), inputs, inputs, len(inputs))
-        if found is None or found.factors.shape[1] > _MOST_FACTORS:
+        if found is None or not (_is_read_exactly(kernel, inputs) and _has_safe_products(found)):
             return None
-        monomials = replace(found, scales=np.ones(len(found))).twofold()  # scales change no span
-        columns_of_each.append(monomials.head)
-        are_rounded.append(monomials.tail.any(axis=0))
+        # Scales change no span. A product is known to be exact only if each step towards it is.
+        steps = [
+            replace(
+                found, factors=found.factors[:, : count + 1], scales=np.ones(len(found))
+            ).twofold()
+            for count in range(found.factors.shape[1])
+        ]
+        columns_of_each.append(steps[-1].head)
+        are_rounded.append(np.any([step.tail.any(axis=0) for step in steps], axis=0))
     return Range(rows, np.hstack(columns_of_each), np.concatenate(are_rounded))
+
+
+def _is_read_exactly(kernel: Kernel, inputs: Rows) -> bool:
+    """Tell whether floats hold every whole number that a kernel reads."""
+    entries = (entry for at in _read_by(kernel, inputs) for entry in inputs.columns[at].tolist())
+    return all(float(entry) == entry for entry in entries if isinstance(entry, int))
+
+
+def _has_safe_products(features: FeatureMap) -> bool:
+    sizes, count = np.abs(features.columns[features.columns != 0]), features.factors.shape[1]
+    is_moderate = ((sizes > _LEAST_FACTOR) & (sizes < _LARGEST_FACTOR)).all()
+    return count == 1 or (count <= _MOST_FACTORS and bool(is_moderate))
 
 
 def _columns_of(kernel_list: KernelList) -> Matrix:

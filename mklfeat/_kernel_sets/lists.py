@@ -10,6 +10,7 @@ import numpy as np
 
 from mklfeat._base import frames, validation
 from mklfeat._base.errors import InputError
+from mklfeat._base.exact import equal_rows
 from mklfeat._base.linalg import (
     Indices,
     Matrix,
@@ -51,6 +52,8 @@ class KernelList(ABC):
     is_scaled: bool = field(kw_only=True)
     #: At most how often a given entry has been rounded since. A proof allows for that.
     roundings: int = field(default=0, kw_only=True)
+    #: Numbers that samples share if their rows were equal as given, before any was rounded.
+    twins: Indices | None = field(default=None, kw_only=True)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -87,6 +90,11 @@ class KernelList(ABC):
     def _roundings_after(self, normalize: bool) -> int:
         """Count the roundings once this scaling is undone, and the next one is applied."""
         return self.roundings + self.is_scaled + normalize
+
+    def _twins_among(self, samples: Indices | slice) -> Indices | None:
+        if self.twins is None:
+            return None
+        return np.asarray(np.unique(self.twins[samples], return_inverse=True)[1])
 
     @property
     def features(self) -> Features | None:
@@ -162,7 +170,7 @@ class GramList(KernelList):
         n_samples = y_shape[0]
         shape = (n_samples, n_samples)
         matrices, labels = validation.listed("grams", grams, f"of shape {shape}")
-        stack, mendings, was_averaged = None, {}, False
+        stack, mendings, was_averaged, twins = None, {}, False, None
         for r, given in enumerate(matrices):
             matrix = validation.real_array(f"grams[{r}]", given)
             if matrix.shape != shape:
@@ -171,7 +179,7 @@ class GramList(KernelList):
                     f"{matrix.shape}. Pass a flat list with one m x m matrix per kernel."
                 )
             stack = allocate(len(matrices), n_samples) if stack is None else stack
-            stack[r] = matrix
+            stack[r], twins = matrix, equal_rows([matrix, matrix.T], twins)
             if mending := admit(f"grams[{r}]", stack[r]):
                 mendings[r] = mending
             else:
@@ -180,7 +188,7 @@ class GramList(KernelList):
         names = labels or tuple(f"kernel {r}" for r in range(len(stack)))
         return cls(
             *gram_blocks(stack, normalize), names, mendings=mendings, is_scaled=normalize,
-            roundings=was_averaged + normalize,
+            roundings=was_averaged + normalize, twins=twins,
         )  # fmt: skip
 
     @property
@@ -201,14 +209,15 @@ class GramList(KernelList):
             np.divide(gram.matrix, scale, out=room)
         return GramList(
             *gram_blocks(stack, normalize), self.names, mendings=self.mendings,
-            is_scaled=normalize, roundings=self._roundings_after(normalize),
+            is_scaled=normalize, roundings=self._roundings_after(normalize), twins=self.twins,
         )  # fmt: skip
 
     def split(self, split: Split, normalize: bool) -> tuple[KernelList, HeldOut]:
         parts = (_cut(self, r, split) for r in range(len(self.names)))
         grams, scales, held_out = _fold_blocks(parts, len(self.names), split, normalize)
-        count = self._roundings_after(normalize)
-        return GramList(grams, scales, self.names, is_scaled=normalize, roundings=count), held_out
+        count, twins = self._roundings_after(normalize), self._twins_among(split.train)
+        own = GramList(grams, scales, self.names, is_scaled=normalize, roundings=count, twins=twins)
+        return own, held_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,7 +248,10 @@ class FeatureList(KernelList):
         own = {r: _own_name(block) for r, block in labelled.items()}
         names = labels or tuple(own.get(r) or f"block {r}" for r in range(len(given)))
         built = feature_blocks(arrays, normalize)
-        return cls(*built, names, columns, is_scaled=normalize, roundings=int(normalize))
+        return cls(
+            *built, names, columns, is_scaled=normalize, roundings=int(normalize),
+            twins=equal_rows(arrays),
+        )  # fmt: skip
 
     def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         coefs, named = self._unscaled(weights, coef, blocks), self.columns
@@ -254,8 +266,10 @@ class FeatureList(KernelList):
 
     def _on(self, samples: Indices | slice, normalize: bool) -> "FeatureList":
         built = feature_blocks(self._given_blocks(samples), normalize)
-        count = self._roundings_after(normalize)
-        return FeatureList(*built, self.names, self.columns, is_scaled=normalize, roundings=count)
+        return FeatureList(
+            *built, self.names, self.columns, is_scaled=normalize,
+            roundings=self._roundings_after(normalize), twins=self._twins_among(samples),
+        )  # fmt: skip
 
     def _given_blocks(self, samples: Indices | slice) -> list[Matrix]:
         """Return some rows of each block, with the normalisation undone."""

@@ -6,6 +6,7 @@ rounding. Convexity does the rest.
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from mklfeat._base.linalg import Vector, inner
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
 from mklfeat._objective.base import PrimalValue
 from mklfeat._objective.feasible import Feasible
-from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._base import overrides
+
+if TYPE_CHECKING:
+    from mklfeat._objective.total_loss import TotalLoss
 
 
 def value_above(value: Enclosure) -> PrimalValue:
@@ -25,7 +28,7 @@ def value_above(value: Enclosure) -> PrimalValue:
     )
 
 
-def loss_above(total_loss: TotalLoss, u: Enclosure) -> PrimalValue:
+def loss_above(total_loss: "TotalLoss", u: Enclosure) -> PrimalValue:
     """Return the most that ``L`` can be on the enclosure."""
     if not total_loss.provable:
         return value_above(total_loss.evaluator().enclosed(u))
@@ -37,7 +40,7 @@ def loss_above(total_loss: TotalLoss, u: Enclosure) -> PrimalValue:
     return PrimalValue(sum_above(terms), computed, abs(computed))
 
 
-def conjugate_above(total_loss: TotalLoss, feasible: Feasible) -> float:
+def conjugate_above(total_loss: "TotalLoss", feasible: Feasible) -> float:
     """Return the most that ``L*(-a) + offset'a`` can be, wherever the feasible point is."""
     if not all(map(total_loss.admits, feasible.ends)):
         return math.inf
@@ -52,7 +55,7 @@ def conjugate_above(total_loss: TotalLoss, feasible: Feasible) -> float:
     return sum_above(np.append(products + feasible.drift * np.abs(offset) * sizes, total))
 
 
-def _terms_above(total_loss: TotalLoss, dual: Vector, drift: float) -> Vector:
+def _terms_above(total_loss: "TotalLoss", dual: Vector, drift: float) -> Vector:
     """Return the most that each term of ``L*(-a)`` can be once ``a`` has shrunk by ``drift``."""
     terms, at_zero = total_loss.conjugates(dual), total_loss.conjugates_at_zero
     # On the way to 0 a conjugate stays below its chord. A loss with no minimum has no such chord.

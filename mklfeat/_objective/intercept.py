@@ -8,8 +8,10 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Vector, magnitude
+from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import scalar, terms
 from mklfeat._convex.rays import falls_without_end
+from mklfeat._objective.charges import loss_above
 from mklfeat._objective.modellers import best_free_coef
 
 if TYPE_CHECKING:
@@ -67,10 +69,17 @@ def _by_values(total_loss: "TotalLoss", start: float, unit: float) -> float:
     best = scalar.minimise(total, np.array([start]), unit)[0]
     if abs(best[0] - start) > _RUNAWAY * unit:
         side = np.sign(best - start) * unit
-        if falls_without_end(lambda distance: float(total(distance * side)[0])):
+        if falls_without_end(lambda distance: _upper_bound(total_loss, distance * side[0])):
             raise InputError(
                 "The problem is unbounded below: the loss falls without end as the intercept "
                 f"moves, to {total(best)[0]:.3g} at {best[0]:.3g} and on. Check the loss's "
                 "sign (check_loss tests that it is nonnegative), or drop fit_intercept."
             )
+        if not _upper_bound(total_loss, best[0]) < around[1]:
+            return start  # the search followed only the rounding
     return float(best[0])
+
+
+def _upper_bound(total_loss: "TotalLoss", intercept: float) -> float:
+    """Return the loss with its rounding charged, which can outweigh all that it seems to fall."""
+    return loss_above(total_loss, Enclosure.exact(intercept + total_loss.unpenalized.offset)).above

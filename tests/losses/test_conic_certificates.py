@@ -36,6 +36,9 @@ def test_a_coupled_loss_is_certified(name, fit_intercept):
     penalty, plain = (mf.penalties.Norm(), lambda s: s) if fit_intercept else (None, cp.square)
     options = {"mu": 0.05, "fit_intercept": fit_intercept}
     solution = problem(loss=coupled(LOSSES[name]), penalty=penalty, **options).solve()
+    if name == "variance" and fit_intercept:  # its 1 / m is rounded, so it feels the intercept
+        assert "ignores the intercept" in solution.caveat
+        solution = problem(loss=coupled(LOSSES[name]), penalty=penalty, mu=0.05).solve()
     options["fit_intercept"] &= "cox" not in name  # which ignores it, and so upsets Clarabel
     assert_brackets(solution, by_hand(LOSSES[name], Y, penalty=plain, **options))
 
