@@ -9,8 +9,9 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex import atoms, internals, solving
-from mklfeat._convex.special_functions import SpecialFunction
+from mklfeat._convex.backend import internals, solving
+from mklfeat._convex.tracing import atoms
+from mklfeat._convex.tracing.special_functions import SpecialFunction
 
 #: A cost, alone or with the constraints under which it holds.
 Cost: TypeAlias = cp.Expression | tuple[cp.Expression, list[cp.Constraint]]

@@ -24,9 +24,9 @@ from mklfeat._base.writing.formulas import (
     signed,
 )
 from mklfeat._base.writing.symbols import Index, Written, call, listing, symbol, words
-from mklfeat._convex import internals
 from mklfeat._convex.arrays_by_name import ArrayNames
-from mklfeat._convex.internals import kind
+from mklfeat._convex.backend import internals
+from mklfeat._convex.backend.internals import kind
 from mklfeat._convex.terms import Term
 
 #: A part of more characters than this is shown by its name alone.

@@ -18,11 +18,14 @@ from mklfeat._base.portable import Portable
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
-from mklfeat._convex import conjugation, nondecreasing, solving, terms
-from mklfeat._convex.conic_form import conic_form
-from mklfeat._convex.evaluation import Evaluator
-from mklfeat._convex.minorants import Domination, Minorants
+from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
+from mklfeat._convex.conic import conjugation
+from mklfeat._convex.conic.conic_form import conic_form
+from mklfeat._convex.conic.minorants import Domination, Minorants
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.transcription import Transcriber
 
 #: The small problems over n variables cost little, so they are solved nearly to rounding.

@@ -13,7 +13,7 @@ from mklfeat._base.errors import InfeasibleError
 from mklfeat._base.exact import are_combinations, independent_columns, of_unit_size
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import FORMULA
-from mklfeat._convex.rays import farkas_ray, is_proved_empty
+from mklfeat._convex.conic.rays import farkas_ray, is_proved_empty
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.exact_range import Range, exact_ranges

@@ -10,7 +10,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._convex.coefficients import BYTES_PER_ENTRY
+from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
 from mklfeat._objective.additive import as_additive

@@ -12,7 +12,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
 from mklfeat._base.rounding import sum_error
-from mklfeat._convex.coefficients import BYTES_PER_ENTRY
+from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
 
 

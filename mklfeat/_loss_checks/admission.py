@@ -7,7 +7,8 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import opaque, separability, terms
+from mklfeat._convex import terms
+from mklfeat._convex.tracing import opaque, separability
 from mklfeat._loss_checks.probe import Probe
 from mklfeat._loss_checks.sampling import Sampled
 from mklfeat._objective.total_loss import TotalLoss

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex import scalar
 from mklfeat._convex.terms import FEASIBILITY, ROUNDING
+from mklfeat._convex.univariate import scalar
 from mklfeat.losses._base import Loss, centre_of, definition, overrides, rounding_in
 
 #: Two ways to write one function overflow at different points; above this, both count as infinite.

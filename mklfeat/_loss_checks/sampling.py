@@ -7,7 +7,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
-from mklfeat._convex import landmarks
+from mklfeat._convex.univariate import landmarks
 from mklfeat._loss_checks.probe import Finding, found, worst
 from mklfeat.losses._base import Loss, definition
 

@@ -24,7 +24,7 @@ from mklfeat._base.linalg import Indices, Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
 from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
 from mklfeat._base.writing.symbols import at_least, member, optimum, sentence, set_of
-from mklfeat._convex import conjugation
+from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction, solve_small

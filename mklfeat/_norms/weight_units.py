@@ -15,10 +15,11 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
-from mklfeat._convex import internals, terms
-from mklfeat._convex.homogeneity import with_arguments_near_one
-from mklfeat._convex.rays import is_proved_empty
+from mklfeat._convex import terms
+from mklfeat._convex.backend import internals
+from mklfeat._convex.conic.rays import is_proved_empty
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing.homogeneity import with_arguments_near_one
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 
 #: A share below this is a solver's noise around zero.

@@ -18,10 +18,12 @@ from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.notation import G, T
 from mklfeat._base.writing.symbols import transposed
-from mklfeat._convex import conjugation, nondecreasing, terms
-from mklfeat._convex.homogeneity import with_factors_out
-from mklfeat._convex.minorants import Domination
+from mklfeat._convex import terms
+from mklfeat._convex.conic import conjugation
+from mklfeat._convex.conic.minorants import Domination
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._objective.additive import AdditiveObjective

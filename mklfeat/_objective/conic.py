@@ -15,7 +15,7 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Vector, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA
-from mklfeat._convex.minorants import NEAR, Minorant, Minorants
+from mklfeat._convex.conic.minorants import NEAR, Minorant, Minorants
 from mklfeat._convex.terms import Term
 from mklfeat._objective.unpenalized import UnpenalizedPart
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mklfeat._base import ownership
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex import coefficients
+from mklfeat._convex.backend import coefficients
 from mklfeat._convex.terms import Term
 from mklfeat.losses._base import Loss, traced
 from mklfeat.penalties import Penalty

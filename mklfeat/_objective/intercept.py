@@ -9,8 +9,9 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import scalar, terms
-from mklfeat._convex.rays import falls_without_end
+from mklfeat._convex import terms
+from mklfeat._convex.conic.rays import falls_without_end
+from mklfeat._convex.univariate import scalar
 from mklfeat._objective.charges import loss_above
 from mklfeat._objective.modellers import best_free_coef
 

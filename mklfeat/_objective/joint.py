@@ -15,12 +15,14 @@ from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import S, U, WrittenObjective
-from mklfeat._convex import conjugation, nondecreasing, terms
-from mklfeat._convex.evaluation import Evaluator
-from mklfeat._convex.homogeneity import with_factors_out
-from mklfeat._convex.latent import named_variables, value_of
-from mklfeat._convex.minorants import NEAR
+from mklfeat._convex import terms
+from mklfeat._convex.conic import conjugation
+from mklfeat._convex.conic.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing.evaluation import Evaluator
+from mklfeat._convex.tracing.homogeneity import with_factors_out
+from mklfeat._convex.tracing.latent import named_variables, value_of
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver

@@ -6,7 +6,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex.residuals import in_residuals
+from mklfeat._convex.tracing.residuals import in_residuals
 from mklfeat.losses._base import traced
 
 if TYPE_CHECKING:

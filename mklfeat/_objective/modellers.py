@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex import landmarks
+from mklfeat._convex.univariate import landmarks
 from mklfeat.losses._base import Loss
 from mklfeat.losses._models import Parabola, Polyline
 

@@ -13,10 +13,13 @@ from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.rounding import FORMULA, Enclosure
-from mklfeat._convex import conjugation, opaque, scalar, separability, terms
-from mklfeat._convex.evaluation import Evaluator
-from mklfeat._convex.latent import named_variables, value_of
+from mklfeat._convex import terms
+from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import opaque, separability
+from mklfeat._convex.tracing.evaluation import Evaluator
+from mklfeat._convex.tracing.latent import named_variables, value_of
+from mklfeat._convex.univariate import scalar
 from mklfeat._objective import fingerprint
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual

@@ -35,8 +35,8 @@ from mklfeat._base.writing.symbols import (
     total,
 )
 from mklfeat._convex import terms
-from mklfeat._convex.opaque import is_in_numpy
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.opaque import is_in_numpy
 from mklfeat._convex.transcription import Transcriber, is_entrywise, users_name
 from mklfeat._objective.slope_limits import slope_limits, written_limits
 from mklfeat._objective.total_loss import TotalLoss

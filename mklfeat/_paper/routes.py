@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex import solving
+from mklfeat._convex.backend import solving
 from mklfeat._paper.data import Example
 
 

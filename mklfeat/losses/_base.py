@@ -16,9 +16,10 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
-from mklfeat._convex import scalar, terms
-from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing.evaluation import Evaluator
+from mklfeat._convex.univariate import scalar
 
 
 class Loss(ABC):

@@ -12,8 +12,8 @@ from mklfeat._base.assumptions import Assumption, Ground, vouched
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable, function_name
-from mklfeat._convex.opaque import Opaque
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing.opaque import Opaque
 from mklfeat.losses._adapted import named_by
 from mklfeat.losses._base import Loss
 

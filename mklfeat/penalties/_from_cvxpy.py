@@ -14,12 +14,15 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
-from mklfeat._convex import conjugation, nondecreasing, scalar, terms
-from mklfeat._convex.evaluation import Evaluator
-from mklfeat._convex.homogeneity import with_factors_out
+from mklfeat._convex import terms
+from mklfeat._convex.conic import conjugation
 from mklfeat._convex.powers import power_expression
 from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing.evaluation import Evaluator
+from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.transcription import Transcriber
+from mklfeat._convex.univariate import scalar
 from mklfeat.penalties._base import Penalty, Slopes
 
 #: A penalty does not see the data, so its chords reach past any norm that they could call for.

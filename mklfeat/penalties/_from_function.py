@@ -15,9 +15,9 @@ from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written, call, numpy_function
-from mklfeat._convex import monotone
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
+from mklfeat._convex.univariate import monotone
 from mklfeat.penalties._base import Penalty, Slopes
 
 _SAMPLED = Assumption(

@@ -11,7 +11,7 @@ import pytest
 import mklfeat as mf
 from mklfeat._base import memory
 from mklfeat._cli import main, table
-from mklfeat._convex import coefficients, solving
+from mklfeat._convex.backend import coefficients, solving
 
 GIB = 2**30
 

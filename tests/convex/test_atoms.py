@@ -14,8 +14,10 @@ from cvxpy.transforms.partial_optimize import partial_optimize
 
 import mklfeat as mf
 from mklfeat._base.writing.symbols import symbol
-from mklfeat._convex import atoms, internals, separability, solving, terms
-from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex import terms
+from mklfeat._convex.backend import internals, solving
+from mklfeat._convex.tracing import atoms, separability
+from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.transcription import Transcriber
 
 #: Inside most domains, outside most, and on both sides of zero.

@@ -7,8 +7,9 @@ from custom_cases import BUILT_IN, TARGETS, M, outliers
 from scipy.special import xlogy
 
 from mklfeat import losses
-from mklfeat._convex import conjugation, separability
+from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import separability
 from mklfeat.losses._base import traced
 
 V = np.array([0.1, 0.25, 0.3, 0.35])

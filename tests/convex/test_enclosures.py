@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from conic_cases import LOSSES
 
-from mklfeat._convex.enclosures import error_bound
+from mklfeat._convex.tracing.enclosures import error_bound
 
 SIZE, ERROR = 12, 1e-7
 RANDOM = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from scipy import sparse
 
-from mklfeat._convex.equations import Equations, NoProofError
+from mklfeat._convex.conic.equations import Equations, NoProofError
 
 
 def test_columns_of_very_different_sizes_raise_no_warning():

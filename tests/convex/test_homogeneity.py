@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat._convex.homogeneity import with_factors_out
 from mklfeat._convex.terms import trace
+from mklfeat._convex.tracing.homogeneity import with_factors_out
 
 
 @pytest.mark.parametrize(

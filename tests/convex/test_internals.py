@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 import mklfeat
-from mklfeat._convex import internals
+from mklfeat._convex.backend import internals
 
 PRIVATE = re.compile(
     r"(from|import) cvxpy\.|cp\.(atoms|reductions)\b|get_problem_data|param_prob|solve_via_data"

@@ -10,8 +10,9 @@ from scipy.optimize import isotonic_regression
 
 import mklfeat as mf
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import nondecreasing, terms
-from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex import terms
+from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.vector_functions import VectorFunction
 
 Y = np.array([3.0, -0.2, 5.0, 0.0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import huber, kl_div, xlogy
 
-from mklfeat._convex import landmarks, scalar
+from mklfeat._convex.univariate import landmarks, scalar
 
 SHIFTS = np.array([-300.0, -1.3, 0.0, 1e-3, 0.7, 41.0])
 ZEROS = np.zeros(len(SHIFTS))

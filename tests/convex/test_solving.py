@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat._convex import solving
-from mklfeat._convex.muffling import muffled
+from mklfeat._convex.backend import solving
+from mklfeat._convex.backend.muffling import muffled
 
 X = np.random.default_rng(0).normal(size=(10, 2))
 Y = np.sin(2 * X[:, 0])

@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, log_ndtr
 
 import mklfeat as mf
-from mklfeat._convex import special_functions
-from mklfeat._convex.enclosures import error_bound
+from mklfeat._convex.tracing import special_functions
+from mklfeat._convex.tracing.enclosures import error_bound
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(1, 2, (25, 2)) * [1, -1]

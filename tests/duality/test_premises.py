@@ -9,7 +9,7 @@ import pytest
 import mklfeat as mf
 from mklfeat import kernels, losses
 from mklfeat._base.exact import equal_rows
-from mklfeat._convex.rays import farkas_ray
+from mklfeat._convex.conic.rays import farkas_ray
 from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._solvers.conic import solver, verdicts
 

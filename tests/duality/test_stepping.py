@@ -9,8 +9,8 @@ import pytest
 import mklfeat as mf
 from mklfeat import kernels, losses, penalties
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex.rules import Rules
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.rules import Rules
 
 EXACTLY = losses.Interpolation()
 RANDOM = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat._convex import solving
+from mklfeat._convex.backend import solving
 from mklfeat._solvers import protocol
 from mklfeat._solvers.conic import calls
 

@@ -8,7 +8,7 @@ import pytest
 
 import mklfeat as mf
 from mklfeat import kernels, losses, penalties
-from mklfeat._convex.rays import is_proved_empty
+from mklfeat._convex.conic.rays import is_proved_empty
 from mklfeat._solvers.conic import solver as conic
 
 Y = np.array([3.0, 4.0])

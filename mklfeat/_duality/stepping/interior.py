@@ -10,7 +10,7 @@ from scipy.linalg import svd
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
-from mklfeat._convex.conjugation import accurate_minimum
+from mklfeat._convex.conic.conjugation import accurate_minimum
 from mklfeat._duality.stepping.moves import Moves, Point, combined, free_columns
 from mklfeat._objective.constraints import Constraints
 

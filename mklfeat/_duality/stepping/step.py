@@ -14,7 +14,7 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.linalg import Vector, inner, magnitude, p_norm
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex.rules import shares_inwards
+from mklfeat._convex.tracing.rules import shares_inwards
 from mklfeat._duality.blocks import norm_above
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance

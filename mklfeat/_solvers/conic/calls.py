@@ -9,7 +9,8 @@ import cvxpy as cp
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._convex import solving, terms
+from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._solvers.protocol import Budget
 
 #: What each solver calls its limit on iterations, and its limit on seconds.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
-from mklfeat._convex import atoms
+from mklfeat._convex.tracing import atoms
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step

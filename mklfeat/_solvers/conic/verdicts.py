@@ -9,7 +9,7 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import terms
-from mklfeat._convex.rays import falls_without_end, is_proved_empty
+from mklfeat._convex.conic.rays import falls_without_end, is_proved_empty
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_reach
 from mklfeat._duality.instance import Subproblem

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex.conic_form import ConicForm, solve_raw
-from mklfeat._convex.equations import Equations, NoProofError
-from mklfeat._convex.internals import Arrays
+from mklfeat._convex.backend.internals import Arrays
+from mklfeat._convex.conic.conic_form import ConicForm, solve_raw
+from mklfeat._convex.conic.equations import Equations, NoProofError
 
 #: Clarabel's tolerance for a point inside the cone.
 _LOOSE = 1e-9

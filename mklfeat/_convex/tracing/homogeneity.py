@@ -12,7 +12,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mklfeat._convex import internals
+from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import Term
 
 #: Atoms of one argument with ``f(k x) = k f(x)`` for ``k > 0``, by their classes in lower case.

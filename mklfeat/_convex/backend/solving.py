@@ -16,9 +16,9 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.errors import SolverError
-from mklfeat._convex import coefficients
-from mklfeat._convex.internals import Arrays, Compiled, clarabel_settings
-from mklfeat._convex.muffling import muffled
+from mklfeat._convex.backend import coefficients
+from mklfeat._convex.backend.internals import Arrays, Compiled, clarabel_settings
+from mklfeat._convex.backend.muffling import muffled
 
 #: The keywords of ``problem.solve`` that are meant for the compiler, and not for the solver.
 _COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")

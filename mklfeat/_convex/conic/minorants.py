@@ -19,11 +19,11 @@ from scipy import sparse
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import EPSILON, Mask, Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex.cones import Cones
-from mklfeat._convex.conic_form import ConicForm, conic_form, solve_raw
-from mklfeat._convex.equations import NoProofError
-from mklfeat._convex.internals import Arrays
-from mklfeat._convex.multipliers import Prover, on_ties
+from mklfeat._convex.backend.internals import Arrays
+from mklfeat._convex.conic.cones import Cones
+from mklfeat._convex.conic.conic_form import ConicForm, conic_form, solve_raw
+from mklfeat._convex.conic.equations import NoProofError
+from mklfeat._convex.conic.multipliers import Prover, on_ties
 from mklfeat._convex.terms import Term
 
 #: Clarabel's tolerance. What it leaves is about what the bound loses.

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._convex import internals
+from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import ROUNDING, Term
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import internals
+from mklfeat._convex.backend import internals
 
 
 def in_residuals(part: Any, u: cp.Variable, y: Vector) -> Hashable:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mklfeat._base.linalg import Mask, Vector, magnitude
-from mklfeat._convex.scalar import Function
+from mklfeat._convex.univariate.scalar import Function
 
 #: Distances, in units of the data, at which a domain is looked for. An end beyond them is none.
 _DISTANCES = 2.0 ** np.arange(-20, 23)

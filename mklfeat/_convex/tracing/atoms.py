@@ -17,8 +17,7 @@ from scipy.special import rel_entr
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix
-from mklfeat._convex import sparse_variables, special_functions
-from mklfeat._convex.internals import (
+from mklfeat._convex.backend.internals import (
     KNOWN,
     QUIET,
     GeoMean,
@@ -35,6 +34,7 @@ from mklfeat._convex.internals import (
     set_of,
     setting,
 )
+from mklfeat._convex.tracing import sparse_variables, special_functions
 
 _LATENT = "Write the minimum with variables and constraints of your own; they are latent."
 _QUADRATURE = "which CVXPY solves by quadrature, and so not as it evaluates it."
@@ -163,7 +163,8 @@ class Rewriter:
 
 def _support_function(atom: Any) -> tuple[cp.Expression, list[cp.Constraint]]:
     """CVXPY evaluates ``suppfunc`` by a solver. It is the conjugate of its set's indicator."""
-    from mklfeat._convex import conjugation, terms  # both of them use this module
+    from mklfeat._convex import terms
+    from mklfeat._convex.conic import conjugation
 
     point, rules = set_of(atom)
     inner = Rewriter()

@@ -15,10 +15,11 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import internals, terms
-from mklfeat._convex.conjugation import accurate_minimum
-from mklfeat._convex.evaluation import Evaluator
+from mklfeat._convex import terms
+from mklfeat._convex.backend import internals
+from mklfeat._convex.conic.conjugation import accurate_minimum
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.evaluation import Evaluator
 
 #: Each decade that a norm is likely to lie in, the largest first, where a fall is plainest.
 _LIKELY_NORMS = np.geomspace(1e6, 1e-9, 16)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base import validation
-from mklfeat._convex import internals
+from mklfeat._convex.backend import internals
 
 BYTES_PER_ENTRY = 250  # of a constraint matrix, across CVXPY's and the solver's copies
 

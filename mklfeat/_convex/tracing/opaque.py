@@ -13,11 +13,11 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import landmarks
-from mklfeat._convex.internals import Elementwise, parts_of
-from mklfeat._convex.scalar import Function
-from mklfeat._convex.special_functions import SpecialFunction
+from mklfeat._convex.backend.internals import Elementwise, parts_of
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.special_functions import SpecialFunction
+from mklfeat._convex.univariate import landmarks
+from mklfeat._convex.univariate.scalar import Function
 
 NO_FORMULA = "A loss made by from_function has no expression that CVXPY could solve."
 _BESIDE_ZERO = 1e-50  # an end nearer to 0 than this is where a power of u overflows

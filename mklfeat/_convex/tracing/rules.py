@@ -15,10 +15,10 @@ from scipy import sparse
 
 from mklfeat._base.linalg import EPSILON, Vector
 from mklfeat._base.rounding import FORMULA, Enclosure
-from mklfeat._convex import internals
-from mklfeat._convex.enclosures import error_bound
-from mklfeat._convex.evaluation import holds_by_sign
+from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import FEASIBILITY, Term
+from mklfeat._convex.tracing.enclosures import error_bound
+from mklfeat._convex.tracing.evaluation import holds_by_sign
 
 #: The attributes of a variable whose entries move in pairs.
 _SYMMETRIC = ("symmetric", "PSD", "NSD")

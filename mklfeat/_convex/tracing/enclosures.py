@@ -14,8 +14,8 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector
-from mklfeat._convex import internals
-from mklfeat._convex.special_functions import SpecialFunction
+from mklfeat._convex.backend import internals
+from mklfeat._convex.tracing.special_functions import SpecialFunction
 
 #: The operations that an atom takes, besides one for each term of a sum.
 _OPERATIONS = 4

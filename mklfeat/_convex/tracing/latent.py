@@ -6,8 +6,8 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, frozen
-from mklfeat._convex.sparse_variables import Entries
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.sparse_variables import Entries
 
 
 def named_variables(term: Term, arguments: Sequence[cp.Variable]) -> dict[str, cp.Variable]:

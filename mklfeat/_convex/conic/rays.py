@@ -11,9 +11,9 @@ from scipy import sparse
 from mklfeat._base.errors import SolverError
 from mklfeat._base.exact import of_unit_size
 from mklfeat._base.linalg import Vector, unit_vector
-from mklfeat._convex.conic_form import conic_form
-from mklfeat._convex.equations import NoProofError
-from mklfeat._convex.multipliers import Prover
+from mklfeat._convex.conic.conic_form import conic_form
+from mklfeat._convex.conic.equations import NoProofError
+from mklfeat._convex.conic.multipliers import Prover
 from mklfeat._convex.terms import Term
 
 #: Distances along a ray: far beyond any data, though their squares are still floats.

@@ -15,7 +15,7 @@ from scipy import sparse, special
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix
-from mklfeat._convex.internals import Elementwise, kind
+from mklfeat._convex.backend.internals import Elementwise, kind
 
 #: SciPy's two functions err by less than this, once the rounding of their argument is counted.
 _ERROR = 16 * EPSILON

@@ -11,9 +11,11 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import atoms, conjugation, internals, separability
-from mklfeat._convex.enclosures import error_bound
+from mklfeat._convex.backend import internals
+from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import FEASIBILITY, ROUNDING, Term
+from mklfeat._convex.tracing import atoms, separability
+from mklfeat._convex.tracing.enclosures import error_bound
 
 #: The relative violation of a constraint that a solver leaves when it does well.
 _SOLVER_SLACK = 1e-10

@@ -17,8 +17,8 @@ from scipy import sparse
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import magnitude
-from mklfeat._convex import internals, solving
-from mklfeat._convex.cones import Cones
+from mklfeat._convex.backend import internals, solving
+from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.terms import CLARABEL_STEPS, FEASIBILITY, Term, clarabel_tolerances
 
 #: Near rounding first; then, if Clarabel overshoots and fails there, a tolerance that it can reach.

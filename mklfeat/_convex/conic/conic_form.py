@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesky
-from mklfeat._convex import solving
-from mklfeat._convex.cones import Cones
-from mklfeat._convex.internals import Arrays
+from mklfeat._convex.backend import solving
+from mklfeat._convex.backend.internals import Arrays
+from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.terms import CLARABEL_STEPS, Term, clarabel_tolerances
 
 #: Twice what Clarabel needs when it does not stall.

@@ -1,0 +1,1 @@
+"""CVXPY itself: reading its internals, and running its compiler and its solvers."""
