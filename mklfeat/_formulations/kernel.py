@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, dot
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
@@ -17,7 +18,6 @@ from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
 class _KernelSide:

@@ -8,11 +8,11 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Matrix, Vector, pivoted_factor
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,13 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.univariate import scalar
 from mklfeat._loss_checks.probe import FAR, OVERFLOW, STEP, Finding, Probe, found, worst
 from mklfeat._objective.conjugate_formula import conjugate_formula
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, traced
 

@@ -15,15 +15,15 @@ from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.notation import D, S, WrittenObjective
 from mklfeat._base.writing.symbols import constant
+from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Guess, Objective, Power, PrimalValue
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
 from mklfeat._objective.conic import Height
-from mklfeat._objective.feasible import LEAST_DRIFT, Feasible
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._objective.writing import Part, written_loss, written_penalty
 from mklfeat.losses._adapted import Setting
 from mklfeat.penalties import Penalty

@@ -19,10 +19,10 @@ from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import WrittenObjective
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.baseline import Baseline
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses._adapted import Setting
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.

@@ -8,10 +8,10 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._bounds.balancing import Balancing
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Term
-from mklfeat._objective.balancing import Balancing
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: The step of a central difference, relative to the fit: about the cube root of the rounding.
 _DIFFERENCE = 1e-6

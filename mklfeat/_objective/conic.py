@@ -15,9 +15,9 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Vector, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.conic.minorants import NEAR, Minorant, Minorants
 from mklfeat._convex.terms import Term
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 #: A solve asks again only about its last few points.
 _REMEMBERED = 32

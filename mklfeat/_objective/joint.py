@@ -15,6 +15,7 @@ from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.notation import S, U, WrittenObjective
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.minorants import NEAR
@@ -28,7 +29,6 @@ from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.charges import value_above
 from mklfeat._objective.conic import ConicDual, Repair
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._objective.writing import written_joint
 from mklfeat.losses._adapted import Setting
 

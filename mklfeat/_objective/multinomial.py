@@ -13,9 +13,9 @@ from scipy.special import softmax
 from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
-from mklfeat._objective.balancing import Balancing
-from mklfeat._objective.feasible import LEAST_DRIFT, Feasible, orthogonal_to
-from mklfeat._objective.span import Span
+from mklfeat._bounds.balancing import Balancing
+from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible, orthogonal_to
+from mklfeat._bounds.span import Span
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._multinomial import slopes_at
 

@@ -13,6 +13,8 @@ from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import EPSILON, Mask, Vector, frozen, magnitude
 from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._bounds.feasible import Feasible
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
@@ -24,12 +26,10 @@ from mklfeat._objective import fingerprint
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.conjugate_formula import conjugate_formula, within_box
-from mklfeat._objective.feasible import Feasible
 from mklfeat._objective.intercept import best_intercept
 from mklfeat._objective.kinks import one_sided_slopes
 from mklfeat._objective.level import level_of, targets_less
 from mklfeat._objective.modellers import best_free_coef
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses import Loss, _classification, _models, _regression
 from mklfeat.losses._base import definition, overrides, rounding_in, traced
 

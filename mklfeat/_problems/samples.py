@@ -12,7 +12,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.labels import RowLabels
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._base.portable import ReadOnly
-from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
+from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat.losses._adapted import Setting
 
 #: The options that hold a row for each sample.

@@ -20,11 +20,11 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat import kernels, losses, penalties
+from mklfeat._bounds.unpenalized import Covariates
 from mklfeat._duality.history import History
 from mklfeat._kernel_sets import lists, predictors
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.mending import Mending
-from mklfeat._objective.unpenalized import Covariates
 from mklfeat._problems import proving
 from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.functional.functionals import Functionals

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso, PoissonRegressor
 
 import mklfeat as mf
-from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
+from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat.kernels import Gaussian, GaussianFamily
 from mklfeat.losses import (
     AbsoluteError,

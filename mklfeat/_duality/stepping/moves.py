@@ -8,8 +8,8 @@ from scipy.linalg import svd
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 
 @dataclass(frozen=True, eq=False)

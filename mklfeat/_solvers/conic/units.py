@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.tracing import atoms
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
@@ -16,7 +17,6 @@ from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat.losses._base import traced
 
 #: An offset of more standard deviations than this costs a solver a digit, so it is taken out.

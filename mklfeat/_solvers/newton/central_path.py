@@ -19,9 +19,9 @@ from functools import cached_property
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._duality.instance import Subproblem
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton.requirements import parts_of
 
 #: Fractions of the usual distance from the walls, tried in turn until ``Z'a = 0`` can hold.

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton.ridge import (
     LinearSystem,
     RidgeSolution,

@@ -9,8 +9,8 @@ from scipy.linalg import blas, lapack
 
 from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
-from mklfeat._objective.unpenalized import UnpenalizedPart
 
 _FEW_FEATURES = 0.6  # below this many per sample, the factor in feature space is the cheaper one
 #: On the diagonal, this holds an entry of ``x`` at 0: it is infinity, but safe to invert.

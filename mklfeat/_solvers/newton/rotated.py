@@ -13,6 +13,7 @@ from scipy.linalg import qr
 
 from mklfeat._base.graded import graded
 from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
@@ -20,7 +21,6 @@ from mklfeat._kernel_sets.mixed import Mixed, Part
 from mklfeat._kernel_sets.outputs import for_outputs
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.unpenalized import UnpenalizedPart
 from mklfeat._solvers.newton.projected import as_squares
 from mklfeat._solvers.newton.requirements import parts_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver

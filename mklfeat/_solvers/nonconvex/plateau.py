@@ -12,12 +12,12 @@ from scipy.linalg import svd
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
+from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
-from mklfeat._objective.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._solvers.nonconvex.envelope import Line
 from mklfeat._solvers.nonconvex.stand_in import additive_of
 

@@ -17,9 +17,9 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, magnitude, project
 from mklfeat._base.rounding import Enclosure, sum_error
-from mklfeat._objective.balancing import balanced
-from mklfeat._objective.feasible import LEAST_DRIFT, Feasible, drift_to_zero_sum, orthogonal_to
-from mklfeat._objective.span import Span
+from mklfeat._bounds.balancing import balanced
+from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible, drift_to_zero_sum, orthogonal_to
+from mklfeat._bounds.span import Span
 
 _SMALL_DRIFT = 1e-13  # it costs a bound about this share of its value
 _ONLY_TO_ROUNDING = Assumption(

@@ -12,7 +12,7 @@ import numpy as np
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
 from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product, sum_error
-from mklfeat._objective.span import Span
+from mklfeat._bounds.span import Span
 
 #: A drift that covers the rounding of an interval's ends, and of a point's later scalings.
 LEAST_DRIFT = 2 * FORMULA

@@ -1,0 +1,1 @@
+"""What proves a bound on the objective, in NumPy alone. Each part takes the functions it needs."""

@@ -1,0 +1,61 @@
+"""What the certificate tells an objective, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mklfeat._base.assumptions import Assumptions
+from mklfeat._base.linalg import Vector
+
+
+class Lengths(NamedTuple):
+    """How long ``w`` is, or on the dual side ``Gamma``: all that an objective sees of the kernels.
+
+    Most objectives read only the ``norm``, which is ``s`` or ``d``.
+    """
+
+    norm: float
+    #: Each ``||w_r||`` or ``||Gamma_r||``. If they are not given, they are equal.
+    blocks: Vector | None = None
+    #: What each ``||Gamma_r||`` would be if nothing cancelled. Beside it, one may count as 0.
+    uncancelled: Vector | None = None
+
+
+#: The lengths of ``w = 0``, and of ``a = 0``.
+ZERO = Lengths(0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """The best answer so far, for a solver that needs a place to look for multipliers."""
+
+    fitted: Vector
+    norm: float
+    #: About the dual norm ``d`` of a vector.
+    dual_norm_of: Callable[[Vector], float]
+
+
+@dataclass(frozen=True)
+class PrimalValue:
+    """``q`` at an answer: from above, as computed, and the size of the terms that make it up."""
+
+    above: float
+    computed: float
+    size: float
+
+
+@dataclass(frozen=True)
+class Height:
+    """A lower bound on ``-f*``, and what it takes on trust."""
+
+    value: float
+    assumptions: Assumptions = ()
+
+
+@dataclass(frozen=True)
+class DualValue:
+    """``-q*(-t a, t d)``, where the factor ``t``, ``shrink``, makes the point feasible."""
+
+    value: float
+    shrink: float
+    assumptions: Assumptions = ()
