@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base.errors import InputError, warn_if_inaccurate
+from mklfeat._base.errors import InputError, SolverError, warn_if_inaccurate
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen
 from mklfeat._base.portable import Portable
 from mklfeat._duality.certificate import Certificate
@@ -31,6 +31,10 @@ from mklfeat.losses._multinomial import Multinomial
 
 #: The size of a default grid. Finer steps than these are lost in the noise between folds.
 DEFAULT_MUS = 30
+#: A default grid is continued at most this often, each time by its own span in half as many steps.
+_CONTINUATIONS = 3
+#: A last step that adds less than this share of the scores' range is level, and no overfitting.
+_LEVEL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +186,38 @@ def cross_validate(
     gaps = np.array([fold.relative_gaps for fold in results])
     notes = folds.skipped_folds + folds.left_out_rows
     return CrossValidation(frozen(mus), frozen(scores), frozen(gaps), notes)
+
+
+def continued(
+    result: CrossValidation, score_grid: Callable[[Vector], CrossValidation], tol: float
+) -> CrossValidation:
+    """Continue a default grid downwards, until the scores are getting worse at its end.
+
+    The grid is scaled to the largest kernel. Columns in smaller units enter only far below it,
+    and the scores on the way there are level.
+    """
+    steps = np.geomspace(1, result.mus[-1] / result.mus[0], DEFAULT_MUS // 2 + 1)[1:]
+    for _ in range(_CONTINUATIONS):
+        if result._is_flat or _is_rising(result._means):
+            break
+        try:
+            lower = score_grid(result.mus[-1] * steps)
+        except (InputError, SolverError):  # nobody asked for these values, so the grid ends here
+            break
+        solved = np.logical_and.accumulate((lower.relative_gaps <= tol).all(axis=0))
+        result = CrossValidation(
+            frozen(np.append(result.mus, lower.mus[solved])),
+            frozen(np.hstack([result.scores, lower.scores[:, solved]])),
+            frozen(np.hstack([result.relative_gaps, lower.relative_gaps[:, solved]])),
+            result.notes,
+        )
+        if not solved.all() or lower._is_flat:
+            break
+    return result
+
+
+def _is_rising(means: Vector) -> bool:
+    return not np.isfinite(means).all() or bool(means[-1] - means[-2] > _LEVEL * np.ptp(means))
 
 
 def _numbered(

@@ -25,6 +25,7 @@ from mklfeat._problems.certifying import Submission, certify
 from mklfeat._problems.cross_validation import (
     DEFAULT_MUS,
     Study,
+    continued,
     cross_validate,
     warn_about,
 )
@@ -651,7 +652,8 @@ class Problem:
         Parameters
         ----------
         mus : array, optional
-            By default, 30 values over the range of :meth:`path`.
+            By default, 30 values over the range of :meth:`path`, and more below them while the
+            scores at that end are level or improving.
         cv : int, iterable or splitter, default 5
             A number of folds, for a seeded shuffle that is stratified for labels; pairs (train,
             test) of indices; or an object with a method ``split``, which sees ``X`` as an array.
@@ -699,7 +701,14 @@ class Problem:
         study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
         self._options.samples.labels.joined(groups=groups)  # refuses rows in another order
         folds = study.folds(self._kernel_set, cv, groups)
-        result = cross_validate(study, self._kernel_set, folds, study.mus, n_jobs, progress)
+
+        def score_grid(grid: Vector) -> CrossValidation:
+            on_grid = Study(self._options, grid, score, tol)
+            return cross_validate(on_grid, self._kernel_set, folds, grid, n_jobs, progress)
+
+        result = score_grid(study.mus)
+        if mus is None:
+            result = continued(result, score_grid, tol)
         warn_about(result, folds, tol)
         return result
 

@@ -19,7 +19,8 @@ class MKLRegressorCV(SearchingEstimator, MKLRegressor):
     Parameters
     ----------
     mus : array, optional
-        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
+        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels. With
+        given ``kernels``, more follow below them while the scores there are level or improving.
     cv : int, iterable or splitter, default 5
         A number of folds, for a seeded shuffle; pairs (train, test); or a splitter.
     kernels, loss, penalty, p, normalize, fit_intercept, tol, weight_set
@@ -78,7 +79,8 @@ class MKLClassifierCV(SearchingEstimator, MKLClassifier):
     Parameters
     ----------
     mus : array, optional
-        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels.
+        The values of ``mu`` to try. By default 30, scaled to the targets and the kernels. With
+        given ``kernels``, more follow below them while the scores there are level or improving.
     cv : int, iterable or splitter, default 5
         A number of folds, for a seeded, stratified shuffle; pairs (train, test); or a splitter.
     loss : Loss or str, default "squared_hinge"

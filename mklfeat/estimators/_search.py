@@ -21,6 +21,7 @@ from mklfeat._problems import cross_validation
 from mklfeat._problems.cross_validation import Fit, Fold, FoldScores, counted_rows, is_two_valued
 from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.solution import Solution
 from mklfeat._problems.scorable import scorable
 from mklfeat._problems.splitting import is_splitter, read_splits
@@ -156,10 +157,16 @@ class SearchingEstimator(MKLEstimator):
         model = _shallow_copy(self)
         model.cv = None  # the folds are made, and a generator could not travel to a worker
         options = [problem._options for problem in problems]
-        study = _Study(model, options, training, mus, scoring, get_config())
-        result = cross_validation.cross_validate(
-            study, first._kernel_set, folds, mus, self.n_jobs, progress=False
-        )
+
+        def score_grid(grid: Vector) -> CrossValidation:
+            study = _Study(model, options, training, grid, scoring, get_config())
+            return cross_validation.cross_validate(
+                study, first._kernel_set, folds, grid, self.n_jobs, progress=False
+            )
+
+        result = score_grid(mus)
+        if self.mus is None and self.kernels is not None:  # the default ones standardise
+            result = cross_validation.continued(result, score_grid, tol)
         cross_validation.warn_about(result, folds, tol, stacklevel=7)
         self.cv_result_ = result
         if not result._is_flat:

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression, MultiTaskLasso
+from sklearn.linear_model import LinearRegression, LogisticRegression, MultiTaskLasso
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -69,6 +69,23 @@ def test_by_default_the_weighted_loss_decides_over_a_grid_that_holds_the_best():
     expected = problem.cross_validate(cv=3)
     np.testing.assert_allclose(model.cv_result_.scores, expected.scores)
     assert expected.mus.min() < model.mu_ == expected.best_mu < expected.mus.max()
+
+
+@pytest.mark.parametrize("penalty", [mf.penalties.SquaredNorm(), mf.penalties.Norm()])
+def test_the_default_grid_reaches_a_column_in_small_units(penalty):
+    raw, y = X * [1, 1e4], X @ [1, 1 / 30] + (Y[:, 1] - X[:, 0]) / 5
+    kernels = [Linear(columns=0), Linear(columns=1)]
+    model = MKLRegressorCV(cv=3, kernels=kernels, penalty=penalty).fit(raw, y)
+    assert model.score(raw, y) > LinearRegression().fit(X, y).score(X, y) - 0.01
+    problem = mf.Problem(raw, y, kernels, penalty=penalty, fit_intercept=True)
+    assert problem.cross_validate(cv=3).best_mu == pytest.approx(model.mu_)
+
+
+def test_the_default_grid_crosses_level_scores():
+    """The large column is noise, so the scores get slightly worse before the small one enters."""
+    raw, y = X * [1, 1e3], Y[:, 1]
+    model = MKLRegressorCV(cv=3, kernels=[Linear()]).fit(raw, y)
+    assert model.score(raw, y) > LinearRegression().fit(X, y).score(X, y) - 0.02
 
 
 def test_the_end_of_the_grid_is_warned_of_at_the_call():
