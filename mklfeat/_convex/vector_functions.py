@@ -16,8 +16,6 @@ from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, unit_vector
 from mklfeat._base.portable import Portable
 from mklfeat._base.rounding import Enclosure
-from mklfeat._base.writing.formulas import Formula
-from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import terms
 from mklfeat._convex.backend import solving
 from mklfeat._convex.conic import conjugation
@@ -26,7 +24,6 @@ from mklfeat._convex.conic.minorants import Domination, Minorants
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tracing import nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
-from mklfeat._convex.transcription import Transcriber
 
 #: The small problems over n variables cost little, so they are solved nearly to rounding.
 _TOLERANCE = 1e-11
@@ -72,11 +69,6 @@ class VectorFunction(Portable):
     @cached_property
     def _constants(self) -> list[bytes]:
         return _constants_of(self.term(cp.Variable(self.size, nonneg=True)))
-
-    def written(self, letter: Formula, transcribe: Transcriber) -> Written:
-        """Return it as a formula in this letter."""
-        variable = self.traced().variable
-        return transcribe(terms.trace(self.what, self.function, variable), {variable: letter})
 
     def evaluator(self, unit: float) -> Evaluator:
         """Return it as a NumPy function, whose constraints are measured against ``unit``."""

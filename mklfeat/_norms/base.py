@@ -9,8 +9,6 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector, p_norm
-from mklfeat._base.writing.notation import Blocks, WrittenNorm
-from mklfeat._convex.transcription import Transcriber
 
 #: Dropping a block of this share of the longest costs about its square, which is below any tol.
 _TRACE = 1e-5
@@ -129,10 +127,6 @@ class BlockNorm(ABC):
         self, gamma_norms: cp.Expression, dual_norm: cp.Expression
     ) -> list[cp.Constraint]:
         """Return CVXPY constraints that say ``dual_value(gamma_norms) <= dual_norm``."""
-
-    @abstractmethod
-    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
-        """Return ``s``, ``d`` and the set of weights as formulas, for ``explain``."""
 
     def weights_expression(self, weights: cp.Expression, multiple: Any) -> list[cp.Constraint]:
         """Return CVXPY constraints that put the weights in a ``multiple`` of their set."""

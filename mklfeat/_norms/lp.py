@@ -7,10 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, inner, p_norm, unit_vector
-from mklfeat._base.writing.notation import Blocks, S, WrittenNorm
-from mklfeat._base.writing.symbols import Written, equal
 from mklfeat._convex.powers import dual_exponent, norm_expression
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._norms.base import BlockNorm, Laws, kernel_norm
 from mklfeat._norms.exponents import h_from_p
 
@@ -142,21 +139,6 @@ class LpNorm(BlockNorm):
         if self.is_maximum:
             return f"p <= 2; got p = {self.p:g}, where E_G is a maximum over the kernel weights"
         return f"p >= 1; got p = {self.p:g}" if self.p < 1 else None
-
-    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
-        index, p, q = blocks.index, self.p, self.q
-        dual = blocks.largest_gamma
-        if q < np.inf:
-            dual = index.sum(blocks.gamma_squared ** (q / 2)) ** (1 / q)
-        weights = index.every(equal(blocks.weight, 1))
-        if p != 2:
-            weights = equal(index.sum(blocks.weight**self.h), 1)
-        return blocks.norm(
-            primal=index.sum(blocks.length**p) ** (1 / p),
-            dual=dual,
-            weights=Written.on(weights),
-            best_weights=index.every(equal(blocks.weight, (blocks.length / S) ** (2 - p))),
-        )
 
 
 def as_lp(norm: BlockNorm) -> LpNorm | None:

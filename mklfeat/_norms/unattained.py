@@ -12,9 +12,6 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, inner, magnitude, p_norm
-from mklfeat._base.writing.notation import Blocks, D, Definition, G, T, WrittenNorm
-from mklfeat._base.writing.symbols import Written, equal
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._norms.base import BlockNorm, Laws, without_traces
 from mklfeat._norms.lp import LpNorm
 
@@ -92,15 +89,6 @@ class MaxNorm(_WeightsFromBothSides):
     ) -> list[cp.Constraint]:
         return [cp.sum(gamma_norms) <= dual_norm]
 
-    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
-        index = blocks.index
-        return blocks.norm(
-            primal=index.max(blocks.length),
-            dual=index.sum(blocks.gamma),
-            weights=Written.on(equal(index.sum(1 / blocks.weight), 1)),
-            best_weights=index.every(equal(blocks.weight, D / blocks.gamma)),
-        )
-
 
 @dataclass(frozen=True)
 class SeparateBlocks(_WeightsFromBothSides):
@@ -149,15 +137,3 @@ class SeparateBlocks(_WeightsFromBothSides):
         self, gamma_norms: cp.Expression, dual_norm: cp.Expression
     ) -> list[cp.Constraint]:
         return []
-
-    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
-        index = blocks.index
-        ratio = index.of(T) / index.of(G)
-        return WrittenNorm(
-            feature=Definition(T, index.listed(blocks.length)),
-            kernel=Definition(T, index.listed(blocks.weight * blocks.gamma_of_c)),
-            dual=Definition(G, index.listed(blocks.gamma)),
-            weights=Written.on(equal(index.sum(blocks.weight), 1)),
-            best_weights=index.every(equal(blocks.weight, ratio / index.sum(ratio))),
-            scale=index.sum(ratio),
-        )

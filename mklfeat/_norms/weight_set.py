@@ -10,7 +10,7 @@ from above by the dual of its maximum, so neither bound rests on the solver.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,11 +22,8 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Indices, Mask, Vector, magnitude
 from mklfeat._base.portable import function_name
-from mklfeat._base.writing.notation import LAMBDA, WEIGHT_SET, Blocks, WrittenNorm
-from mklfeat._base.writing.symbols import at_least, member, optimum, sentence, set_of
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 from mklfeat._norms.base import BlockNorm, Laws, kernel_norm, without_traces
 from mklfeat._norms.weight_steps import WeightSteps
@@ -243,20 +240,6 @@ class WeightSetNorm(BlockNorm):
         pair = cp.hstack([shares, multiple * np.ones(1)])
         within = conjugation.conjugate(polar, cp.hstack([slope, level]), pair).constraints
         return within if self.centre.all() else [*within, shares[self.centre == 0] == 0]
-
-    def written(self, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
-        index, weights = blocks.index, self.given.written(LAMBDA, transcribe)
-        over = [member(LAMBDA, WEIGHT_SET)]
-        norm = blocks.norm(
-            primal=optimum("min", over, index.sum(blocks.length**2 / blocks.weight) ** (1 / 2)),
-            dual=optimum("max", over, index.sum(blocks.weight * blocks.gamma_squared) ** (1 / 2)),
-            weights=weights,
-            best_weights=sentence(
-                "`lambda` attains both the minimum in `s` and the maximum in `d`"
-            ),
-        )
-        members = set_of(WEIGHT_SET, at_least(LAMBDA, 0), weights)
-        return replace(norm, definitions=(members, sentence("In `s`, 0 / 0 counts as 0.")))
 
 
 def _ratios_above(lengths: Any, divisors: cp.Expression, ratios: cp.Expression) -> cp.Constraint:

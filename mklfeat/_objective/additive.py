@@ -12,20 +12,14 @@ from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
-from mklfeat._base.writing.formulas import Formula
-from mklfeat._base.writing.notation import D, S, WrittenObjective
-from mklfeat._base.writing.symbols import constant
 from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Term
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Guess, Objective, Power, PrimalValue
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
 from mklfeat._objective.conic import Height
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._objective.writing import Part, written_loss, written_penalty
-from mklfeat.losses._adapted import Setting
 from mklfeat.penalties import Penalty
 
 
@@ -102,14 +96,6 @@ class AdditiveObjective(Objective):
         return self.total_loss.conjugate_term(dual).plus(
             self.penalty._conjugate_term(dual_norm, self.mu)
         )
-
-    def written(self, setting: Setting, transcribe: Transcriber) -> WrittenObjective:
-        loss = written_loss(self.total_loss, setting, transcribe)
-        return loss.plus(self._written_penalty(constant("mu", self.mu), transcribe))
-
-    def _written_penalty(self, mu: Formula, transcribe: Transcriber) -> Part:
-        cost = self.penalty._written(S, mu, transcribe)
-        return written_penalty(cost, self.penalty._written_conjugate(D, mu), S, D, D * S)
 
     @cached_property
     def baseline(self) -> Baseline:

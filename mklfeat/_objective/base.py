@@ -18,12 +18,9 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._base.writing.notation import WrittenObjective
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.baseline import Baseline
-from mklfeat.losses._adapted import Setting
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.
 EXACT_FIT = 1e-9
@@ -164,10 +161,6 @@ class Objective(ABC):
     @abstractmethod
     def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
         """Return ``q*(-a, d)`` in CVXPY."""
-
-    @abstractmethod
-    def written(self, setting: Setting, transcribe: Transcriber) -> WrittenObjective:
-        """Return ``q`` and the dual's ``-q*`` as formulas, for ``explain``."""
 
     @abstractmethod
     def rescaled(self, norm_unit: float, value_unit: float) -> "Objective":

@@ -15,20 +15,15 @@ from mklfeat._base.assumptions import Assumption, Ground, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
-from mklfeat._base.writing.formulas import Formula
-from mklfeat._base.writing.notation import G, T
-from mklfeat._base.writing.symbols import transposed
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.minorants import Domination
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tracing import nondecreasing
 from mklfeat._convex.tracing.homogeneity import with_factors_out
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.base import DualValue, Objective
-from mklfeat._objective.writing import Part, written_penalty
 from mklfeat.penalties._base import Penalty, Slopes
 
 _MOST_SHARES = 1e3  # how much longer than the others a cheap block may be in a small step
@@ -174,10 +169,6 @@ class BlockObjective(AdditiveObjective):
         self.total_loss.require_unchanged()
         found = self.penalty.dominated(dual_norm / self.mu, self.near * np.ones(len(self.free)))
         return found.shrink, self.mu * found.conjugate
-
-    def _written_penalty(self, mu: Formula, transcribe: Transcriber) -> Part:
-        cost = self.penalty.function.written(T, transcribe).times(mu)
-        return written_penalty(cost, None, T, G, transposed(G, T))
 
 
 def _require_nondecreasing(function: VectorFunction) -> None:

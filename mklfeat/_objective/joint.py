@@ -14,7 +14,6 @@ from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
-from mklfeat._base.writing.notation import S, U, WrittenObjective
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
@@ -24,13 +23,10 @@ from mklfeat._convex.tracing import nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.tracing.latent import named_variables, value_of
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
 from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.charges import value_above
 from mklfeat._objective.conic import ConicDual, Repair
-from mklfeat._objective.writing import written_joint
-from mklfeat.losses._adapted import Setting
 
 #: An objective is taken to ignore the norm if it does so this far out.
 _FAR = 1e6
@@ -179,11 +175,6 @@ class JointObjective(Portable, Objective):
         return conjugation.conjugate(
             self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
         )
-
-    def written(self, setting: Setting, transcribe: Transcriber) -> WrittenObjective:
-        u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
-        term = terms.trace("The objective", self.function, self.y, u, norm)
-        return written_joint(transcribe(term, {u: U, norm: S}), has_outputs=u.ndim > 1)
 
     @cached_property
     def baseline(self) -> Baseline:

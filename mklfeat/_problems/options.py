@@ -14,6 +14,8 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable
+from mklfeat._explain.spaces import Space
+from mklfeat._explain.statement import Statement
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.base import BlockNorm
@@ -268,6 +270,13 @@ class Options:
     def _arguments(self) -> dict[str, Any]:
         own = self.samples.as_options() | {"objective": as_given(self.objective.function)}
         return {name: own[name] if name in own else getattr(self, name) for name in _NAMES}
+
+    def statement(self, space: Space) -> Statement:
+        """Return the problem in formulas, for a function in this space."""
+        given = self.samples
+        return Statement(
+            space, self.objective, self.norm, given.setting, given.unpenalized, given.offset
+        )
 
     @property
     def y(self) -> Matrix:

@@ -15,6 +15,9 @@ from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
+from mklfeat._explain.explanation import Explanation
+from mklfeat._explain.spaces import space_of
+from mklfeat._explain.statement import Statement
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
@@ -29,14 +32,12 @@ from mklfeat._problems.cross_validation import (
     cross_validate,
     warn_about,
 )
-from mklfeat._problems.explaining import Statement, space_of
 from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
 from mklfeat._problems.proving import prove
 from mklfeat._problems.results.cross_validation import CrossValidation
-from mklfeat._problems.results.explanation import Explanation
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
@@ -785,7 +786,7 @@ class Problem:
 
     @property
     def _statement(self) -> Statement:
-        return Statement(self._options, space_of(self._kernel_set, self._options.normalized))
+        return self._options.statement(space_of(self._kernel_set, self._options.normalized))
 
     @cached_property
     def _best_bounds(self) -> dict[float, DualPoint]:

@@ -14,7 +14,6 @@ from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.transcription import Transcriber
 
 
 class Slopes(NamedTuple):
@@ -77,10 +76,9 @@ class Penalty(ABC):
     def _slopes(self) -> Slopes:
         """Return the range of its slopes."""
 
-    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
-        """Return ``phi(size)`` for ``explain``. By default, the penalty's form in CVXPY."""
-        norm = cp.Variable(nonneg=True)
-        return transcribe(self._term(norm, 1.0), {norm: size}).times(mu)
+    def _written(self, size: Formula, mu: Formula) -> Written:
+        """Return ``phi(size)`` for ``explain``, which transcribes a user's CVXPY itself."""
+        raise NotImplementedError
 
     def _written_conjugate(self, slope: Formula, mu: Formula) -> Written | None:
         """Return ``phi*(slope)`` for a slope of at least 0, if it has a closed form."""

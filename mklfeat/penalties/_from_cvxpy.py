@@ -12,8 +12,6 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
-from mklfeat._base.writing.formulas import Formula
-from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.powers import power_expression
@@ -21,7 +19,6 @@ from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tracing import nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.homogeneity import with_factors_out
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.univariate import scalar
 from mklfeat.penalties._base import Penalty, Slopes
 
@@ -132,11 +129,6 @@ class _FromCvxpy(Portable, Penalty):
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
-
-    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
-        norm = cp.Variable(nonneg=True)
-        term = terms.trace("The penalty", self.function, norm)
-        return transcribe(term, {norm: size}).times(mu)
 
 
 def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:

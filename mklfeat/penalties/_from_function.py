@@ -16,7 +16,6 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written, call, numpy_function
 from mklfeat._convex.terms import Term
-from mklfeat._convex.transcription import Transcriber
 from mklfeat._convex.univariate import monotone
 from mklfeat.penalties._base import Penalty, Slopes
 
@@ -64,7 +63,7 @@ class _FromFunction(Portable, Penalty):
     def __repr__(self) -> str:
         return f"from_function({function_name(self.function)})"
 
-    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+    def _written(self, size: Formula, mu: Formula) -> Written:
         return Written(mu * call(numpy_function("psi", repr(self)), self.value, size))
 
 

@@ -14,7 +14,6 @@ from mklfeat._base.writing.symbols import Written, at_most, constant
 from mklfeat._convex import terms
 from mklfeat._convex.powers import dual_exponent, power_expression
 from mklfeat._convex.terms import Term
-from mklfeat._convex.transcription import Transcriber
 from mklfeat.penalties._base import Penalty, Slopes
 
 
@@ -88,7 +87,7 @@ class NormPower(Parameters, Penalty):
     def _power(self) -> float | None:
         return self.exponent if self._is_convex else None
 
-    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+    def _written(self, size: Formula, mu: Formula) -> Written:
         return Written(mu * size**self.exponent)
 
     def _written_conjugate(self, slope: Formula, mu: Formula) -> Written:
@@ -165,7 +164,7 @@ class NormBall(Parameters, Penalty):
     def _radius(self) -> float:
         return self.radius
 
-    def _written(self, size: Formula, mu: Formula, transcribe: Transcriber) -> Written:
+    def _written(self, size: Formula, mu: Formula) -> Written:
         return Written(number(0), (at_most(size, constant("R", self.radius)),))
 
     def _written_conjugate(self, slope: Formula, mu: Formula) -> Written:

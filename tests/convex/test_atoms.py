@@ -18,7 +18,7 @@ from mklfeat._convex import terms
 from mklfeat._convex.backend import internals, solving
 from mklfeat._convex.tracing import atoms, separability
 from mklfeat._convex.tracing.evaluation import Evaluator
-from mklfeat._convex.transcription import Transcriber
+from mklfeat._explain.transcription import Transcriber
 
 #: Inside most domains, outside most, and on both sides of zero.
 POINTS = np.array([[0.6, 1.7, 0.9, 1.2], [-0.7, -1.4, -0.3, -1.9], [1.3, -0.4, 0.5, 2.1]])

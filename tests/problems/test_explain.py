@@ -17,7 +17,7 @@ from mklfeat._base.writing.formulas import number
 from mklfeat._base.writing.symbols import symbol
 from mklfeat._cli import main
 from mklfeat._convex import terms
-from mklfeat._convex.transcription import Transcriber
+from mklfeat._explain.transcription import Transcriber
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(9, 16)), RANDOM.normal(size=9) + 1

@@ -14,10 +14,11 @@ from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import ReadOnly
 from mklfeat._duality.instance import Instance
+from mklfeat._explain.explanation import Explanation
+from mklfeat._explain.spaces import space_of_functionals
+from mklfeat._explain.statement import Statement
 from mklfeat._norms.exponents import checked_p
-from mklfeat._problems.explaining import Statement
 from mklfeat._problems.functional import checks
-from mklfeat._problems.functional.explaining import space_of_functionals
 from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.kkt import kkt_of
 from mklfeat._problems.functional.lp import LpInstance, most_nodes
@@ -32,7 +33,6 @@ from mklfeat._problems.functional.solution import (
 )
 from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.options import Options
-from mklfeat._problems.results.explanation import Explanation
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.sides import BothSettings, verify
@@ -440,8 +440,8 @@ class FunctionalProblem(ReadOnly):
     @property
     def _statement(self) -> Statement:
         n_pieces = self._pieces.count if self._pieces else 1
-        return Statement(
-            self._options, space_of_functionals(is_measure=self.p == 1, n_pieces=n_pieces)
+        return self._options.statement(
+            space_of_functionals(is_measure=self.p == 1, n_pieces=n_pieces)
         )
 
     @property

@@ -24,10 +24,11 @@ from mklfeat._base.writing.formulas import (
     signed,
 )
 from mklfeat._base.writing.symbols import Index, Written, call, listing, symbol, words
-from mklfeat._convex.arrays_by_name import ArrayNames
 from mklfeat._convex.backend import internals
 from mklfeat._convex.backend.internals import kind
-from mklfeat._convex.terms import Term
+from mklfeat._convex.terms import Term, trace
+from mklfeat._convex.vector_functions import VectorFunction
+from mklfeat._explain.arrays_by_name import ArrayNames
 
 #: A part of more characters than this is shown by its name alone.
 _LONGEST = 400
@@ -108,6 +109,11 @@ class Transcriber:
         signed_parts = {id(arg): arg for part in parts for arg in _kept_nonnegative(part)}
         rules += [symbols.at_least(self._write(arg), 0) for arg in signed_parts.values()]
         return Written(cost, tuple(rules), tuple(self._latent.values()))
+
+    def vector_function(self, given: VectorFunction, letter: Formula) -> Written:
+        """Write a set of weights, or a penalty on the block norms, in this letter."""
+        variable = given.traced().variable
+        return self(trace(given.what, given.function, variable), {variable: letter})
 
     def _write(self, part: Any) -> Formula:
         if id(part) not in self._done:

@@ -1,34 +1,19 @@
-"""Objectives as formulas: ``q(u, s)``, and the dual's ``-q*(-a, d)``."""
+"""A loss as formulas: ``L(u)``, and the dual's ``-L*(-a)``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Matrix
 from mklfeat._base.writing.formulas import Formula, Values, number, signed
-from mklfeat._base.writing.notation import (
-    ENTRY,
-    SAMPLE,
-    A,
-    D,
-    S,
-    U,
-    V,
-    WrittenObjective,
-    Y,
-    paired,
-)
 from mklfeat._base.writing.symbols import (
     Index,
     Written,
-    at_least,
     constant,
     equal,
-    listing,
     numpy_function,
     optimum,
-    phrase,
     standing_for,
     starred,
     symbol,
@@ -37,48 +22,15 @@ from mklfeat._base.writing.symbols import (
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Term
 from mklfeat._convex.tracing.opaque import is_in_numpy
-from mklfeat._convex.transcription import Transcriber, is_entrywise, users_name
-from mklfeat._objective.slope_limits import slope_limits, written_limits
+from mklfeat._explain.letters import ENTRY, SAMPLE, A, U, V, Y, paired
+from mklfeat._explain.parts import Part, defined, subgradient
+from mklfeat._explain.slope_limits import slope_limits, written_limits
+from mklfeat._explain.transcription import Transcriber, is_entrywise
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._adapted import Setting, as_given
 from mklfeat.losses._base import writes_itself
 
-_EACH, _ALL, _PENALTY, _JOINT = map(symbol, ["A", "L", "phi", "q"])
-
-
-@dataclass(frozen=True)
-class Part:
-    """A loss or a penalty: its term in the objective, its term in the dual, and its definition."""
-
-    cost: Written
-    #: Minus its conjugate.
-    gain: Written
-    definitions: tuple[Formula, ...]
-    stationarity: Formula
-
-    def plus(self, other: "Part") -> WrittenObjective:
-        """Return the objective that is the sum of two parts."""
-        return WrittenObjective(
-            _sum(self.cost, other.cost),
-            _sum(self.gain, other.gain),
-            self.definitions + other.definitions,
-            (self.stationarity, other.stationarity),
-        )
-
-
-def _sum(first: Written, second: Written) -> Written:
-    return Written(
-        first.cost + second.cost, first.rules + second.rules, first.latent + second.latent
-    )
-
-
-def transcriber_for(y: Matrix, setting: Setting) -> Transcriber:
-    """Return one that knows the targets and the side data by name."""
-    known = {users_name(name): value for name, value in setting.data.items()}
-    return Transcriber({Y: setting.shaped(y), **known})
-
-
-# The loss
+_EACH, _ALL = symbol("A"), symbol("L")
 
 
 def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcriber) -> Part:
@@ -149,10 +101,10 @@ def _by_sample(
         Written(summed, tuple(map(index.every, cost.rules))),
         Written(gain, tuple(map(index.every, at_dual.rules))),
         (
-            _defined(name, cost),
-            _defined(standing_for(conjugate.cost, starred(_EACH), y, v), conjugate),
+            defined(name, cost),
+            defined(standing_for(conjugate.cost, starred(_EACH), y, v), conjugate),
         ),
-        _subgradient(_slope(total_loss, index), name, u),
+        subgradient(_slope(total_loss, index), name, u),
     )
 
 
@@ -174,10 +126,10 @@ def _as_a_whole(
         written,
         Written(-standing_for(conjugate(-A), starred(_ALL), -A)),
         (
-            _defined(name, written),
+            defined(name, written),
             equal(standing_for(conjugate(V), starred(_ALL), V), conjugate(V)),
         ),
-        _subgradient(-A, name, U),
+        subgradient(-A, name, U),
     )
 
 
@@ -193,7 +145,7 @@ def _opaque(total_loss: TotalLoss, setting: Setting, index: Index) -> Formula:
 def _with_conjugate(part: Part, conjugate: Written, at_dual: Written) -> Part:
     """Put a coupled loss's own formula for ``L*`` in place of the definition."""
     name = standing_for(conjugate.cost, starred(_ALL), V)
-    definitions = part.definitions[0], _defined(name, conjugate)
+    definitions = part.definitions[0], defined(name, conjugate)
     return replace(part, gain=at_dual._replace(cost=-at_dual.cost), definitions=definitions)
 
 
@@ -203,54 +155,3 @@ def _own_conjugate(total_loss: TotalLoss, setting: Setting, point: cp.Variable) 
     if setting.call(formula, total_loss.y, point) is None:
         return None
     return terms.trace("The conjugate", setting.call, formula, total_loss.y, point)
-
-
-# The penalty, and a general objective
-
-
-def written_penalty(
-    cost: Written, conjugate: Written | None, size: Formula, slope: Formula, paired_by: Formula
-) -> Part:
-    """Write a penalty of ``size``. With no formula for its conjugate, the definition serves."""
-    name = standing_for(cost.cost, _PENALTY, size)
-    meaning = Written(optimum("sup", [at_least(size, 0)], paired_by - name))
-    short = standing_for((conjugate or meaning).cost, starred(_PENALTY), slope)
-    return Part(
-        cost,
-        conjugate._replace(cost=-conjugate.cost) if conjugate else Written(-short),
-        (_defined(name, cost), _defined(short, conjugate or meaning)),
-        _subgradient(slope, name, size),
-    )
-
-
-def written_joint(cost: Written, *, has_outputs: bool) -> WrittenObjective:
-    """Write a general ``q``."""
-    name = standing_for(cost.cost, _JOINT, U, S)
-
-    def conjugate(slope: Formula) -> Formula:
-        linear = paired(slope, U, matrices=has_outputs) + D * S
-        return optimum("sup", [U, at_least(S, 0)], linear - name)
-
-    return WrittenObjective(
-        cost,
-        Written(-standing_for(conjugate(-A), starred(_JOINT), -A, D)),
-        (
-            _defined(name, cost),
-            equal(standing_for(conjugate(V), starred(_JOINT), V, D), conjugate(V)),
-        ),
-        (phrase("(", listing([-A, D]), ") is a subgradient of ", name),),
-    )
-
-
-def _defined(name: Formula, written: Written) -> Formula:
-    """Return a function's definition, with its domain."""
-    equation = equal(name, optimum("min", written.latent, written.cost))
-    if not written.rules:
-        return equation
-    if written.latent:
-        return phrase(equation, "  subject to ", listing(written.rules))
-    return phrase(equation, "  if ", listing(written.rules), ", else ", number(np.inf))
-
-
-def _subgradient(slope: Formula, function: Formula, argument: Formula) -> Formula:
-    return phrase(slope, " is a subgradient of ", function, " in ", argument)

@@ -4,9 +4,9 @@ import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.writing.formulas import Formula, number
-from mklfeat._base.writing.notation import Y
 from mklfeat._base.writing.symbols import Index, constant, within
-from mklfeat._convex.arrays_by_name import ArrayNames, first_entries
+from mklfeat._explain.arrays_by_name import ArrayNames, first_entries
+from mklfeat._explain.letters import Y
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._base import centre_of, overrides
 

@@ -1,55 +1,54 @@
-"""``explain``: the three problems, put together from what each part writes of itself."""
+"""The three problems, put together from the space, the norm and the objective."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mklfeat._base.writing.formulas import DOTS, Formula, abridged, built, glossary_of
-from mklfeat._base.writing.notation import (
-    BLOCK,
-    LAMBDA,
-    SAMPLE,
-    A,
-    Blocks,
-    C,
-    Definition,
-    K,
-    U,
-    W,
-    WrittenNorm,
-    WrittenObjective,
-    paired,
+from mklfeat._base.linalg import Matrix
+from mklfeat._base.writing.formulas import (
+    DOTS,
+    Formula,
+    abridged,
+    glossary_of,
 )
 from mklfeat._base.writing.symbols import (
-    Index,
-    Parameter,
     at_least,
     at_most,
     constant,
     equal,
-    length,
     optimum,
-    phrase,
     sentence,
     symbol,
     transposed,
 )
-from mklfeat._convex.transcription import Transcriber
-from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._bounds.unpenalized import Covariates
+from mklfeat._explain.explanation import Explanation, Line, Section, prose
+from mklfeat._explain.letters import (
+    BETA,
+    GRAM,
+    LAMBDA,
+    SAMPLE,
+    A,
+    B,
+    C,
+    Definition,
+    K,
+    U,
+    Y,
+    paired,
+)
+from mklfeat._explain.norms import Blocks, WrittenNorm, written_norm
+from mklfeat._explain.objectives import written_objective
+from mklfeat._explain.parts import Part
+from mklfeat._explain.spaces import Space
+from mklfeat._explain.transcription import Transcriber, users_name
+from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.additive import as_additive
-from mklfeat._objective.writing import transcriber_for
-from mklfeat._problems.options import Options
-from mklfeat._problems.results.explanation import Explanation, Line, Section, prose
-
-F, GRAM, B, BETA, THETA = map(symbol, ["F", "G", "b", "beta", "theta"])
-ANY_KERNEL = Parameter("r")
+from mklfeat._objective.base import Objective
+from mklfeat.losses._adapted import Setting
 
 _MOST_LINES = 16  # of constraints, or of constants
 
-_ATTRIBUTES = (
-    "`j` counts the samples, and `r` the kernels. In a solution, `u` is fitted_values, `lambda` is",
-    "kernel_weights, `c` is dual_coef, `w` is feature_coef and `a` is dual_point.",
-)
 _OUTPUTS = (
     "`y`, `u`, `w_r`, `c` and `a` have a column for each output. A matrix has Frobenius's norm."
 )
@@ -74,50 +73,6 @@ _WEAK = (
 
 
 @dataclass(frozen=True)
-class Space:
-    """Where the function lives: how its blocks are counted, and what each of them is."""
-
-    index: Index
-    #: ``w``, and whatever else says which kernels are in use.
-    coefficients: Formula
-    places: tuple[Formula, ...]
-    #: One block's part ``F_r w_r`` of the function, its length, and ``F_r'c``.
-    component: Formula
-    length: Formula
-    image: Formula
-    #: The index that runs over every kernel, in use or not.
-    everywhere: Index
-    glossary: tuple[Formula, ...]
-
-
-def space_of(kernel_set: GivenSet, normalized: bool) -> Space:
-    """Return the space of a list of kernels, or of families, whose atoms make a list."""
-    features, block, gram = BLOCK.of(F), BLOCK.of(W), BLOCK.of(GRAM)
-    scaled = ", scaled to trace 1" * normalized
-    factored = built("{0} = {1} {1}'", r"{0} = {1} {1}^{{\top}}", lambda *_: None, gram, features)
-    if kernel_set.is_continuous:
-        names = [repr(member) for member in kernel_set.members or ()]
-        places: tuple[Formula, ...] = (THETA,)
-        glossary = [
-            phrase(factored, " is ", ANY_KERNEL.of(GRAM), " at one of at most m + 1 atoms"),
-            phrase(
-                ANY_KERNEL.of(GRAM), f": the Gram matrix{scaled}{',' * normalized} of any kernel in"
-            ),
-            *(phrase(f"  {name}") for name in abridged(names, "...")),
-        ]
-    else:
-        listed = abridged(list(enumerate(kernel_set.as_list(kernel_set.every_key).names)), None)
-        places, glossary = (), [phrase(factored, f": the Gram matrices{scaled}")]
-        glossary += [phrase(symbol(f"G_{at[0]}"), f": {at[1]}") if at else DOTS for at in listed]
-    glossary += map(sentence, _ATTRIBUTES)
-    everywhere = ANY_KERNEL if kernel_set.is_continuous else BLOCK
-    return Space(
-        BLOCK, W, places, features @ block, length(block), transposed(features, C), everywhere,
-        tuple(glossary),
-    )  # fmt: skip
-
-
-@dataclass(frozen=True)
 class Program:
     """An optimisation problem. Each definition may use those after it."""
 
@@ -138,21 +93,25 @@ class Program:
 class Statement:
     """A problem in formulas, which can be computed as well as shown."""
 
-    options: Options
     space: Space
+    objective: Objective
+    norm: BlockNorm
+    #: The shape of ``y`` and the side data, and the unpenalised part, as the user gave them.
+    setting: Setting
+    covariates: Covariates | None
+    offset: Matrix | None
 
     def explanation(self, description: str) -> Explanation:
         """Lay it out."""
-        is_convex = self.options.objective.is_convex and self.options.norm.is_convex
-        ties = [*self.ties, *self._objective.stationarity] if is_convex else self.ties
-        claim = (*self._strong_duality(), _TIES) if is_convex else _WEAK
+        ties = [*self.ties, *self._objective.stationarity] if self._is_convex else self.ties
+        claim = (*self._strong_duality(), _TIES) if self._is_convex else _WEAK
         sections = [
             Section("The feature side", self.feature.lines),
             Section("The kernel side", self.kernel.lines),
             Section("The dual", self.dual.lines),
             Section(
                 "The parts, and their conjugates",
-                _labelled("", [*self._objective.parts, *self._norm.definitions]),
+                _labelled("", [*self._objective.definitions, *self._norm.definitions]),
             ),
             Section(
                 "From one solution to another",
@@ -161,14 +120,14 @@ class Statement:
         ]
         used = glossary_of([line.formula for section in sections for line in section.lines])
         glossary = [*abridged(used, DOTS, most=_MOST_LINES), *self.space.glossary]
-        glossary += [sentence(_OUTPUTS)] * (self.options.n_outputs > 1)
-        notes = [line for note in self.options.objective.notes for line in prose(note)]
+        glossary += [sentence(_OUTPUTS)] * self._has_outputs
+        notes = [line for note in self.objective.notes for line in prose(note)]
         sections.append(Section("The symbols", [*_labelled("", glossary), *notes]))
         return Explanation._of(description, sections)
 
     def _strong_duality(self) -> tuple[str, ...]:
         """State it with its condition. Only of a built-in loss do we know where it is finite."""
-        additive = as_additive(self.options.objective)
+        additive = as_additive(self.objective)
         if additive is None or not additive.total_loss.built_in:
             return _SLATER
         if not additive.total_loss.constrained:
@@ -178,7 +137,7 @@ class Statement:
     @cached_property
     def feature(self) -> Program:
         """``V_Phi``."""
-        space, (cost, rules, latent) = self.space, self._objective.primal
+        space, (cost, rules, latent) = self.space, self._objective.cost
         over = [*space.places, space.coefficients, *self._free_variables, *latent]
         return Program(
             Definition(symbol("V_Phi"), optimum("min", over, cost)),
@@ -190,16 +149,16 @@ class Statement:
     def kernel(self) -> Program:
         """``E_G``."""
         index, weights = self.space.index, self._norm.weights
-        cost, rules, latent = self._objective.primal
+        cost, rules, latent = self._objective.cost
         outer = [*self.space.places, LAMBDA, *weights.latent]
         inner = [C, *self._free_variables, *latent]
         mixed = Definition(K, index.sum(index.of(LAMBDA) * index.of(GRAM)))
         definitions: tuple[Definition, ...] = (self._fitted(K @ C), self._norm.kernel, mixed)
-        if not self.options.norm.is_maximum:
+        if not self.norm.is_maximum:
             value = optimum("min", [*outer, *inner], cost)
         else:
             value = optimum("max", outer, optimum("min", inner, cost))
-            if not self.options.objective.is_convex:
+            if not self.objective.is_convex:
                 # A minimum and a maximum may change places only where the problem is convex.
                 size, norm = self._norm.kernel
                 value, rules = optimum("min", [size], value), (at_most(norm, size), *rules)
@@ -210,7 +169,7 @@ class Statement:
     @cached_property
     def dual(self) -> Program:
         """``D``. What is free on the other sides is a constraint here."""
-        part, (gain, rules, latent) = self.options.objective.unpenalized, self._objective.dual
+        part, (gain, rules, latent) = self.objective.unpenalized, self._objective.gain
         if part.has_offset:
             gain -= self._paired(self._offset, A)
         if part.has_intercept:
@@ -224,25 +183,26 @@ class Statement:
     @cached_property
     def ties(self) -> list[Formula]:
         """The equations between the three solutions."""
-        space, options = self.space, self.options
+        space = self.space
         block = space.index.of(space.coefficients)
         found = [self._norm.best_weights]
-        if options.objective.is_convex and options.norm.is_convex:
+        if self._is_convex:
             found.append(equal(C, self._norm.scale * A))
         return [*found, space.index.every(equal(block, self._blocks.weight * space.image))]
 
     @cached_property
-    def _objective(self) -> WrittenObjective:
-        return self.options.objective.written(self.options.samples.setting, self._transcribe)
+    def _objective(self) -> Part:
+        return written_objective(self.objective, self.setting, self._transcribe)
 
     @cached_property
     def _norm(self) -> WrittenNorm:
-        return self.options.norm.written(self._blocks, self._transcribe)
+        return written_norm(self.norm, self._blocks, self._transcribe)
 
     @cached_property
     def _transcribe(self) -> Transcriber:
         """One for all the user's functions, so that no two of their constants share a name."""
-        return transcriber_for(self.options.y, self.options.samples.setting)
+        data = {users_name(name): value for name, value in self.setting.data.items()}
+        return Transcriber({Y: self.setting.shaped(self.objective.y), **data})
 
     @cached_property
     def _blocks(self) -> Blocks:
@@ -257,30 +217,38 @@ class Statement:
             space.everywhere.max(self._root(A, any_gram)),
         )
 
+    @property
+    def _is_convex(self) -> bool:
+        return self.objective.is_convex and self.norm.is_convex
+
+    @property
+    def _has_outputs(self) -> bool:
+        return self.objective.y.size > self.setting.shape[0]
+
     def _paired(self, left: Formula, right: Formula) -> Formula:
-        return paired(left, right, matrices=self.options.n_outputs > 1)
+        return paired(left, right, matrices=self._has_outputs)
 
     def _root(self, vector: Formula, matrix: Formula) -> Formula:
         return self._paired(vector, matrix @ vector) ** (1 / 2)
 
     @property
     def _free_variables(self) -> list[Formula]:
-        part = self.options.objective.unpenalized
+        part = self.objective.unpenalized
         return [B] * part.has_intercept + [BETA] * part.has_covariates
 
     @property
     def _offset(self) -> Formula:
-        return constant("o", self.options.samples.offset, "the offset")
+        return constant("o", self.offset, "the offset")
 
     @property
     def _covariates(self) -> Formula:
-        given = self.options.samples.unpenalized
+        given = self.covariates
         assert given
         named = f": {', '.join(abridged([*map(str, given.names)], '...'))}" if given.names else ""
         return constant("Z", given.values, f"the unpenalised covariates{named}")
 
     def _fitted(self, function: Formula) -> Definition:
-        part = self.options.objective.unpenalized
+        part = self.objective.unpenalized
         if part.covariates:
             function += self._covariates @ BETA
         if part.has_offset:

@@ -1,0 +1,143 @@
+"""Norms as formulas: ``s``, its dual ``d``, and the set that the kernel weights lie in."""
+
+from dataclasses import dataclass, replace
+from functools import singledispatch
+
+import numpy as np
+
+from mklfeat._base.writing.formulas import (
+    Formula,
+)
+from mklfeat._base.writing.symbols import (
+    Index,
+    Written,
+    at_least,
+    equal,
+    member,
+    optimum,
+    sentence,
+    set_of,
+)
+from mklfeat._explain.letters import (
+    LAMBDA,
+    WEIGHT_SET,
+    D,
+    Definition,
+    G,
+    S,
+    T,
+)
+from mklfeat._explain.transcription import Transcriber
+from mklfeat._norms.base import BlockNorm
+from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.unattained import MaxNorm, SeparateBlocks
+from mklfeat._norms.weight_set import WeightSetNorm
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """What a norm is written of: ``||w_r||``, ``a'G_r a`` and ``sqrt(c'G_r c)``."""
+
+    index: Index
+    length: Formula
+    gamma_squared: Formula
+    gamma_of_c: Formula
+    #: ``sqrt(c'K c)``.
+    kernel_norm: Formula
+    #: ``d`` as a maximum over every kernel, which for a family is more than those in use.
+    largest_gamma: Formula
+
+    @property
+    def weight(self) -> Formula:
+        """``lambda_r``."""
+        return self.index.of(LAMBDA)
+
+    @property
+    def gamma(self) -> Formula:
+        """``sqrt(a'G_r a)``."""
+        return self.gamma_squared ** (1 / 2)
+
+    def norm(
+        self, *, primal: Formula, dual: Formula, weights: Written, best_weights: Formula
+    ) -> "WrittenNorm":
+        """Return a norm ``s`` with its dual ``d``. On the kernel side, ``s`` is that of ``K``."""
+        sides = Definition(S, primal), Definition(S, self.kernel_norm), Definition(D, dual)
+        return WrittenNorm(*sides, weights, best_weights, scale=S / D)
+
+
+@dataclass(frozen=True)
+class WrittenNorm:
+    """What the objective sees of the blocks, in each of the three problems."""
+
+    feature: Definition
+    kernel: Definition
+    dual: Definition
+    #: The set that ``lambda`` lies in.
+    weights: Written
+    #: The best ``lambda`` for ``w``, and the factor that takes ``a`` to ``c``.
+    best_weights: Formula
+    scale: Formula
+    #: What else the feature side and the dual need defined.
+    definitions: tuple[Formula, ...] = ()
+
+
+@singledispatch
+def written_norm(norm: BlockNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+    """Write a norm of these blocks. Each kind registers its formulas below."""
+    raise NotImplementedError
+
+
+@written_norm.register
+def _p_norm(norm: LpNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+    index, p, q = blocks.index, norm.p, norm.q
+    dual = blocks.largest_gamma
+    if q < np.inf:
+        dual = index.sum(blocks.gamma_squared ** (q / 2)) ** (1 / q)
+    weights = index.every(equal(blocks.weight, 1))
+    if p != 2:
+        weights = equal(index.sum(blocks.weight**norm.h), 1)
+    return blocks.norm(
+        primal=index.sum(blocks.length**p) ** (1 / p),
+        dual=dual,
+        weights=Written.on(weights),
+        best_weights=index.every(equal(blocks.weight, (blocks.length / S) ** (2 - p))),
+    )
+
+
+@written_norm.register
+def _max_norm(norm: MaxNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+    index = blocks.index
+    return blocks.norm(
+        primal=index.max(blocks.length),
+        dual=index.sum(blocks.gamma),
+        weights=Written.on(equal(index.sum(1 / blocks.weight), 1)),
+        best_weights=index.every(equal(blocks.weight, D / blocks.gamma)),
+    )
+
+
+@written_norm.register
+def _weight_set(norm: WeightSetNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+    index, weights = blocks.index, transcribe.vector_function(norm.given, LAMBDA)
+    over = [member(LAMBDA, WEIGHT_SET)]
+    written = blocks.norm(
+        primal=optimum("min", over, index.sum(blocks.length**2 / blocks.weight) ** (1 / 2)),
+        dual=optimum("max", over, index.sum(blocks.weight * blocks.gamma_squared) ** (1 / 2)),
+        weights=weights,
+        best_weights=sentence("`lambda` attains both the minimum in `s` and the maximum in `d`"),
+    )
+    members = set_of(WEIGHT_SET, at_least(LAMBDA, 0), weights)
+    return replace(written, definitions=(members, sentence("In `s`, 0 / 0 counts as 0.")))
+
+
+@written_norm.register
+def _separate(norm: SeparateBlocks, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+    index = blocks.index
+    ratio = index.of(T) / index.of(G)
+    return WrittenNorm(
+        feature=Definition(T, index.listed(blocks.length)),
+        kernel=Definition(T, index.listed(blocks.weight * blocks.gamma_of_c)),
+        dual=Definition(G, index.listed(blocks.gamma)),
+        weights=Written.on(equal(index.sum(blocks.weight), 1)),
+        best_weights=index.every(equal(blocks.weight, ratio / index.sum(ratio))),
+        scale=index.sum(ratio),
+    )

@@ -1,0 +1,97 @@
+"""Objectives as formulas: ``q(u, s)``, and the dual's ``-q*(-a, d)``."""
+
+from functools import singledispatch
+
+import cvxpy as cp
+
+from mklfeat._base.writing.formulas import Formula
+from mklfeat._base.writing.symbols import (
+    Written,
+    at_least,
+    constant,
+    equal,
+    listing,
+    optimum,
+    phrase,
+    standing_for,
+    starred,
+    symbol,
+    transposed,
+)
+from mklfeat._convex import terms
+from mklfeat._explain.letters import A, D, G, S, T, U, V, paired
+from mklfeat._explain.losses import written_loss
+from mklfeat._explain.parts import Part, defined, subgradient
+from mklfeat._explain.transcription import Transcriber
+from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._objective.base import Objective
+from mklfeat._objective.blocks import BlockObjective
+from mklfeat._objective.joint import JointObjective
+from mklfeat.losses._adapted import Setting
+from mklfeat.penalties._from_cvxpy import _FromCvxpy
+
+_PENALTY, _JOINT = symbol("phi"), symbol("q")
+
+
+@singledispatch
+def written_objective(objective: Objective, setting: Setting, transcribe: Transcriber) -> Part:
+    """Write an objective. Each kind registers its formulas below."""
+    raise NotImplementedError
+
+
+@written_objective.register
+def _additive(objective: AdditiveObjective, setting: Setting, transcribe: Transcriber) -> Part:
+    loss = written_loss(objective.total_loss, setting, transcribe)
+    penalty, mu = objective.penalty, constant("mu", objective.mu)
+    if isinstance(penalty, _FromCvxpy):
+        norm = cp.Variable(nonneg=True)
+        cost = transcribe(terms.trace("The penalty", penalty.function, norm), {norm: S}).times(mu)
+    else:
+        cost = penalty._written(S, mu)
+    return loss.plus(_penalty(cost, penalty._written_conjugate(D, mu), S, D, D * S))
+
+
+@written_objective.register
+def _of_blocks(objective: BlockObjective, setting: Setting, transcribe: Transcriber) -> Part:
+    loss = written_loss(objective.total_loss, setting, transcribe)
+    cost = transcribe.vector_function(objective.penalty.function, T)
+    return loss.plus(
+        _penalty(cost.times(constant("mu", objective.mu)), None, T, G, transposed(G, T))
+    )
+
+
+@written_objective.register
+def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber) -> Part:
+    u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
+    term = terms.trace("The objective", objective.function, objective.y, u, norm)
+    cost = transcribe(term, {u: U, norm: S})
+    name = standing_for(cost.cost, _JOINT, U, S)
+
+    def conjugate(slope: Formula) -> Formula:
+        linear = paired(slope, U, matrices=u.ndim > 1) + D * S
+        return optimum("sup", [U, at_least(S, 0)], linear - name)
+
+    return Part(
+        cost,
+        Written(-standing_for(conjugate(-A), starred(_JOINT), -A, D)),
+        (
+            defined(name, cost),
+            equal(standing_for(conjugate(V), starred(_JOINT), V, D), conjugate(V)),
+        ),
+        (phrase("(", listing([-A, D]), ") is a subgradient of ", name),),
+    )
+
+
+def _penalty(
+    cost: Written, conjugate: Written | None, size: Formula, slope: Formula, paired_by: Formula
+) -> Part:
+    """Write a penalty of ``size``. With no formula for its conjugate, the definition serves."""
+    name = standing_for(cost.cost, _PENALTY, size)
+    meaning = Written(optimum("sup", [at_least(size, 0)], paired_by - name))
+    short = standing_for((conjugate or meaning).cost, starred(_PENALTY), slope)
+    return Part(
+        cost,
+        conjugate._replace(cost=-conjugate.cost) if conjugate else Written(-short),
+        (defined(name, cost), defined(short, conjugate or meaning)),
+        subgradient(slope, name, size),
+    )

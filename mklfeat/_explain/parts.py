@@ -1,0 +1,50 @@
+"""What a loss and a penalty have in common when they are written out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mklfeat._base.writing.formulas import Formula, number
+from mklfeat._base.writing.symbols import Written, equal, listing, optimum, phrase
+
+
+@dataclass(frozen=True)
+class Part:
+    """An objective, or its loss or its penalty: what it adds to each problem."""
+
+    cost: Written
+    #: Its term in the dual, which is minus its conjugate.
+    gain: Written
+    definitions: tuple[Formula, ...]
+    #: The subgradients that tie the two together at the optimum.
+    stationarity: tuple[Formula, ...]
+
+    def plus(self, other: "Part") -> "Part":
+        """Return the sum of two parts."""
+        return Part(
+            _sum(self.cost, other.cost),
+            _sum(self.gain, other.gain),
+            self.definitions + other.definitions,
+            self.stationarity + other.stationarity,
+        )
+
+
+def _sum(first: Written, second: Written) -> Written:
+    return Written(
+        first.cost + second.cost, first.rules + second.rules, first.latent + second.latent
+    )
+
+
+def defined(name: Formula, written: Written) -> Formula:
+    """Return a function's definition, with its domain."""
+    equation = equal(name, optimum("min", written.latent, written.cost))
+    if not written.rules:
+        return equation
+    if written.latent:
+        return phrase(equation, "  subject to ", listing(written.rules))
+    return phrase(equation, "  if ", listing(written.rules), ", else ", number(np.inf))
+
+
+def subgradient(slope: Formula, function: Formula, argument: Formula) -> tuple[Formula]:
+    """Return the one condition of stationarity that a function of one argument has."""
+    return (phrase(slope, " is a subgradient of ", function, " in ", argument),)

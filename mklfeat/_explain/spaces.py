@@ -1,0 +1,93 @@
+"""Where the function lives: blocks of features, or one feature ``Phi(theta)`` at each point."""
+
+from dataclasses import dataclass
+
+from mklfeat._base.writing.formulas import DOTS, Formula, abridged, built
+from mklfeat._base.writing.symbols import Index, length, phrase, sentence, symbol, transposed
+from mklfeat._explain.letters import (
+    ANY_KERNEL,
+    BLOCK,
+    GRAM,
+    THETA,
+    C,
+    F,
+    W,
+)
+from mklfeat._kernel_sets.base import GivenSet
+
+_OMEGA, _PHI = symbol("omega"), symbol("Phi")
+
+_ATTRIBUTES = (
+    "`j` counts the samples, and `r` the kernels. In a solution, `u` is fitted_values, `lambda` is",
+    "kernel_weights, `c` is dual_coef, `w` is feature_coef and `a` is dual_point.",
+)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where the function lives: how its blocks are counted, and what each of them is."""
+
+    index: Index
+    #: ``w``, and whatever else says which kernels are in use.
+    coefficients: Formula
+    places: tuple[Formula, ...]
+    #: One block's part ``F_r w_r`` of the function, its length, and ``F_r'c``.
+    component: Formula
+    length: Formula
+    image: Formula
+    #: The index that runs over every kernel, in use or not.
+    everywhere: Index
+    glossary: tuple[Formula, ...]
+
+
+def space_of(kernel_set: GivenSet, normalized: bool) -> Space:
+    """Return the space of a list of kernels, or of families, whose atoms make a list."""
+    features, block, gram = BLOCK.of(F), BLOCK.of(W), BLOCK.of(GRAM)
+    scaled = ", scaled to trace 1" * normalized
+    factored = built("{0} = {1} {1}'", r"{0} = {1} {1}^{{\top}}", lambda *_: None, gram, features)
+    if kernel_set.is_continuous:
+        names = [repr(member) for member in kernel_set.members or ()]
+        places: tuple[Formula, ...] = (THETA,)
+        glossary = [
+            phrase(factored, " is ", ANY_KERNEL.of(GRAM), " at one of at most m + 1 atoms"),
+            phrase(
+                ANY_KERNEL.of(GRAM), f": the Gram matrix{scaled}{',' * normalized} of any kernel in"
+            ),
+            *(phrase(f"  {name}") for name in abridged(names, "...")),
+        ]
+    else:
+        listed = abridged(list(enumerate(kernel_set.as_list(kernel_set.every_key).names)), None)
+        places, glossary = (), [phrase(factored, f": the Gram matrices{scaled}")]
+        glossary += [phrase(symbol(f"G_{at[0]}"), f": {at[1]}") if at else DOTS for at in listed]
+    glossary += map(sentence, _ATTRIBUTES)
+    everywhere = ANY_KERNEL if kernel_set.is_continuous else BLOCK
+    return Space(
+        BLOCK, W, places, features @ block, length(block), transposed(features, C), everywhere,
+        tuple(glossary),
+    )  # fmt: skip
+
+
+def space_of_functionals(*, is_measure: bool, n_pieces: int) -> Space:
+    """Return the space of measures, which are sums over atoms, or of functions of ``theta``."""
+    index = BLOCK if is_measure else ANY_KERNEL
+    mass, feature, anywhere = index.of(_OMEGA), index.of(_PHI), ANY_KERNEL.of(_PHI)
+    outer = built("{0} {0}'", r"{0} {0}^{{\top}}", lambda value: None, anywhere)
+    glossary = [
+        phrase(anywhere, ": the m numbers that the argument phi gives at a point of the box"),
+        phrase(ANY_KERNEL.of(GRAM), " = ", outer),
+    ]
+    if is_measure:
+        glossary.append(sentence("`r` counts the measure's atoms `theta_r`, of mass `omega_r`"))
+        glossary.append(sentence("`Phi_r` and `G_r` are taken at `theta_r`"))
+    else:
+        glossary.append(phrase(symbol("nu"), ": the measure on the box, with the given density"))
+        glossary.append(sentence("A solution's dual_coef is `c`, times `s` to the power `p` - 2."))
+    if n_pieces > 1:
+        glossary.append(
+            sentence(f"Breakpoints cut the box into {n_pieces:,} pieces, on which phi is smooth")
+        )
+    places = (THETA,) if is_measure else ()
+    return Space(
+        index, _OMEGA, places, mass * feature, abs(mass), transposed(feature, C), ANY_KERNEL,
+        tuple(glossary),
+    )  # fmt: skip
