@@ -27,14 +27,15 @@ _MOVED = {
     ),
     "_report": {"Check": "_base.checks", "Report": "_problems.results.report"},
     "_solution": {"Solution": "_problems.results.solution"},
+    "losses._base": {"_FromCvxpy": "losses._from_cvxpy"},
 }
 
 
 def register_old_modules() -> None:
-    """Make each old module name importable, holding just the classes that pickles ask of it."""
+    """Make each old module name importable, holding the classes that pickles ask of it."""
     for old_name, homes in _MOVED.items():
-        module = ModuleType(f"mklfeat.{old_name}")
-        module.__path__ = []  # it may be asked for a module within it
+        if (module := sys.modules.get(f"mklfeat.{old_name}")) is None:
+            module = sys.modules[f"mklfeat.{old_name}"] = ModuleType(f"mklfeat.{old_name}")
+            module.__path__ = []  # it may be asked for a module within it
         for name, home in homes.items():
             setattr(module, name, getattr(import_module(f"mklfeat.{home}"), name))
-        sys.modules[module.__name__] = module

@@ -22,7 +22,7 @@ from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.conic_form import conic_form
 from mklfeat._convex.conic.minorants import Domination, Minorants
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing import calling, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 
 #: The small problems over n variables cost little, so they are solved nearly to rounding.
@@ -44,7 +44,7 @@ class VectorFunction(Portable):
 
     def term(self, argument: cp.Expression) -> Term:
         """Return its cost, a scalar, and its constraints at a CVXPY vector."""
-        cost, constraints = terms.trace(self.what, self.function, argument)
+        cost, constraints = calling.trace(self.what, self.function, argument)
         if cost.size != 1:
             raise InputError(f"{self.what} must be a scalar; got shape {cost.shape}. Sum it.")
         return Term(cp.sum(cost), constraints)
@@ -161,9 +161,9 @@ def _constants_of(term: Term) -> list[bytes]:
 def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:
     """Minimise tightly, and return the status. The variables' values are only proposals."""
     problem = cp.Problem(cp.Minimize(cost), constraints)
-    tight = terms.clarabel_tolerances(_TOLERANCE)
+    tight = solving.clarabel_tolerances(_TOLERANCE)
     try:
-        solving.solve(problem, "CLARABEL", **tight, **terms.CLARABEL_STEPS)
+        solving.solve(problem, "CLARABEL", **tight, **solving.CLARABEL_STEPS)
     except SolverError:  # it can overshoot a tolerance that tight, and lose a good iterate
-        solving.solve(problem, "CLARABEL", **terms.CLARABEL_STEPS)
+        solving.solve(problem, "CLARABEL", **solving.CLARABEL_STEPS)
     return str(problem.status)

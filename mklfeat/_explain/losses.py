@@ -19,8 +19,8 @@ from mklfeat._base.writing.symbols import (
     symbol,
     total,
 )
-from mklfeat._convex import terms
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import calling
 from mklfeat._convex.tracing.opaque import is_in_numpy
 from mklfeat._explain.letters import ENTRY, SAMPLE, A, U, V, Y, paired
 from mklfeat._explain.parts import Part, defined, subgradient
@@ -46,7 +46,7 @@ def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcribe
 
     total_loss.require_unchanged()
     point = cp.Variable(setting.shape)
-    term = terms.trace("The loss", setting.call, loss._definition, total_loss.y, point)
+    term = calling.trace("The loss", setting.call, loss._definition, total_loss.y, point)
     own = _own_conjugate(total_loss, setting, point)
     if loss.separable and is_in_numpy(term):
         name = numpy_function("f", repr(loss))
@@ -154,4 +154,4 @@ def _own_conjugate(total_loss: TotalLoss, setting: Setting, point: cp.Variable) 
     formula = as_given(total_loss.loss).conjugate_expression
     if setting.call(formula, total_loss.y, point) is None:
         return None
-    return terms.trace("The conjugate", setting.call, formula, total_loss.y, point)
+    return calling.trace("The conjugate", setting.call, formula, total_loss.y, point)

@@ -18,7 +18,7 @@ from mklfeat._base.writing.symbols import (
     symbol,
     transposed,
 )
-from mklfeat._convex import terms
+from mklfeat._convex.tracing import calling
 from mklfeat._explain.letters import A, D, G, S, T, U, V, paired
 from mklfeat._explain.losses import written_loss
 from mklfeat._explain.parts import Part, defined, subgradient
@@ -45,7 +45,7 @@ def _additive(objective: AdditiveObjective, setting: Setting, transcribe: Transc
     penalty, mu = objective.penalty, constant("mu", objective.mu)
     if isinstance(penalty, _FromCvxpy):
         norm = cp.Variable(nonneg=True)
-        cost = transcribe(terms.trace("The penalty", penalty.function, norm), {norm: S}).times(mu)
+        cost = transcribe(calling.trace("The penalty", penalty.function, norm), {norm: S}).times(mu)
     else:
         cost = penalty._written(S, mu)
     return loss.plus(_penalty(cost, penalty._written_conjugate(D, mu), S, D, D * S))
@@ -63,7 +63,7 @@ def _of_blocks(objective: BlockObjective, setting: Setting, transcribe: Transcri
 @written_objective.register
 def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber) -> Part:
     u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
-    term = terms.trace("The objective", objective.function, objective.y, u, norm)
+    term = calling.trace("The objective", objective.function, objective.y, u, norm)
     cost = transcribe(term, {u: U, norm: S})
     name = standing_for(cost.cost, _JOINT, U, S)
 

@@ -8,7 +8,8 @@ from mklfeat._base.writing.symbols import Index, constant, within
 from mklfeat._explain.arrays_by_name import ArrayNames, first_entries
 from mklfeat._explain.letters import Y
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat.losses._base import centre_of, overrides
+from mklfeat.losses._base import overrides
+from mklfeat.losses._centre import centre_of
 
 #: Slopes this close, relative to those near the data, are the same.
 _LEVEL = 1e-10
@@ -21,7 +22,7 @@ def slope_limits(total_loss: TotalLoss) -> tuple[Vector, Vector]:
     if overrides(loss, "conjugate_domain"):
         return low, high
     curve = total_loss.curve()
-    centre, size = centre_of(loss, y, curve), magnitude(y)
+    centre, size = centre_of(loss.expression, y, curve), magnitude(y)
 
     def limit(end: Vector, step: float) -> Vector:
         with np.errstate(all="ignore"):

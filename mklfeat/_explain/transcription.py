@@ -26,7 +26,8 @@ from mklfeat._base.writing.formulas import (
 from mklfeat._base.writing.symbols import Index, Written, call, listing, symbol, words
 from mklfeat._convex.backend import internals
 from mklfeat._convex.backend.internals import kind
-from mklfeat._convex.terms import Term, trace
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.calling import trace
 from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._explain.arrays_by_name import ArrayNames
 

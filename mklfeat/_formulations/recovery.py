@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh, svd
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm
-from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.anchoring import dual_multiple
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem

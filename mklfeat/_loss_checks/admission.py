@@ -8,7 +8,7 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import terms
-from mklfeat._convex.tracing import opaque, separability
+from mklfeat._convex.tracing import mistakes, opaque, separability
 from mklfeat._loss_checks.probe import Probe
 from mklfeat._loss_checks.sampling import Sampled
 from mklfeat._objective.total_loss import TotalLoss
@@ -61,12 +61,12 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
         raise InputError(f"The loss must have shape {shape}; got shape {term.cost.shape}. {advice}")
     if u.id not in term.variables():
         raise InputError("The loss does not depend on u, the fitted values.")
-    terms.require_convex("The loss", term)
+    mistakes.require_convex("The loss", term)
     if opaque.is_in_numpy(term):
         require_as_sampled(loss, y)
         return
     if opaque.is_opaque(term) and not _has_models(loss, terms.Traced(u, term)):
-        terms.require_conic("The loss", term)
+        mistakes.require_conic("The loss", term)
     in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
         in_doubt
@@ -126,7 +126,7 @@ def require_shapes(loss: Loss, y: Vector, *, per_sample: bool) -> None:
             if overrides(loss, method) and not accepts(given := getattr(loss, method)(*arguments)):
                 raise InputError(
                     f"{type(loss).__name__}.{method} must return {wanted}; got "
-                    f"{terms.shown(given)}."
+                    f"{mistakes.shown(given)}."
                 )
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
+from mklfeat._convex.tolerances import ROUNDING
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.univariate import scalar
 from mklfeat._loss_checks.probe import FAR, OVERFLOW, STEP, Finding, Probe, found, worst
@@ -51,7 +52,7 @@ def _outside_chords(
     """A convex function's derivative lies between its chords' slopes, but for their rounding."""
     before, here, after = (function(at + k * step) for k in (-1, 0, 1))
     left, right = (here - before) / step, (after - here) / step
-    miss = np.maximum(left - slope, slope - right) - terms.ROUNDING * np.abs(here) / step
+    miss = np.maximum(left - slope, slope - right) - ROUNDING * np.abs(here) / step
     return _Chords(np.where(np.isfinite(here), miss, 0.0), left, right)
 
 
@@ -80,7 +81,7 @@ class Comparisons:
             point = scalar.minimise(probe.truth.exact, probe.centre, probe.unit)[0]
             return point, probe.truth.exact(point)
         u, (cost, constraints) = traced(self.loss, self.y)
-        least = terms.minimum(cp.sum(cost), [*constraints, cp.abs(u) <= FAR * probe.unit])
+        least = solving.minimum(cp.sum(cost), [*constraints, cp.abs(u) <= FAR * probe.unit])
         return (u.value, cost.value) if np.isfinite(least) else (self.y, np.array(least))
 
     def nonnegative(self) -> Finding:
@@ -237,7 +238,7 @@ class Comparisons:
         for size in self._probe.unit * _PROXIMAL_SIZES:
             z = self.y + size * random.normal(size=len(self.y))
             u, (cost, constraints) = traced(self.loss, self.y)
-            least = terms.minimum(cp.sum(cost) + cp.sum_squares(u - z) / 2, constraints)
+            least = solving.minimum(cp.sum(cost) + cp.sum_squares(u - z) / 2, constraints)
             v = z - u.value
             yield v, float(v @ u.value + v @ v / 2 - least)
 

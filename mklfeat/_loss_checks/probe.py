@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude
-from mklfeat._convex.terms import FEASIBILITY, ROUNDING
+from mklfeat._convex.tolerances import FEASIBILITY, ROUNDING
 from mklfeat._convex.univariate import scalar
-from mklfeat.losses._base import Loss, centre_of, definition, overrides, rounding_in
+from mklfeat.losses._base import Loss, definition, overrides
+from mklfeat.losses._centre import centre_of
 
 #: Two ways to write one function overflow at different points; above this, both count as infinite.
 OVERFLOW = 1e100
@@ -79,7 +80,7 @@ class Probe:
     def __init__(self, loss: Loss, y: Vector) -> None:
         self.loss, self.y, self.unit = loss, y, magnitude(y)
         self.truth = definition(loss, y)
-        self.centre = centre_of(loss, y, self.truth.exact)
+        self.centre = centre_of(loss.expression, y, self.truth.exact)
         #: With latent variables, the truth is only as good as a solver.
         self.tolerance = TIGHT if self.truth.explicit else ROUGH
 
@@ -107,7 +108,7 @@ class Probe:
 
     def rounding(self, u: Vector) -> Vector:
         """Bound the rounding in the expression's value. A solver's error is judged otherwise."""
-        return rounding_in(self.truth)(u) if self.truth.explicit else np.zeros(())
+        return self.truth.rounding(u) if self.truth.explicit else np.zeros(())
 
     def curve(self, u: Vector) -> Vector:
         """Return the loss by the quickest route."""

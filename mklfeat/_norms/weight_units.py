@@ -15,10 +15,10 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
-from mklfeat._convex import terms
 from mklfeat._convex.backend import internals
 from mklfeat._convex.conic.rays import is_proved_empty
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing import mistakes
 from mklfeat._convex.tracing.homogeneity import with_arguments_near_one
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
 
@@ -108,7 +108,7 @@ def read_set(weight_set: Callable[..., Any], n_kernels: int) -> tuple[ScaledSet,
     """Return the set, and weights in it that are positive wherever any are. Refuse a bad set."""
     what = f"weight_set, given the weights of {n_kernels:,} kernels,"
     given = VectorFunction(what, _Indicator(weight_set), n_kernels)
-    terms.require_conic("weight_set", given.traced().term)
+    mistakes.require_conic("weight_set", given.traced().term)
     try:
         return _located(ScaledSet(given, np.ones(n_kernels)))
     except SolverError as error:

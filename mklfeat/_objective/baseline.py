@@ -10,7 +10,7 @@ from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._bounds.balancing import Balancing
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._convex.terms import Term
 
 #: The step of a central difference, relative to the fit: about the cube root of the rounding.
@@ -35,7 +35,7 @@ def by_solver(
     move = cp.Variable((part.basis.shape[1], part.n_outputs))
     fitted = part.values(start) + cp.vec(part.basis @ move, order="C")
     try:
-        least = terms.minimum(*term_at(fitted))
+        least = solving.minimum(*term_at(fitted))
     except SolverError:  # any beta gives an upper bound, and the solve proper may do better
         return start
     return start + part.coef_of(move.value) if np.isfinite(least) else start

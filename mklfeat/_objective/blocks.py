@@ -15,11 +15,10 @@ from mklfeat._base.assumptions import Assumption, Ground, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Mask, Vector, inner, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure
-from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.minorants import Domination
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing import calling, mistakes, nondecreasing
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._objective.additive import AdditiveObjective
@@ -99,7 +98,7 @@ class _Along(Penalty):
 
     @property
     def _notes(self) -> tuple[str, ...]:
-        return terms.notes(
+        return calling.notes(
             "The penalty", self.function.function, cp.Variable(self.function.size, nonneg=True)
         )
 
@@ -122,7 +121,7 @@ class BlockObjective(AdditiveObjective):
         """Fit an ``of_blocks`` penalty to this many kernels, or refuse it."""
         assert additive.penalty._of_blocks
         function = VectorFunction.of_blocks(additive.penalty._of_blocks, n_kernels)
-        terms.require_conic("The penalty", function.traced().term)
+        mistakes.require_conic("The penalty", function.traced().term)
         _require_nondecreasing(function)
         penalty = _Along(additive.penalty, function, np.ones(1))
         return cls(additive.total_loss, penalty, additive.mu, function.free)

@@ -7,6 +7,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import calling, mistakes
 from mklfeat.losses import Loss
 
 
@@ -18,12 +19,12 @@ def conjugate_formula(loss: Loss, y: Vector, slopes: cp.Expression) -> Term | No
         given = loss.conjugate_expression(y, slopes)
         return missing if given is None else given
 
-    term = terms.trace(what, formula)
+    term = calling.trace(what, formula)
     if term.cost is missing:
         return None
     if term.cost.size != (len(y) if loss.separable else 1):
         raise InputError(f"{what} must have the shape of the loss; got shape {term.cost.shape}.")
-    terms.require_conic(what, term)
+    mistakes.require_conic(what, term)
     return term
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
 from mklfeat._convex.backend import internals
-from mklfeat._convex.terms import Term, feasibility_unit, trace
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tolerances import feasibility_unit
 from mklfeat._convex.tracing import separability
+from mklfeat._convex.tracing.calling import trace
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.rules import Rules
 from mklfeat._objective.additive import AdditiveObjective, as_additive

@@ -9,8 +9,9 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._convex.conic.rays import falls_without_end
+from mklfeat._convex.tolerances import ROUNDING
 from mklfeat._convex.univariate import scalar
 from mklfeat._objective.charges import loss_above
 from mklfeat._objective.modellers import best_free_coef
@@ -43,7 +44,7 @@ def _searched(total_loss: "TotalLoss", start: float) -> float:
         start = float(best_free_coef(total_loss, np.array([start]))[0])
     elif not (total_loss.explicit and math.isfinite(total_loss.value(start + offset))):
         intercept = cp.Variable()
-        if not math.isfinite(terms.minimum(*total_loss.term(intercept + offset))):
+        if not math.isfinite(solving.minimum(*total_loss.term(intercept + offset))):
             return start
         start = float(intercept.value)
     if not total_loss.explicit:
@@ -65,7 +66,7 @@ def _by_values(total_loss: "TotalLoss", start: float, unit: float) -> float:
 
     # A loss such as Cox's ignores the intercept, and a search would only follow its rounding.
     around = [total(np.array([start + side * max(unit, 1.0)]))[0] for side in (-1, 0, 1)]
-    if np.allclose(around, around[1], rtol=terms.ROUNDING, atol=0):
+    if np.allclose(around, around[1], rtol=ROUNDING, atol=0):
         return start
     best = scalar.minimise(total, np.array([start]), unit)[0]
     if abs(best[0] - start) > _RUNAWAY * unit:

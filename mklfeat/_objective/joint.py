@@ -15,11 +15,11 @@ from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tolerances import feasibility_unit
+from mklfeat._convex.tracing import calling, mistakes, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.tracing.latent import named_variables, value_of
@@ -56,14 +56,14 @@ class JointObjective(Portable, Objective):
             )
         object.__setattr__(self, "given", snapshot(self).given)
         u, norm = self._arguments()
-        term = terms.trace("The objective", self.function, self.y, u, norm)
+        term = calling.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
             raise InputError(
                 f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
             )
         if u.id not in term.variables():
             raise InputError("The objective does not depend on u, the fitted values.")
-        terms.require_conic("The objective", term)
+        mistakes.require_conic("The objective", term)
         if not nondecreasing.is_proven(term, norm):
             for point in (self.y, np.zeros(len(self.y)), -self.y):
                 nondecreasing.require_in_the_norm("The objective", self._evaluator(), point)
@@ -75,7 +75,7 @@ class JointObjective(Portable, Objective):
     @cached_property
     def notes(self) -> tuple[str, ...]:
         u, norm = self._arguments()
-        return terms.notes("The objective", self.function, self.y, u, norm)
+        return calling.notes("The objective", self.function, self.y, u, norm)
 
     @property
     def y(self) -> Vector:
@@ -97,11 +97,11 @@ class JointObjective(Portable, Objective):
 
     @property
     def _unit(self) -> float:
-        return terms.feasibility_unit(self.y, self.unpenalized.has_intercept)
+        return feasibility_unit(self.y, self.unpenalized.has_intercept)
 
     def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
         norm = norm if self.norm_unit == 1 else self.norm_unit * norm
-        term = terms.trace("The objective", self.function, self.y, u, norm)
+        term = calling.trace("The objective", self.function, self.y, u, norm)
         cost, constraints = term if self.norm_unit == 1 else with_factors_out(term)
         return Term(
             cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints

@@ -18,7 +18,8 @@ from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.terms import Term
-from mklfeat._convex.tracing import opaque, separability
+from mklfeat._convex.tolerances import FEASIBILITY, feasibility_unit
+from mklfeat._convex.tracing import calling, opaque, separability
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.latent import named_variables, value_of
 from mklfeat._convex.univariate import scalar
@@ -31,7 +32,7 @@ from mklfeat._objective.kinks import one_sided_slopes
 from mklfeat._objective.level import level_of, targets_less
 from mklfeat._objective.modellers import best_free_coef
 from mklfeat.losses import Loss, _classification, _models, _regression
-from mklfeat.losses._base import definition, overrides, rounding_in, traced
+from mklfeat.losses._base import definition, overrides, traced
 
 
 def is_built_in(loss: Loss) -> bool:
@@ -130,7 +131,7 @@ class TotalLoss:
         """What a reader of a solution should know of the loss."""
         if self.built_in:
             return ()
-        return terms.notes("The loss", self.loss.expression, self.y, cp.Variable(len(self.y)))
+        return calling.notes("The loss", self.loss.expression, self.y, cp.Variable(len(self.y)))
 
     @cached_property
     def assumptions(self) -> Assumptions:
@@ -160,7 +161,7 @@ class TotalLoss:
     @cached_property
     def unit(self) -> float:
         """The size that violations of constraints are measured against."""
-        return terms.feasibility_unit(self.y, self.unpenalized.has_intercept)
+        return feasibility_unit(self.y, self.unpenalized.has_intercept)
 
     @cached_property
     def _too_lenient(self) -> bool:
@@ -185,7 +186,7 @@ class TotalLoss:
 
     def value_errors(self, u: Vector) -> Vector:
         """Bound the rounding in each term of ``L(u)``, as a user's expression computes it."""
-        return self._weighted(rounding_in(self._definition)(u))
+        return self._weighted(self._definition.rounding(u))
 
     @cached_property
     def sizes(self) -> Vector:
@@ -222,7 +223,7 @@ class TotalLoss:
             total = self.total(self._definition(u))
         else:
             total = float(self.evaluator()(u))
-        if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > terms.FEASIBILITY):
+        if math.isnan(total) or (self._too_lenient and self.infeasibility(u) > FEASIBILITY):
             return math.inf
         return total
 
@@ -278,7 +279,7 @@ class TotalLoss:
             # A sample of weight zero must not constrain its fitted value either.
             free = cp.Variable(len(self.y), name="counted_fitted")
             u, ties = free, [free[self.counted] == u[self.counted]]
-        cost, constraints = terms.trace("The loss", self.loss.expression, self.y, u)
+        cost, constraints = calling.trace("The loss", self.loss.expression, self.y, u)
         return Term(self._total_expression(cost), constraints + ties)
 
     def _total_expression(self, cost: cp.Expression) -> cp.Expression:

@@ -10,7 +10,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
-from mklfeat._convex import terms
+from mklfeat._convex.tracing import mistakes
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
@@ -81,8 +81,8 @@ class Submission:
         weights = validation.weights("kernel_weights", self.kernel_weights, len(keys), "kernel")
         if not instance.norm.admits(weights):
             raise InputError(
-                f"kernel_weights must lie in weight_set; got {terms.shown(weights)}. They are not "
-                "rescaled."
+                f"kernel_weights must lie in weight_set; got {mistakes.shown(weights)}. They are "
+                "not rescaled."
             )
         subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
         blocks = {}

@@ -22,7 +22,7 @@ from mklfeat._base.assumptions import together
 from mklfeat._base.checks import Check
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, inner
-from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint, repaired_in
 from mklfeat._duality.instance import Instance

@@ -9,7 +9,8 @@ from scipy.linalg import orth
 from mklfeat._base.errors import UnprovedVerdictError
 from mklfeat._base.exact import of_unit_size
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.infeasibility import domain_of, refuse_empty_domain
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
@@ -29,7 +30,7 @@ def spanning_keys(instance: Instance, keys: Keys) -> Keys:
     while True:
         basis = _range(instance.subproblem(keys))
         distance, miss = _distance(objective, basis)
-        if distance <= terms.FEASIBILITY:
+        if distance <= FEASIBILITY:
             return keys
         if distance == math.inf:
             refuse_empty_domain(objective)
@@ -67,7 +68,7 @@ def _distance(objective: AdditiveObjective, basis: Matrix) -> tuple[float, Vecto
     allowed = cp.Variable(m)
     offset = additive.unpenalized.offset
     miss = allowed - offset - (basis @ cp.Variable(rank) if rank else 0.0)
-    distance = terms.minimum(cp.norm(miss, "inf"), domain_of(additive.total_loss.term(allowed)))
+    distance = solving.minimum(cp.norm(miss, "inf"), domain_of(additive.total_loss.term(allowed)))
     unit = objective.total_loss.unit
     nearest = np.zeros(m) if allowed.value is None else allowed.value - offset
     return distance * targets.unit / unit, nearest - basis @ (basis.T @ nearest)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from mklfeat._base.linalg import Vector, dot, magnitude, p_norm
-from mklfeat._convex.terms import FEASIBILITY
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.cleaning import fewest_atoms
 from mklfeat._duality.instance import Instance, Subproblem

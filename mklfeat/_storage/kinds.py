@@ -39,7 +39,7 @@ from mklfeat.kernels._base import Product, _Function, _Sum
 from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Effect
 from mklfeat.losses._adapted import as_given
-from mklfeat.losses._base import _FromCvxpy
+from mklfeat.losses._from_cvxpy import _FromCvxpy
 from mklfeat.losses._from_function import _FromFunction, _WithDerivative
 
 

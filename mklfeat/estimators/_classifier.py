@@ -16,8 +16,8 @@ from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._problems.samples import by_output, read_offset
 from mklfeat.estimators._base import MKLEstimator
 from mklfeat.estimators._class_weights import class_factors
+from mklfeat.estimators._links import has_link, linked
 from mklfeat.losses import Loss
-from mklfeat.losses._base import has_link, linked
 from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import Penalty
 

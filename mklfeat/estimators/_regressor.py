@@ -9,8 +9,8 @@ from sklearn.metrics import r2_score
 from mklfeat._base.linalg import Vector
 from mklfeat._problems.samples import read_targets
 from mklfeat.estimators._base import MKLEstimator
+from mklfeat.estimators._links import linked
 from mklfeat.losses import Logistic
-from mklfeat.losses._base import linked
 from mklfeat.losses._multinomial import Multinomial
 
 

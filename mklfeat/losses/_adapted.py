@@ -16,8 +16,8 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import function_name
-from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing import calling
 from mklfeat.losses._base import Loss, is_stale, overrides
 
 #: The optional methods that return one array, or a pair, with an entry for each fitted value.
@@ -98,7 +98,7 @@ class AdaptedLoss(Loss):
         if len(shape) == 1 or not self.separable:
             return False
         call = partial(self.setting.call, self.given._definition)
-        found = terms.trace("The loss", call, y, cp.Variable(len(y), name="u")).cost.shape
+        found = calling.trace("The loss", call, y, cp.Variable(len(y), name="u")).cost.shape
         if found not in (shape, shape[:1]):
             raise InputError(
                 f"With y of shape {shape}, the loss must have that shape, or {shape[:1]} for one "

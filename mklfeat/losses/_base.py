@@ -2,24 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.ownership import is_own
-from mklfeat._base.portable import Portable, function_name
-from mklfeat._base.rounding import Enclosure
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written
 from mklfeat._convex import terms
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.tracing import calling
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.univariate import scalar
+from mklfeat.losses._centre import centre_of
 
 
 class Loss(ABC):
@@ -130,8 +128,8 @@ class Loss(ABC):
         InputError
             If the default is used for a loss that couples the samples.
         """
-        curve, centre = _chords(self, y)
-        return scalar.conjugate(curve, v, centre, magnitude(y), _chord_errors(self, y))
+        curve, centre, error = _for_chords(self, y)
+        return scalar.conjugate(curve, v, centre, magnitude(y), error)
 
     def conjugate_domain(self, y: Vector) -> tuple[Vector | float, Vector | float]:
         """Return the interval where ``A*`` is finite: the range of A's slopes.
@@ -151,7 +149,8 @@ class Loss(ABC):
         InputError
             If the default is used for a loss that couples the samples.
         """
-        ends = scalar.slope_range(*_chords(self, y), magnitude(y), _chord_errors(self, y))
+        curve, centre, error = _for_chords(self, y)
+        ends = scalar.slope_range(curve, centre, magnitude(y), error)
         # One rounding past an end, a formula is NaN or too low.
         return scalar.drawn_in(*ends) if overrides(self, "conjugate") else ends
 
@@ -311,27 +310,10 @@ def writes_itself(loss: Loss) -> bool:
     return "_written" in vars(_author(loss, "expression")) and "expression" not in vars(loss)
 
 
-def has_link(loss: Loss) -> bool:
-    """Tell whether a loss states an inverse link, and does not hand its argument back."""
-    u = np.full(1, 0.5)
-    return loss.inverse_link(u) is not u
-
-
-def linked(loss: Loss, scores: Matrix) -> Matrix:
-    """Apply a loss's inverse link to each entry of an array, and check what comes back."""
-    name = f"The inverse_link of {loss!r}"
-    values = validation.real_array(name, loss.inverse_link(scores.ravel()))
-    if values.shape != (scores.size,):
-        raise InputError(
-            f"{name} must return shape ({scores.size},), like its argument; got {values.shape}."
-        )
-    return values.reshape(scores.shape)
-
-
 def traced(loss: Loss, y: Vector) -> terms.Traced:
     """Return a new variable ``u``, and the loss's expression in it."""
     u = cp.Variable(len(y), name="u")
-    return terms.Traced(u, terms.trace("The loss", loss.expression, y, u))
+    return terms.Traced(u, calling.trace("The loss", loss.expression, y, u))
 
 
 def definition(loss: Loss, y: Vector) -> Evaluator:
@@ -340,107 +322,11 @@ def definition(loss: Loss, y: Vector) -> Evaluator:
     return Evaluator(term, [u], magnitude(y))
 
 
-def rounding_in(evaluator: Evaluator) -> scalar.Function:
-    """Return the function that bounds the rounding in an expression's value."""
-    return lambda u: evaluator.enclosed(Enclosure.exact(u)).errors
-
-
-def centre_of(loss: Loss, y: Vector, curve: scalar.Function) -> Vector:
-    """Return fitted values at which ``curve``, the loss, is finite, if there are any."""
-    centre = np.zeros(len(y))
-    probabilities = np.full(len(y), 0.5)  # inside the domain of any loss on (0, 1)
-    for trial in (y, probabilities, None):
-        outside = ~np.isfinite(curve(centre))
-        if not outside.any():
-            break
-        centre = np.where(outside, _inner_point(loss, y) if trial is None else trial, centre)
-    return centre
-
-
-def _inner_point(loss: Loss, y: Vector) -> Vector:
-    """Ask for any point of the domain. An interior-point solver returns one well inside."""
-    u, term = traced(loss, y)
-    nothing = 0 * cp.sum(u)
-    return y if np.isinf(terms.minimum(nothing, term.constraints + term.domain())) else u.value
-
-
-def _chords(loss: Loss, y: Vector) -> tuple[scalar.Function, Vector]:
-    """Return the function whose chords bound the conjugate, and a point where it is finite."""
+def _for_chords(loss: Loss, y: Vector) -> tuple[scalar.Function, Vector, scalar.Function | None]:
+    """Return the loss as a function of ``u``, a point where it is finite, and its rounding."""
     if not loss.separable:
         raise InputError(f"{loss!r} couples the samples, so it has no conjugate per sample.")
     # Chords reach far from the data, where CVXPY's atoms are safer from overflow than a formula.
     truth = definition(loss, y)
     curve = truth.exact if truth.explicit else partial(loss.value, y)
-    return curve, centre_of(loss, y, curve)
-
-
-def _chord_errors(loss: Loss, y: Vector) -> scalar.Function | None:
-    """Return the rounding in the function of :func:`_chords`, or None if that is a formula."""
-    truth = definition(loss, y)
-    return rounding_in(truth) if truth.explicit else None
-
-
-@dataclass(frozen=True, repr=False)
-class _FromCvxpy(Portable, Loss):
-    function: Callable[[Vector, cp.Expression], Cost]
-    separable: bool
-    inverse: Callable[[Vector], Vector] | None = None
-
-    def expression(self, y: Vector, u: cp.Expression) -> Cost:
-        return self.function(y, u)
-
-    @property
-    def _definition(self) -> Callable[..., Cost]:
-        return self.function
-
-    def inverse_link(self, u: Vector) -> Vector:
-        return u if self.inverse is None else self.inverse(u)
-
-    def __repr__(self) -> str:
-        coupled = "" if self.separable else ", separable=False"
-        link = "" if self.inverse is None else f", inverse_link={function_name(self.inverse)}"
-        return f"from_cvxpy({function_name(self.function)}{coupled}{link})"
-
-
-def from_cvxpy(
-    fn: Callable[[Vector, cp.Expression], Cost],
-    separable: bool = True,
-    *,
-    inverse_link: Callable[[Vector], Vector] | None = None,
-) -> Loss:
-    """Make a loss of a CVXPY function; its conjugate and its certificate are derived for you.
-
-    Parameters
-    ----------
-    fn : callable
-        ``fn(y, u)`` takes a float array and a CVXPY expression, both of shape (m,), and returns
-        a convex expression of shape (m,). To add constraints or latent variables, it returns
-        ``(expression, [constraints])``.
-    separable : bool, default True
-        False if the loss couples the samples. ``fn`` then returns a scalar.
-    inverse_link : callable, optional
-        A NumPy function from fitted values to predictions, such as ``np.exp``; see
-        :meth:`Loss.inverse_link`.
-
-    Returns
-    -------
-    Loss
-        Its convexity is checked when a problem is built with it, or by ``check_loss``.
-
-    Raises
-    ------
-    InputError
-        If ``fn`` or ``inverse_link`` is not callable, or ``separable`` is not True or False.
-
-    Examples
-    --------
-    >>> linex = mf.losses.from_cvxpy(lambda y, u: cp.exp(u - y) - (u - y) - 1)
-    >>> x = np.linspace(0, 1, 8)
-    >>> mf.Problem(x, np.sin(3 * x), [mf.kernels.Gaussian(0.5)], loss=linex).solve().status
-    'optimal'
-    """
-    if not callable(fn):
-        raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
-    if not (inverse_link is None or callable(inverse_link)):
-        raise InputError(f"inverse_link must be a function such as np.exp; got {inverse_link!r}.")
-    return _FromCvxpy(fn, validation.flag("separable", separable), inverse_link)
+    return curve, centre_of(loss.expression, y, curve), truth.rounding if truth.explicit else None

@@ -11,7 +11,8 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._convex.terms import FEASIBILITY, Cost
+from mklfeat._convex.terms import Cost
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat.losses._base import Loss
 
 _WALL = 1e100  # the slope beyond a polyline's ends: infinite, but safe to add up

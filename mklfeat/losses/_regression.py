@@ -23,7 +23,8 @@ from mklfeat._base.writing.symbols import (
     within,
     x_log_x,
 )
-from mklfeat._convex.terms import FEASIBILITY, Cost
+from mklfeat._convex.terms import Cost
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat.losses._base import Loss
 
 

@@ -12,11 +12,10 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import terms
 from mklfeat._convex.conic import conjugation
 from mklfeat._convex.powers import power_expression
 from mklfeat._convex.terms import Cost, Term
-from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing import calling, mistakes, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.univariate import scalar
@@ -45,7 +44,7 @@ class _FromCvxpy(Portable, Penalty):
 
     def _traced(self, norm: cp.Expression) -> Term:
         scaled = norm if self.unit == 1 else self.unit * norm
-        return terms.trace("The penalty", self.function, scaled)
+        return calling.trace("The penalty", self.function, scaled)
 
     def _curve(self) -> scalar.Function:
         """Return the penalty as a function of one norm, infinite below zero."""
@@ -125,7 +124,7 @@ class _FromCvxpy(Portable, Penalty):
 
     @property
     def _notes(self) -> tuple[str, ...]:
-        return terms.notes("The penalty", self.function, cp.Variable(nonneg=True))
+        return calling.notes("The penalty", self.function, cp.Variable(nonneg=True))
 
     def __repr__(self) -> str:
         return f"from_cvxpy({function_name(self.function)})"
@@ -169,7 +168,7 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
             "The penalty has variables of its own. Write it as objective=, or as "
             "of_blocks(lambda t: fn(cp.norm(t, p)))."
         )
-    terms.require_conic("The penalty", term)
+    mistakes.require_conic("The penalty", term)
     if penalty.value(0.0) == math.inf:
         raise InputError(
             "The penalty is infinite at a norm of 0, so it decreases from there. The duality "

@@ -12,7 +12,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import magnitude
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat.penalties._base import Penalty
@@ -37,7 +37,7 @@ class _OfBlocks(Portable, Penalty):
         slopes = validation.vector("slope", np.atleast_1d(slope), per="block")
         function = VectorFunction.of_blocks(self.function, len(slopes))
         lengths, term = function.traced()
-        return -terms.minimum(term.cost - slopes @ lengths, term.constraints)
+        return -solving.minimum(term.cost - slopes @ lengths, term.constraints)
 
     def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise InputError(f"{self!r} is a function of the block norms, and not of one norm.")

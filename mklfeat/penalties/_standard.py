@@ -11,9 +11,9 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Parameters
 from mklfeat._base.writing.formulas import Formula, number
 from mklfeat._base.writing.symbols import Written, at_most, constant
-from mklfeat._convex import terms
 from mklfeat._convex.powers import dual_exponent, power_expression
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat.penalties._base import Penalty, Slopes
 
 
@@ -140,7 +140,7 @@ class NormBall(Parameters, Penalty):
         self._keep(radius=validation.number("radius", self.radius, above=0))
 
     def value(self, norm: float) -> float:
-        return 0.0 if norm <= self.radius * (1 + terms.FEASIBILITY) else math.inf
+        return 0.0 if norm <= self.radius * (1 + FEASIBILITY) else math.inf
 
     def conjugate(self, slope: float) -> float:
         return self.radius * max(slope, 0.0)

@@ -14,9 +14,8 @@ from cvxpy.transforms.partial_optimize import partial_optimize
 
 import mklfeat as mf
 from mklfeat._base.writing.symbols import symbol
-from mklfeat._convex import terms
 from mklfeat._convex.backend import internals, solving
-from mklfeat._convex.tracing import atoms, separability
+from mklfeat._convex.tracing import atoms, calling, mistakes, separability
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._explain.transcription import Transcriber
 
@@ -134,14 +133,14 @@ EXPONENTS += [0.5, 0.25, 1 / math.pi, -1, -2.0, -1 / 3, -math.e]
 
 def conic_value(term, x, point):
     problem = cp.Problem(cp.Minimize(cp.sum(term.cost)), [*term.constraints, x == point])
-    solving.solve(problem, "CLARABEL", **terms.CLARABEL_STEPS)
+    solving.solve(problem, "CLARABEL", **solving.CLARABEL_STEPS)
     return problem.solution.opt_val
 
 
 def traced(function):
     x = cp.Variable(4)
-    term = terms.trace("It", function, x)
-    terms.require_convex("It", term)
+    term = calling.trace("It", function, x)
+    mistakes.require_convex("It", term)
     return x, term
 
 
@@ -217,7 +216,7 @@ def test_every_class_is_compared_or_refused():
     }  # ours
     logic = {"And", "Not", "Or", "Xor"}  # of integer variables
     solvable = {kind.__name__ for kind in CANON_METHODS} - logic - {"GeoMeanApprox"}
-    assert solvable <= internals.KNOWN | set(atoms._REFUSED) | set(atoms._CLAIMS) | {
+    assert solvable <= internals.KNOWN | set(mistakes.REFUSED) | set(atoms._CLAIMS) | {
         "SuppFuncAtom",
         *atoms._EXACTLY,
     }
@@ -264,7 +263,7 @@ def test_an_atom_of_the_users_own_means_its_conic_form(monkeypatch):
     monkeypatch.setitem(CANON_METHODS, homemade, doubled)
     values = assert_one_meaning(lambda x: cp.square(homemade(x)))
     assert values == pytest.approx(4 * np.sum(POINTS**2, axis=1))
-    assert "conic form" in terms.notes("It", homemade, cp.Variable(4))[0]
+    assert "conic form" in calling.notes("It", homemade, cp.Variable(4))[0]
 
 
 REFUSED = {
@@ -388,7 +387,7 @@ def test_what_cvxpy_or_numpy_alone_would_read_otherwise_gets_a_note(options, wor
 )
 def test_each_atom_is_written_out_with_its_value(name):
     x, transcribe = cp.Variable(4), Transcriber({})
-    term = terms.trace("It", FUNCTIONS[name], x)
+    term = calling.trace("It", FUNCTIONS[name], x)
     written = transcribe(term, {x: symbol("x")})
     x.value = POINTS[0]
     for variable in transcribe._latent:

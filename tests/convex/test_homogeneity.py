@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mklfeat as mf
-from mklfeat._convex.terms import trace
+from mklfeat._convex.tracing.calling import trace
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 
 

@@ -10,8 +10,7 @@ from scipy.optimize import isotonic_regression
 
 import mklfeat as mf
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import terms
-from mklfeat._convex.tracing import nondecreasing
+from mklfeat._convex.tracing import calling, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.vector_functions import VectorFunction
 
@@ -111,7 +110,7 @@ def test_a_block_that_a_penalty_with_latent_variables_never_reads_is_free():
 )
 def test_what_the_rules_prove_nondecreasing(function, is_proven):
     t = cp.Variable(N, nonneg=True)
-    assert nondecreasing.is_proven(terms.trace("It", function, t), t) == is_proven
+    assert nondecreasing.is_proven(calling.trace("It", function, t), t) == is_proven
 
 
 def falls_with_a_latent(t):
@@ -225,7 +224,7 @@ def test_the_squares_of_a_fourier_transform_are_the_square_loss():
 )
 def test_an_enclosure_follows_imaginary_parts(function):
     u, radius = cp.Variable(N), 1e-3
-    at = Evaluator(terms.trace("It", function, u), [u], 1.0)
+    at = Evaluator(calling.trace("It", function, u), [u], 1.0)
     found = at.enclosed(Enclosure(Y, np.full(N, radius)))
     corners = Y + radius * np.sign(np.random.default_rng(0).normal(size=(40, N)))
     assert max(abs(at(corner) - found.values) for corner in corners) <= found.errors < 1

@@ -16,7 +16,7 @@ from mklfeat import losses, penalties
 from mklfeat._base.writing.formulas import number
 from mklfeat._base.writing.symbols import symbol
 from mklfeat._cli import main
-from mklfeat._convex import terms
+from mklfeat._convex.tracing import calling
 from mklfeat._explain.transcription import Transcriber
 
 RANDOM = np.random.default_rng(0)
@@ -244,7 +244,7 @@ def test_a_users_function_reads_as_it_was_written():
 )
 def test_notation_that_could_mislead(function, text):
     x = cp.Variable(4)
-    written = Transcriber({symbol("y"): Y[:4]})(terms.trace("It", function, x), {x: symbol("x")})
+    written = Transcriber({symbol("y"): Y[:4]})(calling.trace("It", function, x), {x: symbol("x")})
     assert "; ".join(part.text for part in (written.cost, *written.rules)) == text
 
 
@@ -281,7 +281,7 @@ def test_functionals(p):
 def test_a_transcription_has_the_value_of_its_expression(name):
     random, u = np.random.default_rng(1), cp.Variable(12)
     y = random.normal(size=12)
-    term = terms.trace("The loss", COUPLED[name], y, u)
+    term = calling.trace("The loss", COUPLED[name], y, u)
     transcribe = Transcriber({symbol("y"): y})
     written = transcribe(term, {u: symbol("u")})
     values = {"y": y}

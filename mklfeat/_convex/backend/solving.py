@@ -25,6 +25,17 @@ _COMPILER_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
 #: SCS catches SIGINT itself, and returns this status.
 _SCS_INTERRUPTED = -5
 
+#: Clarabel's default steps fail on some exponential and power cones; these do not.
+CLARABEL_STEPS = {"min_switch_step_length": 1e-3, "max_step_fraction": 0.8}
+
+
+#: SCS converges slowly near the end; past this many iterations it gains little.
+SCS_ITERATIONS = 20_000
+
+
+#: An auxiliary problem is small, so each solver is asked for about the most that it can give.
+_AUXILIARY_CLARABEL, _AUXILIARY_SCS = 1e-11, 1e-10
+
 
 @contextmanager
 def quiet_solver() -> Iterator[None]:
@@ -115,3 +126,19 @@ def solve(problem: cp.Problem, solver: str, **options: Any) -> int:
     """Do what ``problem.solve`` does, and return the iterations taken. Failure is a SolverError."""
     form = compiled(problem, solver, options)
     return unpack(form, run(form, options))
+
+
+def clarabel_tolerances(tolerance: float) -> dict[str, float]:
+    """Return the options that hold Clarabel's gaps and its residuals to one tolerance."""
+    return dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], tolerance)
+
+
+def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
+    """Solve a small auxiliary problem tightly. Its value is a solver's word, not a proof."""
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    tight = clarabel_tolerances(_AUXILIARY_CLARABEL)
+    try:
+        solve(problem, "CLARABEL", **CLARABEL_STEPS, **tight)
+    except SolverError:
+        solve(problem, "SCS", eps=_AUXILIARY_SCS, max_iters=SCS_ITERATIONS)
+    return float(problem.value)

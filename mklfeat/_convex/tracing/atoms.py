@@ -12,13 +12,10 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
-from scipy.special import rel_entr
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import EPSILON, Matrix
+from mklfeat._base.linalg import EPSILON
 from mklfeat._convex.backend.internals import (
-    KNOWN,
     QUIET,
     GeoMean,
     GeoMeanApprox,
@@ -30,24 +27,13 @@ from mklfeat._convex.backend.internals import (
     is_homemade,
     is_perspective,
     kind,
-    residual,
     set_of,
     setting,
 )
-from mklfeat._convex.tracing import sparse_variables, special_functions
-
-_LATENT = "Write the minimum with variables and constraints of your own; they are latent."
-_QUADRATURE = "which CVXPY solves by quadrature, and so not as it evaluates it."
-_REFUSED = {
-    "indicator": (
-        "cp.transforms.indicator, whose value is too coarse for a certificate. "
-        "Return the pair (expression, [constraints]) instead."
-    ),
-    "FiniteSet": "cp.FiniteSet, an integer constraint, so it is not convex.",
-    "PartialProblem": f"partial_optimize, whose value is only a solver's. {_LATENT}",
-    "quantum_rel_entr": f"cp.quantum_rel_entr, {_QUADRATURE}",
-    "OpRelEntrConeQuad": f"cp.OpRelEntrConeQuad, {_QUADRATURE}",
-}
+from mklfeat._convex.conic import conjugation
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import mistakes, sparse_variables, special_functions
+from mklfeat._convex.tracing.violations import violation
 
 #: CVXPY approximates these constraints, though it can state them exactly.
 _EXACTLY = {
@@ -61,9 +47,6 @@ _CLAIMS = {
     "nsd_wrap": lambda matrix: [matrix == matrix.H, matrix << 0],
     "skew_symmetric_wrap": lambda matrix: [matrix == -matrix.T],
 }
-
-#: A product of factors, formed in floating point, may have eigenvalues this far below zero.
-_SEMIDEFINITE = 1e-10
 
 
 # Rewriting
@@ -83,7 +66,7 @@ class Rewriter:
             return cp.Constant(np.zeros(part.shape))
         if isinstance(part, cp.Variable) and sparse_variables.is_sparse(part):
             return self._dense(part)
-        if not part.args or kind(part) in _REFUSED:
+        if not part.args or kind(part) in mistakes.REFUSED:
             return part
         if kind(part) in _EXACTLY:
             return self(_EXACTLY[kind(part)](part)) if part.is_dcp() else part
@@ -163,13 +146,10 @@ class Rewriter:
 
 def _support_function(atom: Any) -> tuple[cp.Expression, list[cp.Constraint]]:
     """CVXPY evaluates ``suppfunc`` by a solver. It is the conjugate of its set's indicator."""
-    from mklfeat._convex import terms
-    from mklfeat._convex.conic import conjugation
-
     point, rules = set_of(atom)
     inner = Rewriter()
-    indicator = terms.Term(cp.Constant(0.0), [*map(inner, rules), *inner.constraints])
-    terms.require_conic("The set of cp.suppfunc", indicator)
+    indicator = Term(cp.Constant(0.0), [*map(inner, rules), *inner.constraints])
+    mistakes.require_conic("The set of cp.suppfunc", indicator)
     return conjugation.conjugate(indicator, cp.vec(point, "F"), cp.vec(atom.args[0], "F"))
 
 
@@ -241,32 +221,6 @@ def _is_rounded(atom: Any) -> bool:
     return bool(atom.approx_error > 4 * EPSILON * (1 if isinstance(atom, GeoMeanApprox) else size))
 
 
-# Refusing
-
-
-def objection(part: Any) -> str | None:
-    """Return the name of a part that a certificate cannot rest on, and why; or else None."""
-    name = kind(part)
-    if isinstance(part, cp.Expression) and not part.variables():
-        return _false_claim(part) if name in ("psd_wrap", "nsd_wrap") else None
-    if name in _REFUSED:
-        return _REFUSED[name]
-    if name not in KNOWN and part.is_dcp():
-        return (
-            f"{name}, which is not among the CVXPY classes whose value and conic form mklfeat has "
-            "compared. Write that part with other atoms."
-        )
-    return None
-
-
-def _false_claim(wrap: Any) -> str | None:
-    matrix = wrap.value.toarray() if sparse.issparse(wrap.value) else wrap.value
-    values = np.linalg.eigvalsh(matrix if kind(wrap) == "psd_wrap" else -matrix)
-    if values[0] >= -_SEMIDEFINITE * np.abs(values).max():
-        return None
-    return f"{kind(wrap)} on a matrix that is not semidefinite, so it is not convex."
-
-
 # Noting
 
 
@@ -294,36 +248,3 @@ def _note_on_power(atom: Any) -> str | None:
             f"write cp.abs(x) ** {exponent:g}."
         )
     return None
-
-
-# Measuring
-
-
-def violation(rule: cp.Constraint) -> Matrix:
-    """Return how far each entry of a constraint is from holding, at its variables' values.
-
-    For three cones CVXPY's own measure would run a solver.
-    """
-    if kind(rule) == "ExpCone":
-        return _outside_exponential_cone(*(np.asarray(side.value) for side in rule.args))
-    if kind(rule) == "PowCone3D":
-        x, y, z = (np.ravel(side.value) for side in rule.args)
-        alpha = np.ravel(rule.alpha.value)
-        return _outside_power_cone(np.stack([x, y]), np.stack([alpha, 1 - alpha]), z)
-    if kind(rule) == "PowConeND":
-        bases, alpha = (np.moveaxis(side.value, rule.axis, 0) for side in (rule.W, rule.alpha))
-        return _outside_power_cone(bases, alpha, rule.z.value)
-    return residual(rule)
-
-
-def _outside_exponential_cone(x: Matrix, y: Matrix, z: Matrix) -> Matrix:
-    """The cone is ``y exp(x / y) <= z``. Lower ``x`` or raise ``z``, whichever is the less."""
-    level, height = np.maximum(y, 0), np.maximum(z, 0)
-    move = np.fmin(x + rel_entr(level, height), level * np.exp(x / level) - height)
-    return np.asarray(np.max([level - y, height - z, move], axis=0))
-
-
-def _outside_power_cone(bases: Matrix, alpha: Matrix, z: Matrix) -> Matrix:
-    """The cone is ``prod bases^alpha >= |z|``, along the first axis."""
-    mean = np.prod(np.maximum(bases, 0) ** alpha, axis=0)
-    return np.asarray(np.maximum(np.maximum(-bases.min(axis=0), np.abs(z) - mean), 0))

@@ -13,8 +13,9 @@ from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex.backend import internals
 from mklfeat._convex.conic import conjugation
-from mklfeat._convex.terms import FEASIBILITY, ROUNDING, Term
-from mklfeat._convex.tracing import atoms, separability
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tolerances import FEASIBILITY, ROUNDING
+from mklfeat._convex.tracing import separability, violations
 from mklfeat._convex.tracing.enclosures import error_bound
 
 #: The relative violation of a constraint that a solver leaves when it does well.
@@ -89,6 +90,10 @@ class Evaluator:
         errors = {argument.id: point.errors.reshape(argument.shape) for argument, point in shaped}
         return Enclosure(values, np.where(is_finite, error_bound(self._term.cost, errors), 0.0))
 
+    def rounding(self, point: Vector) -> Vector:
+        """Return a bound on the rounding in the value at one exact point."""
+        return self.enclosed(Enclosure.exact(point)).errors
+
     def _forgiving(self, points: Sequence[Vector | float]) -> Vector:
         values = self._within(FEASIBILITY, points)
         outside = self._excess(self._domain)
@@ -129,7 +134,7 @@ class Evaluator:
         """
 
         def relative(rule: cp.Constraint) -> Matrix:
-            residual = atoms.violation(rule)
+            residual = violations.violation(rule)
             is_slight = (residual > 0) & (residual <= FEASIBILITY * self._unit)
             sizes = np.fmin(self._size_of(rule), self._unit) if is_slight.any() else self._unit
             return np.where(residual == 0, 0.0, residual / sizes)
@@ -160,7 +165,7 @@ class Evaluator:
     def _excess(
         self,
         constraints: list[cp.Constraint],
-        measure: Callable[[cp.Constraint], Matrix] = atoms.violation,
+        measure: Callable[[cp.Constraint], Matrix] = violations.violation,
     ) -> Vector:
         worst = np.zeros(self._term.cost.shape)
         with np.errstate(all="ignore"):

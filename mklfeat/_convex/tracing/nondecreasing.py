@@ -15,10 +15,10 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._convex import terms
 from mklfeat._convex.backend import internals
 from mklfeat._convex.conic.conjugation import accurate_minimum
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing import mistakes
 from mklfeat._convex.tracing.evaluation import Evaluator
 
 #: Each decade that a norm is likely to lie in, the largest first, where a fall is plainest.
@@ -142,5 +142,7 @@ def _described(start: Vector, end: Vector) -> str:
     grown = np.argsort(start - end, kind="stable")[: np.count_nonzero(end > start)]
     moves = [f"t[{r}] grows from {start[r]:.6g} to {end[r]:.6g}" for r in grown[:_MOST_NAMED]]
     more = [f"{len(grown) - _MOST_NAMED} more grow"] * (len(grown) > _MOST_NAMED)
-    origin = terms.shown(np.array2string(start, precision=6, separator=", ")) if start.any() else 0
+    origin = (
+        mistakes.shown(np.array2string(start, precision=6, separator=", ")) if start.any() else 0
+    )
     return f"as {' and '.join(moves + more)}, starting at t = {origin}"

@@ -16,7 +16,8 @@ from scipy import sparse
 from mklfeat._base.linalg import EPSILON, Vector
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex.backend import internals
-from mklfeat._convex.terms import FEASIBILITY, Term
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._convex.tracing.enclosures import error_bound
 from mklfeat._convex.tracing.evaluation import holds_by_sign
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._convex.backend import internals
-from mklfeat._convex.terms import ROUNDING, Term
+from mklfeat._convex.terms import Term
+from mklfeat._convex.tolerances import ROUNDING
 
 
 def _earliest(part: cp.Expression, ranks: Vector) -> Matrix:

@@ -9,7 +9,6 @@ import cvxpy as cp
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._convex import terms
 from mklfeat._convex.backend import solving
 from mklfeat._solvers.protocol import Budget
 
@@ -80,11 +79,11 @@ def deadline_of(solver: str, options: Mapping[str, Any]) -> float:
 def options_for(solver: str, tolerance: float) -> dict[str, Any]:
     """Return the options that ask a solver for this accuracy; none for a solver we do not know."""
     if solver == "SCS":
-        return {"eps_abs": tolerance, "eps_rel": tolerance, "max_iters": terms.SCS_ITERATIONS}
+        return {"eps_abs": tolerance, "eps_rel": tolerance, "max_iters": solving.SCS_ITERATIONS}
     if solver != "CLARABEL":
         return {}
     gaps = {"tol_gap_abs": tolerance, "tol_gap_rel": tolerance}
-    return {**terms.CLARABEL_STEPS, **gaps, "tol_feas": max(tolerance, _LEAST_RESIDUAL)}
+    return {**solving.CLARABEL_STEPS, **gaps, "tol_feas": max(tolerance, _LEAST_RESIDUAL)}
 
 
 def run_solver(problem: cp.Problem, solver: str, options: Mapping[str, Any], budget: Budget) -> str:

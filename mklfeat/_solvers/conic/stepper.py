@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, dot
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import BUILDERS, STEPS
 from mklfeat._formulations.expansion import Expansion, least_gamma
@@ -134,7 +134,7 @@ class Stepper:
         if self._solver == "CLARABEL":  # a step has one dense block, too small to share out
             options |= {"direct_solve_method": "faer", "max_threads": 1}
         if self._is_hasty:
-            hasty = {key: options[key] for key in options.keys() - terms.CLARABEL_STEPS.keys()}
+            hasty = {key: options[key] for key in options.keys() - solving.CLARABEL_STEPS.keys()}
             hasty |= {
                 "max_iter": _HASTY_ITERATIONS,
                 "iterative_refinement_enable": tolerance < _REFINED,

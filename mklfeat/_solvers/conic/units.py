@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.tracing import atoms
+from mklfeat._convex.tracing import violations
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step
@@ -117,7 +117,7 @@ def _parts_at(total_loss: TotalLoss, probes: list[Vector]) -> Matrix:
     values = []
     for u in probes:
         variable.save_value(u)
-        violations = (np.sum(atoms.violation(rule)) for rule in term.constraints)
+        violations = (np.sum(violations.violation(rule)) for rule in term.constraints)
         values.append([np.sum(term.cost.value), *violations])
     return np.array(values).T
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import terms
+from mklfeat._convex.backend import solving
 from mklfeat._convex.conic.rays import falls_without_end, is_proved_empty
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_reach
@@ -78,7 +78,7 @@ def _falls_along_a_function(subproblem: Subproblem) -> bool:
     try:
         side = program.problem
         limited = [*side.constraints, cp.abs(sizes) <= _WIDE_LIMIT]
-        if not math.isfinite(terms.minimum(side.objective.expr, limited)):
+        if not math.isfinite(solving.minimum(side.objective.expr, limited)):
             return False
     except SolverError:
         return False
@@ -98,7 +98,7 @@ def _least_miss(subproblem: Subproblem) -> Vector | None:
     prediction, *others = side.constraints
     miss = prediction.expr
     try:
-        terms.minimum(cp.norm(miss), [*others, *side.objective.expr.domain])
+        solving.minimum(cp.norm(miss), [*others, *side.objective.expr.domain])
     except SolverError:
         return None
     return np.zeros(miss.size) if miss.value is None else np.asarray(miss.value)

@@ -1,0 +1,79 @@
+"""A user's loss, written as a CVXPY function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cvxpy as cp
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Vector
+from mklfeat._base.portable import Portable, function_name
+from mklfeat._convex.terms import Cost
+from mklfeat.losses._base import Loss
+
+
+@dataclass(frozen=True, repr=False)
+class _FromCvxpy(Portable, Loss):
+    function: Callable[[Vector, cp.Expression], Cost]
+    separable: bool
+    inverse: Callable[[Vector], Vector] | None = None
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return self.function(y, u)
+
+    @property
+    def _definition(self) -> Callable[..., Cost]:
+        return self.function
+
+    def inverse_link(self, u: Vector) -> Vector:
+        return u if self.inverse is None else self.inverse(u)
+
+    def __repr__(self) -> str:
+        coupled = "" if self.separable else ", separable=False"
+        link = "" if self.inverse is None else f", inverse_link={function_name(self.inverse)}"
+        return f"from_cvxpy({function_name(self.function)}{coupled}{link})"
+
+
+def from_cvxpy(
+    fn: Callable[[Vector, cp.Expression], Cost],
+    separable: bool = True,
+    *,
+    inverse_link: Callable[[Vector], Vector] | None = None,
+) -> Loss:
+    """Make a loss of a CVXPY function; its conjugate and its certificate are derived for you.
+
+    Parameters
+    ----------
+    fn : callable
+        ``fn(y, u)`` takes a float array and a CVXPY expression, both of shape (m,), and returns
+        a convex expression of shape (m,). To add constraints or latent variables, it returns
+        ``(expression, [constraints])``.
+    separable : bool, default True
+        False if the loss couples the samples. ``fn`` then returns a scalar.
+    inverse_link : callable, optional
+        A NumPy function from fitted values to predictions, such as ``np.exp``; see
+        :meth:`Loss.inverse_link`.
+
+    Returns
+    -------
+    Loss
+        Its convexity is checked when a problem is built with it, or by ``check_loss``.
+
+    Raises
+    ------
+    InputError
+        If ``fn`` or ``inverse_link`` is not callable, or ``separable`` is not True or False.
+
+    Examples
+    --------
+    >>> linex = mf.losses.from_cvxpy(lambda y, u: cp.exp(u - y) - (u - y) - 1)
+    >>> x = np.linspace(0, 1, 8)
+    >>> mf.Problem(x, np.sin(3 * x), [mf.kernels.Gaussian(0.5)], loss=linex).solve().status
+    'optimal'
+    """
+    if not callable(fn):
+        raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
+    if not (inverse_link is None or callable(inverse_link)):
+        raise InputError(f"inverse_link must be a function such as np.exp; got {inverse_link!r}.")
+    return _FromCvxpy(fn, validation.flag("separable", separable), inverse_link)
