@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
+from inspect import signature
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -17,23 +18,23 @@ import numpy as np
 from mklfeat import losses, penalties
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._cli import specs
+from mklfeat.losses._names import BUILT_IN
 
-LOSS_NAMES = (
-    "squared-error, absolute-error, huber[:DELTA], epsilon-insensitive[:EPSILON], "
-    "pinball[:QUANTILE], hinge, squared-hinge, logistic, poisson, interpolation"
+#: A table gives one column of targets, so a loss of several outputs is left out.
+_BY_NAME = {
+    name.replace("_", "-"): loss for name, loss in BUILT_IN.items() if not loss._mixes_outputs
+}
+LOSS_NAMES = ", ".join(
+    name + "".join(f"[:{parameter.upper()}]" for parameter in signature(loss).parameters)
+    for name, loss in _BY_NAME.items()
 )
 _LOSS_FORMS = f"{LOSS_NAMES}, module:object, file.py:object"
 _LOSSES: dict[str, Callable[..., losses.Loss]] = {
-    **dict.fromkeys(["squared-error", "squared", "square"], losses.SquaredError),
-    **dict.fromkeys(["absolute-error", "absolute"], losses.AbsoluteError),
-    **dict.fromkeys(["epsilon-insensitive", "epsilon"], losses.EpsilonInsensitive),
-    **dict.fromkeys(["pinball", "quantile"], losses.Pinball),
-    "huber": losses.Huber,
-    "hinge": losses.Hinge,
-    "squared-hinge": losses.SquaredHinge,
-    "logistic": losses.Logistic,
-    "poisson": losses.Poisson,
-    "interpolation": losses.Interpolation,
+    **_BY_NAME,
+    **dict.fromkeys(["squared", "square"], losses.SquaredError),
+    "absolute": losses.AbsoluteError,
+    "epsilon": losses.EpsilonInsensitive,
+    "quantile": losses.Pinball,
 }
 _LIBRARY_PATHS = ("stdlib", "purelib", "platlib")
 PENALTY_NAMES = "squared-norm, norm, norm-power:EXPONENT, norm-ball:RADIUS, log"

@@ -14,6 +14,8 @@ from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 from mklfeat.losses._regression import LinearConjugate, QuadraticConjugate
 
+__all__ = ["Hinge", "Logistic", "SquaredHinge"]
+
 #: Enough labels in a message to recognise them by; real targets have m different ones.
 _LABELS_SHOWN = 5
 

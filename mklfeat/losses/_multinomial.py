@@ -22,6 +22,8 @@ from mklfeat._base.writing.symbols import (
 from mklfeat._convex.terms import Cost
 from mklfeat.losses._base import Loss
 
+__all__ = ["Multinomial"]
+
 
 @dataclass(frozen=True)
 class Multinomial(Loss):
@@ -41,6 +43,8 @@ class Multinomial(Loss):
     >>> solution.predict(x).argmax(axis=1).tolist()
     [0, 0, 1, 1, 2, 2]
     """
+
+    _mixes_outputs = True
 
     def expression(self, y: Matrix, u: cp.Expression) -> Cost:
         return cp.log_sum_exp(u, axis=1) - cp.sum(cp.multiply(y, u), axis=1)

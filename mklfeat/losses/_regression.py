@@ -27,6 +27,16 @@ from mklfeat._convex.terms import Cost
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat.losses._base import Loss
 
+__all__ = [
+    "AbsoluteError",
+    "EpsilonInsensitive",
+    "Huber",
+    "Interpolation",
+    "Pinball",
+    "Poisson",
+    "SquaredError",
+]
+
 
 class LinearConjugate(Loss):
     """A loss with its only kink at ``u = y``: the conjugate is ``v y`` on an interval."""
