@@ -8,6 +8,7 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Matrix, Vector, along_rows, unit_vector
 from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, with_unit
 from mklfeat._kernel_sets.matrices import Features
@@ -30,14 +31,17 @@ def evaluate_blocks(
     function, block_norms, ceilings = applied.function, applied.block_norms, applied.ceilings
     weights = norm.weights_from_blocks(block_norms)
 
-    objective = subproblem.objective.along(ceilings)
-    value = objective.proven_value(function, free_coef, norm_above(norm, weights, ceilings))
+    objective = subproblem.objective
+    lengths = Lengths(norm_above(norm, weights, ceilings), ceilings)
+    value = objective.proven_value(function, free_coef, lengths)
     if coef is None:
         coef = _dual_coef(features, weights, by_output)
     fitted = function.values + objective.unpenalized.values(free_coef)
     point = PrimalPoint(weights, coef, free_coef, fitted, block_norms, value.above, value.size)
     used = {r: blocks[r] for r in np.flatnonzero((weights > 0) | (block_norms > 0)).tolist()}
-    return with_unit(objective, replace(point, blocks=used), norm.value(block_norms))
+    return with_unit(
+        objective, replace(point, blocks=used), Lengths(norm.value(block_norms), ceilings)
+    )
 
 
 def norm_above(norm: BlockNorm, weights: Vector, ceilings: Vector) -> float:

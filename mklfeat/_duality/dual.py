@@ -8,16 +8,17 @@ from functools import partial
 import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
-from mklfeat._base.linalg import Vector, p_norm
+from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._base.twofold import Twofold
+from mklfeat._bounds.records import ZERO, Guess, Lengths
 from mklfeat._duality.anchoring import anchored
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.additive import as_additive
-from mklfeat._objective.base import Guess, Objective
+from mklfeat._objective.base import Objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def better(older: DualPoint, newer: DualPoint) -> DualPoint:
 def trivial_bound(objective: Objective) -> DualPoint:
     """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
     zeros = np.zeros(len(objective.y))
-    found = objective.proven_bound(zeros, 0.0)
+    found = objective.proven_bound(zeros, ZERO)
     return DualPoint(found.value, zeros, found.assumptions)
 
 
@@ -83,11 +84,9 @@ def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) ->
     objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
     if (repaired := repaired_on(subproblem, dual, near)) is None:
         return trivial_bound(objective)
-    if not norm.ties_blocks:
-        return _block_by_block(subproblem, repaired, near)
     computed = matrices.gamma_norms(repaired)
     ceiling = partial(
-        NearDual(repaired, objective.drift(repaired)).norm_ceiling, matrices, norm, computed
+        NearDual(repaired, objective.drift(repaired)).lengths, matrices, norm, computed
     )
     found = _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
     return _or_anchored(subproblem, repaired, near, found)
@@ -108,8 +107,6 @@ def scanned_bound(
     instance: Instance, dual: Vector, scan: Scan, near: PrimalPoint, keys: Keys
 ) -> DualPoint:
     """Return the bound of a repaired point over the whole set, given its complete scan."""
-    if not instance.norm.ties_blocks:
-        return _block_by_block(instance.subproblem(sorted(scan.keys)), dual, near)
     near_dual = NearDual(dual, instance.objective.drift(dual))
     ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
     found = _proven(instance, dual, scan.dual_norm, ceiling, near)
@@ -126,14 +123,18 @@ def _or_anchored(
     objective, steep = as_additive(subproblem.objective), subproblem.matrices.steep
     if not (objective and objective.total_loss.provable and near.block_norms[steep].any()):
         return found
-    if not (dual.any() and subproblem.negligible < near.gap_to(found.value)):
+    if not (
+        subproblem.norm.ties_blocks
+        and dual.any()
+        and subproblem.negligible < near.gap_to(found.value)
+    ):
         return found
     with np.errstate(all="ignore"):
         moved = anchored(subproblem, objective.total_loss, dual, near)
     if moved is None or not np.isfinite(moved.ceilings).all():
         return found
     dual_norm = subproblem.norm.dual_ceiling(moved.ceilings) * (1 + FORMULA + sum_error(len(steep)))
-    bound = objective.bound_within(moved.feasible, dual_norm)
+    bound = objective.bound_within(moved.feasible, Lengths(dual_norm))
     point = moved.point.times(Twofold.of(np.array(bound.shrink)))
     finer = DualPoint(
         bound.value, point.head, bound.assumptions, point.tail, bound.shrink * moved.ceilings
@@ -145,23 +146,14 @@ def _proven(
     problem: Instance | Subproblem,
     dual: Vector,
     computed: float,
-    ceiling: Callable[..., float],
+    ceiling: Callable[..., Lengths],
     near: PrimalPoint,
 ) -> DualPoint:
     """Value a point at a ``ceiling`` on its dual norm, a sharp one if the plain one is too dear."""
-    dual_norm, norm = ceiling(sharp=False), float(near.block_norms.sum())
+    lengths, norm = ceiling(sharp=False), float(near.block_norms.sum())
     # The slope of phi* at the optimal d is the optimal norm, which the answer is near.
-    charge = (dual_norm - computed) * (norm or near.unit / (dual_norm or 1.0))
-    if not charge <= problem.negligible * near.unit < math.inf:
-        dual_norm = ceiling(sharp=True)
-    found = problem.objective.proven_bound(dual, dual_norm)
-    return DualPoint(found.value, found.shrink * dual, found.assumptions)
-
-
-def _block_by_block(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
-    """Value a point at a ceiling on each ``||Gamma_r||``, for an objective that reads them all."""
-    objective, matrices = subproblem.objective, subproblem.matrices
-    ceilings = NearDual(dual, objective.drift(dual)).ceilings(matrices, None)
-    most = np.sqrt(matrices.traces) * p_norm(dual, 2)
-    found = objective.bound_on_blocks(dual, ceilings, most, near.block_norms)
+    charge = (lengths.norm - computed) * (norm or near.unit / (lengths.norm or 1.0))
+    if not (problem.norm.ties_blocks and charge <= problem.negligible * near.unit < math.inf):
+        lengths = ceiling(sharp=True)
+    found = problem.objective.proven_bound(dual, lengths, Lengths(norm, near.block_norms))
     return DualPoint(found.value, found.shrink * dual, found.assumptions)

@@ -19,6 +19,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.exact_range import Range, exact_ranges
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
+from mklfeat._objective.forms import LengthTerms
 
 #: A crude bound on the size of a function need not be tight, so it is raised well past rounding.
 _GENEROUS = 2.0
@@ -72,7 +73,7 @@ def refuse_out_of_reach(subproblem: Subproblem, proposed: Vector) -> None:
 
     if (free := _exact_basis(part.columns)) is None:
         return
-    allowed = domain_of(objective.along(lengths).term(u, cp.sum(lengths)))
+    allowed = domain_of(objective.form.term(u, LengthTerms(cp.sum(lengths), lengths)))
     miss = u - part.offset - function - _any_of(free, part.n_outputs)
     if (ray := farkas_ray([*allowed, *reach], miss)) is not None:
         raise InfeasibleError._proved_by(
@@ -112,7 +113,7 @@ def _allowed(objective: Objective, u: cp.Expression) -> list[cp.Constraint]:
     """Return the constraints on the fitted values, at whatever norm suits them."""
     if additive := as_additive(objective):
         return domain_of(additive.total_loss.term(u))
-    return domain_of(objective.term(u, cp.Variable(nonneg=True)))
+    return domain_of(objective.form.term(u, LengthTerms(cp.Variable(nonneg=True))))
 
 
 def _owner(instance: Instance) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
+from mklfeat._bounds.records import ZERO, Lengths, PrimalValue
 from mklfeat._duality.instance import Subproblem
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._kernel_sets.matrices import Blocks
-from mklfeat._objective.base import Objective, PrimalValue, relative_gap
+from mklfeat._objective.base import Objective, relative_gap
 
 #: A norm of the kernel weights and the block norms.
 Measure: TypeAlias = Callable[[Vector, Vector], float]
@@ -97,8 +98,8 @@ def evaluate(
         if not (np.isfinite(applied.function.largest).all() and math.isfinite(ceiling)):
             value = PrimalValue(math.inf, math.inf, math.inf)
             break
-        objective = subproblem.objective.along(applied.ceilings)
-        value = objective.proven_value(applied.function, free_coef, stretch * ceiling)
+        lengths = Lengths(stretch * ceiling, applied.ceilings)
+        value = objective.proven_value(applied.function, free_coef, lengths)
         # A penalty grows about as the square of the norm.
         charge = value.above - value.computed + 2 * (ceiling / (norm or 1.0) - 1) * value.size
         if charge <= subproblem.negligible * value.size < math.inf:
@@ -107,7 +108,9 @@ def evaluate(
     point = PrimalPoint(
         weights, coef, free_coef, fitted, applied.block_norms, value.above, value.size
     )
-    return with_unit(objective, replace(point, blocks=applied.blocks), norm)
+    return with_unit(
+        objective, replace(point, blocks=applied.blocks), Lengths(norm, applied.ceilings)
+    )
 
 
 def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
@@ -117,14 +120,14 @@ def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
     point = PrimalPoint(
         weights, zeros, at_zero.free_coef, at_zero.fitted, block_norms, value.above, value.size
     )
-    return with_unit(objective, point, 0.0)
+    return with_unit(objective, point, ZERO)
 
 
-def with_unit(objective: Objective, point: PrimalPoint, norm: float) -> PrimalPoint:
+def with_unit(objective: Objective, point: PrimalPoint, lengths: Lengths) -> PrimalPoint:
     """Give a point whose own size is 0, or nearly so, another unit for its gaps."""
     if not math.isfinite(point.value):
         return replace(point, unit=math.inf)
-    if exact := objective.exact_fit_size(point.fitted, norm, point.value):
+    if exact := objective.exact_fit_size(point.fitted, lengths, point.value):
         return replace(point, unit=exact, is_exact_fit=True)
     return replace(point, unit=max(point.unit, abs(point.value)) or 1.0)
 

@@ -23,7 +23,9 @@ def without_remainder(instance: Instance, certificate: Certificate, tol: float) 
         return certificate
     scan = instance.kernel_set.scan(bound.point, instance.norm)
     near = NearDual(bound.point, 0.0)
-    ceiling = instance.kernel_set.ceiling(near, scan, instance.norm, certificate.keys, sharp=True)
+    ceiling = instance.kernel_set.ceiling(
+        near, scan, instance.norm, certificate.keys, sharp=True
+    ).norm
     # The lower bound falls with the dual norm at the rate of the answer's norm.
     lost = (ceiling - scan.dual_norm) * float(answer.block_norms.sum())
     if lost < _TELLING_SHARE * (answer.value - bound.value) < math.inf:

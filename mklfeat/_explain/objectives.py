@@ -54,7 +54,7 @@ def _additive(objective: AdditiveObjective, setting: Setting, transcribe: Transc
 @written_objective.register
 def _of_blocks(objective: BlockObjective, setting: Setting, transcribe: Transcriber) -> Part:
     loss = written_loss(objective.total_loss, setting, transcribe)
-    cost = transcribe.vector_function(objective.penalty.function, T)
+    cost = transcribe.vector_function(objective.fn, T)
     return loss.plus(
         _penalty(cost.times(constant("mu", objective.mu)), None, T, G, transposed(G, T))
     )

@@ -11,6 +11,7 @@ from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
+from mklfeat._objective.forms import LengthTerms
 
 
 class _FeatureSide:
@@ -29,7 +30,7 @@ class _FeatureSide:
         self._free = shared.FreeVariables(objective.unpenalized)
         self._prediction = fitted == self._free.added_to(function)
         mixed_norm = [*own.constraints, *block_norm.expression(block_norms, norm)]
-        cost, constraints = objective.along(block_norms).term(fitted, norm)
+        cost, constraints = objective.form.term(fitted, LengthTerms(norm, block_norms))
         self.problem = cp.Problem(
             cp.Minimize(cost if own.cost.is_constant() else cost + own.cost),
             [self._prediction, *mixed_norm, *constraints],

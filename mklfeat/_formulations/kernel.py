@@ -18,6 +18,7 @@ from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
 from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
+from mklfeat._objective.forms import LengthTerms
 
 
 class _KernelSide:
@@ -35,7 +36,7 @@ class _KernelSide:
         bounded = block_norm.dual_expression(gamma_norms, dual_norm)
         self._part = part = objective.unpenalized
         self._balanced = [_moments(part, dual) == 0] if part.basis.size else []
-        cost, constraints = objective.along(gamma_norms).conjugate_term(dual, dual_norm)
+        cost, constraints = objective.form.conjugate_term(dual, LengthTerms(dual_norm, gamma_norms))
         cost = cost + part.offset @ dual if part.has_offset else cost
         self.problem = cp.Problem(
             cp.Maximize(-cost if own.cost.is_constant() else -cost - own.cost),

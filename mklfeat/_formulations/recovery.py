@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import eigh, svd
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm
+from mklfeat._bounds.records import Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.anchoring import dual_multiple
 from mklfeat._duality.cleaning import CAUTIONS, first_good
@@ -76,8 +77,8 @@ def clean_answer(
         if enough is not None and answer.value <= enough:
             break
     chosen = first_good(answers, accuracy)
-    objective = subproblem.objective.along(chosen.block_norms)
-    if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, point.norm, chosen.value):
+    objective, lengths = subproblem.objective, Lengths(point.norm, chosen.block_norms)
+    if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, lengths, chosen.value):
         # A solver finds the bottom of a smooth loss only to the root of its tolerance.
         perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
         answers += _answers_near(subproblem, perfect, spectrum_of)
@@ -91,7 +92,7 @@ def _infeasibility(subproblem: Subproblem, answer: PrimalPoint) -> float:
     if not math.isfinite(answer.value):
         return 0.0
     norm = subproblem.norm.bounding_norm(answer.weights, answer.block_norms)
-    return subproblem.objective.along(answer.block_norms).infeasibility(answer.fitted, norm)
+    return subproblem.objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
 
 
 def _nearer_feasible(

@@ -14,6 +14,7 @@ from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
 from mklfeat._objective.additive import as_additive
+from mklfeat._objective.forms import LengthTerms
 
 #: An interior-point step costs m^6 here: seconds at m = 60, and minutes past this limit.
 MOST_SAMPLES = 100
@@ -58,7 +59,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
         cost, budget = loss + additive.mu * corner, block_norm.weights_expression(weights, 1)
         variables = {"kernel_weights": weights, "squared_norm": corner}
     else:
-        cost, constraints = objective.term(fitted, corner)
+        cost, constraints = objective.form.term(fitted, LengthTerms(corner))
         budget = block_norm.weights_expression(weights, corner)
         variables = {"eta": weights, "norm": corner}
     problem = cp.Problem(cp.Minimize(cost), [schur, *budget, prediction, *constraints])

@@ -10,6 +10,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
@@ -104,7 +105,7 @@ class KernelSet(ABC):
 
     def ceiling(
         self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool
-    ) -> float:
+    ) -> Lengths:
         """Raise a complete scan's dual norm by what rounding can have taken.
 
         A search visits kernels without number, so this is measured on those ``near`` its peaks.
@@ -113,7 +114,7 @@ class KernelSet(ABC):
         computed = matrices.gamma_norms(dual.point)
         ceilings = dual.ceilings(matrices, None if sharp else computed)
         measured = max(float(np.max(ceilings**2 - computed**2)), 0.0)
-        return math.sqrt(scan.dual_norm**2 + scan.error + measured)
+        return Lengths(math.sqrt(scan.dual_norm**2 + scan.error + measured))
 
     @abstractmethod
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:

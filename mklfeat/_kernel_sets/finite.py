@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
 from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
@@ -78,10 +79,10 @@ class FiniteSet(GivenSet):
 
     def ceiling(
         self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool
-    ) -> float:
+    ) -> Lengths:
         computed = np.empty(len(self))
         computed[scan.keys] = scan.gamma_norms
-        return dual.norm_ceiling(self._matrices, norm, computed, sharp=sharp)
+        return dual.lengths(self._matrices, norm, computed, sharp=sharp)
 
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
         a_few_will_do = norm.is_sparse and len(scan.keys) > _WORTH_SPLITTING * size

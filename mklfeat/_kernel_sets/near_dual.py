@@ -6,6 +6,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._norms.base import BlockNorm
 
@@ -26,13 +27,14 @@ class NearDual:
         # ||F_r' v|| is at most sqrt(trace(G_r)) ||v||, for the step v to the feasible point.
         return np.asarray(own + self.drift * p_norm(self.point, 2) * np.sqrt(matrices.traces))
 
-    def norm_ceiling(
+    def lengths(
         self, matrices: KernelMatrices, norm: BlockNorm, computed: Vector, *, sharp: bool
-    ) -> float:
-        """Bound the feasible point's dual norm, given this point's ``computed`` ``||Gamma_r||``."""
+    ) -> Lengths:
+        """Bound the feasible point's lengths, given this point's ``computed`` ``||Gamma_r||``."""
         ceilings = self.ceilings(matrices, computed)
         if sharp:
             # Where only the largest counts, a kernel that cannot be the largest needs no more work.
             rivals = np.flatnonzero(ceilings >= (computed.max() if norm.is_sparse else 0.0))
             ceilings[rivals] = self.ceilings(matrices.take(rivals), None)
-        return norm.dual_ceiling(ceilings) * (1 + FORMULA + sum_error(len(matrices)))
+        dual_norm = norm.dual_ceiling(ceilings) * (1 + FORMULA + sum_error(len(matrices)))
+        return Lengths(dual_norm, ceilings, np.sqrt(matrices.traces) * p_norm(self.point, 2))

@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, inner, magnitude
-from mklfeat._base.rounding import FORMULA, Enclosure, function_error
+from mklfeat._base.rounding import Enclosure, function_error
 from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible
+from mklfeat._bounds.penalty import Conjugate, NormPenaltyBounds, PenaltyBounds
+from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.terms import Term
-from mklfeat._objective.base import NEARLY_PERFECT, DualValue, Guess, Objective, Power, PrimalValue
+from mklfeat._objective.base import NEARLY_PERFECT, Objective, Power
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.charges import conjugate_above, loss_above
 from mklfeat._objective.conic import Height
+from mklfeat._objective.forms import NormForm, SumForm
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.penalties import Penalty
 
@@ -36,11 +37,6 @@ class AdditiveObjective(Objective):
         return self.total_loss.y
 
     @property
-    def given_penalty(self) -> Penalty:
-        """The penalty as the user gave it."""
-        return self.penalty
-
-    @property
     def unpenalized(self) -> UnpenalizedPart:
         return self.total_loss.unpenalized
 
@@ -50,16 +46,24 @@ class AdditiveObjective(Objective):
     def latent(self, u: Vector, norm: float) -> dict[str, Any]:
         return self.total_loss.latent(u)
 
-    def value(self, u: Vector, norm: float) -> float:
-        return self.total_loss.value(u) + self.mu * self.penalty.value(norm)
+    def value(self, u: Vector, lengths: Lengths) -> float:
+        return self.total_loss.value(u) + self.mu * self.penalty_at(lengths)
 
-    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
+    def penalty_at(self, lengths: Lengths) -> float:
+        """Return the penalty, without the factor ``mu``."""
+        return self.penalty.value(lengths.norm)
+
+    def penalty_rise(self, lengths: Lengths) -> float:
+        """Return how much more that is than at ``w = 0``."""
+        return self.penalty_at(lengths) - self.penalty_at(ZERO)
+
+    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
         # A constraint's tolerance is that of the targets as they were given.
         shift = 0.0 if self.level and self.total_loss.constrained else self.level
         total_loss = self.total_loss.centred if shift else self.total_loss
         taken = Enclosure.exact(self.unpenalized.constant(-shift))
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
-        loss, enclosed = loss_above(total_loss, u), self.penalty._enclosed(norm)
+        loss, enclosed = loss_above(total_loss, u), self.penalty_bounds.enclosed(lengths)
         penalty, error = self.mu * enclosed.values.item(), self.mu * enclosed.errors.item()
         above = loss.above + penalty + function_error(penalty) + error
         return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
@@ -89,18 +93,22 @@ class AdditiveObjective(Objective):
         # A computed value can be too high by its error, which is then charged on top.
         return 2 * float(self.total_loss.value_errors(u).sum())
 
-    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
-        return self.total_loss.term(u).plus(self.penalty._term(norm, self.mu))
+    @property
+    def form(self) -> SumForm:
+        return NormForm(self.total_loss, self.mu, self.penalty)
 
-    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
-        return self.total_loss.conjugate_term(dual).plus(
-            self.penalty._conjugate_term(dual_norm, self.mu)
+    @property
+    def penalty_bounds(self) -> PenaltyBounds:
+        """The penalty and its conjugate, from above."""
+        penalty = self.penalty
+        return NormPenaltyBounds(
+            self.mu, penalty._enclosed, penalty.conjugate, lambda: self._steepest
         )
 
     @cached_property
     def baseline(self) -> Baseline:
         at_zero = self.total_loss.baseline
-        return replace(at_zero, value=at_zero.value + self.mu * self.penalty.value(0.0))
+        return replace(at_zero, value=at_zero.value + self.mu * self.penalty_at(ZERO))
 
     @property
     def description(self) -> str:
@@ -133,7 +141,8 @@ class AdditiveObjective(Objective):
 
     def line_under_penalty(self, slope: float) -> tuple[float, float]:
         """Return the slope, lowered if it must be, and the height at 0 of a line under ``phi``."""
-        shrink, conjugate = self._penalty_conjugate(slope * (1 + FORMULA))
+        self.total_loss.require_unchanged()
+        shrink, conjugate, _ = self.penalty_bounds.conjugate_above(Lengths(slope), ZERO)
         return shrink * slope, -conjugate - function_error(conjugate)
 
     def in_sum_of_powers(self, p: float) -> "AdditiveObjective":
@@ -172,8 +181,8 @@ class AdditiveObjective(Objective):
     def counted(self) -> Mask:
         return self.total_loss.counted
 
-    def is_flat_at(self, u: Vector, norm: float) -> bool:
-        return not self.power and self.penalty.value(norm) == self.penalty.value(0.0)
+    def is_flat_at(self, u: Vector, lengths: Lengths) -> bool:
+        return not self.power and self.penalty_at(lengths) == self.penalty_at(ZERO)
 
     def starting_dual(self) -> Vector:
         """Return minus the loss's slope at ``w = 0``, where NumPy knows it."""
@@ -188,9 +197,9 @@ class AdditiveObjective(Objective):
             repaired = self.repair(super().starting_dual())
         return np.zeros(len(self.y)) if repaired is None else repaired
 
-    def infeasibility(self, u: Vector, norm: float) -> float:
-        own = self.total_loss.infeasibility(u), self.penalty._infeasibility(norm)
-        return max(*own, super().infeasibility(u, norm))
+    def infeasibility(self, u: Vector, lengths: Lengths) -> float:
+        own = self.total_loss.infeasibility(u), self.penalty._infeasibility(lengths.norm)
+        return max(*own, super().infeasibility(u, lengths))
 
     def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
         if self.total_loss.provable:
@@ -211,50 +220,50 @@ class AdditiveObjective(Objective):
     def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
         if not self.total_loss.provable:
-            return self.proven_bound(dual, dual_norm)
-        shrink, penalty = self._penalty_conjugate(dual_norm)
+            return self.proven_bound(dual, Lengths(dual_norm))
+        self.total_loss.require_unchanged()
+        shrink, penalty, _ = self.penalty_bounds.conjugate(dual_norm)
         point = shrink * dual
         conjugate = self.total_loss.conjugate(point) if self.total_loss.admits(point) else math.inf
         value = -conjugate - inner(self.unpenalized.offset, point) - penalty
         return DualValue(-math.inf if math.isnan(value) else value, shrink)
 
-    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
-        shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
+    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
+        self.total_loss.require_unchanged()
+        penalty = self.penalty_bounds.conjugate_above(lengths, near)
         if not self.total_loss.provable:
-            loss = self.total_loss.conic.height(dual, shrink)
-        elif near := self.total_loss.feasible_near(dual):
+            loss = self.total_loss.conic.height(dual, penalty.shrink)
+        elif feasible := self.total_loss.feasible_near(dual):
             # The feasible point sums to exactly 0, so it does not feel the level.
-            loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
+            loss = Height(
+                -conjugate_above(self.total_loss.centred, feasible.scaled(penalty.shrink))
+            )
         else:
             loss = Height(-math.inf)
-        return _less_penalty(loss, penalty, shrink)
+        return _less_penalty(loss, penalty)
 
-    def bound_within(self, dual: Enclosure, dual_norm: float) -> DualValue:
+    def bound_within(self, dual: Enclosure, lengths: Lengths) -> DualValue:
         """Return :meth:`proven_bound` for an enclosed point that is known to have ``Z'a = 0``."""
-        shrink, penalty = self._penalty_conjugate(dual_norm * (1 + FORMULA))
+        self.total_loss.require_unchanged()
+        penalty = self.penalty_bounds.conjugate_above(lengths, ZERO)
         radius = np.where(dual.errors > 0, dual.errors + EPSILON * dual.largest, 0.0)
         near = Feasible((dual.values - radius, dual.values + radius), LEAST_DRIFT)
-        loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(shrink)))
-        return _less_penalty(loss, penalty, shrink)
+        loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(penalty.shrink)))
+        return _less_penalty(loss, penalty)
 
     def floor(self) -> DualValue:
         if self.total_loss.provable:
             return super().floor()
-        _, at_zero = self._penalty_conjugate(0.0)
-        return _less_penalty(self.total_loss.conic.floor, at_zero, 0.0)
-
-    def _penalty_conjugate(self, dual_norm: float) -> tuple[float, float]:
-        """Return the factor ``t <= 1`` that makes ``phi*(t d)`` finite, and that value."""
         self.total_loss.require_unchanged()
-        slope = min(dual_norm / self.mu, self._steepest)
-        shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
-        return shrink, self.mu * self.penalty.conjugate(slope)
+        at_zero = self.penalty_bounds.conjugate(0.0)._replace(shrink=0.0)
+        return _less_penalty(self.total_loss.conic.floor, at_zero)
 
 
-def _less_penalty(loss: Height, conjugate: float, shrink: float) -> DualValue:
+def _less_penalty(loss: Height, penalty: Conjugate) -> DualValue:
     """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
-    value = loss.value - conjugate - function_error(conjugate)
-    return DualValue(-math.inf if math.isnan(value) else value, shrink, loss.assumptions)
+    value = loss.value - penalty.value - function_error(penalty.value)
+    assumptions = together(loss.assumptions, penalty.assumptions)
+    return DualValue(-math.inf if math.isnan(value) else value, penalty.shrink, assumptions)
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

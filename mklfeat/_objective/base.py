@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
+from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.terms import Cost, Term
+from mklfeat._convex.terms import Cost
 from mklfeat._objective.baseline import Baseline
+from mklfeat._objective.forms import Form
 
 #: A fit is exact if moving it by this share of the targets' size would at least double its loss.
 EXACT_FIT = 1e-9
@@ -39,34 +40,6 @@ class Power:
 
     mu: float
     exponent: float
-
-
-@dataclass(frozen=True)
-class DualValue:
-    """``-q*(-t a, t d)``, where the factor ``t``, ``shrink``, makes the point feasible."""
-
-    value: float
-    shrink: float
-    assumptions: Assumptions = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Guess:
-    """The best answer so far, for a solver that needs a place to look for multipliers."""
-
-    fitted: Vector
-    norm: float
-    #: About the dual norm ``d`` of a vector.
-    dual_norm_of: Callable[[Vector], float]
-
-
-@dataclass(frozen=True)
-class PrimalValue:
-    """``q`` at an answer: from above, as computed, and the size of the terms that make it up."""
-
-    above: float
-    computed: float
-    size: float
 
 
 class Objective(ABC):
@@ -116,33 +89,33 @@ class Objective(ABC):
         """The best ``beta`` at ``w = 0``, and the objective there."""
 
     @abstractmethod
-    def value(self, u: Vector, norm: float) -> float:
-        """Return ``q(u, norm)``."""
+    def value(self, u: Vector, lengths: Lengths) -> float:
+        """Return ``q(u, s)``."""
 
     def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
         """Return the dual value of a repaired point ``a`` with the dual norm ``d``.
 
         It need hold only to rounding, so it may steer a solver, but see :meth:`proven_bound`.
         """
-        return self.proven_bound(dual, dual_norm)
+        return self.proven_bound(dual, Lengths(dual_norm))
 
     @abstractmethod
-    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
         """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`."""
 
     def floor(self) -> DualValue:
         """Return the best bound of ``a = 0``. Unlike :meth:`proven_bound`, it may run a solver."""
-        return self.proven_bound(np.zeros(len(self.y)), 0.0)
+        return self.proven_bound(np.zeros(len(self.y)), ZERO)
 
     @abstractmethod
-    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
-        """Return ``q(function + Z beta + offset, norm)``, charged for all their rounding."""
+    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
+        """Return ``q(function + Z beta + offset, s)``, charged for all their rounding."""
 
     @cached_property
     def value_at_zero(self) -> PrimalValue:
         """The objective at ``w = 0``, with the best ``beta``."""
         nothing = Enclosure.exact(np.zeros(len(self.y)))
-        return self.proven_value(nothing, self.baseline.free_coef, 0.0)
+        return self.proven_value(nothing, self.baseline.free_coef, ZERO)
 
     @property
     def level(self) -> float:
@@ -154,34 +127,14 @@ class Objective(ABC):
         """The same objective, for the fitted values ``u - level``."""
         return self
 
+    @property
     @abstractmethod
-    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
-        """Return ``q(u, norm)`` in CVXPY."""
-
-    @abstractmethod
-    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
-        """Return ``q*(-a, d)`` in CVXPY."""
+    def form(self) -> Form:
+        """``q`` and ``q*`` in CVXPY."""
 
     @abstractmethod
     def rescaled(self, norm_unit: float, value_unit: float) -> "Objective":
         """Return ``q(u, norm_unit * s) / value_unit``."""
-
-    def along(self, direction: Vector | cp.Expression) -> "Objective":
-        """Return it for block norms, or ``||Gamma_r||``, in these proportions; in CVXPY, for these.
-
-        Only an objective that reads each block needs to be told. Any other sees just their norm.
-        """
-        return self
-
-    def bound_on_blocks(
-        self, dual: Vector, gamma_norms: Vector, largest: Vector, block_norms: Vector
-    ) -> DualValue:
-        """Return :meth:`proven_bound` from a ceiling on each ``||Gamma_r||``, as at ``p = 1``.
-
-        ``largest`` is the most that each can be for a point of this length, and ``block_norms``
-        are those of the best answer so far.
-        """
-        return self.along(gamma_norms).proven_bound(dual, float(gamma_norms.max()))
 
     @property
     def is_convex(self) -> bool:
@@ -208,13 +161,13 @@ class Objective(ABC):
         """The samples whose fitted values matter."""
         return np.ones(len(self.y), dtype=bool)
 
-    def is_flat_at(self, u: Vector, norm: float) -> bool:
+    def is_flat_at(self, u: Vector, lengths: Lengths) -> bool:
         """Tell whether this norm costs no more than a norm of 0."""
-        return self.value(u, norm) == self.value(u, 0.0)
+        return self.value(u, lengths) == self.value(u, ZERO)
 
-    def infeasibility(self, u: Vector, norm: float) -> float:
+    def infeasibility(self, u: Vector, lengths: Lengths) -> float:
         """Return the largest relative violation of a constraint."""
-        return max(norm / self.radius - 1, 0.0)
+        return max(lengths.norm / self.radius - 1, 0.0)
 
     @abstractmethod
     def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
@@ -231,10 +184,10 @@ class Objective(ABC):
         """Return a guess at the dual point of ``w = 0``: by default, the targets."""
         return self.unpenalized.residual(self.y - self.unpenalized.offset)
 
-    def may_be_zero(self, u: Vector, norm: float, value: float) -> bool:
+    def may_be_zero(self, u: Vector, lengths: Lengths, value: float) -> bool:
         """Tell whether an answer has next to no loss left, and a norm that costs nothing."""
         nearly_zero = abs(value) <= _NEARLY_ZERO * abs(self.baseline.value) < math.inf
-        return nearly_zero and self.is_flat_at(u, norm)
+        return nearly_zero and self.is_flat_at(u, lengths)
 
     def perfect_fit(self, u: Vector) -> Vector:
         """Return the fitted values of least loss, where they are very near ``u``."""
@@ -245,19 +198,19 @@ class Objective(ABC):
         at_zero = abs(self.baseline.value)
         return _SOLVER_NOISE * at_zero if math.isfinite(at_zero) else 0.0
 
-    def exact_fit_size(self, u: Vector, norm: float, value: float) -> float:
+    def exact_fit_size(self, u: Vector, lengths: Lengths, value: float) -> float:
         """Return the size to measure gaps against if this answer fits exactly, and otherwise 0.
 
         An optimum of 0 leaves a relative gap nothing to be relative to. An answer is taken for
         one if its norm costs nothing, and a move of ``EXACT_FIT`` would at least double its value.
         """
-        if norm > 0 and not self.may_be_zero(u, norm, value):
+        if lengths.norm > 0 and not self.may_be_zero(u, lengths, value):
             return 0.0
         # The signs alternate, because a loss that couples the samples may ignore a constant.
         step = EXACT_FIT * self.fitted_size * (-1.0) ** np.arange(len(u))
-        moved = [self.value(u + side, norm) for side in (-step, step)]
+        moved = [self.value(u + side, lengths) for side in (-step, step)]
         # Beside a large offset, the mere rounding of u can pass for a rise.
-        here = max(value, self.value(u, norm))
+        here = max(value, self.value(u, lengths))
         rise = max([0.0, *(other - here for other in moved if math.isfinite(other))])
         if not abs(value) <= rise + self.value_noise(u):
             return 0.0

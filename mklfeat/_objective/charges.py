@@ -13,7 +13,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector, inner
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_above
 from mklfeat._bounds.feasible import Feasible
-from mklfeat._objective.base import PrimalValue
+from mklfeat._bounds.records import PrimalValue
 from mklfeat.losses._base import overrides
 
 if TYPE_CHECKING:

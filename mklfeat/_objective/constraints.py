@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
+from mklfeat._bounds.records import Lengths
 from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import Term
 from mklfeat._convex.tolerances import feasibility_unit
@@ -18,6 +19,7 @@ from mklfeat._convex.tracing.rules import Rules
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.charges import loss_above, value_above
+from mklfeat._objective.forms import LengthTerms
 from mklfeat._objective.total_loss import TotalLoss
 
 
@@ -40,7 +42,8 @@ class Constraints:
         if additive and _has_plain_penalty(additive) and not additive.total_loss.has_domain:
             return None
         u, lengths = cp.Variable(len(objective.y)), cp.Variable(n_lengths, nonneg=True)
-        term = _term_of(additive, u, lengths) if additive else objective.term(u, cp.sum(lengths))
+        sizes = LengthTerms(cp.sum(lengths), lengths)
+        term = _term_of(additive, u, sizes) if additive else objective.form.term(u, sizes)
         rules = Rules(term, [u, lengths])
         return cls(objective, rules, u, lengths) if rules.binds else None
 
@@ -71,9 +74,9 @@ class Constraints:
         self, function: Enclosure, free_coef: Vector, lengths: Vector, latent: Enclosure
     ) -> float:
         """Return the most that ``q`` can be where the rules hold, within these enclosures."""
-        objective, norm = self.objective.along(lengths), math.fsum(lengths.tolist())
+        objective, norm = self.objective, math.fsum(lengths.tolist())
         if not self.rules.latent:
-            return objective.proven_value(function, free_coef, norm).above
+            return objective.proven_value(function, free_coef, Lengths(norm, lengths)).above
         cost = self.rules.cost(self.box(function, free_coef, lengths, latent))
         above = value_above(Enclosure(cost.values[0], cost.errors[0])).above
         if (additive := as_additive(objective)) and _is_valued_apart(additive.total_loss):
@@ -119,7 +122,7 @@ def _rules_of(total_loss: TotalLoss, u: cp.Variable) -> list[cp.Constraint] | No
     return kept
 
 
-def _term_of(objective: AdditiveObjective, u: cp.Variable, lengths: cp.Variable) -> Term:
+def _term_of(objective: AdditiveObjective, u: cp.Variable, lengths: LengthTerms) -> Term:
     total_loss = objective.total_loss
     if _is_valued_apart(total_loss):
         loss = Term(cp.Constant(0.0), _rules_of(total_loss, u) or [])
@@ -127,6 +130,4 @@ def _term_of(objective: AdditiveObjective, u: cp.Variable, lengths: cp.Variable)
         loss = total_loss.term(u)
     if _has_plain_penalty(objective):
         return loss
-    along = as_additive(objective.along(lengths))
-    assert along
-    return loss.plus(along.penalty._term(cp.sum(lengths), objective.mu))
+    return loss.plus(objective.form.penalty_term(lengths))

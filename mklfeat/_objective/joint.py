@@ -14,19 +14,19 @@ from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
+from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.conic import conjugation
 from mklfeat._convex.conic.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tolerances import feasibility_unit
 from mklfeat._convex.tracing import calling, mistakes, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
-from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.tracing.latent import named_variables, value_of
-from mklfeat._objective.base import DualValue, Guess, Objective, PrimalValue
+from mklfeat._objective.base import Objective
 from mklfeat._objective.baseline import Baseline, by_solver
 from mklfeat._objective.charges import value_above
 from mklfeat._objective.conic import ConicDual, Repair
+from mklfeat._objective.forms import JointForm, LengthTerms
 
 #: An objective is taken to ignore the norm if it does so this far out.
 _FAR = 1e6
@@ -55,7 +55,7 @@ class JointObjective(Portable, Objective):
                 f"objective must be a function of (y, u, norm); got {self.function!r}."
             )
         object.__setattr__(self, "given", snapshot(self).given)
-        u, norm = self._arguments()
+        u, norm = self.form.arguments()
         term = calling.trace("The objective", self.function, self.y, u, norm)
         if term.cost.size != 1:
             raise InputError(
@@ -74,7 +74,7 @@ class JointObjective(Portable, Objective):
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        u, norm = self._arguments()
+        u, norm = self.form.arguments()
         return calling.notes("The objective", self.function, self.y, u, norm)
 
     @property
@@ -89,8 +89,8 @@ class JointObjective(Portable, Objective):
         return replace(self, free_part=part)
 
     def latent(self, u: Vector, norm: float) -> dict[str, Any]:
-        arguments = self._arguments()
-        term = self.term(*arguments)
+        fitted, size = arguments = self.form.arguments()
+        term = self.form.term(fitted, LengthTerms(size))
         if named := named_variables(term, arguments):
             Evaluator(term, arguments, self._unit, magnitude(self.y))(u, norm)
         return {name: value_of(variable) for name, variable in named.items()}
@@ -99,35 +99,36 @@ class JointObjective(Portable, Objective):
     def _unit(self) -> float:
         return feasibility_unit(self.y, self.unpenalized.has_intercept)
 
-    def term(self, u: cp.Expression, norm: cp.Expression) -> Term:
-        norm = norm if self.norm_unit == 1 else self.norm_unit * norm
-        term = calling.trace("The objective", self.function, self.y, u, norm)
-        cost, constraints = term if self.norm_unit == 1 else with_factors_out(term)
-        return Term(
-            cp.sum(cost) if self.value_unit == 1 else cp.sum(cost) / self.value_unit, constraints
-        )
-
-    def _arguments(self) -> tuple[cp.Variable, cp.Variable]:
-        return cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
+    @property
+    def form(self) -> JointForm:
+        return JointForm(self.given, self.y, self.norm_unit, self.value_unit)
 
     def _evaluator(self) -> Evaluator:
-        u, norm = self._arguments()
-        return Evaluator(self.term(u, norm), [u, norm], self._unit, magnitude(self.y), lengths=norm)
+        u, norm = self.form.arguments()
+        return Evaluator(
+            self.form.term(u, LengthTerms(norm)),
+            [u, norm],
+            self._unit,
+            magnitude(self.y),
+            lengths=norm,
+        )
 
-    def value(self, u: Vector, norm: float) -> float:
-        return float(self._evaluator()(u, norm))
+    def value(self, u: Vector, lengths: Lengths) -> float:
+        return float(self._evaluator()(u, lengths.norm))
 
-    def infeasibility(self, u: Vector, norm: float) -> float:
-        return float(self._evaluator().violation(u, norm))
+    def infeasibility(self, u: Vector, lengths: Lengths) -> float:
+        return float(self._evaluator().violation(u, lengths.norm))
 
-    def proven_value(self, function: Enclosure, free_coef: Vector, norm: float) -> PrimalValue:
+    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef)))
-        return value_above(self._evaluator().enclosed(u, Enclosure.exact(norm)))
+        return value_above(self._evaluator().enclosed(u, Enclosure.exact(lengths.norm)))
 
     @cached_property
     def _conic(self) -> ConicDual:
-        u, norm = self._arguments()
-        return ConicDual(self.term(u, norm), cp.hstack([u, norm]), self.unpenalized)
+        u, norm = self.form.arguments()
+        return ConicDual(
+            self.form.term(u, LengthTerms(norm)), cp.hstack([u, norm]), self.unpenalized
+        )
 
     def __getstate__(self) -> Any:
         return Portable.__getstate__(replace(self))  # without the conic form, which is large
@@ -143,7 +144,8 @@ class JointObjective(Portable, Objective):
     def drift(self, dual: Vector) -> float:
         return self._conic.drift(dual)
 
-    def proven_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
+        dual_norm = lengths.norm
         found = self._conic.behind(dual)
         shrink, height = self._conic.joint_height(dual, dual_norm)
         proven = DualValue(height.value, shrink, height.assumptions)
@@ -158,7 +160,7 @@ class JointObjective(Portable, Objective):
         charge = _FLAT_REACH * norm * dual_norm
         if not 0 < charge < NEAR * abs(height) < height - proven.value:
             return None
-        if not self.is_flat_at(u, _FAR * max(norm, 1.0)):
+        if not self.is_flat_at(u, Lengths(_FAR * max(norm, 1.0))):
             return None
         flat = Assumption(Ground.RANK, _FLAT.format(_FLAT_REACH * norm))
         return DualValue(height - charge, 1.0, (flat,))
@@ -170,23 +172,17 @@ class JointObjective(Portable, Objective):
     def description(self) -> str:
         return f"objective={function_name(self.function)}"
 
-    def conjugate_term(self, dual: cp.Expression, dual_norm: cp.Expression) -> Term:
-        u, norm = self._arguments()
-        return conjugation.conjugate(
-            self.term(u, norm), cp.hstack([u, norm]), cp.hstack([-dual, dual_norm])
-        )
-
     @cached_property
     def baseline(self) -> Baseline:
         def at_zero(u: cp.Expression) -> Term:
             norm = cp.Variable(nonneg=True)
-            cost, constraints = self.term(u, norm)
+            cost, constraints = self.form.term(u, LengthTerms(norm))
             return Term(cost, [*constraints, norm == 0])
 
         part = self.unpenalized
         free_coef = by_solver(part, at_zero, np.zeros(part.size))
         fitted = frozen(part.values(free_coef))
-        return Baseline(free_coef, fitted, self.value(fitted, 0.0))
+        return Baseline(free_coef, fitted, self.value(fitted, ZERO))
 
     def rescaled(self, norm_unit: float, value_unit: float) -> "JointObjective":
         return replace(

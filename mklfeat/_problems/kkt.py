@@ -22,6 +22,7 @@ from mklfeat._base.assumptions import together
 from mklfeat._base.checks import Check
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, inner
+from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint, repaired_in
@@ -54,7 +55,7 @@ def require_convex(instance: Instance) -> None:
         return
     additive = as_additive(instance.objective)
     is_penalty = additive and not additive.is_convex
-    culprit = f"the penalty {additive.given_penalty!r}" if additive and is_penalty else None
+    culprit = f"the penalty {additive.penalty!r}" if additive and is_penalty else None
     raise InputError(
         f"kkt needs a convex problem, and {culprit or instance.norm.description} is not known to "
         "give one: the conditions could hold at a local minimum, and the gap need not close. "
@@ -124,7 +125,7 @@ def conditions(
     def within_tol(name: str, part: float) -> Check:
         return Check(name, _nonnegative(part) / unit, tol)
 
-    violation = objective.along(answer.block_norms).infeasibility(answer.fitted, size)
+    violation = objective.infeasibility(answer.fitted, Lengths(size, answer.block_norms))
     checks = [
         Check(
             "primal feasibility", max(violation, norm.infeasibility(answer.weights)), FEASIBILITY
@@ -211,16 +212,17 @@ def _fenchel_young(
     answer, bound = both.primal, both.dual
     function = answer.fitted - instance.objective.unpenalized.values(answer.free_coef)
     reached = inner(bound.point, function)
-    if (additive := as_additive(instance.objective.along(answer.block_norms))) is None:
+    if (additive := as_additive(instance.objective)) is None:
         return {"objective": answer.value - bound.value + reached - paired}
 
     # At d = 0 the dual value is the loss's share of it, plus phi(0). The rest is -phi*(d).
     own = repaired_in(instance, bound.point, answer, both.keys) if bound.point.any() else None
-    at_zero = additive.floor() if own is None else additive.proven_bound(own, 0.0)
-    loss_share = at_zero.value - additive.mu * additive.penalty.value(0.0)
+    at_zero = additive.floor() if own is None else additive.proven_bound(own, ZERO)
+    loss_share = at_zero.value - additive.mu * additive.penalty_at(ZERO)
+    penalty = additive.mu * additive.penalty_at(Lengths(size, answer.block_norms))
     return {
         "loss": additive.total_loss.value(answer.fitted) - loss_share + reached,
-        "penalty": additive.mu * additive.penalty.value(size) + (loss_share - bound.value) - paired,
+        "penalty": penalty + (loss_share - bound.value) - paired,
     }
 
 

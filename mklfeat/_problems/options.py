@@ -28,6 +28,7 @@ from mklfeat._objective import fingerprint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
+from mklfeat._objective.forms import LengthTerms
 from mklfeat._objective.joint import JointObjective
 from mklfeat._objective.multinomial import MultinomialLoss
 from mklfeat._objective.total_loss import TotalLoss, is_built_in
@@ -180,8 +181,9 @@ class Options:
     def _fingerprint(self) -> Vector:
         if self.additive is None:
             u, norm = cp.Variable(self.y.size), cp.Variable(nonneg=True)
-            return fingerprint.of_objective(self.objective.term(u, norm), u, norm, self.y.ravel())
-        penalty = self.additive.given_penalty
+            term = self.objective.form.term(u, LengthTerms(norm))
+            return fingerprint.of_objective(term, u, norm, self.y.ravel())
+        penalty = self.additive.penalty
         # A built-in penalty holds no function, and one of the blocks keeps its own watch.
         is_watched = isinstance(penalty, Portable) and not penalty._of_blocks
         return fingerprint.of_penalty(penalty) if is_watched else np.zeros(0)
@@ -305,7 +307,7 @@ class Options:
 
     @property
     def penalty(self) -> Penalty | None:
-        return subclasses.as_given(self.additive.given_penalty) if self.additive else None
+        return subclasses.as_given(self.additive.penalty) if self.additive else None
 
     @property
     def mu(self) -> float | None:

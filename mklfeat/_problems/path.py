@@ -10,6 +10,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import SCALE_SLACK
@@ -45,7 +46,7 @@ def default_grid(
     ).dual_norm
     if descent > 0 and 0 < loss < math.inf:
         # Price the norm that would remove the loss, at its first slope, at ten times that loss.
-        price = objective.penalty._rise(loss / descent)
+        price = objective.penalty_rise(Lengths(loss / descent))
         top = 10 * loss / price if 0 < price < math.inf else top
     return np.geomspace(top, _BELOW_TOP * top, size)
 

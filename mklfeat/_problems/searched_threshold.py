@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from mklfeat._base.errors import warn_if_inaccurate
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective
@@ -45,14 +46,14 @@ def searched_mu_max(instance: Instance, objective: AdditiveObjective, descent: f
 
 def _ratio(instance: Instance, objective: AdditiveObjective, answer: PrimalPoint) -> float:
     total_loss, norm = objective.total_loss, instance.norm.value(answer.block_norms)
-    paid = objective.penalty._rise(norm)
+    paid = objective.penalty_rise(Lengths(norm))
     return (total_loss.baseline.value - total_loss.value(answer.fitted)) / paid if paid > 0 else 0.0
 
 
 def _first_guess(objective: AdditiveObjective, descent: float) -> float:
     """Return the ratio that the loss would reach if it kept its first slope until it was gone."""
     loss = objective.total_loss.removable
-    paid = objective.penalty._rise(loss / descent)
+    paid = objective.penalty_rise(Lengths(loss / descent))
     return loss / paid if 0 < paid < math.inf and loss > 0 else objective.mu
 
 

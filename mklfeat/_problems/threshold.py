@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude, p_norm, unit_vector
+from mklfeat._bounds.records import Lengths
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.instance import Instance
 from mklfeat._norms.weight_set import WeightSetNorm
@@ -21,7 +22,7 @@ from mklfeat._solvers.protocol import Budget, Solver
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 from mklfeat.losses import Loss
-from mklfeat.penalties import Norm, NormBall, Penalty, SquaredNorm
+from mklfeat.penalties import Norm, NormBall, SquaredNorm
 
 #: A ball that moves the fit by this fraction of the residuals sees only the loss's first slope.
 _SMALL_BALL = 1e-5
@@ -111,8 +112,8 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
     length = total_loss.removable / descent
     # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
     n_kernels = len(objective.free)
-    alone = (objective.along(unit_vector(n_kernels, r)).penalty for r in range(n_kernels))
-    flat = np.array([_first_slope(penalty, length) == 0 for penalty in alone])
+    alone = (unit_vector(n_kernels, r) for r in range(n_kernels))
+    flat = np.array([_first_slope(objective, direction, length) == 0 for direction in alone])
     if flat.any():
         only_flat = WeightSetNorm.read(lambda lam: [cp.sum(lam) <= 1, lam <= 1.0 * flat], n_kernels)
         if (
@@ -132,7 +133,7 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
         low, high = total_loss.subgradients(at_zero.fitted) if total_loss.provable else (dual, dual)
         fall = np.where(step > 0, low, high)
         fall = np.where(np.isfinite(fall), fall, dual) @ step / found.primal.block_norms.sum()
-        slope = _first_slope(objective.along(found.primal.block_norms).penalty, length)
+        slope = _first_slope(objective, found.primal.block_norms, length)
         rates.append(fall / slope if slope > 0 else math.inf)
     return float(max(rates, default=0.0))
 
@@ -145,9 +146,10 @@ def _steps_for(instance: Instance) -> Solver:
     return next((solver for solver in preferred if not solver.obstacle(instance)), last)
 
 
-def _first_slope(penalty: Penalty, length: float) -> float:
-    """Return the penalty's slope at 0 along its direction, from two chords."""
-    near, far = (penalty._rise(step) / step for step in (_CHORD * length, 2 * _CHORD * length))
+def _first_slope(objective: BlockObjective, direction: Vector, length: float) -> float:
+    """Return the penalty's slope at 0 along a direction, from two chords."""
+    steps = _CHORD * length, 2 * _CHORD * length
+    near, far = (objective.penalty_rise(Lengths(step, direction)) / step for step in steps)
     # A chord's slope grows in proportion to its length, all of it if the penalty starts flat.
     return 2 * near - far if near > _SAME_SLOPE * far else 0.0
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._duality.dual import subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
@@ -191,8 +192,8 @@ def with_models(instance: Instance, route: Callable[[], list[Solver]], tol: floa
 
 
 def _value(objective: Objective, centre: _Centre) -> float:
-    objective = objective if centre.blocks is None else objective.along(centre.blocks)
-    return objective.value(centre.fitted, centre.norm) if centre.norm < math.inf else math.inf
+    lengths = Lengths(centre.norm, centre.blocks)
+    return objective.value(centre.fitted, lengths) if centre.norm < math.inf else math.inf
 
 
 def _line_search(objective: Objective, start: _Centre, end: _Centre, accuracy: float) -> _Centre:
@@ -202,9 +203,9 @@ def _line_search(objective: Objective, start: _Centre, end: _Centre, accuracy: f
     """
     best, least, length = end, _value(objective, end), _BACKTRACK
     if start.norm == math.inf:  # nothing can be compared yet, so only keep within the domain
-        while objective.value(best.fitted, 0.0) == math.inf and length > _SHORTEST_STEP:
+        while objective.value(best.fitted, ZERO) == math.inf and length > _SHORTEST_STEP:
             best, length = start.towards(end, length), length * _BACKTRACK
-        return best if objective.value(best.fitted, 0.0) < math.inf else start
+        return best if objective.value(best.fitted, ZERO) < math.inf else start
     # Differences below the accuracy of the model's solution are no reason to hold back.
     noise = accuracy * objective.gap_unit(_value(objective, start))
     while length > _SHORTEST_STEP:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Vector, dot
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
@@ -33,12 +34,13 @@ def _from_near_miss(instance: Instance, certificate: Certificate, tol: float) ->
     itself, so the step must prove one, or else leave the result uncertified.
     """
     answer = certificate.primal
-    objective = instance.objective.along(answer.block_norms)
+    objective = instance.objective
     norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
     is_near = np.abs(answer.fitted - objective.y) <= NEARLY_PERFECT * objective.fitted_size
     if not (is_near.any() and math.isfinite(norm) and constraints_of(instance, certificate)):
         return certificate
-    value = objective.value(np.where(is_near, objective.y, answer.fitted), norm)
+    fitted = np.where(is_near, objective.y, answer.fitted)
+    value = objective.value(fitted, Lengths(norm, answer.block_norms))
     if not 0 < abs(value) < math.inf:
         return certificate
     forgiven = replace(answer, value=value, unit=abs(value), step=None)

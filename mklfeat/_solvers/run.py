@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_range
@@ -226,7 +227,8 @@ def _with_level(instance: Instance, centred: Certificate) -> Certificate:
 def is_slack(instance: Instance, answer: PrimalPoint) -> bool:
     """Tell whether the penalty is flat at this answer, as inside a ball."""
     norm = instance.norm.value(answer.block_norms) * (1 + _EDGE)
-    return norm > 0 and instance.objective.along(answer.block_norms).is_flat_at(answer.fitted, norm)
+    lengths = Lengths(norm, answer.block_norms)
+    return norm > 0 and instance.objective.is_flat_at(answer.fitted, lengths)
 
 
 def _is_too_large(instance: Instance, keys: Keys) -> bool:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mklfeat._base.linalg import Vector, inner, p_norm
+from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.problem import Problem
@@ -71,7 +72,7 @@ def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float)
     noise = p_norm(gradient[counted] * np.sqrt(mean_weight / weights), 2)
     rate = noise * instance.norm.dual_value(np.sqrt(variances))
     if 0 < rate < math.inf:
-        price = objective.penalty._rise(loss / rate)
+        price = objective.penalty_rise(Lengths(loss / rate))
         if 0 < price < math.inf:
             return _PRICE * loss / price
     return 1.0  # nothing to fit with, or a constraint in place of a penalty

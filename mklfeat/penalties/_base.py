@@ -88,10 +88,6 @@ class Penalty(ABC):
         """Return ``value`` at many norms, which are in order."""
         return np.array([self.value(norm) for norm in norms.tolist()])
 
-    def _rise(self, norm: float) -> float:
-        """Return how much more it is at this norm than at 0."""
-        return self.value(norm) - self.value(0.0)
-
     def _enclosed(self, norm: float) -> Enclosure:
         """Return ``value``, with a bound on its rounding beyond that of a power."""
         return Enclosure.exact(self.value(norm))

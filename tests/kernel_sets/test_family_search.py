@@ -170,7 +170,7 @@ def test_the_gaussian_ceiling_counts_the_rounding_of_terms_that_cancel(seed):
     problem = mf.Problem(x, dual, mf.kernels.GaussianFamily((low, 2 * low)))
     family, norm = problem._kernel_set, LpNorm(1.0)
     scan = family.scan(dual, norm)
-    ceiling = family.ceiling(NearDual(dual, 0.0), scan, norm, (), sharp=True)
+    ceiling = family.ceiling(NearDual(dual, 0.0), scan, norm, (), sharp=True).norm
     assert ceiling**2 >= max(exact(low), scan.dual_norm**2 + curvature.error)
 
 

@@ -9,9 +9,9 @@ from conic_cases import LOSSES, cvar
 from custom_cases import BLOCKS, TARGETS, by_hand, problem
 
 import mklfeat as mf
+from mklfeat._bounds.records import Guess, Lengths
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.primal import zero_answer
-from mklfeat._objective.base import Guess
 
 Y = TARGETS["real"]
 HAND = 1e-7  # how far the hand-written solve may be from the optimum
@@ -127,7 +127,7 @@ def test_a_limit_on_the_norm_inside_an_objective_gives_a_true_bound():
     dual_norm = max(np.linalg.norm(block.T @ fit.dual_point) for block in BLOCKS)
     for share in (0.3, 0.9, 1.0):
         guess = Guess(fit.fitted_values, 1.0, lambda dual, share=share: share * dual_norm)
-        found = objective.proven_bound(objective.repair(fit.dual_point, guess), dual_norm)
+        found = objective.proven_bound(objective.repair(fit.dual_point, guess), Lengths(dual_norm))
         assert found.value <= fit.objective
     assert found.value == pytest.approx(fit.objective, rel=1e-5)
 

@@ -9,6 +9,7 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, caveat_of, grounds_of, status_of, together
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector, frozen
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.history import History, ending_at
 from mklfeat._duality.instance import Instance
@@ -189,7 +190,7 @@ def base_fields(
         "caveat": caveat_of(assumptions),
         "_grounds": tuple(map(str, grounds_of(assumptions))),
         "infeasibility": max(
-            instance.objective.along(answer.block_norms).infeasibility(answer.fitted, bounding),
+            instance.objective.infeasibility(answer.fitted, Lengths(bounding, answer.block_norms)),
             instance.norm.infeasibility(answer.weights),
         ),
         "dual_point": frozen(part.shaped(certificate.dual.point).copy()),

@@ -11,6 +11,7 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat._bounds.records import Lengths
 from mklfeat._convex.backend import solving
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import BUILDERS, STEPS
@@ -153,9 +154,9 @@ class Stepper:
 
 def _value_at(subproblem: Subproblem, point: RawSolution, block_norms: Vector) -> float:
     """Return the feature objective at a point, shrunk into the ball if there is one."""
-    objective = subproblem.objective.along(block_norms)
+    objective = subproblem.objective
     if point.norm <= objective.radius:
-        return objective.value(point.fitted, point.norm)
+        return objective.value(point.fitted, Lengths(point.norm, block_norms))
     free = objective.unpenalized.values(point.free_coef)
     function = (point.fitted - free) * (objective.radius / point.norm)
-    return objective.value(function + free, objective.radius)
+    return objective.value(function + free, Lengths(objective.radius, block_norms))

@@ -11,6 +11,7 @@ from typing import Any
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.dual import DualPoint, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations.recovery import clean_answer, rough_answer
@@ -66,9 +67,8 @@ class _Record:
     def is_done(self, objective: Objective, accuracy: float) -> bool:
         """An optimum of 0 has no relative gap to close, so it is enough to have come near it."""
         best = self.best
-        at_zero = objective.along(best.block_norms).may_be_zero(
-            best.point.fitted, best.point.norm, best.value
-        )
+        lengths = Lengths(best.point.norm, best.block_norms)
+        at_zero = objective.may_be_zero(best.point.fitted, lengths, best.value)
         return self.gap(objective) <= accuracy or (at_zero and self.waited > 0)
 
     def proposal(self, subproblem: Subproblem, accuracy: float) -> Proposal:

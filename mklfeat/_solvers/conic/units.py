@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, magnitude
+from mklfeat._bounds.records import Lengths
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.tracing import violations
 from mklfeat._duality.instance import Subproblem
@@ -199,7 +200,7 @@ def value_at(objective: Objective, norm: float) -> float:
     """Return the objective's size at this norm: for the fit at w = 0 or, failing that, for y."""
     at_zero = objective.baseline
     fitted = at_zero.fitted if at_zero.value < np.inf else objective.y
-    return abs(objective.value(fitted, norm))
+    return abs(objective.value(fitted, Lengths(norm)))
 
 
 def natural_units(subproblem: Subproblem, targets: Targets) -> Units:

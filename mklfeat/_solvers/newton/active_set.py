@@ -17,6 +17,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Grams
@@ -185,7 +186,8 @@ class _Guessing:
             return None
         squares = np.maximum(dot(images, self._dual), 0)
         fitted = dot(images.T, self._eta) + self._part.values(self._free_coef)
-        upper = objective.value(fitted, math.sqrt(self._eta.sum() * inner(self._eta, squares)))
+        norm = math.sqrt(self._eta.sum() * inner(self._eta, squares))
+        upper = objective.value(fitted, Lengths(norm))
         if not self._eta.any() or (dual := objective.repair(self._dual)) is None:
             return None
         lower = objective.lower_bound(dual, float(self._matrices.gamma_norms(dual).max())).value

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
@@ -86,7 +87,7 @@ class _Record:
 
         def value_with(eta: Vector) -> float:
             size = norm.bounding_norm(eta / norm.weights_length(eta), eta * gammas)
-            return objective.value(dot(images.T, eta) + free, size)
+            return objective.value(dot(images.T, eta) + free, Lengths(size))
 
         upper = value_with(point.eta)
         if self.upper is None or upper < self.upper.value:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, unit_vector
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import evaluate, zero_answer
 from mklfeat._objective.total_loss import TotalLoss
@@ -234,7 +235,8 @@ def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, f
     objective, eta, dual = subproblem.objective, fit.eta, fit.dual
     squares = np.maximum(dot(images, dual), 0)
     norm = np.sqrt(eta.sum() * inner(eta, squares))
-    upper = objective.value(dot(images.T, eta) + objective.unpenalized.values(fit.free_coef), norm)
+    fitted = dot(images.T, eta) + objective.unpenalized.values(fit.free_coef)
+    upper = objective.value(fitted, Lengths(norm))
     low, high = parts_of(subproblem).total_loss.dual_box
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
     return upper, objective.lower_bound(inside, float(np.sqrt(squares.max()))).value

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
@@ -56,7 +57,7 @@ class Incumbent:
     def feature_value(self, answer: PrimalPoint) -> float:
         """Return the objective of an answer's ``w``, as if its kernel weights were the best."""
         norm = self._whole.norm.value(answer.block_norms)
-        return self._whole.objective.value(answer.fitted, norm)
+        return self._whole.objective.value(answer.fitted, Lengths(norm))
 
     def descend(self, start: PrimalPoint, price: float) -> None:
         """Go down to a local minimum: each step puts for ``t_r^p`` its tangent, which is higher."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import ZERO
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
@@ -123,7 +124,7 @@ class NormSearch:
         convex = stand_in(self._convex, ridge)
         found = self._route_for(convex, ridge, precision).solve(convex)
         norm = convex.norm.bounding_norm(found.primal.weights, found.primal.block_norms)
-        sample = _Sample(ridge, norm, convex.objective.value(found.primal.fitted, 0.0), found)
+        sample = _Sample(ridge, norm, convex.objective.value(found.primal.fitted, ZERO), found)
         self._samples = sorted([*self._samples, sample], key=lambda sample: -sample.ridge)
         self._add_line(found.dual.point, found)
         return sample

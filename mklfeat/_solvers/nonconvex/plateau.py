@@ -12,6 +12,7 @@ from scipy.linalg import svd
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
+from mklfeat._bounds.records import ZERO
 from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
@@ -77,7 +78,7 @@ class Plateau:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
         if (repaired := self.objective.repair(dual)) is None:
             return None
-        level = self.objective.proven_bound(repaired, 0.0)
+        level = self.objective.proven_bound(repaired, ZERO)
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
         assumptions = together(level.assumptions, self.assumptions)
         return Line(DualPoint(level.value - charge, repaired, assumptions), 0.0)
