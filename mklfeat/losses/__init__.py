@@ -12,3 +12,4 @@ __all__ = ["Loss", "from_cvxpy", "from_function"]
 __all__ += _regression.__all__
 __all__ += _classification.__all__
 __all__ += _multinomial.__all__
+__all__.sort()  # type checkers follow += but not sorted()
