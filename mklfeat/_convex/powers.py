@@ -5,11 +5,6 @@ import math
 import cvxpy as cp
 
 
-def dual_exponent(p: float) -> float:
-    """Return q, with ``1/p + 1/q = 1``."""
-    return math.inf if p == 1 else p / (p - 1)
-
-
 def norm_expression(vector: cp.Expression, p: float) -> cp.Expression:
     """Return the p-norm for exactly this p; by default CVXPY rounds p to a fraction."""
     return cp.norm(vector, p) if p in (1, 2, math.inf) else cp.pnorm(vector, p, approx=False)

@@ -8,11 +8,12 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Matrix, Vector, along_rows, unit_vector
 from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, with_unit
 from mklfeat._kernel_sets.matrices import Features
-from mklfeat._norms.base import BlockNorm
+from mklfeat._norms.weights import weights_of
 
 
 def evaluate_blocks(
@@ -29,7 +30,7 @@ def evaluate_blocks(
     nothing = np.zeros(len(features)), np.zeros(len(subproblem.objective.y))
     applied = subproblem.matrices.applied(*nothing, blocks, sharp=True)
     function, block_norms, ceilings = applied.function, applied.block_norms, applied.ceilings
-    weights = norm.weights_from_blocks(block_norms)
+    weights = weights_of(norm).from_blocks(block_norms)
 
     objective = subproblem.objective
     lengths = Lengths(norm_above(norm, weights, ceilings), ceilings)

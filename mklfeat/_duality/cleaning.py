@@ -7,7 +7,7 @@ from mklfeat._base.linalg import magnitude
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
 
-#: A bold and a careful setting of ``settled_weights``, to be tried in this order.
+#: A bold and a careful setting of ``Weights.settled``, to be tried in this order.
 CAUTIONS = (1.0, 1e3)
 #: A cleaner answer may cost this share of the accuracy. The rest is for the solver's own gap.
 _AS_GOOD = 0.25

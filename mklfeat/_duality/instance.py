@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from mklfeat._base.assumptions import Assumptions, together
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._kernel_sets.base import KernelSet, Keys
 from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
 
 

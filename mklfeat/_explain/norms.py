@@ -18,6 +18,7 @@ from mklfeat._base.writing.symbols import (
     sentence,
     set_of,
 )
+from mklfeat._bounds.norms import BlockNorm, LpNorm, MaxNorm, SeparateBlocks
 from mklfeat._explain.letters import (
     LAMBDA,
     WEIGHT_SET,
@@ -28,9 +29,6 @@ from mklfeat._explain.letters import (
     T,
 )
 from mklfeat._explain.transcription import Transcriber
-from mklfeat._norms.base import BlockNorm
-from mklfeat._norms.lp import LpNorm
-from mklfeat._norms.unattained import MaxNorm, SeparateBlocks
 from mklfeat._norms.weight_set import WeightSetNorm
 
 

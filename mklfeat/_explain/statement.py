@@ -21,6 +21,7 @@ from mklfeat._base.writing.symbols import (
     symbol,
     transposed,
 )
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.unpenalized import Covariates
 from mklfeat._explain.explanation import Explanation, Line, Section, prose
 from mklfeat._explain.letters import (
@@ -42,7 +43,6 @@ from mklfeat._explain.objectives import written_objective
 from mklfeat._explain.parts import Part
 from mklfeat._explain.spaces import Space
 from mklfeat._explain.transcription import Transcriber, users_name
-from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat.losses._adapted import Setting

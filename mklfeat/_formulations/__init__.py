@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from mklfeat._base.errors import InputError
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import feature, kernel, sdp
 from mklfeat._formulations.expansion import Expansion, StepProgram
 from mklfeat._formulations.shared import Program
-from mklfeat._norms.base import BlockNorm
 from mklfeat._objective.base import Objective
 
 BUILDERS: dict[str, Callable[[Subproblem], Program]] = {

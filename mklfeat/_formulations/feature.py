@@ -4,12 +4,13 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, dot
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
-from mklfeat._norms.base import BlockNorm
+from mklfeat._norms.forms import forms_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.forms import LengthTerms
 
@@ -29,7 +30,7 @@ class _FeatureSide:
         fitted = cp.Variable(len(objective.y), name="u")
         self._free = shared.FreeVariables(objective.unpenalized)
         self._prediction = fitted == self._free.added_to(function)
-        mixed_norm = [*own.constraints, *block_norm.expression(block_norms, norm)]
+        mixed_norm = [*own.constraints, *forms_of(block_norm).norm_at_most(block_norms, norm)]
         cost, constraints = objective.form.term(fitted, LengthTerms(norm, block_norms))
         self.problem = cp.Problem(
             cp.Minimize(cost if own.cost.is_constant() else cost + own.cost),

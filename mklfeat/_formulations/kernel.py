@@ -10,13 +10,14 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, dot
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, Step, StepProgram
-from mklfeat._norms.base import BlockNorm
+from mklfeat._norms.forms import forms_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.forms import LengthTerms
 
@@ -33,7 +34,7 @@ class _KernelSide:
         own: Term,
     ) -> None:
         dual_norm = cp.Variable(nonneg=True, name="d")
-        bounded = block_norm.dual_expression(gamma_norms, dual_norm)
+        bounded = forms_of(block_norm).dual_at_most(gamma_norms, dual_norm)
         self._part = part = objective.unpenalized
         self._balanced = [_moments(part, dual) == 0] if part.basis.size else []
         cost, constraints = objective.form.conjugate_term(dual, LengthTerms(dual_norm, gamma_norms))

@@ -18,6 +18,7 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._formulations.handover import handed_over
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
+from mklfeat._norms.weights import weights_of
 
 #: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
 CLEANING_SHARE = 0.1
@@ -126,13 +127,16 @@ def _answers_near(
     """Yield answers for a point's weights, those with the barrier's traces removed first."""
     gamma_norms = point.gamma_norms_in(subproblem.matrices)
     options = [
-        subproblem.norm.settled_weights(point.weights, gamma_norms, caution) for caution in CAUTIONS
+        weights_of(subproblem.norm).settled(point.weights, gamma_norms, caution)
+        for caution in CAUTIONS
     ]
     distinct = {weights.tobytes(): weights for weights in [*options, point.weights]}
     for weights in distinct.values():
         own = handed_over(subproblem, point, weights)
         yield from _matching(subproblem, own, own.weights, spectrum_of)
-    if not (point.block_norms is None or point.blocks or subproblem.norm.has_weights_in_blocks):
+    if not (
+        point.block_norms is None or point.blocks or weights_of(subproblem.norm).follow_from_blocks
+    ):
         yield from _reweighted(subproblem, point, point.block_norms, spectrum_of)
 
 
@@ -160,7 +164,7 @@ def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) ->
     if not (at_zero <= chosen.value and np.isfinite(at_zero)):
         return chosen
     gamma_norms = point.gamma_norms_in(subproblem.matrices)
-    return zero_answer(subproblem.objective, subproblem.norm.weights_from_dual(gamma_norms))
+    return zero_answer(subproblem.objective, weights_of(subproblem.norm).from_dual(gamma_norms))
 
 
 def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
@@ -186,7 +190,7 @@ def _matching(
     """
     # At the optimum c is the dual point, scaled so that ||Gamma||_q = ||w||_p.
     gamma_norms, norm = point.gamma_norms_in(subproblem.matrices), subproblem.norm
-    if norm.has_weights_in_blocks:
+    if weights_of(norm).follow_from_blocks:
         dual_norm = norm.dual_value(gamma_norms)
     else:
         dual_norm = norm.value(weights * gamma_norms)

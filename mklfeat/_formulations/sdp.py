@@ -13,6 +13,8 @@ from mklfeat._base.errors import InputError
 from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
+from mklfeat._norms.forms import forms_of
+from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.forms import LengthTerms
 
@@ -23,7 +25,7 @@ MOST_SAMPLES = 100
 def require_expressible(instance: Instance) -> None:
     """Refuse a problem that is no SDP, or too large a one."""
     n_samples = len(instance.objective.y)
-    if needed := instance.norm.sdp_obstacle:
+    if needed := words_of(instance.norm).sdp_obstacle:
         raise InputError(f"The 'sdp' formulation needs {needed}. Use 'kernel' or 'feature'.")
     if n_samples > MOST_SAMPLES:
         raise InputError(
@@ -56,11 +58,11 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     squared = objective.power is not None and objective.power.exponent == 2
     if additive and squared:
         loss, constraints = additive.total_loss.term(fitted)
-        cost, budget = loss + additive.mu * corner, block_norm.weights_expression(weights, 1)
+        cost, budget = loss + additive.mu * corner, forms_of(block_norm).weights_within(weights, 1)
         variables = {"kernel_weights": weights, "squared_norm": corner}
     else:
         cost, constraints = objective.form.term(fitted, LengthTerms(corner))
-        budget = block_norm.weights_expression(weights, corner)
+        budget = forms_of(block_norm).weights_within(weights, corner)
         variables = {"eta": weights, "norm": corner}
     problem = cp.Problem(cp.Minimize(cost), [schur, *budget, prediction, *constraints])
 

@@ -13,6 +13,7 @@ from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
+from mklfeat._norms.weights import weights_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class RawSolution:
     ) -> "RawSolution":
         """Go from the block norms to the kernel weights, as in equation (3.8)."""
         norm = subproblem.norm
-        weights = norm.weights_for(block_norms, subproblem.matrices.gamma_norms(dual))
+        weights = weights_of(norm).from_both(block_norms, subproblem.matrices.gamma_norms(dual))
         return cls(weights, norm.value(block_norms), fitted, free_coef, dual, block_norms)
 
 
@@ -102,7 +103,7 @@ def point_from_blocks(
     if not isinstance(features, Equilibrated):
         return point
     gamma_norms = np.sqrt(features.block_sums(gamma**2))
-    weights = subproblem.norm.weights_for(block_norms, gamma_norms)
+    weights = weights_of(subproblem.norm).from_both(block_norms, gamma_norms)
     return replace(point, weights=weights, blocks=features.own_blocks(w), gamma_norms=gamma_norms)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.folds import HeldOut, Split
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._norms.base import BlockNorm
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._family import Family
 from mklfeat.kernels._rows import Rows

@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
 from mklfeat._kernel_sets.folds import HeldOut, Split
@@ -15,7 +16,6 @@ from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._kernel_sets.outputs import for_outputs
-from mklfeat._norms.base import BlockNorm
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Rows
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._norms.base import BlockNorm
 
 
 @dataclass(frozen=True, eq=False)

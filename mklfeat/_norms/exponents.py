@@ -10,14 +10,11 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import p_norm
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._convex.powers import norm_expression
 
-
-def h_from_p(p: float) -> float:
-    """Return ``h = p / (2 - p)``, the norm in which the kernel weights have length one."""
-    if p == math.inf:
-        return -1.0
-    return math.inf if p == 2 else p / (2 - p)
+#: With n active kernels the weights are about ``n^(-2/p)``, which below this p can underflow.
+_LEAST_P = 0.05
 
 
 def p_from_h(h: float) -> float:
@@ -57,6 +54,16 @@ def checked_p(p: object) -> float:
     """Return the exponent of a mixed norm: ``0 < p <= inf``."""
     is_infinite = isinstance(p, float | np.floating) and p == math.inf
     return math.inf if is_infinite else validation.number("p", p, above=0)
+
+
+def quasi_norm(p: float) -> LpNorm:
+    """Return the mixed "norm" below ``p = 1``, where Lemma 3.1 and equation (3.8) still hold."""
+    if p < _LEAST_P:
+        raise InputError(
+            f"p must be at least {_LEAST_P:g}; got {p:g}. Below that, the kernel weights "
+            "leave the range of floating point."
+        )
+    return LpNorm(p)
 
 
 def mixed_norm(blocks: Iterable[Any], p: float) -> Any:

@@ -9,7 +9,6 @@ from above by the dual of its maximum, so neither bound rests on the solver.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,20 +18,15 @@ import numpy as np
 from scipy import sparse
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
-from mklfeat._base.errors import SolverError
-from mklfeat._base.linalg import Indices, Mask, Vector, magnitude
+from mklfeat._base.linalg import Indices, Mask, Vector
 from mklfeat._base.portable import function_name
-from mklfeat._convex.conic import conjugation
-from mklfeat._convex.terms import Term
+from mklfeat._bounds.norms import BlockNorm, kernel_norm
 from mklfeat._convex.vector_functions import VectorFunction, solve_small
-from mklfeat._norms.base import BlockNorm, Laws, kernel_norm, without_traces
 from mklfeat._norms.weight_steps import WeightSteps
 from mklfeat._norms.weight_units import NOISE, read_set
 
 #: This much of the set's centre is mixed in, so that no block is divided by a weight of zero.
 _CENTRE_SHARE = 1e-10
-#: An unused kernel's share below this part of the largest may be only a solver's trace of a zero.
-_FAINT = 1e-4
 
 _NO_STEP = Assumption(
     Ground.TOLERANCE,
@@ -57,27 +51,12 @@ class WeightSetNorm(BlockNorm):
     given: VectorFunction
 
     p = 1.0
-    label = "in weight_set"
-    is_sparse = False
-    is_strictly_convex = False
-    laws = Laws(
-        "the weights are the best in the set for w",
-        "Gamma's dual norm = ||w||, in Hoelder's equality",
-    )
 
     @classmethod
     def read(cls, weight_set: Callable[..., Any], n_kernels: int) -> "WeightSetNorm":
         """Refuse a set that is not convex, is empty or unbounded, or holds only zero."""
         scaled, centre = read_set(weight_set, n_kernels)
         return cls(scaled.members, scaled.units, centre, function_name(weight_set), scaled.given)
-
-    @property
-    def description(self) -> str:
-        return f"weight_set={self.name}"
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return ("The weights lie in weight_set.",)
 
     @property
     def assumptions(self) -> Assumptions:
@@ -92,14 +71,14 @@ class WeightSetNorm(BlockNorm):
         return WeightSteps.of(self.members, self.centre / self.units)
 
     @cached_property
-    def _roots(self) -> Vector:
+    def roots(self) -> Vector:
         """The units of ``||w_r||``, which go as the roots of the weights'."""
         return np.sqrt(np.where(self.centre > 0, self.units, self.units.max()))
 
     def value(self, block_norms: Vector) -> float:
         if not block_norms.any():
             return 0.0
-        best = self.weights_from_blocks(block_norms)
+        best = self.best_among(np.arange(len(block_norms)), block_norms)
         return self.kernel_side_norm(best + _CENTRE_SHARE * (self.centre - best), block_norms)
 
     def dual_value(self, gamma_norms: Vector) -> float:
@@ -145,33 +124,16 @@ class WeightSetNorm(BlockNorm):
     def weights_length(self, weights: Vector) -> float:
         return 1.0
 
-    def weights_from_blocks(self, block_norms: Vector) -> Vector:
-        return self._best_among(np.arange(len(block_norms)), block_norms)
-
-    def _best_among(self, places: Indices, block_norms: Vector) -> Vector:
+    def best_among(self, places: Indices, block_norms: Vector) -> Vector:
         """Return the weights that are best for ``w``, of those that are 0 off these places."""
-        if not (lengths := np.where(self.centre > 0, block_norms / self._roots, 0.0)).any():
+        if not (lengths := np.where(self.centre > 0, block_norms / self.roots, 0.0)).any():
             return self.centre
         own, ratios = cp.Variable(len(places), nonneg=True), cp.Variable(len(places))
-        cones = _ratios_above(lengths[places] / lengths.sum(), own, ratios)
+        cones = ratios_above(lengths[places] / lengths.sum(), own, ratios)
         shares = sparse.eye_array(len(lengths), format="csc")[:, places] @ own
-        return self._best(shares, cp.sum(ratios), [cones], idle=lengths == 0)
+        return self.minimising(shares, cp.sum(ratios), [cones], idle=lengths == 0)
 
-    def weights_from_dual(self, gamma_norms: Vector) -> Vector:
-        shares = cp.Variable(len(gamma_norms), nonneg=True)
-        lengths = np.where(self.centre > 0, gamma_norms * self._roots, 0.0)
-        gain = (lengths / magnitude(lengths)) ** 2 @ shares
-        return self._best(shares, -gain, [], idle=np.ones(len(gamma_norms), dtype=bool))
-
-    def weights_towards(self, proportions: Vector) -> Vector | None:
-        multiple = cp.Variable(nonneg=True)
-        direction = proportions / self.units / (proportions / self.units).max()
-        status = solve_small(-multiple, self.members.term(multiple * direction).constraints)
-        if status != cp.OPTIMAL or multiple.value < NOISE:
-            return None
-        return np.asarray(multiple.value * direction * self.units)
-
-    def _best(
+    def minimising(
         self, shares: cp.Expression, cost: cp.Expression, own: list[cp.Constraint], idle: Mask
     ) -> Vector:
         """Return the weights whose ``shares`` minimise a cost. The ``idle`` may get exact zeros."""
@@ -182,66 +144,7 @@ class WeightSetNorm(BlockNorm):
         sparser = np.where(idle & (found < NOISE * found.max()), 0.0, self.units * found)
         return sparser if sparser.any() and self.admits(sparser) else self.units * found
 
-    def settled_weights(self, weights: Vector, gamma_norms: Vector, caution: float) -> Vector:
-        block_norms = weights * gamma_norms
-        kept = np.where(without_traces(block_norms / self._roots, caution) > 0, block_norms, 0.0)
-        if np.array_equal(kept, block_norms):
-            return weights
-        best = self.weights_from_blocks(kept)
-        # Many traces add up to more than a constraint forgives, so the rest are found without them.
-        shares = best / self.units
-        limit = shares[kept > 0].min(initial=2 * _FAINT * shares.max()) / 2
-        if shares[shares < limit].any():
-            with suppress(SolverError):
-                sparser = self._best_among(np.flatnonzero(shares >= limit), kept)
-                if not sparser[shares < limit].any() and self.admits(sparser):
-                    return sparser
-        return best
 
-    def weights_error(self, weights: Vector, block_norms: Vector) -> float:
-        # The norm at other weights exceeds the least by about the square of their error.
-        return math.sqrt(max(kernel_norm(weights, block_norms) / self.value(block_norms) - 1, 0))
-
-    def expression(self, block_norms: cp.Expression, norm: cp.Expression) -> list[cp.Constraint]:
-        """With ``eta = s lambda`` in ``s Lambda``, it is ``sum_r ||w_r||^2 / eta_r <= s``."""
-        shares, ratios = cp.Variable((2, block_norms.size), name="eta_and_ratios")
-        return [
-            _ratios_above(block_norms / self._roots, shares, ratios),
-            cp.sum(ratios) <= norm,
-            *self._in_multiple(shares, norm),
-        ]
-
-    def dual_expression(
-        self, gamma_norms: cp.Expression, dual_norm: cp.Expression
-    ) -> list[cp.Constraint]:
-        """With ``v_r >= ||Gamma_r||^2 / d``, it is ``lambda'v <= d`` all over the set."""
-        ratios = cp.Variable(gamma_norms.size, name="v")
-        level = dual_norm * np.ones(gamma_norms.size)
-        support = self._support_term(ratios)
-        return [
-            _ratios_above(cp.multiply(self._roots * (self.centre > 0), gamma_norms), level, ratios),
-            support.cost <= dual_norm,
-            *support.constraints,
-        ]
-
-    def _support_term(self, slope: cp.Expression) -> Term:
-        """Return the greatest ``shares'slope`` over the set, by conic duality."""
-        shares = cp.Variable(slope.size, nonneg=True)
-        return conjugation.conjugate(self.members.term(shares), shares, slope)
-
-    def weights_expression(self, weights: cp.Expression, multiple: Any) -> list[cp.Constraint]:
-        return self._in_multiple(weights / self._roots**2, multiple)
-
-    def _in_multiple(self, shares: cp.Expression, multiple: Any) -> list[cp.Constraint]:
-        """The pairs ``(s shares, s)`` form a cone, which is the polar of its polar."""
-        slope, level = cp.Variable(shares.size), cp.Variable(1)
-        support = self._support_term(slope)
-        polar = Term(cp.Constant(0.0), [support.cost + level <= 0, *support.constraints])
-        pair = cp.hstack([shares, multiple * np.ones(1)])
-        within = conjugation.conjugate(polar, cp.hstack([slope, level]), pair).constraints
-        return within if self.centre.all() else [*within, shares[self.centre == 0] == 0]
-
-
-def _ratios_above(lengths: Any, divisors: cp.Expression, ratios: cp.Expression) -> cp.Constraint:
+def ratios_above(lengths: Any, divisors: cp.Expression, ratios: cp.Expression) -> cp.Constraint:
     """Say ``ratios >= lengths^2 / divisors``, entry by entry, in rotated second-order cones."""
     return cp.SOC(divisors + ratios, cp.vstack([2 * lengths, divisors - ratios]))

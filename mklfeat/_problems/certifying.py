@@ -20,6 +20,7 @@ from mklfeat._duality.repairs import bound_of_given
 from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
 from mklfeat._kernel_sets.lists import KernelList
 from mklfeat._kernel_sets.matrices import Features
+from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.samples import read_free_coef, shaped
 
@@ -206,7 +207,9 @@ def _no_function(instance: Instance, dual: Vector) -> GivenFunction:
     # Of a continuum, the highest peak will do.
     listed = range(1 if instance.kernel_set.is_continuous else len(scan.keys))
     order = sorted(listed, key=scan.keys.__getitem__)
-    zero = zero_answer(instance.objective, instance.norm.weights_from_dual(scan.gamma_norms[order]))
+    zero = zero_answer(
+        instance.objective, weights_of(instance.norm).from_dual(scan.gamma_norms[order])
+    )
     return GivenFunction([scan.keys[index] for index in order], zero, notes=(_NO_FUNCTION,))
 
 

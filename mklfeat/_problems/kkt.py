@@ -22,6 +22,7 @@ from mklfeat._base.assumptions import together
 from mklfeat._base.checks import Check
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, inner
+from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
@@ -31,7 +32,7 @@ from mklfeat._duality.primal import PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._kernel_sets.base import GivenSet, Keys
-from mklfeat._norms.base import BlockNorm
+from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._problems.certifying import flat, revalued
 from mklfeat._problems.results.kkt import KKT, Margins
@@ -54,10 +55,11 @@ def require_convex(instance: Instance) -> None:
     if instance.is_convex:
         return
     additive = as_additive(instance.objective)
-    is_penalty = additive and not additive.is_convex
-    culprit = f"the penalty {additive.penalty!r}" if additive and is_penalty else None
+    culprit = words_of(instance.norm).description
+    if additive and not additive.is_convex:
+        culprit = f"the penalty {additive.penalty!r}"
     raise InputError(
-        f"kkt needs a convex problem, and {culprit or instance.norm.description} is not known to "
+        f"kkt needs a convex problem, and {culprit} is not known to "
         "give one: the conditions could hold at a local minimum, and the gap need not close. "
         "solve() bounds the global minimum by a search."
     )

@@ -14,16 +14,14 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable
+from mklfeat._bounds.norms import BlockNorm, LpNorm, MaxNorm, SeparateBlocks
 from mklfeat._explain.spaces import Space
 from mklfeat._explain.statement import Statement
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._loss_checks.admission import admit_loss
-from mklfeat._norms.base import BlockNorm
-from mklfeat._norms.exponents import checked_p
-from mklfeat._norms.lp import LpNorm
-from mklfeat._norms.quasi import QuasiNorm
-from mklfeat._norms.unattained import MaxNorm, SeparateBlocks
+from mklfeat._norms.exponents import checked_p, quasi_norm
 from mklfeat._norms.weight_set import WeightSetNorm
+from mklfeat._norms.words import words_of
 from mklfeat._objective import fingerprint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
@@ -108,7 +106,7 @@ def _norm_for(p: float, objective: Objective) -> BlockNorm:
             f"p = {p:g} with a general objective is not offered. Use loss and penalty."
         )
     additive.in_sum_of_powers(p)
-    return QuasiNorm(p)
+    return quasi_norm(p)
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,7 +312,7 @@ class Options:
         return self.additive.mu if self.additive else None
 
     def description(self) -> str:
-        parts = [self.objective.description, self.norm.description]
+        parts = [self.objective.description, words_of(self.norm).description]
         samples = self.samples
         extras = {
             f"{self.n_outputs} outputs": self.n_outputs > 1,

@@ -11,6 +11,7 @@ import cvxpy as cp
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._bounds.norms import h_from_p
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint
@@ -22,7 +23,6 @@ from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
 from mklfeat._kernel_sets.reading import kernel_set_on, require_unambiguous
-from mklfeat._norms.exponents import h_from_p
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.certifying import Submission, certify
 from mklfeat._problems.cross_validation import (

@@ -18,6 +18,7 @@ from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
+from mklfeat._norms.weights import weights_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
@@ -148,7 +149,7 @@ class Run:
         if gap(scan.dual_norm) > _ZERO_PROVED:
             return None
         keys = opening.keys[:1] if norm.is_sparse else opening.keys
-        zero = zero_answer(objective, norm.weights_from_dual(opening.gamma_norms[: len(keys)]))
+        zero = zero_answer(objective, weights_of(norm).from_dual(opening.gamma_norms[: len(keys)]))
         bound = better(trivial_bound(objective), scanned_bound(instance, dual, scan, zero, keys))
         found = Certificate(keys, zero, bound, "newton")
         return found if found.relative_gap <= self._settings.tol else None

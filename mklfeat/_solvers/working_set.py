@@ -15,6 +15,7 @@ from mklfeat._duality.dual import instance_bound, repaired_on, scanned_bound, tr
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import PrimalPoint, zero_answer
 from mklfeat._kernel_sets.base import Keys, Scan
+from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat._solvers.simplify import simplified
 
@@ -191,7 +192,7 @@ class WorkingSet:
     def _next_keys(self, keys: Keys, answer: PrimalPoint, survey: Survey, *, prune: bool) -> Keys:
         """Add violators. Idle kernels go only after progress, so that the loop cannot cycle."""
         instance, gamma_norms = self._instance, survey.gamma_norms
-        weights = instance.norm.settled_weights(answer.weights, gamma_norms, _PRUNING_CAUTION)
+        weights = weights_of(instance.norm).settled(answer.weights, gamma_norms, _PRUNING_CAUTION)
         prune = prune and bool(answer.block_norms.any())
         kept = np.flatnonzero(weights) if prune else np.arange(len(keys))
         kept_keys = [keys[index] for index in kept.tolist()]
@@ -211,7 +212,7 @@ class WorkingSet:
             and objective.baseline.value <= best.primal.value
         ):
             gamma_norms = instance.kernel_set.matrices(best.keys).gamma_norms(best.dual.point)
-            zero = zero_answer(objective, instance.norm.weights_from_dual(gamma_norms))
+            zero = zero_answer(objective, weights_of(instance.norm).from_dual(gamma_norms))
             best = best.with_primal(best.keys, zero)
         spare = max(self._tol - best.relative_gap, 0)
         return replace(simplified(instance, best, spare), solver=self._solver.name)

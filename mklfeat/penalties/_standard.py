@@ -11,7 +11,8 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Parameters
 from mklfeat._base.writing.formulas import Formula, number
 from mklfeat._base.writing.symbols import Written, at_most, constant
-from mklfeat._convex.powers import dual_exponent, power_expression
+from mklfeat._bounds.norms import dual_exponent
+from mklfeat._convex.powers import power_expression
 from mklfeat._convex.terms import Term
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat.penalties._base import Penalty, Slopes

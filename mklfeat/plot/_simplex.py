@@ -12,6 +12,7 @@ from matplotlib.tri import Triangulation
 from mklfeat._base import validation
 from mklfeat._base.errors import InfeasibleError, InputError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
+from mklfeat._norms.weights import weights_of
 from mklfeat._problems.problem import Problem
 from mklfeat.plot import _canvas
 
@@ -27,7 +28,9 @@ _LEAST_SHARE = 1e-3
 def _value(problem: Problem, shares: Vector) -> float:
     """Return E(K) for the largest weights in their set with these proportions, if any."""
     norm = problem._options.norm
-    weights = norm.weights_towards(np.maximum(shares, _LEAST_SHARE) if norm.is_maximum else shares)
+    weights = weights_of(norm).towards(
+        np.maximum(shares, _LEAST_SHARE) if norm.is_maximum else shares
+    )
     if weights is None:
         return math.inf
     try:

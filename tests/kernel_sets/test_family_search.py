@@ -11,10 +11,10 @@ from scipy.spatial.distance import cdist
 
 import mklfeat as mf
 from mklfeat._base.box import Box, grid
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._kernel_sets.continuum import search, skeleton
 from mklfeat._kernel_sets.continuum.gaussian import FOURTH_DERIVATIVE, GaussianProfiles
 from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._norms.lp import LpNorm
 
 LOW, HIGH = 0.01, 100.0
 LENGTH = np.log(HIGH / LOW)

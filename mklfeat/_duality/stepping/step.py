@@ -25,6 +25,7 @@ from mklfeat._duality.stepping.corrections import Correction, Equations
 from mklfeat._duality.stepping.moves import Moves, Point
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._kernel_sets.scaling import unit_trace_scales
+from mklfeat._norms.weights import weights_of
 from mklfeat._objective.constraints import Constraints
 
 #: A step that costs less than this share of ``tol`` is not worth bettering.
@@ -188,7 +189,7 @@ class _Steps:
         norm = self._instance.norm
         if not norm.ties_blocks:
             return ceilings
-        return np.array([norm_above(norm, norm.weights_from_blocks(ceilings), ceilings)])
+        return np.array([norm_above(norm, weights_of(norm).from_blocks(ceilings), ceilings)])
 
     def _box(self, point: Point) -> Enclosure:
         lengths = self._lengths(point.ceilings)

@@ -17,7 +17,7 @@ from mklfeat._base import validation
 from mklfeat._base.assumptions import Assumption, Ground, together
 from mklfeat._base.errors import InfeasibleError, InputError, UnprovedVerdictError
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, p_norm
-from mklfeat._convex.powers import dual_exponent
+from mklfeat._bounds.norms import LpNorm, dual_exponent
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.history import History, ending_at, joined
@@ -25,7 +25,6 @@ from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import FeatureList
 from mklfeat._kernel_sets.matrices import Features
-from mklfeat._norms.lp import LpNorm
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.pieces import Pieces

@@ -10,9 +10,10 @@ from scipy.linalg import lstsq
 from scipy.optimize import brentq
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, p_norm
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate
-from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.weights import weights_of
 
 _MOST_STEPS = 40  # far from q = 2, many damped steps precede the quadratic ones
 _LARGEST_POWER = 1e100  # a product of three such numbers is still finite
@@ -42,7 +43,7 @@ def represented(subproblem: Subproblem, answer: PrimalPoint) -> PrimalPoint:
     coef = part.residual(coef)
 
     gamma_norms = subproblem.matrices.gamma_norms(coef)
-    weights = lp_norm.weights_from_dual(gamma_norms)
+    weights = weights_of(lp_norm).from_dual(gamma_norms)
     coef = coef * norm * p_norm(gamma_norms, lp_norm.q) ** (lp_norm.q - 2)
     rest = answer.fitted - subproblem.matrices.function(weights, coef)
     return evaluate(subproblem, weights, coef, part.nearest(rest))

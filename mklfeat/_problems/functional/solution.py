@@ -11,7 +11,7 @@ from mklfeat._base.box import Box
 from mklfeat._base.display import Table
 from mklfeat._base.errors import ConvergenceWarning, InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen, magnitude
-from mklfeat._convex.powers import dual_exponent
+from mklfeat._bounds.norms import dual_exponent
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._problems.functional.functionals import Functionals

@@ -11,6 +11,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
 from mklfeat._base.labels import require_same_order
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
@@ -18,7 +19,7 @@ from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
-from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.words import notes_on_weights, words_of
 from mklfeat._problems.results.base import (
     SolutionBase,
     base_fields,
@@ -233,7 +234,9 @@ class Solution(SolutionBase):
         return self._profile(theta, family)
 
     def _leading_notes(self) -> tuple[str, ...]:
-        return (_IS_ZERO,) if self.norm == 0 else self._weight_notes or LpNorm(self.p).notes
+        return (
+            (_IS_ZERO,) if self.norm == 0 else self._weight_notes or words_of(LpNorm(self.p)).notes
+        )
 
     def _tables(self) -> list[Table]:
         return self._kernel_tables() + self._free_tables()
@@ -340,8 +343,8 @@ def solution_of(
         kernel_names=kernel_list.names,
         kernel_scales=frozen(kernel_list.scales),
         atoms=kernel_set.atoms_of(keys),
-        _weight_notes=instance.norm.notes_on(answer.weights, answer.block_norms),
-        _norm_name=instance.norm.label,
+        _weight_notes=notes_on_weights(instance.norm, answer.weights, answer.block_norms),
+        _norm_name=words_of(instance.norm).label,
         unpenalized_coef=part.covariate_coef(answer.free_coef),
         _latent=tuple(instance.objective.latent(answer.fitted, fields["norm"]).items()),
         _covariate_names=part.covariates.names if part.covariates else None,

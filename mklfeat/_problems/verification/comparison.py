@@ -11,7 +11,8 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
 from mklfeat._duality.stepping.step import with_step
-from mklfeat._norms.base import without_traces
+from mklfeat._norms.weights import without_traces
+from mklfeat._norms.words import words_of
 from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
@@ -169,14 +170,14 @@ def _verdict(
 
 def _unpinned_laws(instance: Instance, *sides: Certificate) -> set[str | None]:
     """Return the names of the conditions that an answer can miss however small its gap."""
-    laws = instance.norm.laws
+    words = words_of(instance.norm)
     if instance.norm.is_maximum:
         # The upper bound then values w alone, which many (lambda, c) express.
-        return {laws.weights, laws.gamma}
+        return {words.weights_law, words.gamma_law}
     # A kernel with a mere trace of weight lets c stray far at no cost, and its Gamma_r with it.
     blocks = [side.primal.block_norms for side in sides]
     has_traces = any((without_traces(each, 1.0) != each).any() for each in blocks)
-    return {laws.gamma} if has_traces else set()
+    return {words.gamma_law} if has_traces else set()
 
 
 def _agreement(

@@ -10,6 +10,7 @@ from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import zero_answer
 from mklfeat._kernel_sets.base import RANKING_SLACK
+from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.comparison import compare
 from mklfeat._solvers.run import Run
@@ -68,5 +69,5 @@ def _nothing_found(instance: Instance) -> Certificate:
     """Return the bounds that need no solver: those of ``w = 0`` and of ``a = 0``."""
     objective, kernel_set, norm = instance.objective, instance.kernel_set, instance.norm
     scan = kernel_set.scan(objective.starting_dual(), norm, slack=RANKING_SLACK, enough=0.0)
-    zero = zero_answer(objective, norm.weights_from_dual(scan.gamma_norms))
+    zero = zero_answer(objective, weights_of(norm).from_dual(scan.gamma_norms))
     return Certificate(scan.keys, zero, trivial_bound(objective), "none")

@@ -14,6 +14,8 @@ from mklfeat._base.linalg import Vector, inner, p_norm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint
+from mklfeat._norms.weights import weights_of
+from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._solvers.run import is_slack
 
@@ -38,21 +40,22 @@ def check_structure(
     norm, sides = instance.norm, (feature, kernel)
     checks, left_out = [], []
     if active := [side for side in sides if side.primal.block_norms.any()]:
+        weights, words = weights_of(norm), words_of(norm)
         answers = [(side.primal.weights, side.primal.block_norms) for side in active]
-        if not all(norm.is_attained(*answer) for answer in answers):
+        if not all(weights.are_attained(*answer) for answer in answers):
             left_out.append("The best weights are infinite, so they are not checked.")
-        elif norm.laws.weights:
-            error = max(norm.weights_error(*answer) for answer in answers)
-            checks.append(Check(norm.laws.weights, error, allowed))
+        elif words.weights_law:
+            error = max(weights.error(*answer) for answer in answers)
+            checks.append(Check(words.weights_law, error, allowed))
         if any(_has_steep_blocks(instance, side) for side in active):
             left_out.append(
                 "On features of such sizes, c has too few digits to give Gamma, so the conditions "
                 "on Gamma are not checked. The lower bound uses a dual point with more digits."
             )
         elif not norm.ties_blocks:
-            checks.append(Check(norm.laws.gamma, _turn(instance, feature, kernel), allowed))
+            checks.append(Check(words.gamma_law, _turn(instance, feature, kernel), allowed))
         elif norm.is_convex:
-            checks.append(Check(norm.laws.gamma, _gamma_error(instance, active, allowed), allowed))
+            checks.append(Check(words.gamma_law, _gamma_error(instance, active, allowed), allowed))
         else:
             left_out.append("Below p = 1 an idle kernel may have any Gamma_r, so none is checked.")
     else:

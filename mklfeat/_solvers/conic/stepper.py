@@ -11,6 +11,7 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Matrix, Vector, dot
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.backend import solving
 from mklfeat._duality.instance import Subproblem
@@ -18,7 +19,7 @@ from mklfeat._formulations import BUILDERS, STEPS
 from mklfeat._formulations.expansion import Expansion, least_gamma
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
 from mklfeat._kernel_sets.matrices import Features
-from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import Units
 from mklfeat._solvers.protocol import Budget, carried
@@ -66,7 +67,7 @@ class Stepper:
         budget: Budget,
     ) -> Iterate:
         """Solve with the average kernel, which sizes ``a`` and ``eta`` whatever the units."""
-        weights = subproblem.norm.weights_from_blocks(np.ones(len(keys)))
+        weights = weights_of(subproblem.norm).from_blocks(np.ones(len(keys)))
         average = Features.of([factor_of_sum(subproblem.matrices, weights)])
         single = Subproblem(average, subproblem.objective, LpNorm(1.0))
         program = BUILDERS[self._side](units.convert(single))

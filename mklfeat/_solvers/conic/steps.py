@@ -16,6 +16,7 @@ from mklfeat._duality.dual import DualPoint, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations.recovery import clean_answer, rough_answer
 from mklfeat._formulations.shared import RawSolution
+from mklfeat._norms.weights import weights_of
 from mklfeat._objective.base import Objective
 from mklfeat._solvers.conic.stepper import Iterate, Stepper
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised
@@ -74,7 +75,9 @@ class _Record:
     def proposal(self, subproblem: Subproblem, accuracy: float) -> Proposal:
         """Go from the best function to ``(lambda, c, b)``."""
         point = self.best.point
-        if not subproblem.norm.has_weights_in_blocks:  # the best dual point knows Gamma best
+        if not weights_of(
+            subproblem.norm
+        ).follow_from_blocks:  # the best dual point knows Gamma best
             point = RawSolution.of_blocks(
                 subproblem, self.best.block_norms, point.fitted, point.free_coef, self.dual
             )
@@ -101,7 +104,7 @@ class NewtonSteps:
         m, folded = len(instance.objective.y), instance.kernel_set.extra_features
         is_small = folded <= 2 * m or m * folded < _SMALL_ENTRIES
         # Weights that are read off Gamma need more digits of it than a whole formulation gives.
-        if is_small and instance.norm.has_weights_in_blocks:
+        if is_small and weights_of(instance.norm).follow_from_blocks:
             return "the whole formulation is about as small as a step"
         return None
 

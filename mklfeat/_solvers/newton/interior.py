@@ -15,6 +15,7 @@ from mklfeat._bounds.records import Lengths
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.primal import evaluate
+from mklfeat._norms.weights import weights_of
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.requirements import newton_obstacle
@@ -93,7 +94,7 @@ class _Record:
         if self.upper is None or upper < self.upper.value:
             self.upper = _Bound(upper, point)
         for caution in CAUTIONS if self.gap(upper) <= max(accuracy, _CLEANABLE) else ():
-            eta = length * norm.settled_weights(point.eta / length, gammas, caution)
+            eta = length * weights_of(norm).settled(point.eta / length, gammas, caution)
             settled = value_with(eta)
             if self.clean is None or settled < self.clean.value:
                 self.clean = _Bound(settled, replace(point, eta=eta))

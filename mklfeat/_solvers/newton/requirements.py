@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._norms.lp import LpNorm, as_lp
+from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Power
 from mklfeat._objective.total_loss import TotalLoss
@@ -27,8 +28,8 @@ def newton_obstacle(instance: Instance) -> str | None:
         return "it needs a loss and a penalty, not a general objective"
     if additive.power is None:
         return f"it needs SquaredNorm, Norm or NormPower as the penalty; got {additive.penalty!r}"
-    if as_lp(instance.norm) is None:
-        return f"it needs a finite p as the norm; got {instance.norm.description}"
+    if not isinstance(instance.norm, LpNorm):
+        return f"it needs a finite p as the norm; got {words_of(instance.norm).description}"
     total_loss, zeros = additive.total_loss, np.zeros(len(additive.y))
     with np.errstate(all="ignore"):
         known = total_loss.provable and total_loss.conjugate_derivatives(zeros) is not None
@@ -40,8 +41,8 @@ def newton_obstacle(instance: Instance) -> str | None:
 
 def parts_of(problem: Instance | Subproblem) -> Parts:
     """Take apart a problem that has no obstacle."""
-    additive, norm = as_additive(problem.objective), as_lp(problem.norm)
+    additive, norm = as_additive(problem.objective), problem.norm
     assert additive
     assert additive.power
-    assert norm
+    assert isinstance(norm, LpNorm)
     return Parts(additive.total_loss, additive.power, norm)

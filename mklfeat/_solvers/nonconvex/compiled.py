@@ -15,6 +15,7 @@ from mklfeat._duality.primal import PrimalPoint, evaluate
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
+from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import natural_units, standardised
 from mklfeat._solvers.nonconvex.priced import PricedExpression, scaled_set
@@ -79,7 +80,7 @@ def _answers(scaled: Subproblem, point: RawSolution, accuracy: float) -> Iterato
     """Yield a quick answer, which is enough for most boxes, and then a clean one."""
     gamma_norms = scaled.matrices.gamma_norms(point.dual)
     if gamma_norms.any():
-        weights = scaled.norm.settled_weights(point.weights, gamma_norms, CAUTIONS[0])
+        weights = weights_of(scaled.norm).settled(point.weights, gamma_norms, CAUTIONS[0])
         coef = point.dual * (point.norm / scaled.norm.dual_value(gamma_norms))
         yield evaluate(scaled, weights, coef, point.free_coef)
     yield clean_answer(scaled, point, accuracy)

@@ -9,6 +9,7 @@ from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
 from mklfeat._solvers.protocol import Budget
 
@@ -33,7 +34,7 @@ class Incumbent:
         budget: Budget,
     ) -> None:
         self._whole, self._relaxation, self._tol, self._budget = whole, relaxation, tol, budget
-        weights = whole.norm.weights_from_dual(whole.matrices.gamma_norms(hull.dual.point))
+        weights = weights_of(whole.norm).from_dual(whole.matrices.gamma_norms(hull.dual.point))
         self.best = hull.with_primal(hull.keys, zero_answer(whole.objective, weights))
 
     @property

@@ -19,6 +19,7 @@ from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
 from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.nonconvex.envelope import Envelope, Line, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
@@ -201,7 +202,7 @@ class NormSearch:
     def _at_zero(self, instance: Instance) -> Certificate:
         first = self._samples[0]
         matrices = instance.kernel_set.matrices(first.found.keys)
-        weights = instance.norm.weights_from_dual(matrices.gamma_norms(first.found.dual.point))
+        weights = weights_of(instance.norm).from_dual(matrices.gamma_norms(first.found.dual.point))
         return self._certificate(first, zero_answer(instance.objective, weights))
 
     def _certificate(self, sample: _Sample, answer: PrimalPoint) -> Certificate:

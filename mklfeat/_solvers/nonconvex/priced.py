@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.norms import LpNorm
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
 from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._norms.lp import LpNorm
+from mklfeat._norms.forms import Forms, forms_of
 
 
 def scaled_set(matrices: KernelMatrices, factors: Vector) -> FiniteSet:
@@ -42,10 +43,13 @@ class PricedExpression(LpNorm):
 
     prices: cp.Parameter
 
-    def expression(self, block_norms: cp.Expression, norm: cp.Expression) -> list[cp.Constraint]:
-        return [self.prices @ block_norms <= norm]
 
-    def dual_expression(
-        self, gamma_norms: cp.Expression, dual_norm: cp.Expression
-    ) -> list[cp.Constraint]:
-        return [gamma_norms <= self.prices * dual_norm]
+@forms_of.register(PricedExpression)
+class _PricedForms(Forms):
+    norm: PricedExpression
+
+    def norm_at_most(self, block_norms: cp.Expression, bound: cp.Expression) -> list[cp.Constraint]:
+        return [self.norm.prices @ block_norms <= bound]
+
+    def dual_at_most(self, gamma_norms: cp.Expression, bound: cp.Expression) -> list[cp.Constraint]:
+        return [gamma_norms <= self.norm.prices * bound]
