@@ -182,7 +182,7 @@ class Run:
             found.free_coef,
             found.blocks,
         )
-        at_zero = instance_bound(instance, np.zeros(len(objective.y)), answer)
+        at_zero = instance_bound(instance, np.zeros(len(objective.y)), answer, least.keys)
         return replace(least, primal=answer, dual=at_zero)
 
     def _least_norm_twin(

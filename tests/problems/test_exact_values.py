@@ -142,3 +142,12 @@ def test_mixed_norm_and_exponents():
     assert expression.value == pytest.approx((5**2**0.5 + 12**2**0.5) ** 0.5**0.5, rel=1e-12)
     assert [mf.p_from_h(h) for h in (1, 2, np.inf, -3)] == pytest.approx([1, 4 / 3, 2, 3])
     assert [path_problem(p=p).h for p in (1, 4 / 3, 2, 3)] == pytest.approx([1, 2, np.inf, -3])
+
+
+def test_interpolation_within_a_ball_on_a_column_of_revenues():
+    """The line through the origin fits exactly, with a norm of 2^-30, so the value is 0."""
+    revenues = 2.0**30 * np.array([1.0, 3.0])
+    features = np.c_[revenues, [1.0, 0.0]]
+    options = {"loss": mf.losses.Interpolation(), "penalty": mf.penalties.NormBall(1.0)}
+    solution = mf.Problem.from_features([features], [1.0, 3.0], **options).solve()
+    assert (solution.status, solution.objective) == ("optimal", 0)

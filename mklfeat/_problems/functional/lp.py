@@ -250,7 +250,9 @@ class LpInstance:
         """Bracket a certificate from some other nodes, keeping its fitted values and dual point."""
 
         def carried(instance: Instance) -> list[Certificate]:
-            dual = instance_bound(instance, certificate.dual.point, certificate.primal)
+            dual = instance_bound(
+                instance, certificate.dual.point, certificate.primal, certificate.keys
+            )
             return [replace(certificate, dual=dual)]
 
         (side,) = self._settled(self.first_rule, carried, tol, most_nodes(self.functionals.count))
