@@ -6,9 +6,6 @@ from enum import StrEnum
 from itertools import chain
 from typing import TypeAlias
 
-from mklfeat._base import validation
-from mklfeat._base.errors import InputError
-
 
 class Ground(StrEnum):
     """What stands in for a proof. Saved files hold these words."""
@@ -59,15 +56,3 @@ def status_of(relative_gap: float, tol: float, grounds: Collection[str]) -> str:
     if not relative_gap <= tol:
         return "inaccurate"
     return "unproved" if Ground.SEARCHED in grounds else "optimal"
-
-
-def vouched(name: str, value: object) -> bool | None:
-    """Check the argument by which a user vouches for a shape that we can only sample."""
-    if value is None:
-        return None
-    if not validation.flag(name, value):
-        raise InputError(
-            f"{name}=False is not offered, since the bounds need the function to be {name}. Pass "
-            "True if you know that it is, or None to have it sampled."
-        )
-    return True

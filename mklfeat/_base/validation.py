@@ -55,6 +55,18 @@ def flag(name: str, value: object) -> bool:
     raise InputError(f"{name} must be True or False; got {value!r}.")
 
 
+def vouched(name: str, value: object) -> bool | None:
+    """Check the argument by which a user vouches for a shape that we can only sample."""
+    if value is None:
+        return None
+    if not flag(name, value):
+        raise InputError(
+            f"{name}=False is not offered, since the bounds need the function to be {name}. Pass "
+            "True if you know that it is, or None to have it sampled."
+        )
+    return True
+
+
 def real_array(name: str, value: Any) -> Matrix:
     """Return a dense float array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype == np.float64:

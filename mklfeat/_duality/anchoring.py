@@ -19,7 +19,7 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
 from mklfeat._base.twofold import Twofold, total_error
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.base import Objective
 from mklfeat._objective.total_loss import TotalLoss

@@ -10,8 +10,9 @@ from mklfeat._base.linalg import Matrix, Vector, along_rows, unit_vector
 from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import with_unit
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, with_unit
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._norms.weights import weights_of
 

@@ -6,7 +6,7 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.history import History
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint, restricted
+from mklfeat._duality.points import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys
 
 _CROSSED = Assumption(

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 from mklfeat._base.linalg import magnitude
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 
 #: A bold and a careful setting of ``Weights.settled``, to be tried in this order.
 CAUTIONS = (1.0, 1e3)

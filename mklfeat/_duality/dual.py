@@ -14,7 +14,7 @@ from mklfeat._base.twofold import Twofold
 from mklfeat._bounds.records import ZERO, Guess, Lengths
 from mklfeat._duality.anchoring import anchored
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, restricted
+from mklfeat._duality.points import PrimalPoint, restricted
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.additive import as_additive

@@ -8,7 +8,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector, magnitude, p_norm
 from mklfeat._duality.dual import DualPoint, floor_bound, repaired_in, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss

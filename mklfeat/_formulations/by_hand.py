@@ -11,9 +11,10 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, dot, p_norm
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.dual import subproblem_bound
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer, faithful_answer
 from mklfeat._formulations.shared import Program, RawSolution
 

@@ -13,9 +13,10 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_nor
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.anchoring import dual_multiple
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations.handover import handed_over
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
 from mklfeat._norms.weights import weights_of

@@ -11,11 +11,12 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._convex.tracing import mistakes
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
 from mklfeat._kernel_sets.lists import KernelList

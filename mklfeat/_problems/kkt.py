@@ -28,7 +28,7 @@ from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import DualPoint, repaired_in
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._kernel_sets.base import GivenSet, Keys

@@ -12,7 +12,7 @@ import numpy as np
 from mklfeat._base.errors import warn_if_inaccurate
 from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import DEFAULT_TOL, Settings

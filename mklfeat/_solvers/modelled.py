@@ -14,9 +14,10 @@ import numpy as np
 from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import ZERO, Lengths
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.dual import subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.modellers import Modeller, Neighbourhood, Parabolas, Polylines, next_move

@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._solvers.progress import Watch
 
 

@@ -11,9 +11,10 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Vector, dot
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.moves import Moves, free_columns
 from mklfeat._duality.stepping.step import constraints_of, with_step
 from mklfeat._objective.base import NEARLY_PERFECT

@@ -8,11 +8,12 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer

@@ -10,10 +10,10 @@ from scipy.linalg import eigh
 
 from mklfeat._base.linalg import Vector, dot, magnitude, p_norm
 from mklfeat._convex.tolerances import FEASIBILITY
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.cleaning import fewest_atoms
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.base import KernelSet
 from mklfeat._kernel_sets.continuum import atoms
 from mklfeat._kernel_sets.matrices import Features

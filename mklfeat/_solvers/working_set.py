@@ -10,10 +10,11 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
+from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound, repaired_on, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.assumptions import Assumption, Ground, vouched
+from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.validation import vouched
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.tracing.opaque import Opaque
 from mklfeat.losses._adapted import named_by

@@ -8,11 +8,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.assumptions import Assumption, Assumptions, Ground, vouched
+from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.ownership import is_own, snapshot
 from mklfeat._base.portable import Portable, function_name
+from mklfeat._base.validation import vouched
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written, call, numpy_function
 from mklfeat._convex.terms import Term

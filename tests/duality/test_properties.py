@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import mklfeat as mf
 from mklfeat._base.linalg import project
+from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.dual import instance_bound
-from mklfeat._duality.primal import zero_answer
 from mklfeat.penalties import Norm, NormPower, SquaredNorm
 
 

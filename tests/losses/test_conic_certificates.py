@@ -10,8 +10,8 @@ from custom_cases import BLOCKS, TARGETS, by_hand, problem
 
 import mklfeat as mf
 from mklfeat._bounds.records import Guess, Lengths
+from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.dual import instance_bound
-from mklfeat._duality.primal import zero_answer
 
 Y = TARGETS["real"]
 HAND = 1e-7  # how far the hand-written solve may be from the optimum

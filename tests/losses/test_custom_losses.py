@@ -22,8 +22,8 @@ from custom_cases import (
 )
 
 import mklfeat as mf
+from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.dual import instance_bound
-from mklfeat._duality.primal import zero_answer
 from mklfeat.losses import Loss, from_cvxpy
 from mklfeat.penalties import Norm
 

@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 import mklfeat as mf
 from mklfeat import losses, penalties
-from mklfeat._duality.primal import zero_answer
+from mklfeat._duality.answers import zero_answer
 from mklfeat.losses import from_cvxpy, from_function
 
 M = 16

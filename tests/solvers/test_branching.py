@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 import mklfeat as mf
 from mklfeat import losses
 from mklfeat._base.assumptions import Assumption, Ground
-from mklfeat._duality.primal import zero_answer
+from mklfeat._duality.answers import zero_answer
 from mklfeat._solvers.nonconvex import boxes, norm_search
 from mklfeat._solvers.nonconvex.boxes import Box, Gains
 from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in

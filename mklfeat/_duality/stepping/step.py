@@ -19,7 +19,7 @@ from mklfeat._convex.tracing.rules import shares_inwards
 from mklfeat._duality.blocks import norm_above
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import Step, restricted
+from mklfeat._duality.points import Step, restricted
 from mklfeat._duality.stepping import interior
 from mklfeat._duality.stepping.corrections import Correction, Equations
 from mklfeat._duality.stepping.moves import Moves, Point

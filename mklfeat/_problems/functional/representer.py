@@ -11,8 +11,9 @@ from scipy.optimize import brentq
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, p_norm
 from mklfeat._bounds.norms import LpNorm
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._norms.weights import weights_of
 
 _MOST_STEPS = 40  # far from q = 2, many damped steps precede the quadratic ones

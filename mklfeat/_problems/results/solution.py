@@ -14,7 +14,7 @@ from mklfeat._base.linalg import Indices, Matrix, Vector, frozen, magnitude
 from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.matrices import KernelMatrices

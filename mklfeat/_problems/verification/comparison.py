@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from mklfeat._base.assumptions import grounds_of, status_of, together
 from mklfeat._base.checks import Check
 from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import Measure, PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.primal import Measure
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._norms.weights import without_traces
 from mklfeat._norms.words import words_of

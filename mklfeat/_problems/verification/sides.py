@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mklfeat._base.errors import InputError, UnprovedVerdictError
+from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import zero_answer
 from mklfeat._kernel_sets.base import RANKING_SLACK
 from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.report import Report, Side

@@ -13,7 +13,7 @@ from mklfeat._base.checks import Check
 from mklfeat._base.linalg import Vector, inner, p_norm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._norms.weights import weights_of
 from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive

@@ -12,7 +12,7 @@ from mklfeat._base.errors import SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import p_norm
 from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer
 from mklfeat._formulations.shared import RawSolution

@@ -10,10 +10,10 @@ from mklfeat._base.errors import InputError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
 from mklfeat._convex.backend import solving
 from mklfeat._convex.conic.rays import falls_without_end, is_proved_empty
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_reach
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._solvers.conic.units import Targets, Units, natural_units

@@ -18,8 +18,8 @@ from scipy.linalg import blas
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Grams
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.quadratic import minimise_quadratic

@@ -12,8 +12,8 @@ from scipy.linalg import cho_factor, cho_solve
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, lower_gram, pivoted_factor
 from mklfeat._bounds.unpenalized import UnpenalizedPart
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss

@@ -12,9 +12,9 @@ import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate

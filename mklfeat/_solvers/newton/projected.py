@@ -19,8 +19,8 @@ import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, unit_vector
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import evaluate, zero_answer
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.quadratic import minimise_quadratic
 from mklfeat._solvers.newton.requirements import parts_of

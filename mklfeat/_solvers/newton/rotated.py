@@ -14,8 +14,8 @@ from scipy.linalg import qr
 from mklfeat._base.graded import graded
 from mklfeat._base.linalg import Matrix, Vector, dot
 from mklfeat._bounds.unpenalized import UnpenalizedPart
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import evaluate
 from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.mixed import Mixed, Part
 from mklfeat._kernel_sets.outputs import for_outputs

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.nonconvex.compiled import Compiled
 from mklfeat._solvers.nonconvex.incumbent import Incumbent

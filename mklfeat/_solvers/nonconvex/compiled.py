@@ -8,10 +8,11 @@ import numpy as np
 
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.dual import subproblem_bound
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution

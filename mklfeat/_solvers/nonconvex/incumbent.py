@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
 from mklfeat._solvers.protocol import Budget

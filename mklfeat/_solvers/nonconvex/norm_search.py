@@ -14,10 +14,11 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import ZERO
+from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint, evaluate, zero_answer
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.nonconvex.envelope import Envelope, Line, lowest

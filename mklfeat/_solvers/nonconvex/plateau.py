@@ -16,7 +16,7 @@ from mklfeat._bounds.records import ZERO
 from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.primal import PrimalPoint
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.envelope import Line

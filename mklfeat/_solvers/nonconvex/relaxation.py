@@ -16,8 +16,9 @@ import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, SolverError
 from mklfeat._base.linalg import Vector, inner
+from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.primal import PrimalPoint, evaluate, restricted
+from mklfeat._duality.points import PrimalPoint, restricted
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.boxes import marginal_cost

@@ -1,0 +1,58 @@
+"""Answers as solvers hold them: an upper bound from ``primal``, and a unit for its gaps.
+
+The unit is a matter of judgement where the optimum is 0, so it is chosen here, outside the proof.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import ZERO, Lengths
+from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.primal import Candidate, Measure, upper_bound
+from mklfeat._kernel_sets.matrices import Blocks
+from mklfeat._objective.base import Objective
+
+
+def evaluate(
+    subproblem: Subproblem,
+    weights: Vector,
+    coef: Vector,
+    free_coef: Vector,
+    blocks: Blocks | None = None,
+    *,
+    shrink: bool = True,
+    measure: Measure | None = None,
+) -> PrimalPoint:
+    """Return the answer ``(lambda, c, beta)``, with any ``blocks`` that are known better than c.
+
+    With ``shrink``, an answer that rounding left outside a norm ball is pulled into it. A
+    ``measure`` takes the place of the norm's ``bounding_norm``.
+    """
+    objective, measure = subproblem.objective, measure or subproblem.norm.bounding_norm
+    candidate = Candidate(weights, coef, free_coef, blocks or {})
+    point = upper_bound(subproblem, candidate, measure, objective.radius if shrink else math.inf)
+    norm = measure(point.weights, point.block_norms) if math.isfinite(point.value) else math.inf
+    return with_unit(objective, point, Lengths(norm, point.block_norms))
+
+
+def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
+    """Return the answer ``w = 0``, with the best ``beta`` and the given weights."""
+    at_zero, zeros = objective.baseline, np.zeros(len(objective.y))
+    block_norms, value = np.zeros(len(weights)), objective.value_at_zero
+    point = PrimalPoint(
+        weights, zeros, at_zero.free_coef, at_zero.fitted, block_norms, value.above, value.size
+    )
+    return with_unit(objective, point, ZERO)
+
+
+def with_unit(objective: Objective, point: PrimalPoint, lengths: Lengths) -> PrimalPoint:
+    """Give a point whose own size is 0, or nearly so, another unit for its gaps."""
+    if not math.isfinite(point.value):
+        return replace(point, unit=math.inf)
+    if exact := objective.exact_fit_size(point.fitted, lengths, point.value):
+        return replace(point, unit=exact, is_exact_fit=True)
+    return replace(point, unit=max(point.unit, abs(point.value)) or 1.0)

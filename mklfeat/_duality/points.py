@@ -1,0 +1,60 @@
+"""The two halves of a certificate: a point on each side, with its value."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mklfeat._base.assumptions import Assumptions
+from mklfeat._base.linalg import Vector
+from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.matrices import Blocks
+from mklfeat._objective.base import relative_gap
+
+
+@dataclass(frozen=True)
+class Step:
+    """The objective at a point near an answer that meets every constraint exactly."""
+
+    value: float
+    assumptions: Assumptions = ()
+
+
+@dataclass(frozen=True, eq=False)
+class PrimalPoint:
+    """A point ``(lambda, c, b)`` and what follows from it. ``value`` is an upper bound.
+
+    That value is trusted, so get one only from ``primal``, or through ``answers``.
+    """
+
+    weights: Vector
+    coef: Vector
+    #: ``beta``, the coefficients of the unpenalised part, with the intercept's first.
+    free_coef: Vector
+    fitted: Vector
+    block_norms: Vector
+    value: float
+    #: The size of its loss and its penalty, which gaps are measured against.
+    unit: float
+    #: Whether the optimum is 0 as far as can be told, so that ``unit`` is the data's instead.
+    is_exact_fit: bool = False
+    #: The ``w_r`` of the active kernels with explicit features. They are the answer there, and
+    #: ``lambda_r F_r'c`` is only as near to them as the digits of ``c`` allow.
+    blocks: Blocks = field(default_factory=dict)
+    #: Until it has taken this, ``value`` forgives the constraints a tolerance: see ``stepping``.
+    step: Step | None = None
+
+    def gap_to(self, lower: float) -> float:
+        """Return the relative gap to a lower bound."""
+        return relative_gap(self.value, lower, self.unit)
+
+
+def restricted(keys: Keys, answer: PrimalPoint, onto: Sequence[Hashable]) -> PrimalPoint:
+    """Rewrite an answer for another list of kernels, which includes its active ones."""
+    places = {key: place for place, key in enumerate(onto)}
+    weights, block_norms = np.zeros((2, len(onto)))
+    for index in np.flatnonzero(answer.weights).tolist():
+        weights[places[keys[index]]] = answer.weights[index]
+        block_norms[places[keys[index]]] = answer.block_norms[index]
+    blocks = {places[keys[index]]: w for index, w in answer.blocks.items()}
+    return replace(answer, weights=weights, block_norms=block_norms, blocks=blocks)
