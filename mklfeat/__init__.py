@@ -9,8 +9,8 @@ from mklfeat._base.errors import ConvergenceWarning, InfeasibleError, InputError
 from mklfeat._loss_checks.report import check_loss
 from mklfeat._norms.exponents import mixed_norm, p_from_h
 from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
-from mklfeat._problems.judging import Formulation
 from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.formulation import Formulation
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report

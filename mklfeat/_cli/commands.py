@@ -86,7 +86,7 @@ def verify(options: Namespace) -> Result:
         _require_patience(chosen, data, options, searches=options.p < 1 or not penalty._is_convex)
         problem = _problem(data, chosen, penalty, options)
         if options.prove is not None:
-            prover_for(problem)  # refuses now what it does not cover
+            prover_for(problem._kernel_set, problem._options)  # refuses now what it does not cover
         report = problem.verify(
             solver=options.solver, tol=options.tol, progress=sys.stderr.isatty()
         )

@@ -11,6 +11,7 @@ from mklfeat._base.display import printable
 from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._cli.destinations import require_same_kind, require_writable
 from mklfeat._objective.base import relative_gap
+from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.base import json_number
 from mklfeat._problems.results.proof import Proof
 from mklfeat._storage import archive, load, save
@@ -22,10 +23,10 @@ class Verdict:
 
     status: str
     reason: str
-    proof: Proof | None = None
+    proof: Proof[Problem] | None = None
 
     @classmethod
-    def on(cls, proof: Proof, tol: float) -> "Verdict":
+    def on(cls, proof: Proof[Problem], tol: float) -> "Verdict":
         """Measure the enclosure's width against its upper end."""
         width = relative_gap(proof.upper, proof.lower, proof.upper or 1.0)
         if width <= tol:
@@ -84,7 +85,7 @@ def require_possible(options: Namespace) -> None:
         raise InputError(f"--prove cannot be used: {error}") from None
 
 
-def write(proof: Proof, name: str) -> None:
+def write(proof: Proof[Problem], name: str) -> None:
     """Save a proof, in place of nothing or of another proof."""
     _require_proof_or_nothing(name)  # another file may have taken the name during the solve
     save(proof, name)

@@ -63,7 +63,10 @@ class Fold:
         """Solve on the training rows for each ``mu``, each from the one before."""
         # A fold's default bank may be shorter than the whole one.
         training = training.for_set(self._kernel_set)
-        kernel_set, objective = self._kernel_set.for_outputs(training.n_outputs), training.additive
+        kernel_set, objective = (
+            self._kernel_set.for_outputs(training.samples.n_outputs),
+            training.additive,
+        )
         assert objective
         instance = Instance(kernel_set, objective, training.norm)
 
@@ -103,7 +106,7 @@ class Study(Portable):
         """Return the splits that ``cv`` stands for, on the rows that can be scored."""
         options, samples = self.options, self.options.samples
         assert options.additive
-        y = samples.y.argmax(axis=1) if isinstance(options.loss, Multinomial) else samples.y
+        y = samples.y.argmax(axis=1) if isinstance(options.given.loss, Multinomial) else samples.y
         X = _inputs(kernel_set, len(y)) if is_splitter(cv) else None
         are_labels = y.ndim == 1 and (y is not samples.y or is_two_valued(y))
         splits = read_splits(
@@ -152,9 +155,9 @@ def held_out_losses(
     options: Options, split: Split, fits: list[Fit], loss: Loss | None = None
 ) -> list[float]:
     """Score a fold's fits by a loss, which by default is the problem's own."""
-    loss = loss or options.loss
+    loss = loss or options.given.loss
     assert loss
-    score = HeldOutLoss(loss, options.samples, split, options.fit_intercept)
+    score = HeldOutLoss(loss, options.samples, split, options.given.fit_intercept)
     return [score(fit.solution.fitted_values, fit.held_out) for fit in fits]
 
 

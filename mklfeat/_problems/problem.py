@@ -32,12 +32,12 @@ from mklfeat._problems.cross_validation import (
     cross_validate,
     warn_about,
 )
-from mklfeat._problems.judging import Formulation, formulate
 from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
 from mklfeat._problems.proving import prove
 from mklfeat._problems.results.cross_validation import CrossValidation
+from mklfeat._problems.results.formulation import Formulation, formulate
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
@@ -153,14 +153,16 @@ class Problem:
             sample_weight=sample_weight, normalize=normalize, objective=objective,
             unpenalized=unpenalized, offset=offset, data=data, weight_set=weight_set,
         ).beside(X=X)  # fmt: skip
-        kernel_set = kernel_set_on(Rows.read(X), kernels, options.y.shape, options.normalized)
+        kernel_set = kernel_set_on(
+            Rows.read(X), kernels, options.samples.y.shape, options.normalized
+        )
         require_unambiguous(kernel_set)
         self._assemble(kernel_set, options)
 
     def _assemble(self, kernel_set: GivenSet, options: Options) -> Self:
         options = options.for_set(kernel_set)
         options.require_unchanged()
-        object.__setattr__(self, "_kernel_set", kernel_set.for_outputs(options.n_outputs))
+        object.__setattr__(self, "_kernel_set", kernel_set.for_outputs(options.samples.n_outputs))
         object.__setattr__(self, "_options", options)
         return self
 
@@ -198,7 +200,7 @@ class Problem:
         """
         grams = list(grams) if isinstance(grams, Iterator) else grams
         read = Options.read(y, **options).beside(grams=grams)
-        return cls._of(FiniteSet(GramList.read(grams, read.y.shape, read.normalized)), read)
+        return cls._of(FiniteSet(GramList.read(grams, read.samples.y.shape, read.normalized)), read)
 
     @classmethod
     def from_features(cls, blocks: Any, y: Any, **options: Any) -> Self:
@@ -231,32 +233,34 @@ class Problem:
         """
         blocks = list(blocks) if isinstance(blocks, Iterator) else blocks
         read = Options.read(y, **options).beside(blocks=blocks)
-        return cls._of(FiniteSet(FeatureList.read(blocks, read.y.shape, read.normalized)), read)
+        return cls._of(
+            FiniteSet(FeatureList.read(blocks, read.samples.y.shape, read.normalized)), read
+        )
 
     @property
     def y(self) -> Matrix:
         """The targets, of shape (m,) or (m, T)."""
-        return self._options.y
+        return self._options.samples.y
 
     @property
     def loss(self) -> Loss | None:
         """``A``, or None with a general ``objective``."""
-        return self._options.loss
+        return self._options.given.loss
 
     @property
     def penalty(self) -> Penalty | None:
         """``B``, or None with a general ``objective``."""
-        return self._options.penalty
+        return self._options.given.penalty
 
     @property
     def mu(self) -> float | None:
         """The penalty's factor, or None with a general ``objective``."""
-        return self._options.mu
+        return self._options.given.mu
 
     @property
     def p(self) -> float:
         """The exponent of the mixed norm."""
-        return self._options.p
+        return self._options.given.p
 
     @property
     def h(self) -> float | None:
@@ -267,22 +271,22 @@ class Problem:
     @property
     def weight_set(self) -> Callable[[cp.Expression], Any] | None:
         """The function that gives the set of kernel weights, or None if ``p`` does."""
-        return self._options.weight_set
+        return self._options.given.weight_set
 
     @property
     def fit_intercept(self) -> bool:
         """Whether there is an unpenalised constant ``b``."""
-        return self._options.fit_intercept
+        return self._options.given.fit_intercept
 
     @property
     def sample_weight(self) -> Vector | None:
         """The factor on each sample's loss, or None."""
-        return self._options.samples.sample_weight
+        return self._options.given.sample_weight
 
     @property
     def normalize(self) -> str | None:
         """``"trace"`` if each Gram matrix is scaled to trace 1, or None."""
-        return self._options.normalize
+        return self._options.given.normalize
 
     @property
     def kernels(self) -> tuple[Kernel | Family, ...] | None:
@@ -546,7 +550,7 @@ class Problem:
         """
         return kkt_of(self._instance, self._kernel_set, solution)
 
-    def prove(self, solution: Solution) -> Proof:
+    def prove(self, solution: Solution) -> Proof[Self]:
         """Enclose the optimal value in ball arithmetic, so that no rounding is left to trust.
 
         The inputs count as exact numbers. The solution's two points are made exactly feasible, and
@@ -578,7 +582,7 @@ class Problem:
         >>> proof.lower < Fraction(16, 3) < proof.upper < proof.lower + 1e-7
         True
         """
-        return prove(self, solution)
+        return prove(self._kernel_set, self._options, solution).about(self, solution)
 
     def path(
         self,
@@ -743,7 +747,7 @@ class Problem:
             if kernel_set.rows is None:
                 raise InputError("kernels can be replaced only in a problem that was built from X.")
             kernel_set = kernel_set_on(
-                kernel_set.rows, kernels, options.y.shape, options.normalized
+                kernel_set.rows, kernels, options.samples.y.shape, options.normalized
             )
             require_unambiguous(kernel_set)
         elif options.normalized != self._options.normalized:

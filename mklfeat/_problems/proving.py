@@ -9,30 +9,31 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
+from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
-from mklfeat._problems.results.proof import Proof
+from mklfeat._problems.options import Options
+from mklfeat._problems.results.proof import Theorem
 from mklfeat._problems.results.solution import Solution
 from mklfeat._problems.samples import read_free_coef, shaped
 from mklfeat.kernels import Family
 from mklfeat.losses import Multinomial
 
 if TYPE_CHECKING:
-    from mklfeat._problems.problem import Problem
     from mklfeat._proofs.enclosure import Enclosure, Prover
 
 _DIGITS = 17  # enough to tell any two floats apart
 _SCALING_ROUNDINGS = 4  # a reciprocal, a root, a product and a square
 
 
-def prover_for(problem: "Problem") -> "Prover":
+def prover_for(kernel_set: GivenSet, options: Options) -> "Prover":
     """Return the prover of a problem, or refuse by name what it does not cover."""
     from mklfeat._proofs.enclosure import Data, Prover  # needs the optional extra
 
-    options, kernel_set = problem._options, problem._kernel_set
-    if options.loss is None or options.penalty is None or options.mu is None:
+    given = options.given
+    if given.loss is None or given.penalty is None or given.mu is None:
         raise InputError("prove covers the built-in losses and penalties, and not objective=.")
-    if options.in_place_of_p:
-        raise InputError(f"prove covers the mixed p-norms, and not {options.in_place_of_p}.")
+    if given.in_place_of_p:
+        raise InputError(f"prove covers the mixed p-norms, and not {given.in_place_of_p}.")
     for member in kernel_set.members or ():
         if isinstance(member, Family):
             raise InputError(
@@ -43,42 +44,46 @@ def prover_for(problem: "Problem") -> "Prover":
     data = Data(
         kernels=kernel_set.as_list(kernel_set.keys_at(None)),
         normalize=options.normalized,
-        y=part.by_output(options.y.ravel()),
-        sample_weight=np.ones(len(options.y)) if weights is None else weights,
+        y=part.by_output(options.samples.y.ravel()),
+        sample_weight=np.ones(len(options.samples.y)) if weights is None else weights,
         columns=part.columns,
         offset=part.by_output(part.offset),
-        loss=options.loss,
-        penalty=options.penalty,
-        mu=options.mu,
-        p=options.p,
+        loss=given.loss,
+        penalty=given.penalty,
+        mu=given.mu,
+        p=given.p,
     )
     return Prover(data)
 
 
-def prove(problem: "Problem", solution: Any) -> Proof:
+def prove(kernel_set: GivenSet, options: Options, solution: Any) -> Theorem:
     """Enclose the optimal value, with a float to spare for a checker that rounds otherwise."""
-    found = _enclose(problem, solution, None)
+    found = _enclose(kernel_set, options, solution, None)
     lower = math.nextafter(found.lower, 0.0)
     upper = found.upper and math.nextafter(found.upper, math.inf)
-    return _proof(problem, solution, lower, upper, found.shifts)
+    return _theorem(kernel_set, options, lower, upper, found.shifts)
 
 
 def confirmed(
-    problem: "Problem", solution: Any, lower: float, upper: float, shifts: Vector
-) -> Proof:
+    kernel_set: GivenSet,
+    options: Options,
+    solution: Any,
+    lower: float,
+    upper: float,
+    shifts: Vector,
+) -> Theorem:
     """Prove bounds that somebody claims, from the data alone, or raise ``UnprovedClaimError``."""
     # A narrower type would round the proved bounds before it compared them with its own.
     if not (type(lower) in (int, float) and type(upper) in (int, float)):
         raise InputError(f"A proof's bounds must be floats; got {lower!r} and {upper!r}.")
-    found = _enclose(problem, solution, shifts)
-    kernel_set = problem._kernel_set
+    found = _enclose(kernel_set, options, solution, shifts)
     _require_scaled_as_said(kernel_set.as_list(kernel_set.keys_at(None)))
     if not (lower <= found.lower and found.upper <= upper):
         raise UnprovedClaimError(
             f"The file claims that the optimal value lies in [{lower!r}, {upper!r}], but its data "
             f"prove only [{found.lower!r}, {found.upper!r}]."
         )
-    return _proof(problem, solution, float(lower), float(upper), found.shifts)
+    return _theorem(kernel_set, options, float(lower), float(upper), found.shifts)
 
 
 def _require_scaled_as_said(kernels: KernelList) -> None:
@@ -99,17 +104,19 @@ def _require_scaled_as_said(kernels: KernelList) -> None:
                 )
 
 
-def _enclose(problem: "Problem", solution: Any, shifts: Vector | None) -> "Enclosure":
+def _enclose(
+    kernel_set: GivenSet, options: Options, solution: Any, shifts: Vector | None
+) -> "Enclosure":
     from mklfeat._proofs.enclosure import Witness
 
-    prover, part = prover_for(problem), problem._options.objective.unpenalized
+    prover, part = prover_for(kernel_set, options), options.objective.unpenalized
     if not isinstance(solution, Solution):
         raise InputError(
             "prove needs a Solution, from problem.solve() or problem.certify(); got "
             f"{type(solution).__name__}."
         )
     coef, dual = (
-        part.by_output(shaped(f"The solution's {name}", value, problem.y.shape).ravel())
+        part.by_output(shaped(f"The solution's {name}", value, options.samples.y.shape).ravel())
         for name, value in [("dual_coef", solution.dual_coef), ("dual_point", solution.dual_point)]
     )
     n_kernels = len(prover.data.kernels.names)
@@ -135,22 +142,22 @@ def _own_blocks(solution: Solution, kernels: KernelList, n_outputs: int) -> list
     ]
 
 
-def _proof(
-    problem: "Problem", solution: Solution, lower: float, upper: float, shifts: Vector
-) -> Proof:
-    options, kernel_set = problem._options, problem._kernel_set
+def _theorem(
+    kernel_set: GivenSet, options: Options, lower: float, upper: float, shifts: Vector
+) -> Theorem:
     listed, samples = kernel_set.as_list(kernel_set.keys_at(None)), options.samples
+    given = options.given
     parts = {
         f"{len(samples):,} samples": True,
-        f"{options.n_outputs} outputs": options.n_outputs > 1,
+        f"{samples.n_outputs} outputs": samples.n_outputs > 1,
         _kernels_in_words(listed, options.normalized): True,
-        f"the loss {options.loss!r}": True,
-        "each row of y divided by its sum": isinstance(options.loss, Multinomial),
-        f"the penalty {options.penalty!r}": True,
-        f"mu = {options.mu!r}": True,
-        f"p = {options.p!r}": True,
+        f"the loss {given.loss!r}": True,
+        "each row of y divided by its sum": isinstance(given.loss, Multinomial),
+        f"the penalty {given.penalty!r}": True,
+        f"mu = {given.mu!r}": True,
+        f"p = {given.p!r}": True,
         "sample weights": samples.sample_weight is not None,
-        "an intercept": options.fit_intercept,
+        "an intercept": given.fit_intercept,
         "unpenalized covariates": samples.unpenalized is not None,
         "an offset": samples.offset is not None,
     }
@@ -163,7 +170,7 @@ def _proof(
         f"problem with {', '.join(first)} and {last} lies in "
         f"[{low:g}, {high:g}]{_shifts_in_words(shifts, listed)}."
     )
-    return Proof(lower, upper, statement, problem, solution, frozen(shifts))
+    return Theorem(lower, upper, statement, frozen(shifts))
 
 
 def _kernels_in_words(kernels: KernelList, normalize: bool) -> str:

@@ -25,7 +25,7 @@ from mklfeat._duality.history import History
 from mklfeat._kernel_sets import lists, predictors
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.mending import Mending
-from mklfeat._problems import proving
+from mklfeat._problems import given
 from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.quadrature import Rule
@@ -38,7 +38,6 @@ from mklfeat._storage import records
 from mklfeat.kernels._base import Product, _Function, _Sum
 from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Effect
-from mklfeat.losses._adapted import as_given
 from mklfeat.losses._from_cvxpy import _FromCvxpy
 from mklfeat.losses._from_function import _FromFunction, _WithDerivative
 
@@ -104,11 +103,18 @@ class _Estimator(Kind):
         return estimator
 
 
-class _Objects(Kind):
-    """An array of objects, whose two fields come from one pass."""
+class _AtOnce(Kind):
+    """A kind whose fields all come from one function, ``take_apart``."""
+
+    def __init__(
+        self, cls: type, names: str, build: Callable[..., Any], take_apart: Callable[[Any], Any]
+    ) -> None:
+        super().__init__(cls, names, build)
+        self._take_apart = take_apart
 
     def fields_of(self, value: Any) -> dict[str, Any]:
-        return records.coded(value)
+        fields = self._take_apart(value)
+        return {name: fields[name] for name in self.names}
 
 
 def _as_text(cls: type, show: Callable[[Any], str], read: Callable[[str], Any]) -> Kind:
@@ -149,17 +155,8 @@ ESTIMATORS = {
 WHOLE = ("problem", "solution", "functional_problem", "functional_solution", "proof", *ESTIMATORS)
 
 KINDS: dict[str, Kind] = {
-    "problem": Kind(
-        Problem,
-        "X y kernels loss penalty mu p fit_intercept sample_weight normalize objective unpenalized "
-        "offset data weight_set",
-        records.problem,
-        X="_kernel_set.rows",
-        kernels=records.kernels_of,
-        objective=lambda problem: as_given(problem._options.objective.function),
-        unpenalized="_options.samples.unpenalized",
-        offset="_options.samples.offset",
-        data="_options.samples.data",
+    "problem": _AtOnce(
+        Problem, f"X y kernels {' '.join(given.NAMES)}", records.problem, records.problem_fields
     ),
     "solution": Kind(
         Solution,
@@ -174,24 +171,19 @@ KINDS: dict[str, Kind] = {
         kernels=records.solution_kernels,
         predictor=records.solution_predictor,
     ),
-    "functional_problem": Kind(
+    "functional_problem": _AtOnce(
         FunctionalProblem,
         "phi y bounds p loss penalty mu density fit_intercept sample_weight curvature resolution "
         "breakpoints",
-        density=lambda problem: problem._arguments["density"],
-        fit_intercept="_options.fit_intercept",
-        sample_weight="_options.samples.sample_weight",
-        curvature="_curvature",
-        resolution="_resolution",
+        FunctionalProblem,
+        attrgetter("_arguments"),
     ),
     "functional_solution": Kind(
         FunctionalSolution,
         f"{_ANY_SOLUTION} atoms amplitudes quadrature_error functionals=_functionals "
         "quadrature=_rule",
     ),
-    "proof": Kind(
-        Proof, "lower upper shifts problem solution", proving.confirmed, shifts="_shifts"
-    ),
+    "proof": Kind(Proof, "lower upper shifts problem solution", records.proof, shifts="_shifts"),
     **ESTIMATORS,
     # Parts of problems.
     "table": Kind(Rows, "columns names weights", records.rows),
@@ -348,7 +340,7 @@ KINDS: dict[str, Kind] = {
     "set": _collection(set, set),
     "frozenset": _collection(frozenset, frozenset),
     "range": Kind(range, "start stop step", lambda start, stop, step: range(start, stop, step)),
-    "objects": _Objects(np.ndarray, "entries codes", records.objects),
+    "objects": _AtOnce(np.ndarray, "entries codes", records.objects, records.coded),
     "blocks": Kind(records.Blocks, "joined sizes", records.blocks),
     "sparse": Kind(sparse.csr_array, "shape data indices indptr", records.sparse_matrix),
     "scalar": Kind(

@@ -27,10 +27,12 @@ from mklfeat._kernel_sets.lists import (
 from mklfeat._kernel_sets.matrices import Features, Grams
 from mklfeat._kernel_sets.predictors import FeaturePredictor, KernelPredictor
 from mklfeat._kernel_sets.reading import kernel_set_on
+from mklfeat._problems import proving
 from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
 from mklfeat.kernels import Family, Kernel
 from mklfeat.kernels._base import _Sum, kept
@@ -162,22 +164,30 @@ def kernel_list(X: Rows, kernels: tuple[Kernel, ...], normalize: bool) -> Evalua
     return EvaluatedList.read(X, kernels, normalize)
 
 
-def kernels_of(problem: Problem) -> Any:
-    """Return a problem's kernels and families if it has inputs, and otherwise its matrices."""
+def problem_fields(problem: Problem) -> dict[str, Any]:
+    """Return a problem's arguments. One without inputs has its matrices for ``kernels``."""
     kernel_set = problem._kernel_set
-    return kernel_set.members or kernel_set.as_list(kernel_set.keys_at(None))
+    kernels = kernel_set.members or kernel_set.as_list(kernel_set.keys_at(None))
+    return {"X": kernel_set.rows, "y": problem.y, "kernels": kernels} | vars(problem._options.given)
 
 
 def problem(X: Rows | None, y: Matrix, kernels: Any, **given: Any) -> Problem:
     options = Options.read(y, **given)
     if X is not None:
-        return Problem._of(kernel_set_on(X, kernels, options.y.shape, options.normalized), options)
+        return Problem._of(
+            kernel_set_on(X, kernels, options.samples.y.shape, options.normalized), options
+        )
     covariates = options.samples.unpenalized
     if {kernels.matrices.n_samples, len(covariates.values if covariates else y)} != {len(y)}:
         raise InputError("The file's matrices do not have a row for each of its targets.")
     if kernels.is_scaled != options.normalized:
         raise InputError("The file's problem and its matrices differ on normalize.")
     return Problem._of(FiniteSet(kernels), options)
+
+
+def proof(problem: Problem, solution: Solution, **claim: Any) -> Proof[Problem]:
+    theorem = proving.confirmed(problem._kernel_set, problem._options, solution, **claim)
+    return theorem.about(problem, solution)
 
 
 @dataclass(frozen=True, eq=False)

@@ -254,7 +254,7 @@ class _Study(Portable):
         """Return the kernels that a plain estimator would choose, given the training rows."""
         if self.estimator.kernels is not None or (rows := kernel_set.rows) is None:
             return kernel_set
-        targets = np.column_stack([options.y for options in self.options])
+        targets = np.column_stack([options.samples.y for options in self.options])
         bank = default_bank(rows.take(split.train), targets[split.train])
         if tuple(bank) == kernel_set.members:
             return kernel_set

@@ -237,7 +237,7 @@ def test_replace_keeps_the_other_arguments():
     problem = FunctionalProblem(phi, Y, **given)
     expected = FunctionalProblem(phi, Y, p=1.5, **given).solve().objective
     assert problem.replace(p=1.5).solve().objective == expected
-    with pytest.raises(mf.InputError, match="Unknown option 'kernels'"):
+    with pytest.raises(mf.InputError, match="no option 'kernels'"):
         problem.replace(kernels=[])
 
 

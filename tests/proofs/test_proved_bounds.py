@@ -377,7 +377,9 @@ def test_a_shift_must_cover_the_least_eigenvalue():
 def test_an_enclosure_holds_for_every_shift_up_to_the_stated_one():
     problem = from_grams([np.eye(2)], [1, 1])  # for I + t I, the value is 2 / (2 + t)
     for start in (problem, from_grams([2 * np.eye(2)], [1, 1])):
-        found = proving._enclose(problem, start.solve(), np.array([1.0]))
+        found = proving._enclose(
+            problem._kernel_set, problem._options, start.solve(), np.array([1.0])
+        )
         assert found.lower <= Fraction(2, 3) < 1 <= found.upper
 
 

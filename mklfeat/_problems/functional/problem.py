@@ -12,7 +12,7 @@ from mklfeat._base import ownership, validation
 from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError, warn_if_inaccurate
 from mklfeat._base.linalg import Matrix, Vector
-from mklfeat._base.portable import ReadOnly
+from mklfeat._base.portable import Portable, ReadOnly
 from mklfeat._duality.instance import Instance
 from mklfeat._explain.explanation import Explanation
 from mklfeat._explain.spaces import space_of_functionals
@@ -31,8 +31,9 @@ from mklfeat._problems.functional.solution import (
     measure_of,
     warn_if_rough,
 )
-from mklfeat._problems.judging import Formulation, formulate
+from mklfeat._problems.given import require_known
 from mklfeat._problems.options import Options
+from mklfeat._problems.results.formulation import Formulation, formulate
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.sides import BothSettings, verify
@@ -42,9 +43,23 @@ from mklfeat.losses import Loss
 from mklfeat.penalties import NormPower, Penalty
 
 _MOST_RESOLUTION = 2**22  # points of a search, which every scan visits
+#: Those of a ``Problem``'s options that apply to functionals.
+_SHARED = ("p", "loss", "penalty", "mu", "fit_intercept", "sample_weight")
 _SUPPORT_NODES = 1024  # where a density is seen to be positive at p = 1
 #: The nodes that measure the region nearest to each of some points: at least, and for each point.
 _LEAST_REGION_NODES, _NODES_PER_REGION = 2**16, 64
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GivenFunctionals(Portable):
+    """The arguments that a ``Problem`` does not have, checked."""
+
+    phi: Callable[[Matrix], Any]
+    bounds: Any
+    density: Callable[[Matrix], Any] | None
+    curvature: Vector | None
+    resolution: int | None
+    breakpoints: Any
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -111,16 +126,14 @@ class FunctionalProblem(ReadOnly):
     (array([0.3217]), array([2.]))
     """
 
-    _functionals: Functionals
+    _given: GivenFunctionals
     _options: Options
+    _functionals: Functionals
+    _density: Density | None
+    _pieces: Pieces | None
     _built: Instance | LpInstance
     #: The density at a few points, when the problem was built.
     _first_density: Vector
-    # As given.
-    _density: Density | None = None
-    _curvature: Vector | None = None
-    _pieces: Pieces | None = None
-    _resolution: int | None = None
 
     def __init__(
         self,
@@ -152,16 +165,16 @@ class FunctionalProblem(ReadOnly):
         if not (options.norm.is_convex and options.objective.is_convex):
             raise InputError(
                 "For a FunctionalProblem p must be at least 1, and the penalty convex; got "
-                f"p = {options.p:g} and {options.additive.penalty!r}."
+                f"p = {options.given.p:g} and {options.additive.penalty!r}."
             )
-        box, m = Box.read(bounds), len(options.y)
+        box, m = Box.read(bounds), len(options.samples.y)
         functionals = Functionals.read(phi, box, m)
         nu = None if density is None else Density(density)
-        size = _resolution(resolution, box, m, options.p)
+        size = _resolution(resolution, box, m, options.given.p)
         bends = _curvature(curvature, m)
         pieces = None if breakpoints is None else Pieces.read(breakpoints, box)
         instance: Instance | LpInstance
-        if options.p == 1:
+        if options.given.p == 1:
             _require_full_support(box, nu)
             kernel_set = MeasureSet.read(functionals, pieces, bends, size)
             instance = Instance(kernel_set, options.objective, options.norm)
@@ -172,15 +185,20 @@ class FunctionalProblem(ReadOnly):
             )
         else:
             uniform = Rule.uniform(box, nu, size)
-            instance = LpInstance.read(functionals, pieces, uniform, options.additive, options.p)
-        object.__setattr__(self, "_functionals", functionals)
-        object.__setattr__(self, "_options", options)
-        object.__setattr__(self, "_built", instance)
-        object.__setattr__(self, "_density", nu)
-        object.__setattr__(self, "_curvature", bends)
-        object.__setattr__(self, "_pieces", pieces)
-        object.__setattr__(self, "_resolution", None if resolution is None else size)
-        object.__setattr__(self, "_first_density", self._sampled_density())
+            instance = LpInstance.read(
+                functionals, pieces, uniform, options.additive, options.given.p
+            )
+        given = GivenFunctionals(
+            phi=functionals.phi,
+            bounds=box.bounds,
+            density=nu.function if nu else None,
+            curvature=bends,
+            resolution=None if resolution is None else size,
+            breakpoints=pieces and pieces.as_given,
+        )
+        vars(self).update(_given=given, _options=options, _built=instance)
+        vars(self).update(_functionals=functionals, _density=nu, _pieces=pieces)
+        vars(self).update(_first_density=self._sampled_density())
         options.require_unchanged()
 
     def _sampled_density(self) -> Vector:
@@ -199,42 +217,42 @@ class FunctionalProblem(ReadOnly):
     @property
     def phi(self) -> Callable[[Matrix], Any]:
         """The functions ``phi_j``, as given."""
-        return self._functionals.phi
+        return self._given.phi
 
     @property
     def y(self) -> Vector:
         """The m targets."""
-        return self._options.y
+        return self._options.samples.y
 
     @property
     def bounds(self) -> Any:
         """The box: a pair ``(low, high)``, or a tuple of pairs if it was given as a list."""
-        return self._functionals.box.bounds
+        return self._given.bounds
 
     @property
     def p(self) -> float:
         """The exponent of the norm."""
-        return self._options.p
+        return self._options.given.p
 
     @property
     def loss(self) -> Loss | None:
         """The loss ``A``."""
-        return self._options.loss
+        return self._options.given.loss
 
     @property
     def penalty(self) -> Penalty | None:
         """The penalty, a function of the norm."""
-        return self._options.penalty
+        return self._options.given.penalty
 
     @property
     def mu(self) -> float | None:
         """The penalty's factor."""
-        return self._options.mu
+        return self._options.given.mu
 
     @property
     def breakpoints(self) -> Any:
         """The given breakpoints within the box, in rising order, or None if none were given."""
-        return self._pieces and self._pieces.as_given
+        return self._given.breakpoints
 
     def replace(self, **changes: Any) -> Self:
         """Return a problem with some things changed.
@@ -261,8 +279,7 @@ class FunctionalProblem(ReadOnly):
         True
         """
         kept = self._arguments
-        if unknown := sorted(changes.keys() - kept.keys()):
-            raise InputError(f"Unknown option {unknown[0]!r}. The options are {', '.join(kept)}.")
+        require_known(changes, kept)
         if self.penalty == NormPower(self.p):
             kept["penalty"] = None
         return type(self)(**kept | changes)
@@ -447,14 +464,8 @@ class FunctionalProblem(ReadOnly):
     @property
     def _arguments(self) -> dict[str, Any]:
         """What would build this problem again."""
-        public = ("phi", "y", "bounds", "p", "loss", "penalty", "mu", "breakpoints")
-        return {name: getattr(self, name) for name in public} | {
-            "density": self._density and self._density.function,
-            "fit_intercept": self._options.fit_intercept,
-            "sample_weight": self._options.samples.sample_weight,
-            "curvature": self._curvature,
-            "resolution": self._resolution,
-        }
+        shared = {name: getattr(self._options.given, name) for name in _SHARED}
+        return {"y": self.y} | shared | vars(self._given)
 
     def _finite(self) -> Instance:
         """Return an instance that settings can be checked against."""

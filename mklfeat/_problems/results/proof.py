@@ -1,18 +1,18 @@
 """What ``Problem.prove`` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector
 from mklfeat._problems.results.solution import Solution
 
-if TYPE_CHECKING:
-    from mklfeat._problems.problem import Problem
+#: ``Problem``, which imports this module to make its proofs.
+Subject = TypeVar("Subject")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Proof(Displayed):
+class Proof(Displayed, Generic[Subject]):
     """``lower <= optimal value <= upper``, in exact arithmetic.
 
     ``Problem.prove`` returns one. ``mklfeat.save`` writes it with all its data, and
@@ -33,7 +33,7 @@ class Proof(Displayed):
     lower: float
     upper: float
     statement: str
-    problem: "Problem"
+    problem: Subject
     solution: Solution
     _shifts: Vector
 
@@ -47,3 +47,17 @@ class Proof(Displayed):
             ["width", f"{self.upper - self.lower:.1e}"],
         ]
         return "Proof", [Table([], rows)], [self.statement]
+
+
+@dataclass(frozen=True, eq=False)
+class Theorem:
+    """What the prover showed from plain data, and the shift that it gave each Gram matrix."""
+
+    lower: float
+    upper: float
+    statement: str
+    shifts: Vector
+
+    def about(self, problem: Subject, solution: Solution) -> Proof[Subject]:
+        """Return its public form, which keeps what it takes to prove it again."""
+        return Proof(self.lower, self.upper, self.statement, problem, solution, self.shifts)

@@ -1,0 +1,124 @@
+"""The keyword arguments of ``Problem``: their names, their defaults, and what each may be."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from mklfeat._base import validation
+from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.ownership import snapshot
+from mklfeat._bounds.unpenalized import Covariates
+from mklfeat._convex.terms import Cost
+from mklfeat._norms.exponents import checked_p
+from mklfeat._problems.samples import Samples
+from mklfeat.losses import Loss, SquaredError
+from mklfeat.penalties import Penalty, SquaredNorm
+
+#: What a general ``objective`` stands in place of.
+ADDITIVE = ("loss", "penalty", "mu", "sample_weight")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Given:
+    """The options, checked and with their defaults. ``replace`` and ``save`` take every field."""
+
+    loss: Loss | None = None
+    penalty: Penalty | None = None
+    mu: float | None = None
+    p: float = 1.0
+    fit_intercept: bool = False
+    sample_weight: Vector | None = None
+    normalize: str | None = None
+    objective: Callable[..., Cost] | None = None
+    unpenalized: Covariates | None = None
+    offset: Matrix | None = None
+    data: Mapping[str, Any] | None = None
+    weight_set: Callable[..., Any] | None = None
+
+    @classmethod
+    def read(cls, arguments: dict[str, Any], samples: Samples) -> "Given":
+        """Check a user's arguments. ``samples`` has those with a row per sample, checked."""
+        require_known(arguments, NAMES)
+        raw = cls(**arguments | samples.as_options())
+        given = replace(
+            raw,
+            p=checked_p(raw.p),
+            fit_intercept=validation.flag("fit_intercept", raw.fit_intercept),
+            normalize=_checked_normalize(raw.normalize),
+            weight_set=_checked_weight_set(raw.weight_set),
+        )
+        given._require_one_norm()
+        if given.objective is None:
+            return given._with_loss_and_penalty()
+        if clashing := [name for name in ADDITIVE if getattr(given, name) is not None]:
+            raise InputError(
+                f"objective stands in place of loss, penalty, mu and sample_weight; got "
+                f"{', '.join(clashing)} as well. Write it into the objective."
+            )
+        return given
+
+    @property
+    def in_place_of_p(self) -> str | None:
+        """The name of the option that describes the norm, if ``p`` does not."""
+        if isinstance(self.penalty, Penalty) and self.penalty._of_blocks is not None:
+            return "of_blocks"
+        return None if self.weight_set is None else "weight_set"
+
+    def _require_one_norm(self) -> None:
+        name = self.in_place_of_p
+        if name == "of_blocks" and self.weight_set is not None:
+            raise InputError(
+                "weight_set and of_blocks each describe the norm. Give only one of them."
+            )
+        if name and self.p != 1:
+            raise InputError(
+                f"{name} stands in place of p; got p = {self.p:g} as well. Leave p out."
+            )
+
+    def _with_loss_and_penalty(self) -> "Given":
+        loss = SquaredError() if self.loss is None else self.loss
+        penalty = SquaredNorm() if self.penalty is None else self.penalty
+        _require_instance("loss", loss, Loss, "losses")
+        _require_instance("penalty", penalty, Penalty, "penalties")
+        mu = 1.0 if self.mu is None else validation.number("mu", self.mu, above=0)
+        if self.sample_weight is not None and not loss.separable:
+            raise InputError(
+                f"sample_weight multiplies each sample's term, and {loss!r} couples the "
+                "samples. Write the weights into the loss."
+            )
+        return replace(self, loss=loss, penalty=penalty, mu=mu)
+
+
+NAMES = tuple(field.name for field in fields(Given))
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is no option."""
+    if unknown := sorted(set(names) - set(known)):
+        raise InputError(f"There is no option {unknown[0]!r}. The options are {', '.join(known)}.")
+
+
+def _checked_normalize(normalize: Any) -> str | None:
+    if normalize is None or (isinstance(normalize, str) and normalize == "trace"):
+        return normalize
+    raise InputError(f"normalize must be None or 'trace'; got {normalize!r}.")
+
+
+def _checked_weight_set(weight_set: Any) -> Any:
+    if weight_set is not None and not callable(weight_set):
+        raise InputError(
+            "weight_set must be a function from the weights to a list of CVXPY constraints, "
+            f"such as lambda lam: [cp.sum(lam) == 1]; got {weight_set!r}."
+        )
+    return weight_set if weight_set is None else snapshot(weight_set)
+
+
+def _require_instance(name: str, value: Any, kind: type, module: str) -> None:
+    if isinstance(value, type) and issubclass(value, kind):
+        raise InputError(f"{name} is the class {value.__name__}; write {value.__name__}().")
+    if not isinstance(value, kind):
+        raise InputError(
+            f"{name} must come from mklfeat.{module}; got {value!r}. "
+            f"Wrap a CVXPY function in {module}.from_cvxpy."
+        )
