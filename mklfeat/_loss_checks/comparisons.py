@@ -14,7 +14,8 @@ from mklfeat._convex.backend import solving
 from mklfeat._convex.tolerances import ROUNDING
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.univariate import scalar
-from mklfeat._loss_checks.probe import FAR, OVERFLOW, STEP, Finding, Probe, found, worst
+from mklfeat._convex.univariate.slopes import on_either_side
+from mklfeat._loss_checks.probe import FAR, OFF_CHORDS, OVERFLOW, STEP, Finding, Probe, found, worst
 from mklfeat._objective.conjugate_formula import conjugate_formula
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses import Loss
@@ -50,8 +51,7 @@ def _outside_chords(
     function: scalar.Function, at: Vector, step: Vector | float, slope: Vector
 ) -> _Chords:
     """A convex function's derivative lies between its chords' slopes, but for their rounding."""
-    before, here, after = (function(at + k * step) for k in (-1, 0, 1))
-    left, right = (here - before) / step, (after - here) / step
+    left, right = on_either_side(function, at, here := function(at), step)
     miss = np.maximum(left - slope, slope - right) - ROUNDING * np.abs(here) / step
     return _Chords(np.where(np.isfinite(here), miss, 0.0), left, right)
 
@@ -112,12 +112,8 @@ class Comparisons:
             is_excused = ~np.isfinite(given) & ~np.isfinite(right - left)
             counts = (values < OVERFLOW) & ~is_excused
             errors = np.where(counts, miss / (np.abs(given) + probe.steepness), 0.0)
-            sentence = (
-                "At y = {y}, u = {u}, derivative gives {given}, but the differences on either "
-                "side are {left} and {right}."
-            )
             findings.append(
-                found(errors, sentence, y=self.y, u=u, given=given, left=left, right=right)
+                found(errors, OFF_CHORDS, y=self.y, u=u, given=given, left=left, right=right)
             )
         return worst(findings)
 

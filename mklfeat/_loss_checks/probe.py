@@ -27,6 +27,12 @@ FAR = 1e3
 #: The relative step of a difference: rounding and curvature then both stay below ``ROUGH``.
 STEP = 1e-6
 
+#: What is said of a derivative that is not between the slopes of its two chords.
+OFF_CHORDS = (
+    "At y = {y}, u = {u}, derivative gives {given}, but the differences on either side are {left} "
+    "and {right}."
+)
+
 _BESIDE = 1e5  # steps from a minimum, where the slope is of a typical size
 _MOST_HALVINGS = 12  # an exponential is finite only within 2^10 of where it is modest
 _DISTANCES = 13  # two to a decade, from near to far

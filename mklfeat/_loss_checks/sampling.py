@@ -8,7 +8,7 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, magnitude
 from mklfeat._convex.univariate import landmarks
-from mklfeat._loss_checks.probe import Finding, found, worst
+from mklfeat._loss_checks.probe import OFF_CHORDS, Finding, found, worst
 from mklfeat.losses._base import Loss, definition
 
 #: Distances from the data, in its units: an even grid where fits lie, and ladders to either end.
@@ -139,13 +139,9 @@ class Sampled:
                 break
             (left, right), noise = self._chords(u, step)
             miss = np.maximum(left - given, given - right) - noise
-            sentence = (
-                "At y = {y}, u = {u}, derivative gives {given}, but the differences on either "
-                "side are {left} and {right}."
-            )
             errors = _relative(miss, left + right)
             findings.append(
-                found(errors, sentence, y=self._y, u=u, given=given, left=left, right=right)
+                found(errors, OFF_CHORDS, y=self._y, u=u, given=given, left=left, right=right)
             )
         return worst(findings)
 

@@ -9,6 +9,7 @@ import numpy as np
 from mklfeat._base.linalg import Vector, magnitude, p_norm, unit_vector
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.terms import Cost
+from mklfeat._convex.univariate.slopes import slope_at_zero
 from mklfeat._duality.instance import Instance
 from mklfeat._norms.weight_set import WeightSetNorm
 from mklfeat._objective.additive import AdditiveObjective
@@ -31,7 +32,7 @@ _SMALL_BALL = 1e-5
 _SMALL_STEPS = (1e-2, 1e-4)
 #: A chord this share of that step is short enough for a slope, and long enough for its rounding.
 _CHORD = 1e-6
-_SAME_SLOPE = 0.99  # two such chords agree this well if the penalty starts with a slope
+_SAME_SLOPE = 0.01  # two such chords agree to this share if the penalty starts with a slope
 #: A dual point is good to about the root of the gap, so this gives mu_max five digits or more.
 _SLOPE_TOL = 1e-10
 #: A descent below this fraction of the first estimate is the solver's noise around none.
@@ -148,10 +149,11 @@ def _steps_for(instance: Instance) -> Solver:
 
 def _first_slope(objective: BlockObjective, direction: Vector, length: float) -> float:
     """Return the penalty's slope at 0 along a direction, from two chords."""
-    steps = _CHORD * length, 2 * _CHORD * length
-    near, far = (objective.penalty_rise(Lengths(step, direction)) / step for step in steps)
-    # A chord's slope grows in proportion to its length, all of it if the penalty starts flat.
-    return 2 * near - far if near > _SAME_SLOPE * far else 0.0
+
+    def along(step: float) -> float:
+        return objective.penalty_at(Lengths(step, direction))
+
+    return slope_at_zero(along, _CHORD * length, 2 * _CHORD * length, _SAME_SLOPE, convex=True)
 
 
 def mu_max(instance: Instance, objective: AdditiveObjective) -> float:

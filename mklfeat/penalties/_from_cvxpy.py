@@ -19,6 +19,7 @@ from mklfeat._convex.tracing import calling, mistakes, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.homogeneity import with_factors_out
 from mklfeat._convex.univariate import scalar
+from mklfeat._convex.univariate.slopes import slope_at_zero
 from mklfeat.penalties._base import Penalty, Slopes
 
 #: A penalty does not see the data, so its chords reach past any norm that they could call for.
@@ -96,11 +97,10 @@ class _FromCvxpy(Portable, Penalty):
 
     def _first_slope(self) -> float:
         """Return the slope at zero: by derivatives, which are exact, or failing them by a chord."""
-        # Each pair agrees if the penalty starts with a slope, and shrinks if it starts flat.
+        # The two agree if the penalty starts with a slope, and shrink if it starts flat.
         nearer, near = self._derivative(_NEARER_ZERO), self._derivative(_NEAR_ZERO)
         derivative = nearer if nearer > _SAME_SLOPE * near else 0.0
-        shorter, short = ((self.value(end) - self.value(0.0)) / end for end in _CHORD_ENDS)
-        chord = shorter if math.isclose(shorter, short, rel_tol=_STRAIGHT) else 0.0
+        chord = slope_at_zero(self.value, *_CHORD_ENDS, _STRAIGHT, convex=True)
         # A high p-norm's derivative underflows so near zero, and some atoms have none.
         return derivative if derivative >= _SAME_SLOPE * chord else chord
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import huber, kl_div, xlogy
 
-from mklfeat._convex.univariate import landmarks, scalar
+from mklfeat._convex.univariate import landmarks, monotone, scalar
 
 SHIFTS = np.array([-300.0, -1.3, 0.0, 1e-3, 0.7, 41.0])
 ZEROS = np.zeros(len(SHIFTS))
@@ -150,3 +150,35 @@ def test_corners_are_told_from_smooth_turns(function, has_corner):
     shifts = np.random.default_rng(0).uniform(-2, 2, 50)
     found = landmarks.corners(lambda u: function(u - shifts), np.zeros(50), 1.0)
     assert (found == has_corner).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (np.log1p, 1),
+        (lambda s: np.log1p(1e8 * s), 1e8),
+        (lambda s: np.exp(3 * s) - 1, 3),
+        (lambda s: 1e3 + s, 1),
+        (lambda s: np.tanh(2 * s) - 1e5, 2),
+        (lambda s: np.where(s < 0.5, s, np.inf), 1),
+        (np.sqrt, np.inf),
+        (np.sign, np.inf),
+        (np.square, 0),
+        (lambda s: s - np.log(1 + s), 0),
+        (lambda s: 1.0 * (s > 1e-3), 0),
+    ],
+)
+def test_the_slope_at_zero_of_a_numpy_function_is_its_derivative(function, slope):
+    assert monotone.first_slope(function) == pytest.approx(slope, rel=1e-6, abs=0)
+
+
+def test_a_search_for_a_root_asks_for_no_value_twice():
+    asked = []
+
+    def function(x):
+        asked.append(x)
+        return x**3 - 10
+
+    assert scalar.first_root(function, [0, 1, 2, 4, 8]) == pytest.approx(10 ** (1 / 3), rel=1e-12)
+    assert len(set(asked)) == len(asked)
+    assert scalar.first_root(function, [0, 1, 2]) == 2

@@ -8,13 +8,14 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
+from mklfeat._convex.univariate.slopes import slope_at_zero
 
 #: Where a new function is tried: at 0, closely around 1, and more widely over 60 decades.
 SAMPLED_NORMS = np.unique(np.r_[0.0, np.logspace(-30, 30, 601), np.logspace(-4, 4, 8001)])
 #: A fall of this share of the value is rounding. So is this much outright, as in exp(s) - 1 - s.
 _RELATIVE_NOISE, _ABSOLUTE_NOISE = 1e-13, 1e-15
-#: Two norms this close to 0 are both as good as 0, if the function still has digits there.
-_SMALL_NORMS = 10.0 ** np.arange(-30, -5)
+#: The ends of chords from 0. One that is this short shows a slope, if its rise still has digits.
+_DECADES, _SHORT = np.r_[0.0, 10.0 ** np.arange(-30, 1)], 2e-6
 #: A rise has digits enough for a slope once it is this share of the function's size.
 _CLEAR_RISE = 1e-9
 #: Chords a decade apart that agree this closely show a slope; otherwise it is 0 or infinite.
@@ -57,12 +58,12 @@ def values_at(function: Callable[[Vector], Any], norms: Vector) -> Vector:
 
 def first_slope(function: Callable[[Vector], Any]) -> float:
     """Estimate the slope at 0, which may be infinite, from the shortest chords that have digits."""
-    values = values_at(function, np.r_[0.0, _SMALL_NORMS, 1.0])
-    rises, at_one = values[1:-1] - values[0], values[-1] if values[-1] < np.inf else 0.0
-    clear = np.flatnonzero(rises > _CLEAR_RISE * max(abs(values[0]), abs(at_one)))[:2]
-    if len(clear) < 2:
+    values = values_at(function, _DECADES)
+    at_zero, at_one = values[0], values[-1] if values[-1] < np.inf else values[0]
+    # A constant takes digits from every rise, so the chords may be longer to match.
+    longest = _SHORT * (max(abs(at_zero) / (at_one - at_zero), 1) if at_one > at_zero else 1)
+    is_clear = values - at_zero > _CLEAR_RISE * max(abs(at_zero), abs(at_one))
+    if len(ends := _DECADES[is_clear & (longest >= _DECADES)].tolist()) < 2:
         return 0.0
-    shorter, longer = (rises[clear] / _SMALL_NORMS[clear]).tolist()
-    if abs(shorter - longer) <= _SAME_SLOPE * longer:
-        return float(shorter)
-    return np.inf if shorter > longer else 0.0
+    known = dict(zip(_DECADES.tolist(), values.tolist(), strict=True))
+    return slope_at_zero(known.__getitem__, ends[0], ends[1], _SAME_SLOPE, convex=False)

@@ -7,10 +7,10 @@ convex dual: minimise ``||Gamma||_q^q / q - c'u`` over ``c``.
 
 import numpy as np
 from scipy.linalg import lstsq
-from scipy.optimize import brentq
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, p_norm
 from mklfeat._bounds.norms import LpNorm
+from mklfeat._convex.univariate.scalar import first_root
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
@@ -89,8 +89,4 @@ def _step_length(gamma: Vector, change: Vector, gain: float, q: float) -> float:
     def slope(length: float) -> float:
         return inner(signed_power(gamma + length * change, q - 1), change) - gain
 
-    if slope(0) >= 0:
-        return 0.0
-    if slope(1) <= 0:
-        return 1.0
-    return float(brentq(slope, 0, 1, rtol=_LENGTH_PRECISION, disp=False))
+    return 0.0 if slope(0) >= 0 else first_root(slope, (0, 1), rtol=_LENGTH_PRECISION)
