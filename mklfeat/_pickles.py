@@ -9,6 +9,7 @@ from importlib import import_module
 from types import ModuleType
 
 #: The modules that solutions, reports and estimators named in 0.1.0, and where the classes are now.
+#: A new name follows a colon.
 _MOVED = {
     "_box": {"Box": "_base.box"},
     "_continuum": {},
@@ -27,7 +28,8 @@ _MOVED = {
     ),
     "_report": {"Check": "_base.checks", "Report": "_problems.results.report"},
     "_solution": {"Solution": "_problems.results.solution"},
-    "losses._base": {"_FromCvxpy": "losses._from_cvxpy"},
+    "losses._base": {"_FromCvxpy": "losses._from_cvxpy:_CvxpyLoss"},
+    "penalties": {"_FromCvxpy": "penalties._from_cvxpy:_CvxpyPenalty"},
 }
 
 
@@ -38,4 +40,5 @@ def register_old_modules() -> None:
             module = sys.modules[f"mklfeat.{old_name}"] = ModuleType(f"mklfeat.{old_name}")
             module.__path__ = []  # it may be asked for a module within it
         for name, home in homes.items():
-            setattr(module, name, getattr(import_module(f"mklfeat.{home}"), name))
+            path, _, new_name = home.partition(":")
+            setattr(module, name, getattr(import_module(f"mklfeat.{path}"), new_name or name))

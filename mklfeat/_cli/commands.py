@@ -99,7 +99,7 @@ def verify(options: Namespace) -> Result:
         files.append(_File("plot", options.plot, "Plot", partial(figure.save, report)))
     if options.prove is not None:
         proof = problem.prove(min(report.kernel, report.feature, key=lambda s: s.relative_gap))
-        verdict = proofs.Verdict.on(proof, options.tol)
+        verdict = proofs.ProofVerdict.on(proof, options.tol)
         files.append(_File("prove", options.prove, "Proof", partial(proofs.write, proof)))
     for file in files:
         try:

@@ -18,7 +18,7 @@ from mklfeat._storage import archive, load, save
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ProofVerdict:
     """``status`` is "proved", "wide" for a true enclosure wider than asked, or "not proved"."""
 
     status: str
@@ -26,7 +26,7 @@ class Verdict:
     proof: Proof[Problem] | None = None
 
     @classmethod
-    def on(cls, proof: Proof[Problem], tol: float) -> "Verdict":
+    def on(cls, proof: Proof[Problem], tol: float) -> "ProofVerdict":
         """Measure the enclosure's width against its upper end."""
         width = relative_gap(proof.upper, proof.lower, proof.upper or 1.0)
         if width <= tol:
@@ -55,12 +55,12 @@ class Verdict:
         }
 
 
-def checked(name: str, tol: float) -> Verdict:
+def checked(name: str, tol: float) -> ProofVerdict:
     """Load a file, which proves its bounds again."""
     try:
         proof = load(name)
     except UnprovedClaimError as error:
-        return Verdict("not proved", str(error))
+        return ProofVerdict("not proved", str(error))
     except OSError as error:
         raise InputError(f"The file {name!r} cannot be read: {error.strerror}.") from None
     except ImportError as error:
@@ -70,7 +70,7 @@ def checked(name: str, tol: float) -> Verdict:
             f"The file {name!r} holds a {type(proof).__name__}, and no proof. Write one with "
             "mklfeat verify --prove FILE, or with mklfeat.save(problem.prove(solution), path)."
         )
-    return Verdict.on(proof, tol)
+    return ProofVerdict.on(proof, tol)
 
 
 def require_possible(options: Namespace) -> None:

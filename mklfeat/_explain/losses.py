@@ -23,7 +23,7 @@ from mklfeat._convex.terms import Term
 from mklfeat._convex.tracing import calling
 from mklfeat._convex.tracing.opaque import is_in_numpy
 from mklfeat._explain.letters import ENTRY, SAMPLE, A, U, V, Y, paired
-from mklfeat._explain.parts import Part, defined, subgradient
+from mklfeat._explain.parts import Contribution, defined, subgradient
 from mklfeat._explain.slope_limits import slope_limits, written_limits
 from mklfeat._explain.transcription import Transcriber, is_entrywise
 from mklfeat._objective.total_loss import TotalLoss
@@ -33,7 +33,7 @@ from mklfeat.losses._base import writes_itself
 _EACH, _ALL = symbol("A"), symbol("L")
 
 
-def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcriber) -> Part:
+def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcriber) -> Contribution:
     """Write a loss one sample at a time if it can be, and otherwise as a whole."""
     loss = as_given(total_loss.loss)
     by_entry = len(setting.shape) > 1 and not total_loss.loss._mixes_outputs
@@ -90,14 +90,14 @@ def _slope(total_loss: TotalLoss, index: Index) -> Formula:
 
 def _by_sample(
     total_loss: TotalLoss, index: Index, cost: Written, conjugate: Written, at_dual: Written
-) -> Part:
+) -> Contribution:
     y, u, v = (index.of(letter) for letter in (Y, U, V))
     weight, name = _weight(total_loss), standing_for(cost.cost, _EACH, y, u)
     summed = index.sum(weight * cost.cost) if cost.cost.text != "0" else cost.cost
     gain = index.sum(weight * -at_dual.cost)
     if all(sign > 0 for sign, _ in signed(at_dual.cost)):  # one minus sign will do for them all
         gain = -index.sum(weight * at_dual.cost)
-    return Part(
+    return Contribution(
         Written(summed, tuple(map(index.every, cost.rules))),
         Written(gain, tuple(map(index.every, at_dual.rules))),
         (
@@ -110,7 +110,7 @@ def _by_sample(
 
 def _as_a_whole(
     total_loss: TotalLoss, setting: Setting, written: Written, shape: tuple[int, ...]
-) -> Part:
+) -> Contribution:
     cost, weight = written.cost, _weight(total_loss)
     if shape and weight.text == "1":
         cost = total(cost)
@@ -122,7 +122,7 @@ def _as_a_whole(
     def conjugate(slope: Formula) -> Formula:
         return optimum("sup", [U], paired(slope, U, matrices=len(setting.shape) > 1) - name)
 
-    return Part(
+    return Contribution(
         written,
         Written(-standing_for(conjugate(-A), starred(_ALL), -A)),
         (
@@ -142,7 +142,7 @@ def _opaque(total_loss: TotalLoss, setting: Setting, index: Index) -> Formula:
     return index.of(replace(U, compute=losses))
 
 
-def _with_conjugate(part: Part, conjugate: Written, at_dual: Written) -> Part:
+def _with_conjugate(part: Contribution, conjugate: Written, at_dual: Written) -> Contribution:
     """Put a coupled loss's own formula for ``L*`` in place of the definition."""
     name = standing_for(conjugate.cost, starred(_ALL), V)
     definitions = part.definitions[0], defined(name, conjugate)

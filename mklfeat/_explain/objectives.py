@@ -21,29 +21,33 @@ from mklfeat._base.writing.symbols import (
 from mklfeat._convex.tracing import calling
 from mklfeat._explain.letters import A, D, G, S, T, U, V, paired
 from mklfeat._explain.losses import written_loss
-from mklfeat._explain.parts import Part, defined, subgradient
+from mklfeat._explain.parts import Contribution, defined, subgradient
 from mklfeat._explain.transcription import Transcriber
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
 from mklfeat._objective.joint import JointObjective
 from mklfeat.losses._adapted import Setting
-from mklfeat.penalties._from_cvxpy import _FromCvxpy
+from mklfeat.penalties._from_cvxpy import _CvxpyPenalty
 
 _PENALTY, _JOINT = symbol("phi"), symbol("q")
 
 
 @singledispatch
-def written_objective(objective: Objective, setting: Setting, transcribe: Transcriber) -> Part:
+def written_objective(
+    objective: Objective, setting: Setting, transcribe: Transcriber
+) -> Contribution:
     """Write an objective. Each kind registers its formulas below."""
     raise NotImplementedError
 
 
 @written_objective.register
-def _additive(objective: AdditiveObjective, setting: Setting, transcribe: Transcriber) -> Part:
+def _additive(
+    objective: AdditiveObjective, setting: Setting, transcribe: Transcriber
+) -> Contribution:
     loss = written_loss(objective.total_loss, setting, transcribe)
     penalty, mu = objective.penalty, constant("mu", objective.mu)
-    if isinstance(penalty, _FromCvxpy):
+    if isinstance(penalty, _CvxpyPenalty):
         norm = cp.Variable(nonneg=True)
         cost = transcribe(calling.trace("The penalty", penalty.function, norm), {norm: S}).times(mu)
     else:
@@ -52,7 +56,9 @@ def _additive(objective: AdditiveObjective, setting: Setting, transcribe: Transc
 
 
 @written_objective.register
-def _of_blocks(objective: BlockObjective, setting: Setting, transcribe: Transcriber) -> Part:
+def _of_blocks(
+    objective: BlockObjective, setting: Setting, transcribe: Transcriber
+) -> Contribution:
     loss = written_loss(objective.total_loss, setting, transcribe)
     cost = transcribe.vector_function(objective.fn, T)
     return loss.plus(
@@ -61,7 +67,7 @@ def _of_blocks(objective: BlockObjective, setting: Setting, transcribe: Transcri
 
 
 @written_objective.register
-def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber) -> Part:
+def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber) -> Contribution:
     u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
     term = calling.trace("The objective", objective.function, objective.y, u, norm)
     cost = transcribe(term, {u: U, norm: S})
@@ -71,7 +77,7 @@ def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber)
         linear = paired(slope, U, matrices=u.ndim > 1) + D * S
         return optimum("sup", [U, at_least(S, 0)], linear - name)
 
-    return Part(
+    return Contribution(
         cost,
         Written(-standing_for(conjugate(-A), starred(_JOINT), -A, D)),
         (
@@ -84,12 +90,12 @@ def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber)
 
 def _penalty(
     cost: Written, conjugate: Written | None, size: Formula, slope: Formula, paired_by: Formula
-) -> Part:
+) -> Contribution:
     """Write a penalty of ``size``. With no formula for its conjugate, the definition serves."""
     name = standing_for(cost.cost, _PENALTY, size)
     meaning = Written(optimum("sup", [at_least(size, 0)], paired_by - name))
     short = standing_for((conjugate or meaning).cost, starred(_PENALTY), slope)
-    return Part(
+    return Contribution(
         cost,
         conjugate._replace(cost=-conjugate.cost) if conjugate else Written(-short),
         (defined(name, cost), defined(short, conjugate or meaning)),

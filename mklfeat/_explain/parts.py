@@ -9,7 +9,7 @@ from mklfeat._base.writing.symbols import Written, equal, listing, optimum, phra
 
 
 @dataclass(frozen=True)
-class Part:
+class Contribution:
     """An objective, or its loss or its penalty: what it adds to each problem."""
 
     cost: Written
@@ -19,9 +19,9 @@ class Part:
     #: The subgradients that tie the two together at the optimum.
     stationarity: tuple[Formula, ...]
 
-    def plus(self, other: "Part") -> "Part":
+    def plus(self, other: "Contribution") -> "Contribution":
         """Return the sum of two parts."""
-        return Part(
+        return Contribution(
             _sum(self.cost, other.cost),
             _sum(self.gain, other.gain),
             self.definitions + other.definitions,

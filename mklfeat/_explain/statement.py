@@ -40,7 +40,7 @@ from mklfeat._explain.letters import (
 )
 from mklfeat._explain.norms import Blocks, WrittenNorm, written_norm
 from mklfeat._explain.objectives import written_objective
-from mklfeat._explain.parts import Part
+from mklfeat._explain.parts import Contribution
 from mklfeat._explain.spaces import Space
 from mklfeat._explain.transcription import Transcriber, users_name
 from mklfeat._objective.additive import as_additive
@@ -73,7 +73,7 @@ _WEAK = (
 
 
 @dataclass(frozen=True)
-class Program:
+class WrittenProblem:
     """An optimisation problem. Each definition may use those after it."""
 
     value: Definition
@@ -135,18 +135,18 @@ class Statement:
         return _LINEAR if additive.power else _SLATER
 
     @cached_property
-    def feature(self) -> Program:
+    def feature(self) -> WrittenProblem:
         """``V_Phi``."""
         space, (cost, rules, latent) = self.space, self._objective.cost
         over = [*space.places, space.coefficients, *self._free_variables, *latent]
-        return Program(
+        return WrittenProblem(
             Definition(symbol("V_Phi"), optimum("min", over, cost)),
             (self._fitted(space.index.sum(space.component)), self._norm.feature),
             rules,
         )
 
     @cached_property
-    def kernel(self) -> Program:
+    def kernel(self) -> WrittenProblem:
         """``E_G``."""
         index, weights = self.space.index, self._norm.weights
         cost, rules, latent = self._objective.cost
@@ -164,10 +164,10 @@ class Statement:
                 value, rules = optimum("min", [size], value), (at_most(norm, size), *rules)
                 definitions = definitions[0], mixed
         rules = (at_least(LAMBDA, 0), *weights.rules, *rules)
-        return Program(Definition(symbol("E_G"), value), definitions, rules)
+        return WrittenProblem(Definition(symbol("E_G"), value), definitions, rules)
 
     @cached_property
-    def dual(self) -> Program:
+    def dual(self) -> WrittenProblem:
         """``D``. What is free on the other sides is a constraint here."""
         part, (gain, rules, latent) = self.objective.unpenalized, self._objective.gain
         if part.has_offset:
@@ -176,7 +176,7 @@ class Statement:
             rules += (equal(SAMPLE.sum(SAMPLE.of(A)), 0),)
         if part.covariates:
             rules += (equal(transposed(self._covariates, A), 0),)
-        return Program(
+        return WrittenProblem(
             Definition(symbol("D"), optimum("max", [A, *latent], gain)), (self._norm.dual,), rules
         )
 
@@ -191,7 +191,7 @@ class Statement:
         return [*found, space.index.every(equal(block, self._blocks.weight * space.image))]
 
     @cached_property
-    def _objective(self) -> Part:
+    def _objective(self) -> Contribution:
         return written_objective(self.objective, self.setting, self._transcribe)
 
     @cached_property

@@ -56,7 +56,7 @@ def least_gamma(matrices: KernelMatrices, dual: Vector) -> Vector:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class SolvedStep:
     """A solved step: the lengths ``t``, the fitted values, ``beta``, and the next dual point."""
 
     lengths: Vector
@@ -70,4 +70,4 @@ class StepProgram:
     """A step as a CVXPY problem, and the way back from its solution."""
 
     problem: cp.Problem
-    read: Callable[[], Step]
+    read: Callable[[], SolvedStep]

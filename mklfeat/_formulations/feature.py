@@ -9,7 +9,7 @@ from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
 from mklfeat._formulations.equilibration import Equilibrated
-from mklfeat._formulations.expansion import Expansion, Step, StepProgram
+from mklfeat._formulations.expansion import Expansion, SolvedStep, StepProgram
 from mklfeat._norms.forms import forms_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.forms import LengthTerms
@@ -98,9 +98,9 @@ def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> S
         Term(cp.sum_squares(turns) / 2, []),
     )
 
-    def read() -> Step:
+    def read() -> SolvedStep:
         function = dot(directions, lengths.value) + dot(turning, turns.value)
         fitted = function + objective.unpenalized.values(side.free_coef)
-        return Step(lengths.value, fitted, side.free_coef, side.dual)
+        return SolvedStep(lengths.value, fitted, side.free_coef, side.dual)
 
     return StepProgram(side.problem, read)

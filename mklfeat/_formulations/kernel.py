@@ -16,7 +16,7 @@ from mklfeat._convex.terms import Term
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import shared
 from mklfeat._formulations.equilibration import Equilibrated
-from mklfeat._formulations.expansion import Expansion, Step, StepProgram
+from mklfeat._formulations.expansion import Expansion, SolvedStep, StepProgram
 from mklfeat._norms.forms import forms_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.forms import LengthTerms
@@ -99,10 +99,10 @@ def step(objective: Objective, block_norm: BlockNorm, expansion: Expansion) -> S
     own = Term(cp.sum_squares(turning.T @ dual) / 2, [tangents, gamma_norms >= 0])
     side = _KernelSide(objective, block_norm, dual, gamma_norms, own)
 
-    def read() -> Step:
+    def read() -> SolvedStep:
         lengths = np.maximum(tangents.dual_value, 0)
         function = dot(directions, lengths) + dot(turning, dot(turning.T, dual.value))
         fitted = function + objective.unpenalized.values(side.free_coef)
-        return Step(lengths, fitted, side.free_coef, dual.value)
+        return SolvedStep(lengths, fitted, side.free_coef, dual.value)
 
     return StepProgram(side.problem, read)

@@ -40,7 +40,7 @@ _ASTRAY = 100
 _OFF_ZERO = 0.01
 
 
-class _Step(NamedTuple):
+class _PlannedCheck(NamedTuple):
     """One check: its name, the comparison that it makes, and the residual that it allows."""
 
     name: str
@@ -178,17 +178,17 @@ def _bounded(loss: Loss, y: Vector) -> Finding:
     return Finding(float(np.any(falling | (least == np.inf))))
 
 
-def _plan(loss: Loss, y: Vector) -> Iterator[_Step]:
+def _plan(loss: Loss, y: Vector) -> Iterator[_PlannedCheck]:
     """Yield each check that applies. The later ones are drawn up only if the first has passed."""
-    yield _Step("convex, of the right shape", lambda: _well_formed(loss, y), 0.0)
+    yield _PlannedCheck("convex, of the right shape", lambda: _well_formed(loss, y), 0.0)
     compare = Comparisons(loss, y)
     tight = TIGHT if definition(loss, y).explicit else ROUGH
-    yield _Step("nonnegative", compare.nonnegative, tight)
+    yield _PlannedCheck("nonnegative", compare.nonnegative, tight)
     optional = [
-        _Step("value", compare.value, tight),
-        _Step("derivative", compare.derivative, ROUGH),
+        _PlannedCheck("value", compare.value, tight),
+        _PlannedCheck("derivative", compare.derivative, ROUGH),
         *_conjugate_steps(compare, _SEARCH_LOSS * tight),
-        _Step("rescaled", compare.rescaled, tight),
+        _PlannedCheck("rescaled", compare.rescaled, tight),
     ]
     for step in optional:
         # Newton's method needs to be told of a kink, so a missing one is a mistake too.
@@ -196,20 +196,20 @@ def _plan(loss: Loss, y: Vector) -> Iterator[_Step]:
         if overrides(loss, step.name) or needed:
             yield step
     if compare.total_loss.is_opaque and loss._second_derivative(y, y) is not None:
-        yield _Step("second_derivative", Sampled(loss, y).second_derivative_error, ROUGH)
+        yield _PlannedCheck("second_derivative", Sampled(loss, y).second_derivative_error, ROUGH)
 
 
-def _conjugate_steps(compare: Comparisons, searched: float) -> list[_Step]:
+def _conjugate_steps(compare: Comparisons, searched: float) -> list[_PlannedCheck]:
     """Compare with each sample's chords or, if there are none, with a solver's whole conjugate."""
     if not compare.total_loss.provable:
         return [
-            _Step("conjugate", compare.total_conjugate, ROUGH),
-            _Step("conjugate_expression", compare.total_conjugate_expression, ROUGH),
+            _PlannedCheck("conjugate", compare.total_conjugate, ROUGH),
+            _PlannedCheck("conjugate_expression", compare.total_conjugate_expression, ROUGH),
         ]
     return [
-        _Step("conjugate", compare.conjugate, searched),
-        _Step("conjugate_domain", compare.conjugate_domain, _ROUGHER),
-        _Step("conjugate_expression", compare.conjugate_expression, searched),
-        _Step("conjugate_derivatives", compare.conjugate_derivatives, _ROUGHER),
-        _Step("conjugate_kink", compare.conjugate_kink, _ROUGHEST),
+        _PlannedCheck("conjugate", compare.conjugate, searched),
+        _PlannedCheck("conjugate_domain", compare.conjugate_domain, _ROUGHER),
+        _PlannedCheck("conjugate_expression", compare.conjugate_expression, searched),
+        _PlannedCheck("conjugate_derivatives", compare.conjugate_derivatives, _ROUGHER),
+        _PlannedCheck("conjugate_kink", compare.conjugate_kink, _ROUGHEST),
     ]

@@ -19,7 +19,7 @@ POINT = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ClaimedRelation:
     """``computed`` must stand in ``relation`` to ``expected``, or, for a misprint, must not."""
 
     what: str
@@ -43,39 +43,39 @@ class Comparison:
         return holds if self.correction is None else not holds
 
 
-Evidence: TypeAlias = Iterator[Comparison]
+Evidence: TypeAlias = Iterator[ClaimedRelation]
 
 
 def _flat(value: Any) -> Vector:
     return np.array(value, dtype=float).ravel()
 
 
-def equal(what: str, expected: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
-    return Comparison(what, _flat(expected), _flat(computed), "=", tolerance)
+def equal(what: str, expected: Any, computed: Any, tolerance: float = VALUE) -> ClaimedRelation:
+    return ClaimedRelation(what, _flat(expected), _flat(computed), "=", tolerance)
 
 
-def at_most(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
-    return Comparison(what, _flat(bound), _flat(computed), "<=", tolerance)
+def at_most(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> ClaimedRelation:
+    return ClaimedRelation(what, _flat(bound), _flat(computed), "<=", tolerance)
 
 
-def at_least(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> Comparison:
-    return Comparison(what, _flat(bound), _flat(computed), ">=", tolerance)
+def at_least(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> ClaimedRelation:
+    return ClaimedRelation(what, _flat(bound), _flat(computed), ">=", tolerance)
 
 
 def refuted(
     printed: str, gives: Any, found: Any, *, correct: str, relation: str = "="
-) -> Comparison:
+) -> ClaimedRelation:
     """The ``printed`` form ``gives`` a number that is off by far more than any solver's error."""
-    return Comparison(printed, _flat(gives), _flat(found), relation, 10 * POINT, correct)
+    return ClaimedRelation(printed, _flat(gives), _flat(found), relation, 10 * POINT, correct)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JudgedClaim:
     """A claim with its evidence. The first comparison is the one that its line shows."""
 
     claim: "Claim"
     status: str
-    comparisons: tuple[Comparison, ...] = ()
+    comparisons: tuple[ClaimedRelation, ...] = ()
     #: Why the check did not finish.
     reason: str | None = None
 
@@ -92,14 +92,14 @@ class Claim:
     #: The numbers of the paper's equations that it covers, by which it can be picked too.
     equations: str = ""
 
-    def judge(self) -> Verdict:
+    def judge(self) -> JudgedClaim:
         if self.check is None:
-            return Verdict(self, self.standing)
+            return JudgedClaim(self, self.standing)
         try:
             with warnings.catch_warnings(action="error", category=ConvergenceWarning):
                 comparisons = tuple(self.check())
         except ModuleNotFoundError as error:
-            return Verdict(self, "skipped", reason=str(error))
+            return JudgedClaim(self, "skipped", reason=str(error))
         except (
             ConvergenceWarning,
             InfeasibleError,
@@ -107,11 +107,11 @@ class Claim:
             cp.SolverError,
             np.linalg.LinAlgError,
         ) as error:
-            return Verdict(self, "failed", reason=f"{type(error).__name__}: {error}")
+            return JudgedClaim(self, "failed", reason=f"{type(error).__name__}: {error}")
         if not (comparisons and all(comparison.passed for comparison in comparisons)):
-            return Verdict(self, "failed", comparisons)
+            return JudgedClaim(self, "failed", comparisons)
         misprinted = any(comparison.correction for comparison in comparisons)
-        return Verdict(self, "erratum" if misprinted else "holds", comparisons)
+        return JudgedClaim(self, "erratum" if misprinted else "holds", comparisons)
 
 
 def claim(

@@ -7,7 +7,7 @@ from typing import Any
 
 from mklfeat._base.display import Displayed, Table
 from mklfeat._base.linalg import Vector
-from mklfeat._paper.claims import Comparison, Verdict
+from mklfeat._paper.claims import ClaimedRelation, JudgedClaim
 from mklfeat._problems.results.base import json_number
 
 #: The version of ``Results.to_dict``. Keys may be added under it; none is removed or changed.
@@ -29,12 +29,12 @@ def _numbers(values: Vector) -> str:
     return ",".join(shown if len(shown) <= 8 else [*shown[:4], "..."])
 
 
-def _pair(comparison: Comparison) -> list[str]:
+def _pair(comparison: ClaimedRelation) -> list[str]:
     relation = "" if comparison.relation == "=" else f"{comparison.relation} "
     return [relation + _numbers(comparison.expected), _numbers(comparison.computed)]
 
 
-def _line(verdict: Verdict) -> list[str]:
+def _line(verdict: JudgedClaim) -> list[str]:
     unmet = [comparison for comparison in verdict.comparisons if not comparison.passed]
     leading = unmet or verdict.comparisons
     numbers = _pair(leading[0]) if leading else ["-", "-"]
@@ -47,7 +47,7 @@ def _line(verdict: Verdict) -> list[str]:
     ]
 
 
-def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
+def _comparison_dict(comparison: ClaimedRelation) -> dict[str, Any]:
     keys = (
         ("printed", "gives", "found") if comparison.correction else ("what", "expected", "computed")
     )
@@ -65,7 +65,7 @@ def _comparison_dict(comparison: Comparison) -> dict[str, Any]:
 class Results(Displayed):
     """True unless a claim failed. If ``detailed``, the text shows every comparison."""
 
-    verdicts: tuple[Verdict, ...]
+    verdicts: tuple[JudgedClaim, ...]
     detailed: bool = False
 
     def __bool__(self) -> bool:

@@ -19,7 +19,7 @@ from mklfeat.kernels import Family
 from mklfeat.losses import Multinomial
 
 if TYPE_CHECKING:
-    from mklfeat._proofs.enclosure import Enclosure, Prover
+    from mklfeat._proofs.enclosure import ProvedInterval, Prover
 
 _DIGITS = 17  # enough to tell any two floats apart
 _SCALING_ROUNDINGS = 4  # a reciprocal, a root, a product and a square
@@ -106,7 +106,7 @@ def _require_scaled_as_said(kernels: KernelList) -> None:
 
 def _enclose(
     kernel_set: GivenSet, options: Options, solution: Any, shifts: Vector | None
-) -> "Enclosure":
+) -> "ProvedInterval":
     from mklfeat._proofs.enclosure import Witness
 
     prover, part = prover_for(kernel_set, options), options.objective.unpenalized

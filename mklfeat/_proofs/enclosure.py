@@ -79,7 +79,7 @@ class Witness:
 
 
 @dataclass(frozen=True, eq=False)
-class Enclosure:
+class ProvedInterval:
     """Bounds on the optimal value, and the shift of each given Gram matrix."""
 
     lower: float
@@ -88,7 +88,7 @@ class Enclosure:
 
 
 @dataclass(eq=False)
-class _Function:
+class _Candidate:
     """All that the upper bound needs of a ``w``. Only interpolation needs each component."""
 
     keeps_components: bool
@@ -124,7 +124,7 @@ class Prover:
             self.y = self.y / self.y.sum(axis=1, keepdims=True)
         self.counted = np.flatnonzero(data.sample_weight)
 
-    def enclose(self, witness: Witness, shifts: Vector | None = None) -> Enclosure:
+    def enclose(self, witness: Witness, shifts: Vector | None = None) -> ProvedInterval:
         """Bound the optimal value. Poor points give wide bounds."""
         data = self.data
         bits = _STEEP_PRECISION if data.kernels.matrices.steep.any() else _PRECISION
@@ -138,18 +138,18 @@ class Prover:
             functions, gamma_norms = self._products(witness, each(arb, dual), images)
             lower = -float_above(-self._dual_value(dual, gamma_norms))
             upper = min(float_above(self._primal_value(witness, f, images)) for f in functions)
-        return Enclosure(max(0.0, lower), upper, shifts)  # no loss or penalty is negative
+        return ProvedInterval(max(0.0, lower), upper, shifts)  # no loss or penalty is negative
 
     def _products(
         self, witness: Witness, dual: Balls, images: _Images
-    ) -> tuple[list[_Function], list[arb]]:
+    ) -> tuple[list[_Candidate], list[arb]]:
         """Return each ``sqrt(a'G_r a)`` and, from the same pass, the functions to try.
 
         One has ``w_r = lambda_r F_r'c`` throughout. The other has each ``w_r`` that is given.
         """
         data, blocks = self.data, witness.blocks or []
         coef, weights = each(arb, witness.coef), each(arb, witness.weights)
-        by_coef, by_blocks = _Function(self.loss.interpolates), _Function(self.loss.interpolates)
+        by_coef, by_blocks = _Candidate(self.loss.interpolates), _Candidate(self.loss.interpolates)
         given, gamma_norms = matrices.components(data.kernels, data.normalize, blocks), []
         for r, image in enumerate(images(np.hstack([coef, dual]))):
             of_coef, of_dual = np.hsplit(image.product, 2)
@@ -173,7 +173,7 @@ class Prover:
         known = each(arb, self.data.offset[self.counted]) * a
         return -np.sum(each(arb, conjugates) + known) - self.penalty.conjugate(d * shrink)
 
-    def _primal_value(self, witness: Witness, function: _Function, images: _Images) -> Any:
+    def _primal_value(self, witness: Witness, function: _Candidate, images: _Images) -> Any:
         """Return a ball whose upper end is an upper bound."""
         data, squares = self.data, function.squares
         free = as_array(as_matrix(data.columns) * as_matrix(witness.free_coef)) + data.offset
@@ -190,7 +190,7 @@ class Prover:
         return self.penalty.value(s * shrink) + loss
 
     def _interpolating_squares(
-        self, witness: Witness, function: _Function, residual: Balls, images: _Images
+        self, witness: Witness, function: _Candidate, residual: Balls, images: _Images
     ) -> list[arb]:
         """Return each ``||w_r||^2`` for a ``w`` near the function's, at which ``u = y`` exactly.
 

@@ -30,7 +30,7 @@ _PRUNING_CAUTION = 1e2  # a kernel that is dropped by mistake costs a round
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class ScannedDual:
     """A repaired dual point, its ``||Gamma_r||`` on the working set, and its scan of all."""
 
     dual: Vector
@@ -137,7 +137,7 @@ class WorkingSet:
 
     def _survey(
         self, subproblem: Subproblem, keys: Keys, proposed: Vector, accuracy: float
-    ) -> Survey | None:
+    ) -> ScannedDual | None:
         assert self._best
         kernel_set, norm = self._instance.kernel_set, self._instance.norm
         if (dual := repaired_on(subproblem, proposed, self._best.primal)) is None:
@@ -146,13 +146,13 @@ class WorkingSet:
             gamma_norms = subproblem.matrices.gamma_norms(dual)
             enough = float(gamma_norms.max()) * (1 + self._goal)
             scan = kernel_set.scan(dual, norm, near=keys, slack=accuracy / 2, enough=enough)
-            return Survey(dual, gamma_norms, scan)
+            return ScannedDual(dual, gamma_norms, scan)
         scan = kernel_set.scan(dual, norm)
         by_position = np.empty(len(scan.keys))
         by_position[scan.keys] = scan.gamma_norms
-        return Survey(dual, by_position[keys], scan)
+        return ScannedDual(dual, by_position[keys], scan)
 
-    def _take_dual(self, survey: Survey, keys: Keys) -> tuple[float, Survey]:
+    def _take_dual(self, survey: ScannedDual, keys: Keys) -> tuple[float, ScannedDual]:
         """Keep a survey's bound if its scan was complete.
 
         Return the best to be hoped for, and the survey as finely as the bound has measured it.
@@ -165,7 +165,7 @@ class WorkingSet:
             self._best, hoped = self._best.with_dual(found), found.value
             if (finer := found.gamma_norms) is not None:
                 self._last_scan = Scan.of_list(finer, instance.norm)
-                survey = Survey(found.point, finer[keys], self._last_scan)
+                survey = ScannedDual(found.point, finer[keys], self._last_scan)
         else:
             hoped = instance.objective.lower_bound(survey.dual, scan.dual_norm).value
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
@@ -179,7 +179,7 @@ class WorkingSet:
             return objective.relative_gap(objective.baseline.value, lower)
         return answer.gap_to(lower)
 
-    def _is_violated(self, survey: Survey) -> bool:
+    def _is_violated(self, survey: ScannedDual) -> bool:
         """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""
         level = survey.gamma_norms.max() * (1 + _HARMLESS * self._finest)
         return bool(survey.scan.gamma_norms[0] > level)
@@ -190,7 +190,9 @@ class WorkingSet:
         gap = self._gap_to(self._best.dual.value)
         return gap <= self._goal or gap <= min(self._tol, 2 * proposal.gap)
 
-    def _next_keys(self, keys: Keys, answer: PrimalPoint, survey: Survey, *, prune: bool) -> Keys:
+    def _next_keys(
+        self, keys: Keys, answer: PrimalPoint, survey: ScannedDual, *, prune: bool
+    ) -> Keys:
         """Add violators. Idle kernels go only after progress, so that the loop cannot cycle."""
         instance, gamma_norms = self._instance, survey.gamma_norms
         weights = weights_of(instance.norm).settled(answer.weights, gamma_norms, _PRUNING_CAUTION)

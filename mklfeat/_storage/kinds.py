@@ -38,8 +38,11 @@ from mklfeat._storage import records
 from mklfeat.kernels._base import Product, _Function, _Sum
 from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Effect
-from mklfeat.losses._from_cvxpy import _FromCvxpy
-from mklfeat.losses._from_function import _FromFunction, _WithDerivative
+from mklfeat.losses._from_cvxpy import _CvxpyLoss
+from mklfeat.losses._from_function import _NumpyLoss, _WithDerivative
+from mklfeat.penalties._from_cvxpy import _CvxpyPenalty
+from mklfeat.penalties._from_function import _NumpyPenalty
+from mklfeat.penalties._of_blocks import _OfBlocks
 
 
 class Kind:
@@ -166,7 +169,7 @@ KINDS: dict[str, Kind] = {
         "has_offset=_has_offset dual_tail=_dual_tail predictor=_predictor gamma_norm=_profile "
         "given_weights=_given_weights given_dual=_given_dual output_names=_output_names",
         feature_coef=lambda solution: (
-            solution.feature_coef and records.Blocks(solution.feature_coef)
+            solution.feature_coef and records.JoinedArrays(solution.feature_coef)
         ),
         kernels=records.solution_kernels,
         predictor=records.solution_predictor,
@@ -238,7 +241,7 @@ KINDS: dict[str, Kind] = {
         "names active coefs columns",
         records.feature_predictor,
         active=lambda predictor: np.array(list(predictor.coefs), dtype=np.int64),
-        coefs=lambda predictor: records.Blocks(list(predictor.coefs.values())),
+        coefs=lambda predictor: records.JoinedArrays(list(predictor.coefs.values())),
     ),
     "block_predictor": Kind((), "X kernels coefs", records.block_predictor),  # only read
     "sum_predictor": Kind(predictors.SumPredictor, "parts"),
@@ -271,7 +274,9 @@ KINDS: dict[str, Kind] = {
     "family": Kind(kernels.Family, "function bounds scale curvature resolution name"),
     "gaussian_family": Kind(kernels.GaussianFamily, "length_scale columns name"),
     "atom": Kind(
-        records.Atom, "family parameter", lambda family, parameter: family._kernel(parameter)
+        records.FamilyKernel,
+        "family parameter",
+        lambda family, parameter: family._kernel(parameter),
     ),
     # Losses.
     "squared_error": Kind(losses.SquaredError),
@@ -286,14 +291,14 @@ KINDS: dict[str, Kind] = {
     "logistic": Kind(losses.Logistic),
     "multinomial": Kind(losses.Multinomial),
     "cvxpy_loss": Kind(
-        _FromCvxpy,
+        _CvxpyLoss,
         "function=fn separable inverse_link",
         losses.from_cvxpy,
         function="function",
         inverse_link="inverse",
     ),
     "numpy_loss": Kind(
-        (_FromFunction, _WithDerivative),
+        (_NumpyLoss, _WithDerivative),
         "function=value derivative second_derivative inverse_link convex",
         losses.from_function,
         function="function",
@@ -306,18 +311,14 @@ KINDS: dict[str, Kind] = {
     "norm": Kind(penalties.Norm),
     "norm_power": Kind(penalties.NormPower, "exponent"),
     "norm_ball": Kind(penalties.NormBall, "radius"),
-    "cvxpy_penalty": Kind(
-        penalties._FromCvxpy, "function=fn", penalties.from_cvxpy, function="function"
-    ),
+    "cvxpy_penalty": Kind(_CvxpyPenalty, "function=fn", penalties.from_cvxpy, function="function"),
     "numpy_penalty": Kind(
-        penalties._FromFunction,
+        _NumpyPenalty,
         "function=phi nondecreasing",
         penalties.from_function,
         function="function",
     ),
-    "block_penalty": Kind(
-        penalties._OfBlocks, "function=fn", penalties.of_blocks, function="function"
-    ),
+    "block_penalty": Kind(_OfBlocks, "function=fn", penalties.of_blocks, function="function"),
     # The usual values of an estimator's cv.
     "k_fold": _splitter("KFold", _SHUFFLED),
     "stratified_k_fold": _splitter("StratifiedKFold", _SHUFFLED),
@@ -341,7 +342,7 @@ KINDS: dict[str, Kind] = {
     "frozenset": _collection(frozenset, frozenset),
     "range": Kind(range, "start stop step", lambda start, stop, step: range(start, stop, step)),
     "objects": _AtOnce(np.ndarray, "entries codes", records.objects, records.coded),
-    "blocks": Kind(records.Blocks, "joined sizes", records.blocks),
+    "blocks": Kind(records.JoinedArrays, "joined sizes", records.blocks),
     "sparse": Kind(sparse.csr_array, "shape data indices indptr", records.sparse_matrix),
     "scalar": Kind(
         (np.float16, np.float32, np.longdouble, np.datetime64, np.timedelta64),

@@ -61,7 +61,7 @@ class Use:
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class CallingContext:
     """What a problem or a model would call its functions with."""
 
     y: Matrix
@@ -70,7 +70,7 @@ class Setting:
     data: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, thing: Any) -> "Setting":
+    def of(cls, thing: Any) -> "CallingContext":
         if isinstance(thing, Proof):
             return cls.of(thing.problem)
         if isinstance(thing, Problem):
@@ -99,7 +99,7 @@ class Setting:
         return cls(y, first.n_kernels, first.rows)
 
 
-def values(use: Use, setting: Setting) -> tuple[Vector, ...]:
+def values(use: Use, setting: CallingContext) -> tuple[Vector, ...]:
     """Return a group of values for each argument; an empty one where the function raises.
 
     A function that involves complex numbers has a second group for each, after all the first.
@@ -221,20 +221,20 @@ def _expressions(result: Any) -> Iterator[cp.Expression]:
         yield result if isinstance(result, cp.Expression) else cp.Constant(result)
 
 
-def _with_targets(function: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
+def _with_targets(function: Callable[..., Any], setting: CallingContext) -> Callable[..., Any]:
     return lambda *rest: function(setting.y.copy(), *rest, **named_by(function, setting.data))
 
 
-def _cvxpy_loss(function: Callable[..., Any], setting: Setting) -> list[Call]:
+def _cvxpy_loss(function: Callable[..., Any], setting: CallingContext) -> list[Call]:
     of_fit = _with_targets(function, setting)
     return [partial(_traced, of_fit, u) for u in _fitted_values(setting.y)]
 
 
-def _loss(use: Use, setting: Setting) -> list[Call]:
+def _loss(use: Use, setting: CallingContext) -> list[Call]:
     return _cvxpy_loss(use.function.expression, setting) + _linked(use.function.inverse_link)
 
 
-def _numpy_loss(use: Use, setting: Setting) -> list[Call]:
+def _numpy_loss(use: Use, setting: CallingContext) -> list[Call]:
     return [partial(_with_targets(use.function, setting), u) for u in _fitted_values(setting.y)]
 
 
@@ -242,12 +242,12 @@ def _linked(function: Callable[..., Any]) -> list[Call]:
     return [partial(function, size * _wave((8,))) for size in _SIZES]
 
 
-def _objective(use: Use, setting: Setting) -> list[Call]:
+def _objective(use: Use, setting: CallingContext) -> list[Call]:
     points = zip(_fitted_values(setting.y), [*_SIZES, 0.0, 10.0], strict=True)
     return [partial(_traced, _with_targets(use.function, setting), *point) for point in points]
 
 
-def _of_each_kernel(use: Use, setting: Setting) -> list[Call]:
+def _of_each_kernel(use: Use, setting: CallingContext) -> list[Call]:
     wave = np.abs(_wave((setting.n_kernels,)))
     return [partial(_traced, use.function, size * wave) for size in _SIZES]
 
@@ -262,7 +262,7 @@ def _kernel_values(kernel: Any, rows: Rows | None) -> Vector:
     return np.asarray(matrix @ (2 + _wave((len(rows),))))
 
 
-def _kernel(use: Use, setting: Setting) -> list[Call]:
+def _kernel(use: Use, setting: CallingContext) -> list[Call]:
     if isinstance(use.function, Family):
         return _family(use, setting)
     is_wrapped = use.owner.get("function") is use.function
@@ -270,7 +270,7 @@ def _kernel(use: Use, setting: Setting) -> list[Call]:
     return [partial(_kernel_values, kernel, setting.rows)]
 
 
-def _family(use: Use, setting: Setting) -> list[Call]:
+def _family(use: Use, setting: CallingContext) -> list[Call]:
     """Probe a family's function, or an object of a user's subclass of ``Family``."""
     given = use.function
 
@@ -284,14 +284,14 @@ def _family(use: Use, setting: Setting) -> list[Call]:
     return [partial(values_at, place) for place in _PLACES_IN_A_BOX]
 
 
-def _on_box(use: Use, _: Setting) -> list[Call]:
+def _on_box(use: Use, _: CallingContext) -> list[Call]:
     box = Box.read(use.owner["bounds"])
     points = np.arange(1.0, _POINTS_IN_A_BOX + 1)[:, None] * _STRIDES[: box.dimension] % 1
     return [partial(use.function, box.parameters(points))]
 
 
 #: By role. A scorer and a splitter have none, as they play no part in a fitted model.
-_PROBES: dict[str, Callable[[Use, Setting], list[Call]]] = {
+_PROBES: dict[str, Callable[[Use, CallingContext], list[Call]]] = {
     "loss": _loss,
     "cvxpy_loss": lambda use, setting: _cvxpy_loss(use.function, setting),
     "numpy_loss": _numpy_loss,

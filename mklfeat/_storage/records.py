@@ -68,7 +68,7 @@ def sparse_matrix(shape: Any, data: Vector, indices: Indices, indptr: Indices) -
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks:
+class JoinedArrays:
     """A list of arrays as one, since there may be 100,000 of them."""
 
     arrays: list[Matrix]
@@ -191,7 +191,7 @@ def proof(problem: Problem, solution: Solution, **claim: Any) -> Proof[Problem]:
 
 
 @dataclass(frozen=True, eq=False)
-class Atom:
+class FamilyKernel:
     """A family's kernel at one parameter. It may be a closure, which no user could pass again."""
 
     family: Family
@@ -204,7 +204,7 @@ def solution_kernels(solution: Solution) -> tuple[Any, ...] | None:
     if kernels is None or not isinstance(profile, GammaNorm):
         return kernels
     return tuple(
-        kernel if owner is None else Atom(profile.families[owner], parameter)
+        kernel if owner is None else FamilyKernel(profile.families[owner], parameter)
         for kernel, owner, parameter in zip(kernels, profile.owners, solution.atoms, strict=True)
     )
 

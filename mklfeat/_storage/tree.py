@@ -30,7 +30,7 @@ _MOST_NAMED = 20  # missing functions in one message
 
 def written(thing: Any) -> Contents:
     """Return the tree and the arrays of something that can be saved."""
-    setting, tables = probes.Setting.of(thing), unread.trimmed_tables(thing)
+    setting, tables = probes.CallingContext.of(thing), unread.trimmed_tables(thing)
     if setting.rows in tables:  # functions are probed on what a loader will have
         setting = replace(setting, rows=tables[setting.rows])
     writer = _Writer(setting, tables)
@@ -38,7 +38,7 @@ def written(thing: Any) -> Contents:
 
 
 class _Writer:
-    def __init__(self, setting: probes.Setting, tables: Mapping[Rows, Rows]) -> None:
+    def __init__(self, setting: probes.CallingContext, tables: Mapping[Rows, Rows]) -> None:
         self.setting, self._tables = setting, tables
         self.arrays: dict[str, NDArray[Any]] = {}
         self._functions: dict[str, Any] = {}
@@ -133,7 +133,7 @@ def rebuilt(contents: Contents, functions: Mapping[str, Any]) -> Any:
             raise _unknown(f"a {contents.tree['kind']!r} alone")
         _require_all(contents.tree, functions)
         thing = reader.value(contents.tree, {})
-        setting = probes.Setting.of(thing)
+        setting = probes.CallingContext.of(thing)
     except ImportError:
         raise
     except Exception as error:  # the fields of a record do not fit together

@@ -14,7 +14,7 @@ from mklfeat.losses._base import Loss
 
 
 @dataclass(frozen=True, repr=False)
-class _FromCvxpy(Portable, Loss):
+class _CvxpyLoss(Portable, Loss):
     function: Callable[[Vector, cp.Expression], Cost]
     separable: bool
     inverse: Callable[[Vector], Vector] | None = None
@@ -76,4 +76,4 @@ def from_cvxpy(
         raise InputError(f"fn must be a function of (y, u); got {fn!r}.")
     if not (inverse_link is None or callable(inverse_link)):
         raise InputError(f"inverse_link must be a function such as np.exp; got {inverse_link!r}.")
-    return _FromCvxpy(fn, validation.flag("separable", separable), inverse_link)
+    return _CvxpyLoss(fn, validation.flag("separable", separable), inverse_link)

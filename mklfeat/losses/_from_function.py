@@ -60,7 +60,7 @@ def _values(function: PerSample, y: Vector, data: Mapping[str, Any], flat: Vecto
 
 
 @dataclass(frozen=True, repr=False)
-class _FromFunction(Portable, Loss):
+class _NumpyLoss(Portable, Loss):
     function: PerSample
     first: PerSample | None
     second: PerSample | None
@@ -91,7 +91,7 @@ class _FromFunction(Portable, Loss):
         return f"from_function({function_name(self.function)}{link})"
 
 
-class _WithDerivative(_FromFunction):
+class _WithDerivative(_NumpyLoss):
     def derivative(self, y: Vector, u: Vector, **data: Any) -> Vector:
         assert self.first
         return _call("derivative", self.first, y, u, data)
@@ -157,5 +157,5 @@ def from_function(
         if not (function is None or callable(function)):
             raise InputError(f"{name} must be a function, or None; got {function!r}.")
     convex = vouched("convex", convex)
-    kind = _FromFunction if derivative is None else _WithDerivative
+    kind = _NumpyLoss if derivative is None else _WithDerivative
     return kind(value, derivative, second_derivative, inverse_link, convex)

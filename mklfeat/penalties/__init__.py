@@ -1,12 +1,8 @@
 """Penalties, named for their function of the norm ``s``. The paper writes it ``B(s^2)``."""
 
-# The private classes are named here too: pickles and the table of stored kinds look for them here.
 from mklfeat.penalties._base import Penalty
-from mklfeat.penalties._from_cvxpy import _FromCvxpy as _FromCvxpy
 from mklfeat.penalties._from_cvxpy import from_cvxpy
-from mklfeat.penalties._from_function import _FromFunction as _FromFunction
 from mklfeat.penalties._from_function import from_function
-from mklfeat.penalties._of_blocks import _OfBlocks as _OfBlocks
 from mklfeat.penalties._of_blocks import of_blocks
 from mklfeat.penalties._standard import Norm, NormBall, NormPower, SquaredNorm
 

@@ -39,7 +39,7 @@ _STRAIGHT = 1e-4
 
 
 @dataclass(frozen=True, repr=False)
-class _FromCvxpy(Portable, Penalty):
+class _CvxpyPenalty(Portable, Penalty):
     function: Callable[[cp.Expression], Cost]
     unit: float = 1.0
 
@@ -89,7 +89,7 @@ class _FromCvxpy(Portable, Penalty):
         return conjugation.conjugate(self._term(norm, mu), norm, cp.vec(slope, order="F"))
 
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
-        return _FromCvxpy(self.function, self.unit * unit), 1.0
+        return _CvxpyPenalty(self.function, self.unit * unit), 1.0
 
     def _slopes(self) -> Slopes:
         _, steepest = scalar.slope_range(self._curve(), np.zeros(1), _LARGE, self._errors)
@@ -158,7 +158,7 @@ def from_cvxpy(fn: Callable[[cp.Expression], Cost]) -> Penalty:
     """
     if not callable(fn):
         raise InputError(f"fn must be a function of the norm; got {fn!r}.")
-    penalty = snapshot(_FromCvxpy(fn))
+    penalty = snapshot(_CvxpyPenalty(fn))
     norm = cp.Variable(nonneg=True, name="s")
     term = penalty._traced(norm)
     if term.cost.size != 1:

@@ -28,7 +28,7 @@ _SAMPLED = Assumption(
 
 
 @dataclass(frozen=True, repr=False)
-class _FromFunction(Portable, Penalty):
+class _NumpyPenalty(Portable, Penalty):
     function: Callable[[Vector], Any]
     nondecreasing: bool | None = None
 
@@ -48,7 +48,7 @@ class _FromFunction(Portable, Penalty):
     _conjugate_term = _term  # type: ignore[assignment]
 
     def _rescaled(self, unit: float) -> tuple[Penalty, float]:
-        return _FromFunction(lambda norms: self.function(unit * norms), self.nondecreasing), 1.0
+        return _NumpyPenalty(lambda norms: self.function(unit * norms), self.nondecreasing), 1.0
 
     def _slopes(self) -> Slopes:
         return Slopes(monotone.first_slope(self.function), 0.0)
@@ -78,7 +78,7 @@ class _Values:
         return [self.penalty.value(norm) for norm in norms.tolist()]
 
 
-class _Subclass(_FromFunction):
+class _Subclass(_NumpyPenalty):
     """A user's subclass of a penalty, known by its values: its parent's formulas may not apply."""
 
     function: _Values
@@ -97,7 +97,7 @@ def as_given(penalty: Penalty) -> Penalty:
     return penalty.function.penalty if isinstance(penalty, _Subclass) else penalty
 
 
-def _checked(given: _FromFunction) -> Penalty:
+def _checked(given: _NumpyPenalty) -> Penalty:
     penalty = snapshot(given)
     if penalty._values(monotone.SAMPLED_NORMS)[0] == math.inf:
         raise InputError("The penalty is infinite at a norm of 0, and so at every norm.")
@@ -138,4 +138,4 @@ def from_function(phi: Callable[[Vector], Any], *, nondecreasing: bool | None = 
     """
     if not callable(phi):
         raise InputError(f"phi must be a function of the norm; got {phi!r}.")
-    return _checked(_FromFunction(phi, vouched("nondecreasing", nondecreasing)))
+    return _checked(_NumpyPenalty(phi, vouched("nondecreasing", nondecreasing)))

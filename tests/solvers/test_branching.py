@@ -14,7 +14,7 @@ from mklfeat import losses
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._duality.answers import zero_answer
 from mklfeat._solvers.nonconvex import boxes, norm_search
-from mklfeat._solvers.nonconvex.boxes import Box, Gains
+from mklfeat._solvers.nonconvex.boxes import Gains, NormBox
 from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
 from mklfeat.penalties import Norm, NormBall, NormPower, from_cvxpy, from_function
 
@@ -122,7 +122,7 @@ def test_any_dual_point_bounds_a_box_and_trims_nothing_better(seed):
     in_sum = additive_of(instance).in_sum_of_powers(p)
     convex = stand_in(instance, exponent=1.0).subproblem(range(3))
     low = random.uniform(size=3) * (random.uniform(size=3) < 0.5)
-    box, features = Box(low, low + random.uniform(0.1, 2, 3), p), np.hstack(blocks)
+    box, features = NormBox(low, low + random.uniform(0.1, 2, 3), p), np.hstack(blocks)
     norms = box.low + (box.high - box.low) * random.uniform(size=(20_000, 3)) ** 2
     w = norms * random.choice([-1, 1], norms.shape)
     values = np.sum((y - w @ features.T) ** 2, axis=1) + np.sum(norms**p, axis=1) ** (2 / p) / 2

@@ -168,7 +168,7 @@ def test_imaginary_parts_tell_functions_apart(impostor, path):
 
 
 def test_a_file_with_only_real_parts_still_knows_its_function():
-    setting = probes.Setting(Y, 1, None)
+    setting = probes.CallingContext(Y, 1, None)
     now = probes.values(probes.Use(with_phase(1, 1), "cvxpy_loss", {}), setting)
     real_parts = now[: len(now) // 2]
     assert probes.agree(real_parts, now)

@@ -23,7 +23,7 @@ from mklfeat._convex.backend.internals import Arrays
 from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.conic.conic_form import ConicForm, conic_form, solve_raw
 from mklfeat._convex.conic.equations import NoProofError
-from mklfeat._convex.conic.multipliers import Prover, on_ties
+from mklfeat._convex.conic.multipliers import InteriorDual, on_ties
 from mklfeat._convex.terms import Term
 
 #: Clarabel's tolerance. What it leaves is about what the bound loses.
@@ -141,10 +141,10 @@ class Minorants:
         return Minorants(self._given.minimised(count))
 
     @cached_property
-    def _prover(self) -> "Prover | str":
+    def _prover(self) -> "InteriorDual | str":
         """What makes multipliers exact, or else why nothing can."""
         try:
-            return Prover.of(self._given, self._balance)
+            return InteriorDual.of(self._given, self._balance)
         except (NoProofError, SolverError) as error:
             return str(error)
 

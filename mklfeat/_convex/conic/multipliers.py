@@ -36,7 +36,7 @@ def on_ties(balance: Matrix, n_rows: int) -> sparse.csr_array:
 
 
 @dataclass(frozen=True, eq=False)
-class Prover:
+class InteriorDual:
     """A form whose dual has a point ``inner`` that is provably inside the cone."""
 
     form: ConicForm
@@ -44,7 +44,7 @@ class Prover:
     inner: Enclosure
 
     @classmethod
-    def of(cls, form: ConicForm, balance: Matrix) -> "Prover":
+    def of(cls, form: ConicForm, balance: Matrix) -> "InteriorDual":
         """Find that point, dropping the constraints whose multipliers can only be 0.
 
         With ``b = 0`` every feasible ``y`` is optimal, so an interior point method ends in their

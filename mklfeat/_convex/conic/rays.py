@@ -13,7 +13,7 @@ from mklfeat._base.exact import of_unit_size
 from mklfeat._base.linalg import Vector, unit_vector
 from mklfeat._convex.conic.conic_form import conic_form
 from mklfeat._convex.conic.equations import NoProofError
-from mklfeat._convex.conic.multipliers import Prover
+from mklfeat._convex.conic.multipliers import InteriorDual
 from mklfeat._convex.terms import Term
 
 #: Distances along a ray: far beyond any data, though their squares are still floats.
@@ -43,7 +43,7 @@ def farkas_ray(
         cost=unit_vector(len(form.cost) + 1, len(form.cost)),
     )
     try:
-        prover = Prover.of(rays, np.zeros((form.size, 0)))
+        prover = InteriorDual.of(rays, np.zeros((form.size, 0)))
     except (NoProofError, SolverError):
         return None
     is_read_twice = (prover.form.matrix[: form.size] != 0).sum(axis=0) > 1

@@ -42,7 +42,7 @@ class Correction:
         return point.widened(self.moves, most)
 
 
-class Equations:
+class EqualityConstraints:
     """``A_u u + A_s s + A_z z + b = 0``, in the fitted values, lengths and latent variables."""
 
     def __init__(self, constraints: Constraints, kernel_set: KernelSet) -> None:

@@ -21,7 +21,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import Step, restricted
 from mklfeat._duality.stepping import interior
-from mklfeat._duality.stepping.corrections import Correction, Equations
+from mklfeat._duality.stepping.corrections import Correction, EqualityConstraints
 from mklfeat._duality.stepping.moves import Moves, Point
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._kernel_sets.scaling import unit_trace_scales
@@ -159,7 +159,7 @@ class _Steps:
         if not self._rules.equations:
             yield None
             return
-        equations = Equations(self._constraints, self._instance.kernel_set)
+        equations = EqualityConstraints(self._constraints, self._instance.kernel_set)
         for through in (None, moves)[not self._rules.latent :]:
             if found := equations.correction(through, norm, len(self._matrices)):
                 yield found

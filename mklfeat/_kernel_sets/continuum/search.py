@@ -131,7 +131,7 @@ def _climbed(
     return points, values
 
 
-class _Step(NamedTuple):
+class _Climb(NamedTuple):
     """Where one step of a climb leads, and what each stencil's quadratic had promised."""
 
     points: Matrix
@@ -139,7 +139,7 @@ class _Step(NamedTuple):
     hoped_gains: Vector
 
 
-def _best_nearby(function: Function, here: Matrix, height: Vector, radii: Matrix) -> _Step:
+def _best_nearby(function: Function, here: Matrix, height: Vector, radii: Matrix) -> _Climb:
     """Try a stencil around each point, then the top of its quadratic, and keep the best."""
     dimension = here.shape[1]
     axes, (first, second) = np.eye(dimension), np.triu_indices(dimension, 1)
@@ -154,7 +154,7 @@ def _best_nearby(function: Function, here: Matrix, height: Vector, radii: Matrix
     tried = np.concatenate([here[:, None], guess[:, None], tried], axis=1)
     seen = np.column_stack([height, function(guess), seen])
     best = np.arange(len(here)), seen.argmax(axis=1)
-    return _Step(tried[best], seen[best], hoped_gains)
+    return _Climb(tried[best], seen[best], hoped_gains)
 
 
 def _newton_step(seen: Matrix, offsets: Matrix, points: Matrix) -> tuple[Matrix, Vector]:

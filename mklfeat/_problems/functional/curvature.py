@@ -5,13 +5,13 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._problems.functional.pieces import Pieces
-from mklfeat._problems.functional.sampling import NOISE, Sampled, dense_size, walk
+from mklfeat._problems.functional.sampling import NOISE, SampledFunctions, dense_size, walk
 
 #: Long steps show a gentle bend above the noise, and short ones a sharp bend or a jump.
 _COARSE_SIZES = (2**6, 2**11)
 
 
-def require_curvature(functions: Sampled, pieces: Pieces, curvature: Vector) -> None:
+def require_curvature(functions: SampledFunctions, pieces: Pieces, curvature: Vector) -> None:
     """Refuse a bound that three neighbouring points contradict.
 
     Between steps of lengths g and h, a function is within ``M g h / 2`` of its chord.

@@ -30,7 +30,7 @@ from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Integrand, Rule
 from mklfeat._problems.functional.representer import represented, signed_power
-from mklfeat._problems.functional.sampling import Sampled, Survey
+from mklfeat._problems.functional.sampling import SampledFunctions, Survey
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 
@@ -137,10 +137,10 @@ class LpInstance:
     ) -> "LpInstance":
         """Sample ``phi`` and the density, and cut the ``uniform`` rule where they jump."""
         _require_room(uniform, phi.count)
-        survey = Survey.of(Sampled(phi.name, phi, phi.count), phi.box, vouched)
+        survey = Survey.of(SampledFunctions(phi.name, phi, phi.count), phi.box, vouched)
         if uniform.density:
             survey = survey.joined(
-                Survey.of(Sampled("density", uniform.density, 1), phi.box, vouched)
+                Survey.of(SampledFunctions("density", uniform.density, 1), phi.box, vouched)
             )
         coarse = uniform.cut_at(survey.pieces)
         _require_room(coarse, phi.count)

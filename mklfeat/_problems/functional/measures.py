@@ -17,7 +17,7 @@ from mklfeat._kernel_sets.matrices import Features
 from mklfeat._problems.functional.curvature import require_curvature
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.pieces import Pieces
-from mklfeat._problems.functional.sampling import Sampled, Survey
+from mklfeat._problems.functional.sampling import SampledFunctions, Survey
 
 _BUDGET = 2_000_000  # evaluations of Gamma in one proof
 _MOST_ANCHORS = 512  # grid points that stay in every working set
@@ -58,7 +58,7 @@ class MeasureSet(Continuum):
         m, pieces = phi.count, vouched
         validation.require_memory(8 * _HELD_MATRICES * m**2, f"{m:,} functionals", "Use fewer.")
         if curvature is None or vouched:
-            survey = Survey.of(Sampled(phi.name, phi, m), phi.box, vouched)
+            survey = Survey.of(SampledFunctions(phi.name, phi, m), phi.box, vouched)
         if curvature is None:
             narrow = survey.bulk.around_narrow(phi.box, _NARROW_POINTS / resolution)
             found = survey.pieces.also_cut_at(narrow)
@@ -145,5 +145,5 @@ class MeasureSet(Continuum):
         """The user's bound, once a sample has failed to contradict it."""
         assert self.curvature is not None
         phi, pieces = self.functionals, self.pieces or Pieces.whole(self.functionals.box)
-        require_curvature(Sampled(phi.name, phi, phi.count), pieces, self.curvature)
+        require_curvature(SampledFunctions(phi.name, phi, phi.count), pieces, self.curvature)
         return self.curvature

@@ -37,7 +37,7 @@ _SIDESTEP = 1e-7  # of an axis: a jump along a curve leaves its bracket, and a s
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledFunctions:
     """``evaluate`` maps k parameters to the values of ``count`` functions."""
 
     name: str
@@ -65,7 +65,7 @@ class Stretch(NamedTuple):
 
 
 def walk(
-    functions: Sampled, pieces: Pieces, axis: int, size: int, shift: float = _SHIFT
+    functions: SampledFunctions, pieces: Pieces, axis: int, size: int, shift: float = _SHIFT
 ) -> Iterator[Stretch]:
     """Visit about ``size`` points inside the pieces, on lines parallel to an axis."""
     dimension = pieces.box.dimension
@@ -140,7 +140,7 @@ class Survey:
     unseen: tuple[int, ...]
 
     @classmethod
-    def of(cls, functions: Sampled, box: Box, vouched: Pieces | None) -> "Survey":
+    def of(cls, functions: SampledFunctions, box: Box, vouched: Pieces | None) -> "Survey":
         """Sample ``functions``. Refuse a jump inside a piece that the user has vouched for."""
         given, is_vouched = vouched or Pieces.whole(box), vouched is not None
         size = needed = dense_size(functions.count)
@@ -221,7 +221,7 @@ class _Findings(NamedTuple):
     is_shown: Mask
 
 
-def _look(functions: Sampled, pieces: Pieces, size: int) -> _Findings:
+def _look(functions: SampledFunctions, pieces: Pieces, size: int) -> _Findings:
     """Walk along every axis, and locate the jumps inside the pieces."""
     dimension, places = pieces.box.dimension, []
     bulk, has_jump = Bulk.empty(functions.count, dimension), np.zeros(functions.count, dtype=bool)
@@ -255,7 +255,9 @@ def _abrupt_steps(stretch: Stretch, axis: int) -> _Brackets:
     return found.take(stretch.steps[rows] & (found.sizes > NOISE * np.abs(before)))
 
 
-def _bisected(functions: Sampled, pieces: Pieces, brackets: _Brackets, axis: int) -> _Brackets:
+def _bisected(
+    functions: SampledFunctions, pieces: Pieces, brackets: _Brackets, axis: int
+) -> _Brackets:
     """Halve the brackets until their ends are neighbours, dropping those that hold no jump."""
     for halving in range(1, _MOST_HALVINGS + 1):
         starts, ends = brackets.starts, brackets.ends
@@ -281,7 +283,9 @@ def _bisected(functions: Sampled, pieces: Pieces, brackets: _Brackets, axis: int
     return brackets
 
 
-def _straight(functions: Sampled, pieces: Pieces, brackets: _Brackets, axis: int) -> _Brackets:
+def _straight(
+    functions: SampledFunctions, pieces: Pieces, brackets: _Brackets, axis: int
+) -> _Brackets:
     """Keep the jumps that lie at the same place on a nearby line, and so not along a curve."""
     for other in range(pieces.box.dimension):
         if other != axis:
@@ -297,7 +301,9 @@ def _straight(functions: Sampled, pieces: Pieces, brackets: _Brackets, axis: int
     return brackets
 
 
-def _values_at(functions: Sampled, pieces: Pieces, points: Matrix, columns: Indices) -> Vector:
+def _values_at(
+    functions: SampledFunctions, pieces: Pieces, points: Matrix, columns: Indices
+) -> Vector:
     """Return one function's value at each point. Points that repeat are evaluated once."""
     order = np.lexsort(points.T)
     is_new = np.diff(points[order], axis=0, prepend=np.nan).any(axis=1)

@@ -20,7 +20,7 @@ from mklfeat._problems.functional.measures import MeasureSet
 from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.functional.representer import signed_power
-from mklfeat._problems.functional.sampling import Sampled, Survey
+from mklfeat._problems.functional.sampling import SampledFunctions, Survey
 from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
 
 _PREDICTION_MARGIN = 10  # an error estimate can be low, so integrals aim this far under tol
@@ -152,7 +152,7 @@ class FunctionalSolution(SolutionBase):
         new = Functionals.read(phi_new, self._box, None, "phi_new")
         given = None if breakpoints is None else Pieces.read(breakpoints, self._box)
         if self._rule is not None:
-            survey = Survey.of(Sampled(new.name, new, new.count), self._box, given)
+            survey = Survey.of(SampledFunctions(new.name, new, new.count), self._box, given)
             if survey.unseen:
                 warnings.warn(survey.doubt(new.name), ConvergenceWarning, stacklevel=2)
             return (

@@ -36,7 +36,7 @@ _LEAST_NORM = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class StepIterate:
     """A function, the feature objective there, and each ``eta_r = ||w_r|| / ||Gamma_r||``.
 
     ``value`` only steers. It is not charged for rounding, so it is no bound.
@@ -65,7 +65,7 @@ class Stepper:
         units: Units,
         tolerance: float,
         budget: Budget,
-    ) -> Iterate:
+    ) -> StepIterate:
         """Solve with the average kernel, which sizes ``a`` and ``eta`` whatever the units."""
         weights = weights_of(subproblem.norm).from_blocks(np.ones(len(keys)))
         average = Features.of([factor_of_sum(subproblem.matrices, weights)])
@@ -80,17 +80,17 @@ class Stepper:
         norm = max(found.norm, subproblem.norm.value(block_norms))
         point = replace(found, weights=weights, norm=norm, block_norms=block_norms)
         eta = weights * max(found.norm, _LEAST_NORM * units.norm) / dual_norm
-        return Iterate(keys, point, block_norms, _value_at(subproblem, point, block_norms), eta)
+        return StepIterate(keys, point, block_norms, _value_at(subproblem, point, block_norms), eta)
 
     def after(
         self,
-        last: Iterate,
+        last: StepIterate,
         subproblem: Subproblem,
         keys: Sequence[Hashable],
         units: Units,
         tolerance: float,
         budget: Budget,
-    ) -> Iterate:
+    ) -> StepIterate:
         """Expand the block norms around the last iterate, and solve that model."""
         matrices, eta = subproblem.matrices, carried(last.eta, last.keys, keys, 0.0)
         own = last.directions if list(keys) == list(last.keys) else 0.0
@@ -122,7 +122,7 @@ class Stepper:
         point = RawSolution.of_blocks(
             subproblem, block_norms, step.fitted, step.free_coef, step.dual
         )
-        return Iterate(
+        return StepIterate(
             keys,
             point,
             block_norms,

@@ -18,7 +18,7 @@ from mklfeat._formulations.recovery import clean_answer, rough_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.base import Objective
-from mklfeat._solvers.conic.stepper import Iterate, Stepper
+from mklfeat._solvers.conic.stepper import StepIterate, Stepper
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised
 from mklfeat._solvers.protocol import Budget, Proposal
 
@@ -39,17 +39,17 @@ _RECOVERY_SHARE = 0.25
 
 
 @dataclass
-class _Record:
+class _BestSteps:
     """The lowest iterate and the highest bound so far, which need not come from the same step."""
 
-    best: Iterate
+    best: StepIterate
     dual: Vector
     bound: DualPoint
     #: The least distance between one step's own two values, and the steps since it last halved.
     closest: float = math.inf
     waited: int = 0
 
-    def add(self, subproblem: Subproblem, iterate: Iterate) -> None:
+    def add(self, subproblem: Subproblem, iterate: StepIterate) -> None:
         if iterate.value <= self.best.value:
             self.best = iterate
         near = rough_answer(subproblem, self.best.point)
@@ -98,7 +98,7 @@ class NewtonSteps:
     ) -> None:
         self.name, self._tol = solver or "CLARABEL", tol
         self._stepper = Stepper(side, self.name, options)
-        self._last: Iterate | None = None
+        self._last: StepIterate | None = None
 
     def obstacle(self, instance: Instance) -> str | None:
         m, folded = len(instance.objective.y), instance.kernel_set.extra_features
@@ -116,7 +116,7 @@ class NewtonSteps:
         # A resumed solve starts near its answer, so its first step may be its last.
         tolerance = max(accuracy / _FINER, _FINEST) if self._last else _ROUGHEST
         iterate = self._next(subproblem, keys, units, min(tolerance, _ROUGHEST), budget)
-        record = _Record(iterate, iterate.point.dual, trivial_bound(objective))
+        record = _BestSteps(iterate, iterate.point.dual, trivial_bound(objective))
         for _ in range(_MOST_STEPS):
             record.add(subproblem, iterate)
             budget.report(record.best.value, record.bound.value)
@@ -137,7 +137,7 @@ class NewtonSteps:
         units: Units,
         tolerance: float,
         budget: Budget,
-    ) -> Iterate:
+    ) -> StepIterate:
         if self._last is None:
             self._last = self._stepper.first(subproblem, keys, units, tolerance, budget)
         else:
@@ -145,7 +145,9 @@ class NewtonSteps:
         return self._last
 
 
-def _next_tolerance(last: float, record: _Record, objective: Objective, accuracy: float) -> float:
+def _next_tolerance(
+    last: float, record: _BestSteps, objective: Objective, accuracy: float
+) -> float:
     """Solve a step well within the gap that it should reach, the square of the present one.
 
     Where the gap has not halved, the solver's own error may be what holds it, so tighten that.

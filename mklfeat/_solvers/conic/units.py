@@ -12,7 +12,7 @@ from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.tracing import violations
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
-from mklfeat._formulations.expansion import Expansion, Step
+from mklfeat._formulations.expansion import Expansion, SolvedStep
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.additive import as_additive
@@ -185,10 +185,10 @@ class Units:
             expansion.directions * (self.norm / unit), expansion.turning * (self.value**0.5 / unit)
         )
 
-    def restore_step(self, step: Step) -> Step:
+    def restore_step(self, step: SolvedStep) -> SolvedStep:
         """Return a step of the converted expansion in the user's units."""
         shift, unit = self.targets.shift, self.targets.unit
-        return Step(
+        return SolvedStep(
             step.lengths * self.norm,
             step.fitted * unit + shift,
             self.targets.free_coef(step.free_coef),

@@ -29,7 +29,7 @@ from mklfeat._solvers.newton.requirements import parts_of
 _WALL_DISTANCES = (1.0, 1e-2, 1e-6)
 
 
-class Pieces:
+class DualPieces:
     """The dual point as a sum of pieces, each in an interval where the conjugate is smooth.
 
     There is one piece, or a positive and a negative one if the conjugate has a kink at zero.
@@ -124,7 +124,7 @@ class CentralPath:
     def __init__(self, subproblem: Subproblem) -> None:
         parts = parts_of(subproblem)
         self.subproblem, self.total_loss, self.p = subproblem, parts.total_loss, parts.norm.p
-        self.box = Pieces(self.total_loss)
+        self.box = DualPieces(self.total_loss)
         mu, self.k = parts.power.mu, parts.power.exponent
         self.rate = self.k * mu  # phi'(s) = rate s^(k - 1)
         # The coefficients of the equation in logarithms, scaled to be of size 1 for every p.

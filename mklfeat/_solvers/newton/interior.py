@@ -60,7 +60,7 @@ class _Visit:
 
 
 @dataclass
-class _Record:
+class _BestBounds:
     """The best of each bound so far. They need not come from the same iterate."""
 
     subproblem: Subproblem
@@ -143,7 +143,7 @@ class InteriorPoint:
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Proposal:
-        path, record = CentralPath(subproblem), _Record(subproblem)
+        path, record = CentralPath(subproblem), _BestBounds(subproblem)
         with np.errstate(all="ignore"):
             for start in self._starts(path, keys):
                 self._follow(path, start, keys, record, accuracy, budget)
@@ -171,7 +171,7 @@ class InteriorPoint:
         path: CentralPath,
         point: Iterate,
         keys: Sequence[Hashable],
-        record: _Record,
+        record: _BestBounds,
         accuracy: float,
         budget: Budget,
     ) -> None:

@@ -35,7 +35,7 @@ _CHORD = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Box:
+class NormBox:
     """The block norms with ``low <= t <= high``."""
 
     low: Vector
@@ -57,7 +57,7 @@ class Box:
         """Return how far each secant is below ``t^p``."""
         return np.maximum(block_norms**self.p - self.secants(block_norms), 0)
 
-    def split(self, block: int, at: float) -> tuple["Box", "Box"]:
+    def split(self, block: int, at: float) -> tuple["NormBox", "NormBox"]:
         """Return the parts below and above a norm of one block."""
         is_cut = np.arange(len(self.low)) == block
         return (
@@ -67,19 +67,19 @@ class Box:
 
 
 @dataclass(frozen=True, eq=False)
-class Minorant:
+class SeparableBound:
     """``base.value + sum_r (price t_r^p - gains_r t_r)`` is below the objective everywhere."""
 
     base: DualPoint
     price: float
     gains: Vector
 
-    def bound(self, box: Box) -> DualPoint:
+    def bound(self, box: NormBox) -> DualPoint:
         """Return its least value on a box."""
         least = self._terms(np.array([box.low, box.high]), box.p).min(axis=0)
         return replace(self.base, value=self.base.value + float(least.sum()))
 
-    def trimmed(self, box: Box, cutoff: float) -> Box:
+    def trimmed(self, box: NormBox, cutoff: float) -> NormBox:
         """Cut from each interval the end on which the objective is above ``cutoff``."""
         points = box.low + _CUTS * (box.high - box.low)
         points[-1] = box.high
@@ -118,14 +118,14 @@ class Gains:
         priced = replace(convex, norm=PricedDual(1.0, gains))
         return cls(subproblem_bound(priced, dual, near), gains)
 
-    def minorant(self, box: Box, in_sum: AdditiveObjective) -> Minorant:
+    def minorant(self, box: NormBox, in_sum: AdditiveObjective) -> SeparableBound:
         """Add the line under ``Phi`` that is best for a box."""
         price, height = in_sum.line_under_penalty(_best_price(box, in_sum, self.per_norm))
         value = self.loss.value + height - FORMULA * (abs(self.loss.value) + abs(height))
-        return Minorant(replace(self.loss, value=value), price, self.per_norm)
+        return SeparableBound(replace(self.loss, value=value), price, self.per_norm)
 
 
-def _best_price(box: Box, objective: AdditiveObjective, gains: Vector) -> float:
+def _best_price(box: NormBox, objective: AdditiveObjective, gains: Vector) -> float:
     """Raise the blocks to their upper ends, best buy first, while that gains more than it costs."""
     worths = gains / box.slopes
     order = np.argsort(-worths)

@@ -9,7 +9,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._solvers.newton.requirements import newton_obstacle
-from mklfeat._solvers.nonconvex.compiled import Compiled
+from mklfeat._solvers.nonconvex.compiled import CompiledSolver
 from mklfeat._solvers.nonconvex.incumbent import Incumbent
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, settings_within
 from mklfeat._solvers.nonconvex.relaxation import (
@@ -93,7 +93,7 @@ def _priced_solver(
     # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
     if routed < conic or additive_of(convex).total_loss.is_opaque:
         return by_route, routed
-    return Compiled(subproblem, settings, by_route), conic
+    return CompiledSolver(subproblem, settings, by_route), conic
 
 
 def _leading_block(whole: Subproblem, answer: PrimalPoint) -> PrimalPoint:

@@ -30,7 +30,7 @@ _DEAREST = 1e5
 _SOLVER_TOL = 1e-10  # a point is good to about the root of this
 
 
-class Compiled:
+class CompiledSolver:
     """Where its one attempt falls short of the accuracy asked, ``careful`` solves afresh."""
 
     def __init__(self, convex: Subproblem, settings: Settings, careful: PricedSolver) -> None:

@@ -27,13 +27,13 @@ _ROUNDING = 8 * EPSILON
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class SupportLine:
     """``psi(s) >= height.value - slope * s`` for every norm s, by the dual point in ``height``."""
 
     height: DualPoint
     slope: float
 
-    def crossing(self, flatter: "Line") -> float:
+    def crossing(self, flatter: "SupportLine") -> float:
         """Return the norm from which a flatter line is the higher."""
         return (self.height.value - flatter.height.value) / (self.slope - flatter.slope)
 
@@ -41,11 +41,11 @@ class Line:
 class Envelope:
     """The highest of some lines. Every line is a bound, so a wrong choice could only be weaker."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[SupportLine]) -> None:
         best_of_each_slope = {
             line.slope: line for line in sorted(lines, key=lambda line: line.height.value)
         }
-        kept: list[Line] = []
+        kept: list[SupportLine] = []
         for _, line in sorted(best_of_each_slope.items(), reverse=True):
             while len(kept) > 1 and not kept[-2].crossing(kept[-1]) < kept[-1].crossing(line):
                 kept.pop()

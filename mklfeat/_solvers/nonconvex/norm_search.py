@@ -21,7 +21,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._norms.weights import weights_of
-from mklfeat._solvers.nonconvex.envelope import Envelope, Line, lowest
+from mklfeat._solvers.nonconvex.envelope import Envelope, SupportLine, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
 from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
@@ -66,7 +66,7 @@ class NormSearch:
         self._settings, self._open_route = inner, open_route
         self._route = open_route(self._convex, inner)
         self._samples: list[_Sample] = []
-        self._envelope = Envelope([Line(trivial_bound(self._convex.objective), 0.0)])
+        self._envelope = Envelope([SupportLine(trivial_bound(self._convex.objective), 0.0)])
         self._levelled: _Sample | None = None
 
         # The norm that would remove the loss if it kept its first slope sets the scale.
@@ -84,7 +84,7 @@ class NormSearch:
         if not self._samples:
             first = self._sample(self._first_ridge, 0.0, budget).found
             self._add_line(objective.starting_dual(), first)
-            self._add(Line(floor_bound(self._convex.objective), 0.0))
+            self._add(SupportLine(floor_bound(self._convex.objective), 0.0))
         known = min(
             self._samples,
             key=lambda one: one.loss + objective.mu * objective.penalty.value(one.norm),
@@ -141,7 +141,7 @@ class NormSearch:
             return self._route
         return self._open_route(convex, replace(self._settings, tol=accuracy))
 
-    def _add(self, line: Line) -> None:
+    def _add(self, line: SupportLine) -> None:
         self._envelope = Envelope([*self._envelope.lines, line])
 
     def _add_line(self, dual: Vector, near: Certificate) -> None:
@@ -153,7 +153,7 @@ class NormSearch:
         if slope > 0:
             # That is to say, L(u) + d s is at least the bound that a gives this convex problem.
             tilted = replace(stand_in(convex, slope, exponent=1.0), negligible=self._negligible)
-            self._add(Line(instance_bound(tilted, repaired, near.primal, near.keys), slope))
+            self._add(SupportLine(instance_bound(tilted, repaired, near.primal, near.keys), slope))
 
     def _add_level_line(self) -> bool:
         """Level the line of the largest norm so far, and tell whether that gave a new line."""

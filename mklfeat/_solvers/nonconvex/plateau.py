@@ -19,7 +19,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
-from mklfeat._solvers.nonconvex.envelope import Line
+from mklfeat._solvers.nonconvex.envelope import SupportLine
 from mklfeat._solvers.nonconvex.stand_in import additive_of
 
 #: The rank is clear if each singular value is rounding, or within this factor of the largest.
@@ -74,14 +74,14 @@ class Plateau:
         wider = _freed(objective, vectors[:, : len(sizes)])
         return cls(wider, m * EPSILON * condition, (_RANK_ASSUMED,))
 
-    def line(self, dual: Vector, near: PrimalPoint) -> Line | None:
+    def line(self, dual: Vector, near: PrimalPoint) -> SupportLine | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
         if (repaired := self.objective.repair(dual)) is None:
             return None
         level = self.objective.proven_bound(repaired, ZERO)
         charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
         assumptions = together(level.assumptions, self.assumptions)
-        return Line(DualPoint(level.value - charge, repaired, assumptions), 0.0)
+        return SupportLine(DualPoint(level.value - charge, repaired, assumptions), 0.0)
 
 
 def _freed(objective: AdditiveObjective, columns: Matrix) -> AdditiveObjective:

@@ -18,7 +18,7 @@ from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective
-from mklfeat._solvers.nonconvex.boxes import Box, Gains, marginal_cost
+from mklfeat._solvers.nonconvex.boxes import Gains, NormBox, marginal_cost
 from mklfeat._solvers.nonconvex.incumbent import Incumbent
 from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
 from mklfeat._solvers.protocol import Budget
@@ -35,7 +35,7 @@ _REACHES = 2.0 ** np.arange(-200, 200, 0.25)
 class _Node:
     """A box, its bound so far, and its parent's block norms and price to start from."""
 
-    box: Box
+    box: NormBox
     bound: DualPoint
     guess: Vector
     price: float
@@ -77,7 +77,7 @@ class Tree:
         incumbent, n, reach = self._incumbent, len(start.weights), self._reach()
         if not 0 < reach < math.inf:
             return incumbent.best.dual
-        root = Box(np.zeros(n), np.full(n, reach), self._p)
+        root = NormBox(np.zeros(n), np.full(n, reach), self._p)
         self._open = [_Node(root, incumbent.best.dual, start.block_norms, self.price_at(start))]
         visits = 0
         while self._open and self._open[0].bound.value < incumbent.cutoff and not budget.exhausted:
