@@ -24,7 +24,7 @@ from mklfeat._problems.results.solution import Solution
 from mklfeat._problems.samples import by_output, output_names, read_offset, require_as_before
 from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
-from mklfeat.estimators._default_mu import default_mu, sample_count
+from mklfeat.estimators._default_mu import default_mu
 from mklfeat.kernels._rows import Rows
 
 _LOSSES = {
@@ -310,16 +310,19 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         )
 
     def _pooling(self, data: Dataset) -> Pooling | None:
-        """Pool the rows for the default kernels. Given ones lose only the rows of weight 0."""
-        if self._precomputed or (self.kernels is not None and data.counted.all()):
+        """Pool the rows for the default kernels, and for a trace, which counts each row once.
+
+        Otherwise only the rows of weight 0 are left out.
+        """
+        merges = self.kernels is None or self.normalize is not None
+        if self._precomputed or (not merges and data.weights is None):
             return None
-        # A user's loss may hold an array with an entry per row, and a trace counts the rows.
+        # A user's loss may hold an array with an entry per row.
         loss = self._chosen_loss()
         may_drop = type(loss) in map(type, _LOSSES.values())
         if may_drop:
             loss.check_targets(data.targets[0])  # while the rows have the user's numbers
-        may_merge = may_drop and self.kernels is None and self.normalize is None
-        return Pooling.of(data, may_drop=may_drop, may_merge=may_merge)
+        return Pooling.of(data, may_drop=may_drop, may_merge=may_drop and merges)
 
     def _tuned(
         self, data: Dataset, pooling: Pooling | None, training: Training
@@ -329,7 +332,7 @@ class MKLEstimator(Portable, BaseEstimator, ABC):  # type: ignore[misc]
         problems = self._problems(solved)
         if self.mu is not None:
             return problems, [float(self.mu)] * len(problems)
-        count = sample_count(data.weights, len(training.y))
+        count = data.n_samples
         return problems, [default_mu(problem, solved.weights, count) for problem in problems]
 
     def _keep(self, mus: list[float], solutions: list[Solution]) -> None:

@@ -6,14 +6,20 @@ makes one problem of a row of weight 2 and of two equal rows, and leaves out tho
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
+from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, along_rows, frozen, magnitude
 from mklfeat._problems.cross_validation import counted_rows
 from mklfeat._problems.results.solution import Solution
 from mklfeat.kernels._rows import Rows
+
+#: A squared distance below this share of two points' squared lengths is rounding.
+_SAME_POINT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,16 @@ class Dataset:
     @property
     def counted(self) -> Mask:
         return counted_rows(self.weights, len(self.targets[0]))
+
+    @property
+    def n_samples(self) -> float:
+        """The total weight, in units of the median weight of a distinct row.
+
+        So it is the same for whole weights as for repeated rows, and in any unit of weight. For an
+        unweighted table whose rows mostly differ, it is the number of rows.
+        """
+        totals = np.bincount(_first_equal_rows(self), self.weights)
+        return float(totals.sum() / np.median(totals[totals > 0]))
 
     def on(self, rows: Indices, weights: Vector | None, factors: Vector | None) -> "Dataset":
         """Return some of the rows, with new weights."""
@@ -91,6 +107,9 @@ class Pooling:
         given, pooled, owners = self.given, self.pooled, self.owners
         if pooled is given and given.weights is None:
             return solution
+        solution = replace(solution, component_spreads=_spreads(solution, pooled))
+        if pooled is given:
+            return solution
         shares = np.ones(len(owners)) if given.factors is None else given.factors
         totals = np.bincount(owners, shares)[owners]
         shares = along_rows(shares / np.where(totals > 0, totals, 1), solution.dual_coef)
@@ -104,7 +123,6 @@ class Pooling:
             dual_coef=frozen(shares * solution.dual_coef[owners]),
             dual_point=frozen(shares * solution.dual_point[owners]),
             fitted_values=frozen(fitted),
-            component_spreads=_spreads(solution, pooled.inputs),
             _dual_tail=None,
         )
 
@@ -122,20 +140,35 @@ def _first_equal_rows(data: Dataset) -> Indices:
 
 
 def _columns(data: Dataset) -> Iterator[Vector | Indices]:
-    rows: Rows = data.inputs
     for array in (*data.targets, *data.offsets):
-        yield from () if array is None else array.reshape(len(rows), -1).T
-    for at in range(len(rows.columns)):
-        yield rows.levels(at).coded if rows.is_categorical(at) else rows.values(at)
+        yield from () if array is None else array.reshape(len(array), -1).T
+    if isinstance(data.inputs, Rows):
+        for column in data.inputs.columns:
+            yield _codes(column) if column.dtype == object else column
+    else:
+        yield from map(_first_equal_points, data.inputs)
 
 
-def _spreads(solution: Solution, rows: Rows) -> Vector:
+def _codes(column: NDArray[Any]) -> Indices:
+    """Number a column's objects. Only text, numbers and dates are compared by value."""
+    codes: dict[Any, int] = {}
+    keys = ((type(x), x if isinstance(x, str | Number | date) else id(x)) for x in column)
+    return np.array([codes.setdefault(key, len(codes)) for key in keys])
+
+
+def _first_equal_points(gram: Matrix) -> Indices:
+    """Return, for each sample, the first one at the same point of a kernel's feature space."""
+    halves = (1 - _SAME_POINT) * gram.diagonal() / 2
+    return np.asarray((gram >= np.add.outer(halves, halves)).argmax(axis=1))
+
+
+def _spreads(solution: Solution, data: Dataset) -> Vector:
     """Return each component's standard deviation over the rows, counted by their weights."""
     spreads = np.zeros(len(solution.kernel_weights))
     if solution.support.size:
-        components = np.atleast_3d(solution.components(rows))
+        components = np.atleast_3d(solution.components(data.inputs))
         unit = magnitude(components)  # so that no square overflows
-        centred = components / unit - np.average(components / unit, axis=0, weights=rows.weights)
-        variances = np.average(centred**2, axis=0, weights=rows.weights).mean(axis=1)
+        centred = components / unit - np.average(components / unit, axis=0, weights=data.weights)
+        variances = np.average(centred**2, axis=0, weights=data.weights).mean(axis=1)
         spreads[solution.support] = unit * np.sqrt(variances)
     return frozen(spreads)

@@ -28,14 +28,6 @@ def _descent(objective: AdditiveObjective) -> Vector:
     return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
-def sample_count(sample_weight: Vector | None, m: int) -> float:
-    """Return how many samples m rows stand for. Whole weights count them; others are relative."""
-    if sample_weight is None:
-        return m
-    are_whole = np.array_equal(sample_weight, np.round(sample_weight))
-    return float(sample_weight.sum() if are_whole else np.count_nonzero(sample_weight))
-
-
 def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float) -> float:
     """Return the ``mu`` that prices a reference norm at a quarter of the loss at ``w = 0``.
 

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._base.portable import Portable
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
@@ -29,7 +29,7 @@ from mklfeat._solvers.settings import checked_tol
 from mklfeat.estimators._base import MKLEstimator, Training
 from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
-from mklfeat.estimators._default_mu import default_mu, sample_count
+from mklfeat.estimators._default_mu import default_mu
 from mklfeat.estimators._scoring import Scoring, read_scorer, weights_for
 from mklfeat.losses import Loss
 
@@ -127,17 +127,22 @@ class SearchingEstimator(MKLEstimator):
     def _tuned(
         self, data: Dataset, pooling: Pooling | None, training: Training
     ) -> tuple[list[Problem], list[float]]:
-        # Folds are made of the user's rows, so only the last fit is on the pooled ones.
+        # Folds are made of the user's rows. They pool them again only for the sake of a trace.
         problems = self._problems(data.with_stand_ins() if pooling else data)
         is_shorter = pooling is not None and pooling.has_merged
-        mu = self._searched_mu(problems, training, drop_uncounted=is_shorter)
+        for_trace = pooling if is_shorter and self.normalize is not None else None
+        mu = self._searched_mu(problems, data, for_trace, training)
         if pooling and is_shorter:
             del problems  # and with them, their Gram matrices
             problems = self._problems(pooling.pooled)
         return problems, [mu] * len(problems)
 
     def _searched_mu(
-        self, problems: Sequence[Problem], training: Training, *, drop_uncounted: bool
+        self,
+        problems: Sequence[Problem],
+        data: Dataset,
+        pooling: Pooling | None,
+        training: Training,
     ) -> float:
         first, tol = problems[0], checked_tol(self.tol)
         objectives = [problem._additive("Cross-validation") for problem in problems]
@@ -147,19 +152,20 @@ class SearchingEstimator(MKLEstimator):
             self.cv, training.X, training.y, counted=counted,
             stratify=is_classifier(self) or is_two_valued(training.y), **for_splitter,
         )  # fmt: skip
-        if drop_uncounted:  # as the last fit will, or a trace would give mu another meaning there
-            splits = [Split(split.train[counted[split.train]], split.test) for split in splits]
         losses = [objective.total_loss for objective in objectives]
         by_loss = scoring is None or scoring.is_log_loss
         folds = scorable(splits, losses, first._kernel_set, by_loss=by_loss)
-        mus = first._grid(objectives[0], self.mus, cross_validation.DEFAULT_MUS)
+        # The grid takes its scale from the last fit.
+        data, owners = (pooling.pooled, pooling.owners) if pooling else (data, None)
+        last = self._problems(data)[0] if pooling else first
+        mus = last._grid(last._additive("Cross-validation"), self.mus, cross_validation.DEFAULT_MUS)
 
         model = _shallow_copy(self)
         model.cv = None  # the folds are made, and a generator could not travel to a worker
         options = [problem._options for problem in problems]
 
         def score_grid(grid: Vector) -> CrossValidation:
-            study = _Study(model, options, training, grid, scoring, get_config())
+            study = _Study(model, options, training, owners, grid, scoring, get_config())
             return cross_validation.cross_validate(
                 study, first._kernel_set, folds, grid, self.n_jobs, progress=False
             )
@@ -172,8 +178,7 @@ class SearchingEstimator(MKLEstimator):
         if not result._is_flat:
             return result.best_mu
         # The scores say nothing, so the rule of thumb decides.
-        weights = training.sample_weight
-        usual = default_mu(first, weights, sample_count(weights, len(training.y)))
+        usual = default_mu(last, data.weights, data.n_samples)
         return float(mus[np.abs(np.log(mus / usual)).argmin()])
 
     def _routed(self, training: Training) -> tuple[dict[str, Any], Scoring | None]:
@@ -222,6 +227,8 @@ class _Study(Portable):
     #: Of each problem: there is one for each class that is set against the rest.
     options: list[Options]
     training: Training
+    #: A number that equal rows share, if each fold is to pool its training rows.
+    owners: Indices | None
     mus: Vector
     scoring: Scoring | None
     #: scikit-learn's configuration, which belongs to a thread, and so does not reach a worker.
@@ -229,34 +236,45 @@ class _Study(Portable):
 
     def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
         with config_context(**self.config):
-            paths = self._paths(kernel_set, split)
+            split, weights = self._pooled(split)
+            paths = self._paths(kernel_set, split, weights)
             fits = list(zip(*paths, strict=True))
             return FoldScores(
                 self._scored(split, fits) if self.scoring else self._losses(split, paths),
                 [max(fit.solution.relative_gap for fit in each) for each in fits],
             )
 
-    def _paths(self, kernel_set: GivenSet, split: Split) -> list[list[Fit]]:
+    def _pooled(self, split: Split) -> tuple[Split, Vector | None]:
+        """Return the split that is fitted, and the weights of its training rows."""
+        train, given = split.train, self.training.sample_weight
+        if self.owners is None:
+            return split, None if given is None else given[train]
+        weights = np.ones(len(self.owners)) if given is None else given
+        train = train[weights[train] > 0]
+        _, first, same = np.unique(self.owners[train], return_index=True, return_inverse=True)
+        return Split(train[first], split.test), np.bincount(same, weights[train]).astype(float)
+
+    def _paths(self, kernel_set: GivenSet, split: Split, weights: Vector | None) -> list[list[Fit]]:
         """Return each problem's fit at each ``mu``."""
-        fold = Fold(self._kernels_for(kernel_set, split), self.options[0].normalized, split)
-        given = self.training.sample_weight
-        weights = self.estimator._sample_factors(
-            self.training.y[split.train], None if given is None else given[split.train]
-        )
+        kernel_set = self._kernels_for(kernel_set, split, weights)
+        fold = Fold(kernel_set, self.options[0].normalized, split)
+        factors = self.estimator._sample_factors(self.training.y[split.train], weights)
         paths = []
         for options in self.options:
-            samples = replace(options.samples.take(split.train), sample_weight=weights)
+            samples = replace(options.samples.take(split.train), sample_weight=factors)
             test = options.samples.take(split.test)
             paths.append(fold.path(options.on(samples), test, self.mus, self.estimator.tol))
         return paths
 
-    def _kernels_for(self, kernel_set: GivenSet, split: Split) -> GivenSet:
+    def _kernels_for(self, kernel_set: GivenSet, split: Split, weights: Vector | None) -> GivenSet:
         """Return the kernels that a plain estimator would choose, given the training rows."""
         if self.estimator.kernels is not None or (rows := kernel_set.rows) is None:
             return kernel_set
+        if self.owners is not None:  # they standardise with the pooled weights
+            rows = replace(rows, weights=np.bincount(split.train, weights, len(rows)))
         targets = np.column_stack([options.samples.y for options in self.options])
         bank = default_bank(rows.take(split.train), targets[split.train])
-        if tuple(bank) == kernel_set.members:
+        if rows is kernel_set.rows and tuple(bank) == kernel_set.members:
             return kernel_set
         return kernel_set_on(rows, bank, (len(rows),), normalize=False)
 

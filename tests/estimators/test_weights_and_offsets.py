@@ -30,6 +30,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best mu")
         (MKLRegressor(penalty="norm"), np.column_stack([Y, Y**2])),
         (MKLRegressor(loss=OWN_SQUARE), Y),
         (MKLRegressor(KERNELS, loss="absolute_error"), Y),
+        (MKLRegressor(normalize="trace"), Y),
+        (MKLRegressor(KERNELS, normalize="trace"), Y),
+        (MKLRegressor(KERNELS, normalize="trace", mu=0.01), Y),
+        (MKLRegressor(mf.kernels.GaussianFamily((0.3, 3)), normalize="trace", mu=0.01), Y),
         (MKLClassifier(class_weight="balanced"), GRADES),
         (MKLClassifier(KERNELS), Y > 0.5),
     ],
@@ -39,14 +43,60 @@ def test_whole_weights_are_repeated_rows(model, y):
     weighted = clone(model).fit(X, y, COUNTS)
     repeated = model.fit(X.repeat(COUNTS, axis=0), y.repeat(COUNTS, axis=0))
     assert weighted.mu_ == pytest.approx(repeated.mu_, rel=1e-6)
+    assert weighted.component_spreads_ == pytest.approx(repeated.component_spreads_, abs=1e-3)
     method = "decision_function" if hasattr(model, "classes_") else "predict"
     assert getattr(weighted, method)(NEW) == pytest.approx(getattr(repeated, method)(NEW), abs=1e-3)
 
 
-def test_weights_that_are_not_whole_are_relative():
-    weights = RANDOM.uniform(0.5, 2, 30)
-    small, large = (MKLRegressor(tol=1e-9).fit(X, Y, unit * weights) for unit in (1e-4, 1e4))
-    assert small.predict(NEW) == pytest.approx(large.predict(NEW), abs=1e-4)
+@pytest.mark.parametrize("kernels", [None, KERNELS])
+def test_whole_weights_are_repeated_rows_in_the_folds_of_normalised_kernels(kernels):
+    def fitted(rows, weights):
+        folds = [(np.flatnonzero(rows % 3 != k), np.flatnonzero(rows % 3 == k)) for k in range(3)]
+        model = MKLRegressorCV(cv=folds, kernels=kernels, normalize="trace", tol=1e-8)
+        return model.fit(X[rows], Y[rows], weights)
+
+    weighted, repeated = fitted(np.arange(30), COUNTS), fitted(np.arange(30).repeat(COUNTS), None)
+    assert weighted.cv_result_.mus == pytest.approx(repeated.cv_result_.mus)
+    assert weighted.cv_result_.scores == pytest.approx(repeated.cv_result_.scores, rel=1e-3)
+    assert weighted.predict(NEW) == pytest.approx(repeated.predict(NEW), abs=1e-3)
+
+
+def test_whole_weights_are_repeated_rows_of_gram_matrices():
+    stack, rows = np.stack([k(X) for k in KERNELS], axis=-1), np.arange(30).repeat(COUNTS)
+    rounded = stack[rows][:, rows] * (1 + 1e-15 * np.eye(len(rows)))[:, :, None]
+    expected = MKLRegressor(KERNELS).fit(X, Y, COUNTS).mu_
+    assert MKLRegressor("precomputed").fit(stack, Y, COUNTS).mu_ == pytest.approx(expected)
+    assert MKLRegressor("precomputed").fit(rounded, Y[rows]).mu_ == pytest.approx(expected)
+
+
+def test_equal_rows_are_found_beside_columns_that_no_kernel_could_read():
+    frame = pd.DataFrame({"size": X[:, 0], "gap": np.nan, "tags": [[k] for k in range(30)]})
+    model, rows = MKLRegressor(Linear(columns="size"), normalize="trace"), np.arange(30).repeat(3)
+    # Ridge's default is the kernel's variance, here for each unit of weight.
+    expected = 3 * X[:, 0].var() / np.sum(X[:, 0] ** 2)
+    assert model.fit(frame.iloc[rows], Y[rows]).mu_ == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("weights", [np.ones(30), COUNTS, np.exp(3 * OFFSET)])
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (MKLRegressor(tol=1e-9), Y),
+        (MKLRegressor(KERNELS, penalty="norm", normalize="trace", tol=1e-9), Y),
+        (MKLClassifier(loss="logistic", class_weight="balanced", tol=1e-9), Y > 0.5),
+    ],
+)
+def test_the_unit_of_the_weights_does_not_change_a_default_fit(model, y, weights):
+    fits = [
+        clone(model).fit(X, y, unit * weights).solution_.predict(NEW) for unit in (1, 1e-3, 1e3)
+    ]
+    assert fits[1:] == [pytest.approx(fits[0], abs=1e-3)] * 2
+
+
+def test_a_few_repeated_rows_leave_the_default_mu_at_the_kernels_variance():
+    rows = np.append(np.arange(30), [0, 0, 0, 7])
+    model = MKLRegressor(Linear(columns=0)).fit(X[rows], Y[rows])
+    assert model.mu_ == pytest.approx(X[rows, 0].var())
 
 
 @pytest.mark.parametrize("far", [1e6, 1e200])
