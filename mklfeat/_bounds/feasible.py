@@ -29,6 +29,12 @@ class Feasible:
     ends: tuple[Vector, ...]
     drift: float
 
+    @classmethod
+    def within(cls, point: Enclosure) -> "Feasible":
+        """Return it for an enclosure of a point that is known to have ``Z'a = 0``."""
+        radius = np.where(point.errors > 0, point.errors + EPSILON * point.largest, 0.0)
+        return cls((point.values - radius, point.values + radius), LEAST_DRIFT)
+
     def scaled(self, factor: float) -> "Feasible":
         """Return the same for a multiple of the point."""
         return Feasible(tuple(factor * end for end in self.ends), self.drift)

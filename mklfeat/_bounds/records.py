@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
+
+Evidence = TypeVar("Evidence")
 
 
 class Lengths(NamedTuple):
@@ -26,6 +28,19 @@ ZERO = Lengths(0.0)
 
 
 @dataclass(frozen=True, eq=False)
+class RepairedPoint(Generic[Evidence]):
+    """A ``vector`` next to an exactly feasible dual point, and what proves that point's height.
+
+    Of all vectors, only ``a = 0`` has a height without ``evidence``.
+    """
+
+    vector: Vector
+    #: The most that the exact point can be from the vector, relative to the vector's length.
+    drift: float = 0.0
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Guess:
     """The best answer so far, for a solver that needs a place to look for multipliers."""
 
@@ -33,6 +48,8 @@ class Guess:
     norm: float
     #: About the dual norm ``d`` of a vector.
     dual_norm_of: Callable[[Vector], float]
+    #: An earlier repair of the same vector, whose evidence may spare the search.
+    earlier: RepairedPoint[Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from mklfeat._base.graded import graded
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
 from mklfeat._base.twofold import Twofold, total_error
+from mklfeat._bounds.dual_box import DualBox
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.base import Objective
-from mklfeat._objective.total_loss import TotalLoss
 
 #: The point first draws back from the walls of its box by this share, to have room for a tail.
 _RETREAT = 1e-11
@@ -53,10 +53,10 @@ def dual_multiple(objective: Objective, norm: float) -> float | None:
 
 
 def anchored(
-    subproblem: Subproblem, total_loss: TotalLoss, dual: Vector, near: PrimalPoint
+    subproblem: Subproblem, box: DualBox, dual: Vector, near: PrimalPoint
 ) -> Anchored | None:
     """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
-    matrices, part = subproblem.matrices, total_loss.unpenalized
+    matrices, part = subproblem.matrices, box.unpenalized
     steep, norm = np.flatnonzero(matrices.steep), subproblem.norm.value(near.block_norms)
     features = matrices.per_output.take(steep).factored()
     multiple = dual_multiple(subproblem.objective, norm)
@@ -73,8 +73,8 @@ def anchored(
             weights[at] = 1 / max(multiple * norm, EPSILON * near.unit / norm)
 
     # 2. Meet them. Outputs are independent, unless each sample's entries must sum to zero.
-    start, low, high = (part.by_output((1 - _RETREAT) * v) for v in (dual, *total_loss.dual_box))
-    coupled = total_loss.rows_sum_to_zero
+    start, low, high = (part.by_output((1 - _RETREAT) * v) for v in (dual, *box.ends))
+    coupled = box.rows_sum_to_zero
     if coupled and rows.head.size * part.n_outputs**2 > _MOST_ENTRIES:
         return None
     head, tail, blur = np.empty((3, len(part.columns), part.n_outputs))

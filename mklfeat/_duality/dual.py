@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._base.twofold import Twofold
-from mklfeat._bounds.records import ZERO, Guess, Lengths
+from mklfeat._bounds.feasible import Feasible
+from mklfeat._bounds.records import ZERO, Guess, Lengths, RepairedPoint
 from mklfeat._duality.anchoring import anchored
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint, restricted
@@ -19,6 +21,9 @@ from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
+
+#: An earlier repair of a vector. Its evidence may have taken a solver, and need not be found again.
+Earlier: TypeAlias = RepairedPoint[Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,8 @@ class DualPoint:
     gamma_norms: Vector | None = None
     #: Where the value came from, if it is not that of this one point.
     notes: tuple[str, ...] = ()
+    #: The repair that it is a multiple of.
+    repaired: Earlier = None
 
 
 def better(older: DualPoint, newer: DualPoint) -> DualPoint:
@@ -44,7 +51,7 @@ def better(older: DualPoint, newer: DualPoint) -> DualPoint:
 def trivial_bound(objective: Objective) -> DualPoint:
     """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
     zeros = np.zeros(len(objective.y))
-    found = objective.proven_bound(zeros, ZERO)
+    found = objective.proven_bound(RepairedPoint(zeros), ZERO)
     return DualPoint(found.value, zeros, found.assumptions)
 
 
@@ -54,28 +61,36 @@ def floor_bound(objective: Objective) -> DualPoint:
     return DualPoint(found.value, np.zeros(len(objective.y)), found.assumptions)
 
 
-def repaired_on(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> Vector | None:
+def repaired_on(
+    subproblem: Subproblem, dual: Vector, near: PrimalPoint, earlier: Earlier = None
+) -> RepairedPoint[Any] | None:
     """Repair any vector into a dual point for a working set, or return None."""
 
     def dual_norm_of(point: Vector) -> float:
         return subproblem.norm.dual_value(subproblem.matrices.gamma_norms(point))
 
-    return _repaired(subproblem.objective, dual, near, dual_norm_of)
+    return _repaired(subproblem.objective, dual, near, dual_norm_of, earlier)
 
 
-def repaired_in(instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys) -> Vector | None:
+def repaired_in(
+    instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys, earlier: Earlier = None
+) -> RepairedPoint[Any] | None:
     """Repair any vector into a dual point for the whole set of kernels, or return None."""
 
     def dual_norm_of(point: Vector) -> float:
         return instance.kernel_set.scan(point, instance.norm, near=keys).dual_norm
 
-    return _repaired(instance.objective, dual, near, dual_norm_of)
+    return _repaired(instance.objective, dual, near, dual_norm_of, earlier)
 
 
 def _repaired(
-    objective: Objective, dual: Vector, near: PrimalPoint, dual_norm_of: Callable[[Vector], float]
-) -> Vector | None:
-    guess = Guess(near.fitted, float(near.block_norms.sum()), dual_norm_of)
+    objective: Objective,
+    dual: Vector,
+    near: PrimalPoint,
+    dual_norm_of: Callable[[Vector], float],
+    earlier: Earlier,
+) -> RepairedPoint[Any] | None:
+    guess = Guess(near.fitted, float(near.block_norms.sum()), dual_norm_of, earlier)
     return objective.repair(dual, guess) if np.isfinite(dual).all() else None
 
 
@@ -84,36 +99,35 @@ def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) ->
     objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
     if (repaired := repaired_on(subproblem, dual, near)) is None:
         return trivial_bound(objective)
-    computed = matrices.gamma_norms(repaired)
-    ceiling = partial(
-        NearDual(repaired, objective.drift(repaired)).lengths, matrices, norm, computed
-    )
+    computed = matrices.gamma_norms(repaired.vector)
+    ceiling = partial(NearDual(repaired.vector, repaired.drift).lengths, matrices, norm, computed)
     found = _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
-    return _or_anchored(subproblem, repaired, near, found)
+    return _or_anchored(subproblem, repaired.vector, near, found)
 
 
 def instance_bound(
-    instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys = ()
+    instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys = (), earlier: Earlier = None
 ) -> DualPoint:
     """Repair any vector into a dual point, and return its bound over the whole set of kernels."""
     trivial = trivial_bound(instance.objective)
-    if (repaired := repaired_in(instance, dual, near, keys)) is None:
+    if (repaired := repaired_in(instance, dual, near, keys, earlier)) is None:
         return trivial
-    scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
+    scan = instance.kernel_set.scan(repaired.vector, instance.norm, near=keys)
     return better(trivial, scanned_bound(instance, repaired, scan, near, keys))
 
 
 def scanned_bound(
-    instance: Instance, dual: Vector, scan: Scan, near: PrimalPoint, keys: Keys
+    instance: Instance, dual: RepairedPoint[Any], scan: Scan, near: PrimalPoint, keys: Keys
 ) -> DualPoint:
     """Return the bound of a repaired point over the whole set, given its complete scan."""
-    near_dual = NearDual(dual, instance.objective.drift(dual))
+    near_dual = NearDual(dual.vector, dual.drift)
     ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
     found = _proven(instance, dual, scan.dual_norm, ceiling, near)
     if not (instance.kernel_set.is_steep and near.blocks):
         return found
     every = instance.kernel_set.every_key
-    return _or_anchored(instance.subproblem(every), dual, restricted(keys, near, every), found)
+    answer = restricted(keys, near, every)
+    return _or_anchored(instance.subproblem(every), dual.vector, answer, found)
 
 
 def _or_anchored(
@@ -121,7 +135,8 @@ def _or_anchored(
 ) -> DualPoint:
     """Where steep features may be what keeps a bound short, try the point with more digits."""
     objective, steep = as_additive(subproblem.objective), subproblem.matrices.steep
-    if not (objective and objective.total_loss.provable and near.block_norms[steep].any()):
+    box = objective.total_loss.bounds.domain if objective else None
+    if not (box and near.block_norms[steep].any()):
         return found
     if not (
         subproblem.norm.ties_blocks
@@ -130,11 +145,12 @@ def _or_anchored(
     ):
         return found
     with np.errstate(all="ignore"):
-        moved = anchored(subproblem, objective.total_loss, dual, near)
+        moved = anchored(subproblem, box, dual, near)
     if moved is None or not np.isfinite(moved.ceilings).all():
         return found
     dual_norm = subproblem.norm.dual_ceiling(moved.ceilings) * (1 + FORMULA + sum_error(len(steep)))
-    bound = objective.bound_within(moved.feasible, Lengths(dual_norm))
+    exact = RepairedPoint(moved.point.head, evidence=Feasible.within(moved.feasible))
+    bound = subproblem.objective.proven_bound(exact, Lengths(dual_norm))
     point = moved.point.times(Twofold.of(np.array(bound.shrink)))
     finer = DualPoint(
         bound.value, point.head, bound.assumptions, point.tail, bound.shrink * moved.ceilings
@@ -144,7 +160,7 @@ def _or_anchored(
 
 def _proven(
     problem: Instance | Subproblem,
-    dual: Vector,
+    dual: RepairedPoint[Any],
     computed: float,
     ceiling: Callable[..., Lengths],
     near: PrimalPoint,
@@ -156,4 +172,4 @@ def _proven(
     if not (problem.norm.ties_blocks and charge <= problem.negligible * near.unit < math.inf):
         lengths = ceiling(sharp=True)
     found = problem.objective.proven_bound(dual, lengths, Lengths(norm, near.block_norms))
-    return DualPoint(found.value, found.shrink * dual, found.assumptions)
+    return DualPoint(found.value, found.shrink * dual.vector, found.assumptions, repaired=dual)

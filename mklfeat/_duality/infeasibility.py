@@ -33,7 +33,7 @@ def domain_of(term: Term) -> list[cp.Constraint]:
 def refuse_empty_domain(objective: AdditiveObjective) -> None:
     """Prove that the loss is infinite everywhere."""
     total_loss, m = objective.total_loss, len(objective.y)
-    if is_proved_empty(domain_of(total_loss.term(cp.Variable(m)))):
+    if is_proved_empty(domain_of(total_loss.form.term(cp.Variable(m)))):
         raise InfeasibleError._proved_by(
             np.zeros(m),
             f"{total_loss.loss!r} is infinite for these targets, whatever the fitted values. Check "
@@ -112,7 +112,7 @@ def _ray_across(instance: Instance, known: Range) -> Vector | None:
 def _allowed(objective: Objective, u: cp.Expression) -> list[cp.Constraint]:
     """Return the constraints on the fitted values, at whatever norm suits them."""
     if additive := as_additive(objective):
-        return domain_of(additive.total_loss.term(u))
+        return domain_of(additive.total_loss.form.term(u))
     return domain_of(objective.form.term(u, LengthTerms(cp.Variable(nonneg=True))))
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude, p_norm
+from mklfeat._bounds.dual_box import DualBox
 from mklfeat._duality.dual import DualPoint, floor_bound, repaired_in, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
-from mklfeat._objective.total_loss import TotalLoss
 
 #: A relative change below this is rounding, or the room that a proof keeps from a wall.
 _UNCHANGED = 1e-9
@@ -39,15 +39,15 @@ def bound_of_given(instance: Instance, given: Vector, near: PrimalPoint, keys: K
     """Return the dual value of this very vector, repaired if need be, however poor that is."""
     objective = instance.objective
     additive = as_additive(objective)
-    known = additive.total_loss if additive and additive.total_loss.provable else None
+    known = additive.total_loss.bounds.domain if additive else None
     allowed = _UNCHANGED if known else _UNCHANGED_BY_SOLVER
     if not given.any():
         return Repaired(floor_bound(objective), 0.0, allowed, ())
-    repaired = repaired_in(instance, given, near, keys)
-    if repaired is None:
+    if (point := repaired_in(instance, given, near, keys)) is None:
         return Repaired(trivial_bound(objective), 1.0, allowed, (_REPLACED,))
+    repaired = point.vector
     scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
-    bound = scanned_bound(instance, repaired, scan, near, keys)
+    bound = scanned_bound(instance, point, scan, near, keys)
     if bound.value == -math.inf:
         return Repaired(trivial_bound(objective), 1.0, allowed, (_REPLACED,))
 
@@ -64,8 +64,8 @@ def _distance(start: Vector, end: Vector, given: Vector) -> float:
     return p_norm(end - start, 2) / p_norm(given, 2)
 
 
-def _moved_in_box(total_loss: TotalLoss, given: Vector, repaired: Vector) -> list[str]:
-    low, high = total_loss.dual_box
+def _moved_in_box(box: DualBox, given: Vector, repaired: Vector) -> list[str]:
+    low, high = box.ends
     steps, clipped = [], np.clip(given, low, high)
     excess = np.abs(given - clipped)
     if count := np.count_nonzero(excess > _UNCHANGED * magnitude(given)):
@@ -76,10 +76,10 @@ def _moved_in_box(total_loss: TotalLoss, given: Vector, repaired: Vector) -> lis
             f"lie in [{low[worst] + 0.0:.9g}, {high[worst] + 0.0:.9g}]."
         )
     if (distance := _distance(clipped, repaired, given)) > _UNCHANGED:
-        part = total_loss.unpenalized
+        part = box.unpenalized
         rules = ["sum(a) = 0 for the intercept"] * part.has_intercept
         rules += ["Z'a = 0 for the covariates"] * part.has_covariates
-        rules += ["a sum of 0 in each row, for the loss"] * total_loss.rows_sum_to_zero
+        rules += ["a sum of 0 in each row, for the loss"] * box.rows_sum_to_zero
         steps.append(
             f"dual_point was moved by {distance:.3g} of its length, to meet "
             f"{' and '.join(rules) or 'the constraints of the conjugate'}."

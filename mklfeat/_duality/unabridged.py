@@ -34,7 +34,7 @@ def without_remainder(instance: Instance, certificate: Certificate, tol: float) 
     instance = replace(instance, kernel_set=whole)
     subproblem = instance.subproblem(certificate.keys)
     again = evaluate(subproblem, answer.weights, answer.coef, answer.free_coef, answer.blocks)
-    dual = instance_bound(instance, bound.point, again, certificate.keys)
+    dual = instance_bound(instance, bound.point, again, certificate.keys, bound.repaired)
     if again.gap_to(dual.value) > tol and scan.dual_norm > 0:
         # Where the penalty caps the dual norm, the charge has shrunk the point itself. Undo that.
         restored = bound.point * (ceiling / scan.dual_norm)

@@ -44,7 +44,7 @@ def written_loss(total_loss: TotalLoss, setting: Setting, transcribe: Transcribe
         conjugates = [loss._written_conjugate(y, slope) for slope in (v, at_dual)]
         return _by_sample(total_loss, index, loss._written(y, u), *conjugates)
 
-    total_loss.require_unchanged()
+    total_loss.form.require_unchanged()
     point = cp.Variable(setting.shape)
     term = calling.trace("The loss", setting.call, loss._definition, total_loss.y, point)
     own = _own_conjugate(total_loss, setting, point)
@@ -137,7 +137,7 @@ def _opaque(total_loss: TotalLoss, setting: Setting, index: Index) -> Formula:
     """Return an entry of a NumPy loss, which has a value but nothing to show."""
 
     def losses(values: Values) -> Matrix:
-        return np.asarray(setting.shaped(total_loss.curve()(np.ravel(U.compute(values)))))
+        return np.asarray(setting.shaped(total_loss.form.curve()(np.ravel(U.compute(values)))))
 
     return index.of(replace(U, compute=losses))
 

@@ -18,10 +18,10 @@ _LEVEL = 1e-10
 def slope_limits(total_loss: TotalLoss) -> tuple[Vector, Vector]:
     """Return each sample's least and greatest slope, with 0 for one that only tends to it."""
     loss, y = total_loss.loss, total_loss.y
-    low, high = total_loss.slope_domain
+    low, high = total_loss.form.box.slope_range
     if overrides(loss, "conjugate_domain"):
         return low, high
-    curve = total_loss.curve()
+    curve = total_loss.form.curve()
     centre, size = centre_of(loss.expression, y, curve), magnitude(y)
 
     def limit(end: Vector, step: float) -> Vector:

@@ -128,11 +128,10 @@ class Statement:
     def _strong_duality(self) -> tuple[str, ...]:
         """State it with its condition. Only of a built-in loss do we know where it is finite."""
         additive = as_additive(self.objective)
-        if additive is None or not additive.total_loss.built_in:
-            return _SLATER
-        if not additive.total_loss.constrained:
+        finite_on = additive and additive.total_loss.form.finite_on
+        if finite_on == "everything":
             return _FINITE
-        return _LINEAR if additive.power else _SLATER
+        return _LINEAR if additive and additive.power and finite_on == "an affine set" else _SLATER
 
     @cached_property
     def feature(self) -> WrittenProblem:

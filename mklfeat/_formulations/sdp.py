@@ -57,7 +57,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
 
     squared = objective.power is not None and objective.power.exponent == 2
     if additive and squared:
-        loss, constraints = additive.total_loss.term(fitted)
+        loss, constraints = additive.total_loss.form.term(fitted)
         cost, budget = loss + additive.mu * corner, forms_of(block_norm).weights_within(weights, 1)
         variables = {"kernel_weights": weights, "squared_norm": corner}
     else:

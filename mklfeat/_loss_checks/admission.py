@@ -11,8 +11,10 @@ from mklfeat._convex import terms
 from mklfeat._convex.tracing import mistakes, opaque, separability
 from mklfeat._loss_checks.probe import Probe
 from mklfeat._loss_checks.sampling import Sampled
+from mklfeat._objective.loss.forms import acts_per_sample
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses import Loss
+from mklfeat.losses._adapted import is_built_in
 from mklfeat.losses._base import overrides, traced
 
 
@@ -20,13 +22,14 @@ def admit_loss(total_loss: TotalLoss) -> None:
     """Refuse a loss that does not suit the targets, or is not what it claims to be."""
     loss, y = total_loss.loss, total_loss.y
     loss.check_targets(y)
-    if not total_loss.built_in:
+    if not is_built_in(loss):
         require_well_formed(loss, y)
-        require_shapes(loss, y, per_sample=total_loss.provable)
-        require_agreement(loss, y, per_sample=total_loss.provable)
-        if total_loss.is_opaque:
+        per_sample = acts_per_sample(loss, total_loss.form.traced)
+        require_shapes(loss, y, per_sample=per_sample)
+        require_agreement(loss, y, per_sample=per_sample)
+        if total_loss.modellers:  # which steer by its derivatives
             Sampled(loss, y).require_derivatives()
-        total_loss.require_unchanged()
+        total_loss.form.require_unchanged()
     elif _starts_too_steeply(total_loss):
         raise InputError(
             f"The slope of {loss!r} at w = 0 is too large to square. Rescale y or "
@@ -44,7 +47,9 @@ def _starts_too_steeply(total_loss: TotalLoss) -> bool:
 
     # The best fit at w = 0 takes a search, so it is asked for only where the offset alone fails.
     with np.errstate(all="ignore"):
-        return overflows(total_loss.unpenalized.offset) and overflows(total_loss.baseline.fitted)
+        return overflows(total_loss.unpenalized.offset) and overflows(
+            total_loss.hints.baseline.fitted
+        )
 
 
 def require_well_formed(loss: Loss, y: Vector) -> None:
@@ -65,7 +70,7 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
     if opaque.is_in_numpy(term):
         require_as_sampled(loss, y)
         return
-    if opaque.is_opaque(term) and not _has_models(loss, terms.Traced(u, term)):
+    if opaque.lacks_conic_form(term) and not _has_models(loss, terms.Traced(u, term)):
         mistakes.require_conic("The loss", term)
     in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
@@ -83,7 +88,7 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
 def _has_models(loss: Loss, expression: terms.Traced) -> bool:
     """Tell whether each term reads its own fitted value alone, so that it can be modelled."""
     u, term = expression
-    return loss.separable and term.variables() == {u.id} and separability.is_proven(term, u.size)
+    return term.variables() == {u.id} and acts_per_sample(loss, expression)
 
 
 def require_as_sampled(loss: Loss, y: Vector) -> None:

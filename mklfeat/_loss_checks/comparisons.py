@@ -16,7 +16,8 @@ from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.univariate import scalar
 from mklfeat._convex.univariate.slopes import on_either_side
 from mklfeat._loss_checks.probe import FAR, OFF_CHORDS, OVERFLOW, STEP, Finding, Probe, found, worst
-from mklfeat._objective.conjugate_formula import conjugate_formula
+from mklfeat._objective.loss.conjugate_formula import conjugate_formula
+from mklfeat._objective.loss.forms import acts_per_sample
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, traced
@@ -77,7 +78,7 @@ class Comparisons:
     def lowest(self) -> tuple[Vector, Vector]:
         """Return where the loss is least, or is still falling far from the data, and its value."""
         probe = self._probe
-        if self.total_loss.provable and probe.truth.explicit:
+        if probe.truth.explicit and acts_per_sample(self.loss, self.total_loss.form.traced):
             point = scalar.minimise(probe.truth.exact, probe.centre, probe.unit)[0]
             return point, probe.truth.exact(point)
         u, (cost, constraints) = traced(self.loss, self.y)
@@ -100,7 +101,7 @@ class Comparisons:
 
     def derivative(self) -> Finding:
         probe, findings = self._probe, []
-        if not (self.loss.separable and self.total_loss.explicit):
+        if not (self.loss.separable and self.total_loss.form.explicit):
             return Finding()  # it is never called
         for u, values in probe.samples:
             if (given := self.loss.derivative(self.y, u)) is None:
@@ -148,7 +149,9 @@ class Comparisons:
     def conjugate(self) -> Finding:
         findings = [self._against_automatic("conjugate", lambda v: self.loss.conjugate(self.y, v))]
         # Dual points often lie at the ends, where a formula may meet 0 log 0.
-        for end, (inner, _) in zip(self.total_loss.slope_domain, self._conjugates, strict=False):
+        for end, (inner, _) in zip(
+            self.total_loss.form.box.slope_range, self._conjugates, strict=False
+        ):
             v = np.where(np.abs(end) < FAR * self._probe.steepness, end, inner)
             undefined = np.isnan(self.loss.conjugate(self.y, v))
             sentence = "At y = {y}, v = {v}, an end of the domain, conjugate gives NaN."
@@ -157,7 +160,9 @@ class Comparisons:
 
     def conjugate_domain(self) -> Finding:
         probe, findings = self._probe, []
-        sides = zip(("lower", "upper"), self.total_loss.slope_domain, self._range, strict=True)
+        sides = zip(
+            ("lower", "upper"), self.total_loss.form.box.slope_range, self._range, strict=True
+        )
         for name, given, true in sides:
             size = np.minimum(np.abs(true), np.abs(given)) + probe.steepness
             errors = np.where(given == true, 0.0, np.abs(given - true) / size)
@@ -178,7 +183,7 @@ class Comparisons:
         return self._against_automatic("conjugate_expression", formula) if formula else Finding()
 
     def _derivatives(self, v: Vector) -> tuple[Vector, Vector] | None:
-        return self.total_loss.conjugate_derivatives(v)
+        return self.total_loss.hints.conjugate_derivatives(v)
 
     def conjugate_derivatives(self) -> Finding:
         (low, high), findings = self._range, []

@@ -16,6 +16,7 @@ from mklfeat._loss_checks.admission import require_well_formed
 from mklfeat._loss_checks.comparisons import Comparisons
 from mklfeat._loss_checks.probe import ROUGH, TIGHT, Finding
 from mklfeat._loss_checks.sampling import Sampled
+from mklfeat._objective.loss.forms import acts_per_sample
 from mklfeat.losses import Loss
 from mklfeat.losses._base import definition, overrides
 from mklfeat.losses._multinomial import Multinomial
@@ -195,13 +196,13 @@ def _plan(loss: Loss, y: Vector) -> Iterator[_PlannedCheck]:
         needed = step.name == "conjugate_kink" and overrides(loss, "conjugate_derivatives")
         if overrides(loss, step.name) or needed:
             yield step
-    if compare.total_loss.is_opaque and loss._second_derivative(y, y) is not None:
+    if compare.total_loss.modellers and loss._second_derivative(y, y) is not None:
         yield _PlannedCheck("second_derivative", Sampled(loss, y).second_derivative_error, ROUGH)
 
 
 def _conjugate_steps(compare: Comparisons, searched: float) -> list[_PlannedCheck]:
     """Compare with each sample's chords or, if there are none, with a solver's whole conjugate."""
-    if not compare.total_loss.provable:
+    if not acts_per_sample(compare.loss, compare.total_loss.form.traced):
         return [
             _PlannedCheck("conjugate", compare.total_conjugate, ROUGH),
             _PlannedCheck("conjugate_expression", compare.total_conjugate_expression, ROUGH),

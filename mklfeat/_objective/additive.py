@@ -9,16 +9,21 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import EPSILON, Mask, Vector, inner, magnitude
+from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure, function_error
-from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible
 from mklfeat._bounds.penalty import Conjugate, NormPenaltyBounds, PenaltyBounds
-from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
+from mklfeat._bounds.records import (
+    ZERO,
+    DualValue,
+    Guess,
+    Height,
+    Lengths,
+    PrimalValue,
+    RepairedPoint,
+)
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._objective.base import NEARLY_PERFECT, Objective, Power
 from mklfeat._objective.baseline import Baseline
-from mklfeat._objective.charges import conjugate_above, loss_above
-from mklfeat._objective.conic import Height
 from mklfeat._objective.forms import NormForm, SumForm
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.penalties import Penalty
@@ -44,7 +49,7 @@ class AdditiveObjective(Objective):
         return replace(self, total_loss=replace(self.total_loss, unpenalized=part))
 
     def latent(self, u: Vector, norm: float) -> dict[str, Any]:
-        return self.total_loss.latent(u)
+        return self.total_loss.form.latent(u)
 
     def value(self, u: Vector, lengths: Lengths) -> float:
         return self.total_loss.value(u) + self.mu * self.penalty_at(lengths)
@@ -58,12 +63,8 @@ class AdditiveObjective(Objective):
         return self.penalty_at(lengths) - self.penalty_at(ZERO)
 
     def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
-        # A constraint's tolerance is that of the targets as they were given.
-        shift = 0.0 if self.level and self.total_loss.constrained else self.level
-        total_loss = self.total_loss.centred if shift else self.total_loss
-        taken = Enclosure.exact(self.unpenalized.constant(-shift))
-        u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef).plus(taken)))
-        loss, enclosed = loss_above(total_loss, u), self.penalty_bounds.enclosed(lengths)
+        loss = self.total_loss.bounds.value_above(function, free_coef)
+        enclosed = self.penalty_bounds.enclosed(lengths)
         penalty, error = self.mu * enclosed.values.item(), self.mu * enclosed.errors.item()
         above = loss.above + penalty + function_error(penalty) + error
         return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
@@ -78,20 +79,16 @@ class AdditiveObjective(Objective):
 
     @property
     def fitted_size(self) -> float:
-        return min(magnitude(self.total_loss.centred.sizes[self.counted]), self._most_fitted_size)
+        centred = self.total_loss.centred
+        sizes = centred.loss._fitted_sizes(centred.y)
+        return min(magnitude(sizes[self.counted]), self._most_fitted_size)
 
     def perfect_fit(self, u: Vector) -> Vector:
-        if not self.total_loss.provable:
-            return super().perfect_fit(u)
-        return self.total_loss.least_near(u, NEARLY_PERFECT * self.fitted_size)
+        return self.total_loss.hints.least_near(u, NEARLY_PERFECT * self.fitted_size)
 
     def value_noise(self, u: Vector) -> float:
-        if not self.total_loss.provable:
-            return super().value_noise(u)
-        if self.total_loss.built_in:
-            return 0.0
-        # A computed value can be too high by its error, which is then charged on top.
-        return 2 * float(self.total_loss.value_errors(u).sum())
+        noise = self.total_loss.hints.value_noise(u)
+        return super().value_noise(u) if noise is None else noise
 
     @property
     def form(self) -> SumForm:
@@ -107,7 +104,7 @@ class AdditiveObjective(Objective):
 
     @cached_property
     def baseline(self) -> Baseline:
-        at_zero = self.total_loss.baseline
+        at_zero = self.total_loss.hints.baseline
         return replace(at_zero, value=at_zero.value + self.mu * self.penalty_at(ZERO))
 
     @property
@@ -128,11 +125,11 @@ class AdditiveObjective(Objective):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (*self.total_loss.notes, *self.penalty._notes)
+        return (*self.total_loss.form.notes, *self.penalty._notes)
 
     @property
     def assumptions(self) -> Assumptions:
-        return together(self.total_loss.assumptions, self.penalty._assumptions)
+        return together(self.total_loss.form.assumptions, self.penalty._assumptions)
 
     def penalties_at(self, norms: Vector) -> Vector:
         """Return ``phi`` at many norms, which are in order."""
@@ -141,7 +138,7 @@ class AdditiveObjective(Objective):
 
     def line_under_penalty(self, slope: float) -> tuple[float, float]:
         """Return the slope, lowered if it must be, and the height at 0 of a line under ``phi``."""
-        self.total_loss.require_unchanged()
+        self.total_loss.form.require_unchanged()
         shrink, conjugate, _ = self.penalty_bounds.conjugate_above(Lengths(slope), ZERO)
         return shrink * slope, -conjugate - function_error(conjugate)
 
@@ -175,88 +172,49 @@ class AdditiveObjective(Objective):
 
     @property
     def only_constrains(self) -> bool:
-        return self.radius < math.inf and self.total_loss.only_constrains
+        return self.radius < math.inf and self.total_loss.form.only_constrains
 
     @property
     def counted(self) -> Mask:
-        return self.total_loss.counted
+        return self.total_loss.form.counted
 
     def is_flat_at(self, u: Vector, lengths: Lengths) -> bool:
         return not self.power and self.penalty_at(lengths) == self.penalty_at(ZERO)
 
     def starting_dual(self) -> Vector:
-        """Return minus the loss's slope at ``w = 0``, where NumPy knows it."""
-        if not self.total_loss.provable:
-            return super().starting_dual()
-        repaired = None
-        if math.isfinite(self.baseline.value):
-            low, high = self.total_loss.subgradients(self.baseline.fitted)
-            balanced = self.unpenalized.balanced(np.zeros(len(low)), low, high)
-            repaired = self.repair(np.clip(0, low, high) if balanced is None else balanced)
-        if repaired is None:
-            repaired = self.repair(super().starting_dual())
-        return np.zeros(len(self.y)) if repaired is None else repaired
+        return self.total_loss.hints.starting_dual()
 
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
-        own = self.total_loss.infeasibility(u), self.penalty._infeasibility(lengths.norm)
+        own = self.total_loss.form.infeasibility(u), self.penalty._infeasibility(lengths.norm)
         return max(*own, super().infeasibility(u, lengths))
 
-    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
-        if self.total_loss.provable:
-            return self.total_loss.repair(dual)
-        centre = (guess or self.baseline).fitted
-        return self.total_loss.conic.repair(-dual, centre, may_shrink=self._steepest < math.inf)
-
-    def drift(self, dual: Vector) -> float:
-        if not self.total_loss.provable:
-            return self.total_loss.conic.drift(dual)
-        feasible = self.total_loss.feasible_near(dual)
-        return feasible.distance_from(dual) if feasible else 0.0
+    def repair(self, dual: Vector, guess: Guess | None = None) -> RepairedPoint[Any] | None:
+        return self.total_loss.bounds.repair(
+            dual,
+            (guess or self.baseline).fitted,
+            may_shrink=self._steepest < math.inf,
+            earlier=guess.earlier if guess else None,
+        )
 
     @cached_property
     def _steepest(self) -> float:
         return self.penalty._slopes().steepest
 
-    def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+    def lower_bound(self, point: RepairedPoint[Any], dual_norm: float) -> DualValue:
         """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
-        if not self.total_loss.provable:
-            return self.proven_bound(dual, Lengths(dual_norm))
-        self.total_loss.require_unchanged()
         shrink, penalty, _ = self.penalty_bounds.conjugate(dual_norm)
-        point = shrink * dual
-        conjugate = self.total_loss.conjugate(point) if self.total_loss.admits(point) else math.inf
-        value = -conjugate - inner(self.unpenalized.offset, point) - penalty
+        value = self.total_loss.hints.rough_height(point, shrink) - penalty
         return DualValue(-math.inf if math.isnan(value) else value, shrink)
 
-    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
-        self.total_loss.require_unchanged()
+    def proven_bound(
+        self, point: RepairedPoint[Any], lengths: Lengths, near: Lengths = ZERO
+    ) -> DualValue:
         penalty = self.penalty_bounds.conjugate_above(lengths, near)
-        if not self.total_loss.provable:
-            loss = self.total_loss.conic.height(dual, penalty.shrink)
-        elif feasible := self.total_loss.feasible_near(dual):
-            # The feasible point sums to exactly 0, so it does not feel the level.
-            loss = Height(
-                -conjugate_above(self.total_loss.centred, feasible.scaled(penalty.shrink))
-            )
-        else:
-            loss = Height(-math.inf)
-        return _less_penalty(loss, penalty)
-
-    def bound_within(self, dual: Enclosure, lengths: Lengths) -> DualValue:
-        """Return :meth:`proven_bound` for an enclosed point that is known to have ``Z'a = 0``."""
-        self.total_loss.require_unchanged()
-        penalty = self.penalty_bounds.conjugate_above(lengths, ZERO)
-        radius = np.where(dual.errors > 0, dual.errors + EPSILON * dual.largest, 0.0)
-        near = Feasible((dual.values - radius, dual.values + radius), LEAST_DRIFT)
-        loss = Height(-conjugate_above(self.total_loss.centred, near.scaled(penalty.shrink)))
-        return _less_penalty(loss, penalty)
+        return _less_penalty(self.total_loss.bounds.height(point, penalty.shrink), penalty)
 
     def floor(self) -> DualValue:
-        if self.total_loss.provable:
-            return super().floor()
-        self.total_loss.require_unchanged()
-        at_zero = self.penalty_bounds.conjugate(0.0)._replace(shrink=0.0)
-        return _less_penalty(self.total_loss.conic.floor, at_zero)
+        at_zero = self.penalty_bounds.conjugate_above(ZERO, ZERO)
+        return _less_penalty(self.total_loss.bounds.floor(), at_zero)
 
 
 def _less_penalty(loss: Height, penalty: Conjugate) -> DualValue:

@@ -17,7 +17,7 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Mask, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
-from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
+from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue, RepairedPoint
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.terms import Cost
 from mklfeat._objective.baseline import Baseline
@@ -92,20 +92,22 @@ class Objective(ABC):
     def value(self, u: Vector, lengths: Lengths) -> float:
         """Return ``q(u, s)``."""
 
-    def lower_bound(self, dual: Vector, dual_norm: float) -> DualValue:
+    def lower_bound(self, point: RepairedPoint[Any], dual_norm: float) -> DualValue:
         """Return the dual value of a repaired point ``a`` with the dual norm ``d``.
 
         It need hold only to rounding, so it may steer a solver, but see :meth:`proven_bound`.
         """
-        return self.proven_bound(dual, Lengths(dual_norm))
+        return self.proven_bound(point, Lengths(dual_norm))
 
     @abstractmethod
-    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
-        """Return :meth:`lower_bound`, charged for its own rounding and for the :meth:`drift`."""
+    def proven_bound(
+        self, point: RepairedPoint[Any], lengths: Lengths, near: Lengths = ZERO
+    ) -> DualValue:
+        """Return :meth:`lower_bound`, charged for its own rounding and for the point's drift."""
 
+    @abstractmethod
     def floor(self) -> DualValue:
         """Return the best bound of ``a = 0``. Unlike :meth:`proven_bound`, it may run a solver."""
-        return self.proven_bound(np.zeros(len(self.y)), ZERO)
 
     @abstractmethod
     def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
@@ -170,15 +172,8 @@ class Objective(ABC):
         return max(lengths.norm / self.radius - 1, 0.0)
 
     @abstractmethod
-    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
+    def repair(self, dual: Vector, guess: Guess | None = None) -> RepairedPoint[Any] | None:
         """Return a nearby point that meets the dual's constraints on ``a`` alone."""
-
-    @abstractmethod
-    def drift(self, dual: Vector) -> float:
-        """Bound the distance from a repaired point to an exactly feasible one, over its length.
-
-        Where there is none, :meth:`proven_bound` gives no bound, and this does not matter.
-        """
 
     def starting_dual(self) -> Vector:
         """Return a guess at the dual point of ``w = 0``: by default, the targets."""

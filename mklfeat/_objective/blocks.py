@@ -56,7 +56,7 @@ class BlockObjective(AdditiveObjective):
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
         at = self.penalty_bounds.argument(lengths)
         violation = float(self.fn.evaluator(magnitude(at)).violation(at))
-        return max(self.total_loss.infeasibility(u), violation, 0.0)
+        return max(self.total_loss.form.infeasibility(u), violation, 0.0)
 
     def rescaled(self, norm_unit: float, value_unit: float) -> "BlockObjective":
         total_loss = replace(self.total_loss, weights=self.total_loss.weights / value_unit)
@@ -67,7 +67,10 @@ class BlockObjective(AdditiveObjective):
     @property
     def notes(self) -> tuple[str, ...]:
         lengths = cp.Variable(self.fn.size, nonneg=True)
-        return (*self.total_loss.notes, *calling.notes("The penalty", self.fn.function, lengths))
+        return (
+            *self.total_loss.form.notes,
+            *calling.notes("The penalty", self.fn.function, lengths),
+        )
 
     @property
     def may_vanish(self) -> bool:

@@ -5,29 +5,28 @@ that minorant, and the bound of the repaired point is the minorant's height.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
+from mklfeat._base.assumptions import Assumption, Ground, together
 from mklfeat._base.linalg import EPSILON, Vector, magnitude, p_norm
-from mklfeat._base.rounding import FORMULA
+from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._bounds.loss import LossBounds, upper_end
+from mklfeat._bounds.records import Height, PrimalValue, RepairedPoint
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.conic.minorants import NEAR, Minorant, Minorants
 from mklfeat._convex.terms import Term
+from mklfeat._convex.tracing.evaluation import Evaluator
 
-#: A solve asks again only about its last few points.
-_REMEMBERED = 32
 #: With no floor a point cannot be shrunk later, so it is shrunk by this much beforehand. Its slope
 #: in the norm grows as much, in case the loss has no smaller slopes.
 _SPARE = 1e-7
 #: A bound that has lost no more than this share is not worth another solve.
 _NEGLIGIBLE = 1e-8
-
-Kept = TypeVar("Kept")
 
 _ESTIMATED = "The lower bound rests on a solver's value of the conjugate, and is no proof: {}."
 _NONE_FOUND = Assumption(
@@ -36,20 +35,22 @@ _NONE_FOUND = Assumption(
 )
 
 
-@dataclass(frozen=True)
-class Height:
-    """A lower bound on ``-f*``, and what it takes on trust."""
-
-    value: float
-    assumptions: Assumptions = ()
-
-
 @dataclass(frozen=True, eq=False)
-class Repair:
-    """A minorant, and the best answer when it was last asked for."""
+class Support:
+    """The evidence of a dual point: a minorant of one function, and the request that found it."""
 
     minorant: Minorant
+    #: Stands for the function, and is small enough to be pickled with a result.
+    source: object
+    slope: Vector
     centre: Vector
+
+    def answers(self, source: object, slope: Vector) -> bool:
+        """Tell whether a new search is needless. From another centre, a slope may move less."""
+        own = self.minorant.slope
+        stayed_near = np.abs(own - slope).max() <= NEAR * np.abs(slope).max()
+        is_same = np.array_equal(slope, own) or (stayed_near and np.array_equal(slope, self.slope))
+        return source is self.source and bool(is_same)
 
 
 class ConicDual:
@@ -69,49 +70,47 @@ class ConicDual:
         self._plain_floor = (
             Height(0.0) if term.cost.is_nonneg() else Height(-math.inf, (_NONE_FOUND,))
         )
-        #: The last few minorants by the slope that was asked for, and by their own.
-        self._asked: dict[bytes, Minorant] = {}
-        self._repairs: dict[bytes, Repair] = {}
+        self._identity = object()
         self._ramps: dict[float, Minorant | None] = {}
 
-    def repair(self, slope: Vector, centre: Vector, *, may_shrink: bool) -> Vector | None:
+    def repair(
+        self,
+        slope: Vector,
+        centre: Vector,
+        *,
+        may_shrink: bool,
+        earlier: RepairedPoint[Support] | None,
+    ) -> RepairedPoint[Support] | None:
         """Return the dual point of a minorant whose slope is near ``(-a)`` or ``(-a, d)``."""
-        m, asked = self._n_samples, slope.tobytes()
-        if (found := self._asked.get(asked)) is None:
+        m, known = self._n_samples, earlier.evidence if earlier else None
+        if known and known.answers(self._identity, slope):
+            support = replace(known, centre=centre)
+        else:
+            wanted = slope
             if may_shrink and self._plain_floor.assumptions and self.floor.value == -math.inf:
-                slope = np.append((1 - _SPARE) * slope[:m], (1 + _SPARE) * slope[m:])
-            if (found := self._minorants.near(slope, centre)) is None:
+                wanted = np.append((1 - _SPARE) * slope[:m], (1 + _SPARE) * slope[m:])
+            if (minorant := self._minorants.near(wanted, centre)) is None:
                 return None
-        self._repairs = _with(self._repairs, found.slope[:m].tobytes(), Repair(found, centre))
-        self._asked = _with(self._asked, found.slope.tobytes(), found)
-        # A slope that moved far might move less from another centre, so it is found anew.
-        if np.abs(found.slope - slope).max() <= NEAR * np.abs(slope).max():
-            self._asked = _with(self._asked, asked, found)
-        return -found.slope[:m]
+            support = Support(minorant, self._identity, slope, centre)
+        if not (dual := -support.minorant.slope[:m]).any():
+            return RepairedPoint(dual)
+        drift = 2 * p_norm(support.minorant.error[:m], 2) / p_norm(dual, 2)
+        return RepairedPoint(dual, drift, support)
 
-    def behind(self, dual: Vector) -> Repair | None:
-        """Return what is behind a point, if :meth:`repair` gave it."""
-        return self._repairs.get((-dual).tobytes()) if dual.any() else None
-
-    def drift(self, dual: Vector) -> float:
-        """Return the distance from a repaired point to the exact one, over its length."""
-        found = self.behind(dual)
-        return 2 * p_norm(found.minorant.error[: len(dual)], 2) / p_norm(dual, 2) if found else 0.0
-
-    def height(self, dual: Vector, shrink: float) -> Height:
+    def height(self, found: Support | None, shrink: float) -> Height:
         """Bound ``-f*`` at ``shrink`` times a minorant's slope, by mixing it with the floor."""
-        if (found := self.behind(dual)) is None:
+        if found is None:
             return self._plain_floor
         own = _height(found.minorant)
         return own if shrink == 1 else _mixed(shrink, own, self.floor)
 
-    def joint_height(self, dual: Vector, dual_norm: float) -> tuple[float, Height]:
+    def joint_height(self, found: Support | None, dual_norm: float) -> tuple[float, Height]:
         """Return a factor ``t`` on the point, and a lower bound on ``f(u, s)`` if ``a'u <= d s``.
 
         The minorant ``h - a'u + sigma s`` gives ``h`` only if ``sigma >= d``. Otherwise mix it with
         a ramp ``h0 + rho s``, in the share ``t`` at which ``t sigma + (1 - t) rho = t d``.
         """
-        if (found := self.behind(dual)) is None:
+        if found is None:
             return 0.0, self._plain_floor
         own, shortfall = _height(found.minorant), dual_norm - _slope_in_norm(found.minorant)
         if shortfall <= 0:
@@ -149,10 +148,39 @@ class ConicDual:
         return _height(found)
 
 
-def _with(memory: dict[bytes, Kept], key: bytes, value: Kept) -> dict[bytes, Kept]:
-    """Return a new dictionary, since another thread may be reading the old one."""
-    others = [item for item in memory.items() if item[0] != key]
-    return dict([*others[-_REMEMBERED:], (key, value)])
+@dataclass(frozen=True, eq=False)
+class ConicBounds(LossBounds[Support]):
+    """The bounds of any loss in CVXPY, taken as a whole."""
+
+    term: Callable[[cp.Expression], Term]
+    #: Returns the term as a NumPy function that bounds its own rounding.
+    evaluator: Callable[[], Evaluator]
+
+    @cached_property
+    def _dual(self) -> ConicDual:
+        u = cp.Variable(len(self.unpenalized.offset))
+        return ConicDual(self.term(u), u, self.unpenalized)
+
+    def above(self, u: Enclosure) -> PrimalValue:
+        return upper_end(self.evaluator().enclosed(u))
+
+    def repair(
+        self,
+        dual: Vector,
+        centre: Vector,
+        *,
+        may_shrink: bool,
+        earlier: RepairedPoint[Support] | None = None,
+    ) -> RepairedPoint[Support] | None:
+        return self._dual.repair(-dual, centre, may_shrink=may_shrink, earlier=earlier)
+
+    def height(self, point: RepairedPoint[Support], shrink: float) -> Height:
+        self.require_unchanged()
+        return self._dual.height(point.evidence, shrink)
+
+    def floor(self) -> Height:
+        self.require_unchanged()
+        return self._dual.floor
 
 
 def _slope_in_norm(minorant: Minorant) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, function_error
+from mklfeat._bounds.loss import upper_end
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import Term
@@ -18,7 +19,6 @@ from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.rules import Rules
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
-from mklfeat._objective.charges import loss_above, value_above
 from mklfeat._objective.forms import LengthTerms
 from mklfeat._objective.total_loss import TotalLoss
 
@@ -39,7 +39,7 @@ class Constraints:
     def of(cls, objective: Objective, n_lengths: int) -> "Constraints | None":
         """Return them, or None if the objective's value forgives nothing."""
         additive = as_additive(objective)
-        if additive and _has_plain_penalty(additive) and not additive.total_loss.has_domain:
+        if additive and _has_plain_penalty(additive) and not additive.total_loss.form.has_domain:
             return None
         u, lengths = cp.Variable(len(objective.y)), cp.Variable(n_lengths, nonneg=True)
         sizes = LengthTerms(cp.sum(lengths), lengths)
@@ -78,10 +78,10 @@ class Constraints:
         if not self.rules.latent:
             return objective.proven_value(function, free_coef, Lengths(norm, lengths)).above
         cost = self.rules.cost(self.box(function, free_coef, lengths, latent))
-        above = value_above(Enclosure(cost.values[0], cost.errors[0])).above
+        above = upper_end(Enclosure(cost.values[0], cost.errors[0])).above
         if (additive := as_additive(objective)) and _is_valued_apart(additive.total_loss):
             u = function.plus(objective.unpenalized.enclosed(Enclosure.exact(free_coef)))
-            loss = loss_above(additive.total_loss, u).above
+            loss = additive.total_loss.bounds.above(u).above
             above += loss + FORMULA * abs(loss)
         if additive and _has_plain_penalty(additive):
             penalty = additive.penalty._enclosed(norm)
@@ -96,27 +96,25 @@ def _has_plain_penalty(objective: AdditiveObjective) -> bool:
 
 
 def _is_valued_apart(total_loss: TotalLoss) -> bool:
-    """Tell whether the loss has a value in NumPy, and rules on single fitted values or none."""
-    return not total_loss.has_domain or (
-        total_loss.provable and _rules_of(total_loss, cp.Variable(len(total_loss.y))) is not None
-    )
+    """Tell whether the loss has no rules, or only rules on the fitted values of known samples."""
+    return _rules_of(total_loss, cp.Variable(len(total_loss.y))) is not None
 
 
 def _rules_of(total_loss: TotalLoss, u: cp.Variable) -> list[cp.Constraint] | None:
     """Return the rules of the samples that count, or None if only a solver can tell them apart."""
-    if not total_loss.has_domain:
+    if not total_loss.form.has_domain:
         return []
     term = trace("The loss", total_loss.loss.expression, total_loss.y, u)
     if term.variables() - {u.id}:
         return None
     rules, kept = [*term.constraints, *term.domain()], []
-    if total_loss.counted.all():
+    if total_loss.form.counted.all():
         return rules
     for rule in rules:
         owners = separability.owners(rule, u.size)
         if owners is None or internals.kind(rule) not in ("Equality", "Inequality"):
             return None
-        if (counted := total_loss.counted[owners].reshape(rule.shape)).any():
+        if (counted := total_loss.form.counted[owners].reshape(rule.shape)).any():
             entries = rule.expr[counted] if rule.shape else rule.expr
             kept.append(entries == 0 if internals.kind(rule) == "Equality" else entries <= 0)
     return kept
@@ -127,7 +125,7 @@ def _term_of(objective: AdditiveObjective, u: cp.Variable, lengths: LengthTerms)
     if _is_valued_apart(total_loss):
         loss = Term(cp.Constant(0.0), _rules_of(total_loss, u) or [])
     else:
-        loss = total_loss.term(u)
+        loss = total_loss.form.term(u)
     if _has_plain_penalty(objective):
         return loss
     return loss.plus(objective.form.penalty_term(lengths))

@@ -57,6 +57,19 @@ def _of_term(
     return np.array(numbers, dtype=float)
 
 
+class FirstSeen:
+    """The first fingerprint of a function, which every later one must match."""
+
+    def __init__(self) -> None:
+        self._first: Vector | None = None
+
+    def require_same(self, what: str, now: Vector) -> None:
+        """Remember the fingerprint, or else refuse the function if it has changed."""
+        if self._first is None:
+            self._first = now
+        require_same(what, self._first, now)
+
+
 def require_same(what: str, then: Vector, now: Vector) -> None:
     """Refuse a function whose fingerprint is no longer what it was."""
     if len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):

@@ -45,10 +45,10 @@ class SumForm(Form):
     mu: float
 
     def term(self, u: cp.Expression, lengths: LengthTerms) -> Term:
-        return self.total_loss.term(u).plus(self.penalty_term(lengths))
+        return self.total_loss.form.term(u).plus(self.penalty_term(lengths))
 
     def conjugate_term(self, dual: cp.Expression, lengths: LengthTerms) -> Term:
-        return self.total_loss.conjugate_term(dual).plus(self._penalty_conjugate(lengths))
+        return self.total_loss.form.conjugate_term(dual).plus(self._penalty_conjugate(lengths))
 
     @abstractmethod
     def penalty_term(self, lengths: LengthTerms) -> Term:

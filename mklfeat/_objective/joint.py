@@ -14,7 +14,8 @@ from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.rounding import Enclosure
-from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue
+from mklfeat._bounds.loss import upper_end
+from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue, RepairedPoint
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.conic.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
@@ -24,8 +25,7 @@ from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.latent import named_variables, value_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.baseline import Baseline, by_solver
-from mklfeat._objective.charges import value_above
-from mklfeat._objective.conic import ConicDual, Repair
+from mklfeat._objective.conic import ConicDual, Support
 from mklfeat._objective.forms import JointForm, LengthTerms
 
 #: An objective is taken to ignore the norm if it does so this far out.
@@ -121,7 +121,7 @@ class JointObjective(Portable, Objective):
 
     def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
         u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef)))
-        return value_above(self._evaluator().enclosed(u, Enclosure.exact(lengths.norm)))
+        return upper_end(self._evaluator().enclosed(u, Enclosure.exact(lengths.norm)))
 
     @cached_property
     def _conic(self) -> ConicDual:
@@ -133,25 +133,24 @@ class JointObjective(Portable, Objective):
     def __getstate__(self) -> Any:
         return Portable.__getstate__(replace(self))  # without the conic form, which is large
 
-    def repair(self, dual: Vector, guess: Guess | None = None) -> Vector | None:
+    def repair(self, dual: Vector, guess: Guess | None = None) -> RepairedPoint[Support] | None:
         """Find a minorant with the slope ``(-a, d)``. Only a ``guess`` knows ``d``."""
         dual = self.unpenalized.residual(dual)
         if guess is None:
-            return dual
+            return RepairedPoint(dual)
         slope = np.append(-dual, guess.dual_norm_of(dual))
-        return self._conic.repair(slope, np.append(guess.fitted, guess.norm), may_shrink=True)
+        centre = np.append(guess.fitted, guess.norm)
+        return self._conic.repair(slope, centre, may_shrink=True, earlier=guess.earlier)
 
-    def drift(self, dual: Vector) -> float:
-        return self._conic.drift(dual)
-
-    def proven_bound(self, dual: Vector, lengths: Lengths, near: Lengths = ZERO) -> DualValue:
-        dual_norm = lengths.norm
-        found = self._conic.behind(dual)
-        shrink, height = self._conic.joint_height(dual, dual_norm)
+    def proven_bound(
+        self, point: RepairedPoint[Support], lengths: Lengths, near: Lengths = ZERO
+    ) -> DualValue:
+        found, dual_norm = point.evidence, lengths.norm
+        shrink, height = self._conic.joint_height(found, dual_norm)
         proven = DualValue(height.value, shrink, height.assumptions)
         return (self._if_flat(found, dual_norm, proven) if found else None) or proven
 
-    def _if_flat(self, found: Repair, dual_norm: float, proven: DualValue) -> DualValue | None:
+    def _if_flat(self, found: Support, dual_norm: float, proven: DualValue) -> DualValue | None:
         """Where the norm costs nothing, ``d`` must be exactly 0, which floats cannot show.
 
         If it is all but 0, bound the functions whose norm is not far above the answer's.

@@ -49,7 +49,7 @@ class HeldOutLoss:
 
 def _loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> Callable[[Matrix], float]:
     total_loss = total_loss_on(samples, loss, fit_intercept)
-    is_constrained = total_loss.constrained
+    is_constrained = total_loss.form.constrained
 
     def value(u: Matrix) -> float:
         total = total_loss.value(u.ravel())

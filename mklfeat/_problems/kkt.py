@@ -218,7 +218,9 @@ def _fenchel_young(
         return {"objective": answer.value - bound.value + reached - paired}
 
     # At d = 0 the dual value is the loss's share of it, plus phi(0). The rest is -phi*(d).
-    own = repaired_in(instance, bound.point, answer, both.keys) if bound.point.any() else None
+    own = None
+    if bound.point.any():
+        own = repaired_in(instance, bound.point, answer, both.keys, bound.repaired)
     at_zero = additive.floor() if own is None else additive.proven_bound(own, ZERO)
     loss_share = at_zero.value - additive.mu * additive.penalty_at(ZERO)
     penalty = additive.mu * additive.penalty_at(Lengths(size, answer.block_norms))

@@ -26,14 +26,12 @@ from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
 from mklfeat._objective.forms import LengthTerms
 from mklfeat._objective.joint import JointObjective
-from mklfeat._objective.multinomial import MultinomialLoss
-from mklfeat._objective.total_loss import TotalLoss, is_built_in
+from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.given import ADDITIVE, Given
 from mklfeat._problems.samples import PER_SAMPLE, Samples, matched_to, output_names, read_targets
 from mklfeat.losses import Loss
-from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given
+from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given, is_built_in
 from mklfeat.losses._base import redefines_built_in
-from mklfeat.losses._multinomial import Multinomial
 from mklfeat.penalties import _from_function as subclasses
 
 
@@ -185,12 +183,12 @@ def _general_objective(given: Given, samples: Samples) -> tuple[Objective, Given
 
 
 def total_loss_on(samples: Samples, loss: Loss, fit_intercept: bool) -> TotalLoss:
-    """Return a loss on these samples. A built-in one acts on entries, so it needs no shape."""
+    """Return a loss on these samples. A built-in one that acts on entries needs no shape."""
     y, setting = samples.y.ravel(), samples.setting
-    total = MultinomialLoss if type(loss) is Multinomial else TotalLoss
-    if setting.data or redefines_built_in(loss) or not (setting.is_plain or is_built_in(loss)):
+    by_entry = is_built_in(loss) and not loss._mixes_outputs
+    if setting.data or redefines_built_in(loss) or not (setting.is_plain or by_entry):
         loss = AdaptedLoss(loss, setting, y)
-    return total(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
+    return TotalLoss(loss, y, samples.entry_weights, samples.unpenalized_part(fit_intercept))
 
 
 def _mixed_norm(p: float, objective: Objective) -> BlockNorm:

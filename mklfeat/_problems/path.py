@@ -40,7 +40,7 @@ def default_grid(
     _require_room(instance, size)
     if 0 < mu_max < math.inf:
         return np.geomspace(mu_max, _BELOW_MU_MAX * mu_max, size)
-    top, loss = _ABOVE_MU * objective.mu, objective.total_loss.removable
+    top, loss = _ABOVE_MU * objective.mu, objective.total_loss.hints.removable
     descent = instance.kernel_set.scan(
         objective.starting_dual(), instance.norm, slack=SCALE_SLACK
     ).dual_norm

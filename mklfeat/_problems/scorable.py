@@ -151,11 +151,11 @@ class _Output:
     @classmethod
     def all_of(cls, loss: TotalLoss) -> list["_Output"]:
         """Read the ways from the range of the loss's slopes, where that is known."""
-        part = loss.unpenalized
-        if not (part.size and (loss.provable or loss.rows_sum_to_zero)):
+        part, domain = loss.unpenalized, loss.bounds.domain
+        if not (part.size and domain):
             return []
-        low, high = loss.slope_domain
-        if loss.rows_sum_to_zero:  # a slope is a probability less its target
+        low, high = domain.slope_range
+        if domain.rows_sum_to_zero:  # a slope is a probability less its target
             high = 1 - loss.y
         ways = (high <= _FLAT).astype(float) - (low >= -_FLAT)
         return [cls(part.basis, way) for way in part.by_output(ways).T]

@@ -47,18 +47,20 @@ def searched_mu_max(instance: Instance, objective: AdditiveObjective, descent: f
 def _ratio(instance: Instance, objective: AdditiveObjective, answer: PrimalPoint) -> float:
     total_loss, norm = objective.total_loss, instance.norm.value(answer.block_norms)
     paid = objective.penalty_rise(Lengths(norm))
-    return (total_loss.baseline.value - total_loss.value(answer.fitted)) / paid if paid > 0 else 0.0
+    return (
+        (total_loss.hints.baseline.value - total_loss.value(answer.fitted)) / paid
+        if paid > 0
+        else 0.0
+    )
 
 
 def _first_guess(objective: AdditiveObjective, descent: float) -> float:
     """Return the ratio that the loss would reach if it kept its first slope until it was gone."""
-    loss = objective.total_loss.removable
+    loss = objective.total_loss.hints.removable
     paid = objective.penalty_rise(Lengths(loss / descent))
     return loss / paid if 0 < paid < math.inf and loss > 0 else objective.mu
 
 
 def _starts_smoothly(objective: AdditiveObjective) -> bool:
-    total_loss = objective.total_loss
-    return total_loss.provable and np.array_equal(
-        *total_loss.subgradients(total_loss.baseline.fitted)
-    )
+    slopes = objective.total_loss.hints.first_subgradients()
+    return slopes is not None and np.array_equal(*slopes)

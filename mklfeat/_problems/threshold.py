@@ -1,19 +1,19 @@
 """``mu_max``, the least ``mu`` at which ``w = 0`` is optimal."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude, p_norm, unit_vector
 from mklfeat._bounds.records import Lengths
-from mklfeat._convex.terms import Cost
 from mklfeat._convex.univariate.slopes import slope_at_zero
 from mklfeat._duality.instance import Instance
 from mklfeat._norms.weight_set import WeightSetNorm
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.blocks import BlockObjective, as_blocks
+from mklfeat._objective.loss.models import Tangent
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.searched_threshold import searched_mu_max
 from mklfeat._solvers.conic.steps import NewtonSteps
@@ -22,7 +22,6 @@ from mklfeat._solvers.nonconvex.stand_in import additive_of, convex_part
 from mklfeat._solvers.protocol import Budget, Solver
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
-from mklfeat.losses import Loss
 from mklfeat.penalties import Norm, NormBall, SquaredNorm
 
 #: A ball that moves the fit by this fraction of the residuals sees only the loss's first slope.
@@ -39,51 +38,25 @@ _SLOPE_TOL = 1e-10
 _NO_DESCENT = 1e-7
 
 
-@dataclass(frozen=True, eq=False)
-class _Tangent(Loss):
-    """A loss to first order around a point: a height, and a slope on either side."""
-
-    height: float
-    left: Vector
-    right: Vector
-
-    def expression(self, y: Vector, u: cp.Expression) -> Cost:
-        return self.height + cp.maximum(cp.multiply(self.left, u), cp.multiply(self.right, u))
-
-    def value(self, y: Vector, u: Vector) -> Vector:
-        return self.height + np.maximum(self.left * u, self.right * u)
-
-    def derivative(self, y: Vector, u: Vector) -> Vector:
-        return np.where(u > 0, self.right, self.left)
-
-    def conjugate(self, y: Vector, v: Vector) -> Vector:
-        return np.full_like(v, -self.height)
-
-    def conjugate_domain(self, y: Vector) -> tuple[Vector, Vector]:
-        return self.left, self.right
-
-    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
-        return 0 * v, 0 * v
-
-
 def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
     """Return how fast the loss can fall from ``w = 0``, per unit of norm.
 
     That is the least dual norm of a subgradient there; at a kink, finding it is itself a solve.
     """
     total_loss = objective.total_loss
-    fitted, loss = total_loss.baseline.fitted, total_loss.baseline.value
+    fitted, loss = total_loss.hints.baseline.fitted, total_loss.hints.baseline.value
     dual = objective.starting_dual()
     rough = instance.kernel_set.scan(dual, instance.norm).dual_norm
-    if rough == 0 or (loss == 0 and total_loss.provable and not dual.any()):
+    if rough == 0:
         return 0.0
-    low, high = total_loss.subgradients(fitted) if total_loss.provable else (dual, dual)
-    if total_loss.provable and (low == high).all():
+    slopes = total_loss.hints.first_subgradients()
+    if slopes and np.array_equal(*slopes):
         return rough
-    if total_loss.provable and np.isfinite([low, high]).all():
+    if slopes and np.isfinite(slopes).all():
+        low, high = slopes
         height = abs(loss) or 1.0
         tangent = TotalLoss(
-            _Tangent(height / len(dual), -high, -low),
+            Tangent(height / len(dual), -high, -low),
             0 * dual,
             np.ones(len(dual)),
             total_loss.unpenalized.without_offset(),
@@ -95,7 +68,7 @@ def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
     inner = replace(instance, objective=local)
     point = Run(inner, Settings(tol=_SLOPE_TOL)).solve(inner).dual.point
     least = instance.kernel_set.scan(point, instance.norm).dual_norm
-    return least if not total_loss.provable or least > _NO_DESCENT * rough else 0.0
+    return least if not slopes or least > _NO_DESCENT * rough else 0.0
 
 
 def _best_rate(instance: Instance, objective: BlockObjective) -> float:
@@ -104,13 +77,13 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
     A penalty on the blocks has no one slope. So find the best step that a small allowance of it
     buys, and divide the two slopes along that step. Any step gives a rate from below.
     """
-    total_loss, at_zero = objective.total_loss, objective.total_loss.baseline
+    total_loss, at_zero = objective.total_loss, objective.total_loss.hints.baseline
     plain = replace(instance, norm=instance.norm.convex_hull)
     plain_objective = AdditiveObjective(total_loss, Norm(), 1.0)
     descent = steepest_descent(plain, plain_objective)
     if descent == 0:
         return 0.0
-    length = total_loss.removable / descent
+    length = total_loss.hints.removable / descent
     # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
     n_kernels = len(objective.free)
     alone = (unit_vector(n_kernels, r) for r in range(n_kernels))
@@ -131,7 +104,7 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
         step, dual = found.primal.fitted - at_zero.fitted, found.dual
         if not found.primal.block_norms.any():
             continue
-        low, high = total_loss.subgradients(at_zero.fitted) if total_loss.provable else (dual, dual)
+        low, high = total_loss.hints.first_subgradients() or (dual, dual)
         fall = np.where(step > 0, low, high)
         fall = np.where(np.isfinite(fall), fall, dual) @ step / found.primal.block_norms.sum()
         slope = _first_slope(objective, found.primal.block_norms, length)

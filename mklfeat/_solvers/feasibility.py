@@ -68,7 +68,9 @@ def _distance(objective: AdditiveObjective, basis: Matrix) -> tuple[float, Vecto
     allowed = cp.Variable(m)
     offset = additive.unpenalized.offset
     miss = allowed - offset - (basis @ cp.Variable(rank) if rank else 0.0)
-    distance = solving.minimum(cp.norm(miss, "inf"), domain_of(additive.total_loss.term(allowed)))
-    unit = objective.total_loss.unit
+    distance = solving.minimum(
+        cp.norm(miss, "inf"), domain_of(additive.total_loss.form.term(allowed))
+    )
+    unit = objective.total_loss.form.unit
     nearest = np.zeros(m) if allowed.value is None else allowed.value - offset
     return distance * targets.unit / unit, nearest - basis @ (basis.T @ nearest)

@@ -20,7 +20,11 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
-from mklfeat._objective.modellers import Modeller, Neighbourhood, Parabolas, Polylines, next_move
+from mklfeat._objective.loss.modellers import (
+    Modeller,
+    Neighbourhood,
+    next_move,
+)
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat.losses import SquaredError
 
@@ -70,21 +74,21 @@ class Modelled:
         if objective is None:
             return "it needs a loss and a penalty, not a general objective"
         total_loss = objective.total_loss
-        if not total_loss.provable:
+        if total_loss.bounds.domain is None:  # a model's dual point is moved into it, step by step
             return f"it needs a separable loss; got {total_loss.loss!r}"
         # To a solver any model is as good as a square loss, which costs nothing to make.
         squares = replace(objective, total_loss=replace(total_loss, loss=SquaredError()))
         if reason := self._inner.obstacle(replace(instance, objective=squares)):
             return reason
         with np.errstate(all="ignore"):
-            known = total_loss.conjugate_derivatives(np.zeros(len(total_loss.y))) is not None
-            if known and not total_loss.is_opaque:
+            known = total_loss.hints.conjugate_derivatives(np.zeros(len(total_loss.y))) is not None
+            if known and not total_loss.modellers:
                 return "the loss needs no model"
             return self._modeller_of(objective).obstacle()
 
     def _modeller_of(self, objective: AdditiveObjective) -> Modeller:
-        if self._modeller is None or self._modeller.total_loss is not objective.total_loss:
-            self._modeller = self._kind(objective.total_loss, objective.baseline.fitted)
+        if self._modeller is None or self._modeller.hints is not objective.total_loss.hints:
+            self._modeller = self._kind(objective.total_loss.hints, objective.baseline.fitted)
             norm = 0.0 if math.isfinite(objective.baseline.value) else math.inf
             self._centre, self._move = _Centre(self._modeller.start, norm), self._modeller.length
             self._dual = None
@@ -149,14 +153,15 @@ class Modelled:
         with np.errstate(all="ignore"):
             modeller = self._modeller_of(objective)
             assert self._centre
-            model = modeller.around(Neighbourhood(self._centre.fitted, self._move, gap, self._dual))
+            loss = modeller.around(Neighbourhood(self._centre.fitted, self._move, gap, self._dual))
+        model = replace(objective.total_loss, loss=loss, y=modeller.targets)
         modelled = replace(subproblem, objective=replace(objective, total_loss=model))
         used = budget.used
         try:
             with budget.unwatched():
                 proposal = self._inner.solve(modelled, keys, accuracy, budget)
         except InfeasibleError:
-            if modeller.is_spanned_by(model):
+            if modeller.is_spanned_by(model.value):
                 raise
             raise UnprovedVerdictError(
                 "No function of these kernels was found in the loss's domain, as far out as it was "
@@ -182,13 +187,12 @@ class Modelled:
 def with_models(instance: Instance, route: Callable[[], list[Solver]], tol: float) -> list[Solver]:
     """Return a route. If CVXPY cannot take the loss, its solvers get each kind of model in turn."""
     objective = as_additive(instance.objective)
-    if objective is None or not objective.total_loss.is_opaque:
+    if not (kinds := objective.total_loss.modellers if objective else ()):
         return route()
     solvers: list[Solver] = []
-    for first, second in zip(route(), route(), strict=True):  # each keeps its own iterates
-        enough = _CONIC_SHARE * tol
-        modelled = [Modelled(Parabolas, first, enough), Modelled(Polylines, second, enough)]
-        solvers += modelled if first.is_conic else [first]
+    for copies in zip(*(route() for _ in kinds), strict=True):  # each keeps its own iterates
+        modelled = [Modelled(kind, copies[k], _CONIC_SHARE * tol) for k, kind in enumerate(kinds)]
+        solvers += modelled if copies[0].is_conic else copies[:1]
     return solvers
 
 

@@ -5,11 +5,12 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import RepairedPoint
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._solvers.progress import Watch
@@ -65,6 +66,8 @@ class Proposal:
     primal: PrimalPoint
     dual: Vector
     gap: float
+    #: The solver's own repair of ``dual``, if its evidence was dear to find.
+    repaired: RepairedPoint[Any] | None = None
 
 
 class Solver(Protocol):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, InputError, SolverError
-from mklfeat._bounds.records import Lengths
+from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
@@ -139,14 +139,14 @@ class Run:
         objective, norm, opening = instance.objective, instance.norm, self._opening
 
         def gap(dual_norm: float) -> float:
-            hoped = objective.lower_bound(self._dual, dual_norm).value
+            hoped = objective.lower_bound(RepairedPoint(self._dual), dual_norm).value
             return objective.relative_gap(objective.baseline.value, hoped)
 
         if gap(norm.dual_value(opening.gamma_norms)) > _ZERO_HOPED:
             return None
         if (dual := objective.repair(self._dual)) is None:
             return None
-        scan = instance.kernel_set.scan(dual, norm)
+        scan = instance.kernel_set.scan(dual.vector, norm)
         if gap(scan.dual_norm) > _ZERO_PROVED:
             return None
         keys = opening.keys[:1] if norm.is_sparse else opening.keys

@@ -5,11 +5,13 @@ Over a list of kernels this is a working set; over a compact set it is the excha
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import RepairedPoint
 from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound, repaired_on, scanned_bound, trivial_bound
@@ -33,7 +35,7 @@ _PRUNING_CAUTION = 1e2  # a kernel that is dropped by mistake costs a round
 class ScannedDual:
     """A repaired dual point, its ``||Gamma_r||`` on the working set, and its scan of all."""
 
-    dual: Vector
+    dual: RepairedPoint[Any]
     gamma_norms: Vector
     scan: Scan
 
@@ -51,7 +53,7 @@ class WorkingSet:
         self._finest = self._goal / 2
         self._best: Certificate | None = None
         #: The last dual point, if its scan stopped early and so gave no bound.
-        self._unchecked: Vector | None = None
+        self._unchecked: RepairedPoint[Any] | None = None
 
     def grow(self, keys: Keys, *, warm: bool) -> Certificate:
         """Run the loop from the working set ``keys``; ``warm`` says that it is nearly right."""
@@ -78,7 +80,7 @@ class WorkingSet:
             progressed = self._take_primal(keys, proposal, is_final=is_final)
 
             # 2. Repair its dual point, and scan the whole set of kernels with it.
-            if (survey := self._survey(subproblem, keys, proposal.dual, accuracy)) is None:
+            if (survey := self._survey(subproblem, keys, proposal, accuracy)) is None:
                 break
 
             # 3. Update the certificate.
@@ -136,18 +138,19 @@ class WorkingSet:
         return progressed
 
     def _survey(
-        self, subproblem: Subproblem, keys: Keys, proposed: Vector, accuracy: float
+        self, subproblem: Subproblem, keys: Keys, proposal: Proposal, accuracy: float
     ) -> ScannedDual | None:
         assert self._best
         kernel_set, norm = self._instance.kernel_set, self._instance.norm
-        if (dual := repaired_on(subproblem, proposed, self._best.primal)) is None:
+        dual = repaired_on(subproblem, proposal.dual, self._best.primal, proposal.repaired)
+        if dual is None:
             return None
         if kernel_set.is_continuous:  # a search may stop at the first clear violator
-            gamma_norms = subproblem.matrices.gamma_norms(dual)
+            gamma_norms = subproblem.matrices.gamma_norms(dual.vector)
             enough = float(gamma_norms.max()) * (1 + self._goal)
-            scan = kernel_set.scan(dual, norm, near=keys, slack=accuracy / 2, enough=enough)
+            scan = kernel_set.scan(dual.vector, norm, near=keys, slack=accuracy / 2, enough=enough)
             return ScannedDual(dual, gamma_norms, scan)
-        scan = kernel_set.scan(dual, norm)
+        scan = kernel_set.scan(dual.vector, norm)
         by_position = np.empty(len(scan.keys))
         by_position[scan.keys] = scan.gamma_norms
         return ScannedDual(dual, by_position[keys], scan)
@@ -165,7 +168,7 @@ class WorkingSet:
             self._best, hoped = self._best.with_dual(found), found.value
             if (finer := found.gamma_norms) is not None:
                 self._last_scan = Scan.of_list(finer, instance.norm)
-                survey = ScannedDual(found.point, finer[keys], self._last_scan)
+                survey = ScannedDual(survey.dual, finer[keys], self._last_scan)
         else:
             hoped = instance.objective.lower_bound(survey.dual, scan.dual_norm).value
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
@@ -208,8 +211,9 @@ class WorkingSet:
         instance, objective, best = self._instance, self._instance.objective, self._best
         if best is None:
             raise SolverError("No working set gave an answer.")
-        if self._unchecked is not None:
-            best = best.with_dual(instance_bound(instance, self._unchecked, best.primal, best.keys))
+        if last := self._unchecked:
+            bound = instance_bound(instance, last.vector, best.primal, best.keys, last)
+            best = best.with_dual(bound)
         if (
             math.isfinite(objective.baseline.value)
             and objective.baseline.value <= best.primal.value

@@ -4,28 +4,15 @@ import math
 
 import numpy as np
 
-from mklfeat._base.linalg import Vector, inner, p_norm
+from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.base import SCALE_SLACK
-from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.problem import Problem
 
 #: The penalty at the reference norm, as a share of the loss. It makes ridge's default mu sigma^2.
 _PRICE = 0.25
-#: A difference quotient steps this far towards the targets: well above rounding, yet local.
-_STEP = 0.01
 #: A variance below this share of the kernel's mean diagonal is what rounding left of a constant.
 _CANCELLED = 1e-12
-
-
-def _descent(objective: AdditiveObjective) -> Vector:
-    """Return minus the loss's gradient at ``w = 0``, or else its part along the targets."""
-    total_loss, direction = objective.total_loss, objective.starting_dual()
-    if total_loss.provable or not direction.any():
-        return direction
-    at_zero, step = total_loss.baseline, _STEP * direction
-    drop = at_zero.value - total_loss.value(at_zero.fitted + step)
-    return direction * (drop / inner(step, direction) if math.isfinite(drop) else 0.0)
 
 
 def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float) -> float:
@@ -39,10 +26,10 @@ def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float)
     ``sample_weight`` is without the factors of any classes, and stands for ``n_samples``.
     """
     instance, objective = problem._instance, problem._additive("The default mu")
-    loss = objective.total_loss.removable
+    loss = objective.total_loss.hints.removable
     if not 0 < loss < math.inf:  # nothing to fit, or a constraint in place of a loss
         return 1.0
-    gradient = _descent(objective)
+    gradient = objective.total_loss.hints.descent()
 
     # Every kernel of a list; of a family, those that the gradient favours.
     matrices = instance.kernel_set.matrices(
@@ -57,7 +44,7 @@ def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float)
         variances = np.where(centred > _CANCELLED * variances, centred, 0.0)
 
     # A sample of k times the mean weight counts as k samples, not as one with k times the noise.
-    counted = objective.total_loss.counted
+    counted = objective.total_loss.form.counted
     weights = objective.total_loss.weights[counted]
     by_row = objective.unpenalized.by_output(objective.total_loss.weights)[:, 0]
     mean_weight = by_row.sum() / (n_samples * shares[by_row > 0].sum())

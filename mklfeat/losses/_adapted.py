@@ -15,7 +15,8 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._base.portable import function_name
+from mklfeat._base.ownership import is_own
+from mklfeat._base.portable import Portable, function_name
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.tracing import calling
 from mklfeat.losses._base import Loss, is_stale, overrides
@@ -165,6 +166,12 @@ class AdaptedObjective:
     def __call__(self, y: Vector, u: cp.Expression, norm: cp.Expression) -> Cost:
         shaped = self.setting.shaped
         return self.given(shaped(y), shaped(u), norm, **self.setting.data)
+
+
+def is_built_in(loss: Loss) -> bool:
+    """Tell whether a loss is of one of the package's own classes, and holds no user's function."""
+    given = as_given(loss)
+    return is_own(type(given)) and not isinstance(given, Portable)
 
 
 def as_given(adapted: Any) -> Any:

@@ -56,7 +56,12 @@ class Multinomial(Loss):
         return np.asarray(np.log1p(others) + np.sum(y * below, axis=1))
 
     def derivative(self, y: Matrix, u: Matrix) -> Matrix:
-        return slopes_at(y, softmax(u, axis=1))
+        # Each row sums to 0, however near 1 its top probability is.
+        probabilities = softmax(u, axis=1)
+        slopes, top = probabilities - y, (np.arange(len(y)), probabilities.argmax(axis=1))
+        slopes[top] = 0.0
+        slopes[top] = -slopes.sum(axis=1)
+        return np.asarray(slopes)
 
     def conjugate(self, y: Matrix, v: Matrix) -> Matrix:
         return np.asarray(np.where(y == 1, xlog1py(y + v, v), -entr(y + v)))
@@ -95,11 +100,3 @@ class Multinomial(Loss):
     def _written_conjugate(self, y: Formula, v: Formula) -> Written:
         rules = at_least(y + v, 0), equal(total(split_sign(v).term), 0)
         return Written(total(x_log_x(y + v)), rules)
-
-
-def slopes_at(y: Matrix, probabilities: Matrix) -> Matrix:
-    """Return ``probabilities - y``, with rows that sum to 0 however near 1 a probability is."""
-    slopes, top = probabilities - y, (np.arange(len(y)), probabilities.argmax(axis=1))
-    slopes[top] = 0.0
-    slopes[top] = -slopes.sum(axis=1)
-    return slopes

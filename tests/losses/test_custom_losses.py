@@ -142,7 +142,7 @@ def test_a_coupling_that_probes_miss_is_not_bounded_by_chords():
         return cp.square(y - u) + cp.pos(cp.sum(u) - 100)
 
     given = problem(loss=from_cvxpy(hidden), mu=0.3)
-    assert not given._instance.objective.total_loss.provable
+    assert given._instance.objective.total_loss.bounds.domain is None
     assert_verified_at(report := given.verify(), by_hand(hidden, Y))
     assert report.certified
 

@@ -6,8 +6,8 @@ import pytest
 
 import mklfeat as mf
 from mklfeat import penalties
+from mklfeat._objective.loss.models import Parabola, Polyline
 from mklfeat.losses import from_cvxpy
-from mklfeat.losses._models import Parabola, Polyline
 
 M = 20
 RANDOM = np.random.default_rng(1)

@@ -85,7 +85,7 @@ def assumptions_in(term: Term) -> Assumptions:
     return together(*(part.assumptions for part in parts if isinstance(part, Opaque)))
 
 
-def is_opaque(term: Term) -> bool:
+def lacks_conic_form(term: Term) -> bool:
     """Tell whether a term holds a function that has values but no conic form."""
     parts = parts_of(term.cost, *term.constraints)
     return any(isinstance(part, Opaque | SpecialFunction) for part in parts)

@@ -355,12 +355,4 @@ class LpInstance:
 
     def _slopes(self, fitted: Vector) -> Vector:
         """Return the steeper of the loss's two slopes at each fitted value; 0 where unknown."""
-        total_loss, step = self.objective.total_loss, _SLOPE_STEP * magnitude(fitted)
-        if not total_loss.provable:
-            return np.zeros(len(fitted))
-        with np.errstate(invalid="ignore"):
-            values = [
-                total_loss.loss.value(total_loss.y, fitted + side * step) for side in (-1, 0, 1)
-            ]
-            changes = np.nan_to_num(np.abs(np.diff(values, axis=0)), posinf=0.0)
-        return np.asarray(total_loss.weights * changes.max(axis=0) / step)
+        return self.objective.total_loss.hints.steepness(fitted, _SLOPE_STEP * magnitude(fitted))

@@ -83,7 +83,7 @@ def formulate(
             "Below p = 1, or with a penalty that need not be convex, there is no single convex "
             "problem to write down. solve() and verify() search over many."
         )
-    if (additive := as_additive(instance.objective)) and additive.total_loss.is_opaque:
+    if (additive := as_additive(instance.objective)) and additive.total_loss.modellers:
         raise InputError(
             f"formulate needs a loss that CVXPY can express, and {additive.total_loss.loss!r} is "
             "written in NumPy, or uses a function that CVXPY only approximates. solve() and "

@@ -136,10 +136,10 @@ def _fitted_difference(instance: Instance, first: PrimalPoint, second: PrimalPoi
 
 def _may_separate(objective: AdditiveObjective) -> bool:
     """Tell whether a free coefficient may run off to where the loss levels out, as a logit can."""
-    total_loss = objective.total_loss
-    if objective.unpenalized.is_one_number or not total_loss.provable:
+    domain = objective.total_loss.bounds.domain
+    if objective.unpenalized.is_one_number or domain is None:
         return False
-    return any((end == 0).any() for end in total_loss.slope_domain)
+    return any((end == 0).any() for end in domain.slope_range)
 
 
 def _typical_residual(objective: AdditiveObjective) -> float:
@@ -147,6 +147,6 @@ def _typical_residual(objective: AdditiveObjective) -> float:
     at_zero = objective.baseline
     if not math.isfinite(at_zero.value):
         return 0.0
-    slopes, _ = objective.total_loss.subgradients(at_zero.fitted)
+    slopes, _ = objective.total_loss.hints.subgradients(at_zero.fitted)
     slope = p_norm(slopes, 1)
     return abs(at_zero.value) / slope if 0 < slope < math.inf else 0.0

@@ -91,7 +91,7 @@ class ConicSolver:
     ) -> Proposal:
         objective = subproblem.objective
         best: PrimalPoint | None = None
-        bound, dual = trivial_bound(objective), None
+        bound, dual, repaired = trivial_bound(objective), None, None
         failure = SolverError("No iterations or no time were left for the solver.")
         targets = standardised(objective)
         for attempt in self._attempts:
@@ -112,14 +112,15 @@ class ConicSolver:
             found = subproblem_bound(subproblem, point.dual, best)
             bound = better(bound, found)
             # The trivial bound says nothing about which kernels to add, so keep a real point.
-            dual = point.dual if dual is None or bound is found else dual
+            if dual is None or bound is found:
+                dual, repaired = point.dual, found.repaired
             budget.report(best.value, bound.value)
             gap = best.gap_to(bound.value)
             if gap <= max(accuracy, _GOOD_ENOUGH * self._tol):
                 break
         if best is None or dual is None:
             raise failure
-        return Proposal(best, dual, gap)
+        return Proposal(best, dual, gap, repaired)
 
     def _run(
         self, subproblem: Subproblem, attempt: _Attempt, units: Units, budget: Budget

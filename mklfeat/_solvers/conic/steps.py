@@ -84,7 +84,7 @@ class _BestSteps:
         unit = subproblem.objective.gap_unit(self.best.value)
         enough = self.best.value + _RECOVERY_SHARE * accuracy * unit
         answer = clean_answer(subproblem, point, accuracy, enough=enough)
-        return Proposal(answer, self.dual, answer.gap_to(self.bound.value))
+        return Proposal(answer, self.dual, answer.gap_to(self.bound.value), self.bound.repaired)
 
 
 class NewtonSteps:

@@ -88,7 +88,7 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
                 after = np.array([moved.value((u - shift) / unit) for u in some])
                 if (factor := _common_factor(before, after)) is None:
                     break
-            if factor is not None and total_loss.constrained and not total_loss.built_in:
+            if factor is not None and total_loss.form.constrained:
                 own = _factor_under_constraints(total_loss, moved, probes, shift, unit)
                 factor = own and (factor if np.isfinite(before).any() else own)
     except Exception:  # a user's loss need not be defined for the moved targets
@@ -126,7 +126,7 @@ def _parts_at(total_loss: TotalLoss, probes: list[Vector]) -> Matrix:
 def _probes(total_loss: TotalLoss, spread: float) -> list[Vector]:
     """The fit lies near the targets or, if ``u`` is a logarithm, near the best fit at ``w = 0``."""
     residuals = spread * np.random.default_rng(0).normal(size=len(total_loss.y))
-    centres = total_loss.baseline.fitted, total_loss.y
+    centres = total_loss.hints.baseline.fitted, total_loss.y
     return [centre + size * residuals for centre in centres for size in _PROBE_SIZES]
 
 

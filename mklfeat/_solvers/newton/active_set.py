@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
-from mklfeat._bounds.records import Lengths
+from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.matrices import Grams
@@ -95,7 +95,7 @@ def _is_promising(subproblem: Subproblem, last: _Solved) -> bool:
         return False
     if np.any(total_loss.loss.conjugate_kink(total_loss.y)):
         return False
-    low, high = total_loss.dual_box
+    low, high = total_loss.form.box.ends
     free = np.minimum(dual - low, high - dual) > _OFF_THE_WALL * magnitude(dual)
     return bool(free.mean() >= _LEAST_FREE)
 
@@ -116,10 +116,12 @@ class _Guessing:
         self._eta = lengths / (exponent * self._power.mu * lengths.sum() ** (exponent - 1))
         self._fitted = answer.fitted + last.trend * stride
         # The conjugate's part is f(a) = -target'a + a' diag(curvature) a / 2.
-        derivatives = self._total_loss.conjugate_derivatives(np.zeros(len(self._dual)))
+        derivatives = self._total_loss.hints.conjugate_derivatives(np.zeros(len(self._dual)))
         assert derivatives is not None
         self._target, second = derivatives
-        self._curvature = np.where(self._total_loss.counted, second / self._total_loss.weights, 0.0)
+        self._curvature = np.where(
+            self._total_loss.form.counted, second / self._total_loss.weights, 0.0
+        )
 
     def run(self, accuracy: float, budget: Budget) -> Proposal | None:
         """Return a proposal within ``accuracy``, or None if the guesses do not settle."""
@@ -154,7 +156,7 @@ class _Guessing:
 
     def _fit_free_entries(self, kernel: Matrix, damping: float) -> OutputRidge:
         """Hold the entries that their pull would take past a wall, and solve for the others."""
-        low, high = self._total_loss.dual_box
+        low, high = self._total_loss.form.box.ends
         stiffness = inner(self._eta, self._matrices.traces) / self._matrices.n_samples
         trial = self._dual + self._pull() / (_STIFFNESS * stiffness + self._curvature)
         free = (low < trial) & (trial < high)
@@ -181,16 +183,18 @@ class _Guessing:
 
     def _finished(self, images: Matrix, accuracy: float, budget: Budget) -> Proposal | None:
         """Return the proposal of this point, if its gap is small enough."""
-        objective, (low, high) = self._subproblem.objective, self._total_loss.dual_box
+        objective, box = self._subproblem.objective, self._total_loss.form.box
+        low, high = box.ends
         if np.maximum(low - self._dual, self._dual - high).max() > _OUTSIDE * magnitude(self._dual):
             return None
         squares = np.maximum(dot(images, self._dual), 0)
         fitted = dot(images.T, self._eta) + self._part.values(self._free_coef)
         norm = math.sqrt(self._eta.sum() * inner(self._eta, squares))
         upper = objective.value(fitted, Lengths(norm))
-        if not self._eta.any() or (dual := objective.repair(self._dual)) is None:
+        if not self._eta.any() or (dual := box.balanced(self._dual)) is None:
             return None
-        lower = objective.lower_bound(dual, float(self._matrices.gamma_norms(dual).max())).value
+        dual_norm = float(self._matrices.gamma_norms(dual).max())
+        lower = objective.lower_bound(RepairedPoint(dual), dual_norm).value
         budget.report(upper, lower)
         if not (gap := objective.relative_gap(upper, lower)) <= accuracy:
             return None

@@ -36,7 +36,7 @@ class DualPieces:
     """
 
     def __init__(self, total_loss: TotalLoss) -> None:
-        low, high = total_loss.dual_box
+        low, high = total_loss.form.box.ends
         kink = np.full(len(low), total_loss.loss.conjugate_kink(total_loss.y), dtype=float)
         if kink.any():
             self.low = np.array([np.maximum(low, 0), np.minimum(low, 0)])
@@ -132,15 +132,15 @@ class CentralPath:
         self.scale = 1 / (abs(2 - p) + 2 * (p - 1))
         self.alpha, self.beta = self.scale * (2 - p), self.scale * 2 * (p - 1)
         self.gamma = self.scale * 2 * (1 - p / self.k)
-        low, high = self.total_loss.slope_domain
+        low, high = self.total_loss.form.box.slope_range
         self._open_domain = np.nextafter(low, high), np.nextafter(high, low)
         self._free = ~self.box.fixed.all(axis=0)
 
     def loss_terms(self, dual: Vector) -> LossTerms:
         """Return the derivatives of ``f(a) = L*(-a)``."""
         total_loss, (low, high) = self.total_loss, self._open_domain
-        slopes = np.minimum(np.maximum(total_loss.slopes(dual), low), high)
-        derivatives = total_loss.conjugate_derivatives(slopes)
+        slopes = np.minimum(np.maximum(total_loss.form.box.slopes(dual), low), high)
+        derivatives = total_loss.hints.conjugate_derivatives(slopes)
         assert derivatives is not None
         first, second = derivatives
         return LossTerms(
@@ -159,7 +159,7 @@ class CentralPath:
 
         If ``feasible``, shrink that slope until the equation in logarithms holds.
         """
-        baseline = self.total_loss.baseline
+        baseline = self.total_loss.hints.baseline
         loss = abs(baseline.value) or 1.0
 
         # 1. A dual point: the slope, moved off the walls.
@@ -187,7 +187,7 @@ class CentralPath:
     def _slope_at_zero(self) -> Matrix:
         """Return the dual point of ``w = 0``, in pieces that keep away from the walls."""
         total_loss = self.total_loss
-        low, high = total_loss.subgradients(total_loss.baseline.fitted)
+        low, high = total_loss.hints.subgradients(total_loss.hints.baseline.fitted)
         slope = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
         typical = float(np.abs(slope).sum() / total_loss.weights.sum()) or 1.0
         margin = total_loss.weights * typical / 2

@@ -1,7 +1,7 @@
 """The methods behind ``solver="newton"``."""
 
 from mklfeat._duality.instance import Instance
-from mklfeat._objective.modellers import Parabolas
+from mklfeat._objective.loss.modellers import Parabolas
 from mklfeat._solvers.modelled import Modelled
 from mklfeat._solvers.newton.active_set import ActiveSet
 from mklfeat._solvers.newton.compressed import CompressedNewton

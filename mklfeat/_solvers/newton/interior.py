@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner
-from mklfeat._bounds.records import Lengths
+from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
-from mklfeat._solvers.newton.requirements import newton_obstacle
+from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
 from mklfeat._solvers.newton.system import NewtonSystem
 from mklfeat._solvers.protocol import Budget, Proposal, carried
 
@@ -77,10 +77,10 @@ class _BestBounds:
         """Take in an iterate, and return the absolute gap between its own two bounds."""
         objective, norm = self.subproblem.objective, self.subproblem.norm
         gammas, length = np.sqrt(squares), norm.weights_length(point.eta)
-        dual = objective.repair(point.dual)
+        dual = parts_of(self.subproblem).total_loss.form.box.balanced(point.dual)
         lower = -math.inf
         if dual is not None:
-            lower = objective.lower_bound(dual, norm.dual_value(gammas)).value
+            lower = objective.lower_bound(RepairedPoint(dual), norm.dual_value(gammas)).value
         if self.lower is None or lower > self.lower.value:
             self.lower = _Bound(lower, point)
 
@@ -255,7 +255,7 @@ def _adapted(path: CentralPath, keys: Sequence[Hashable], visit: _Visit) -> Iter
         eta[new] = np.minimum(2 * point.products.mean() / sigma[new], point.eta.max())
     misfit = np.abs(path.imbalance(eta, squares + sigma)).max() * inner(eta, squares + sigma)
     if (total_loss := path.total_loss) is not visit.total_loss:  # add Fenchel and Young's gap
-        misfit += total_loss.value(visit.fitted) + total_loss.conjugate(point.dual)
+        misfit += total_loss.value(visit.fitted) + total_loss.hints.conjugate(point.dual)
         misfit += inner(point.dual, visit.fitted)
     fits = misfit <= _MOST_MISFIT * point.products.sum()
     return replace(point, eta=eta, sigma=sigma) if fits else None

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, unit_vector
-from mklfeat._bounds.records import Lengths
+from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.instance import Subproblem
 from mklfeat._objective.total_loss import TotalLoss
@@ -54,11 +54,13 @@ class Squares:
 def as_squares(total_loss: TotalLoss) -> Squares | None:
     """Return the loss as a weighted sum of squares, if it is one."""
     y, weights = total_loss.y, total_loss.weights
-    if np.isfinite(total_loss.slope_domain).any() or np.any(total_loss.loss.conjugate_kink(y)):
+    if np.isfinite(total_loss.form.box.slope_range).any() or np.any(
+        total_loss.loss.conjugate_kink(y)
+    ):
         return None
     with np.errstate(all="ignore"):
         at_zero, *others = (
-            total_loss.conjugate_derivatives(np.full(len(y), float(v))) for v in (0, *_PROBES)
+            total_loss.hints.conjugate_derivatives(np.full(len(y), float(v))) for v in (0, *_PROBES)
         )
     if at_zero is None:
         return None
@@ -237,6 +239,6 @@ def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, f
     norm = np.sqrt(eta.sum() * inner(eta, squares))
     fitted = dot(images.T, eta) + objective.unpenalized.values(fit.free_coef)
     upper = objective.value(fitted, Lengths(norm))
-    low, high = parts_of(subproblem).total_loss.dual_box
+    low, high = parts_of(subproblem).total_loss.form.box.ends
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
-    return upper, objective.lower_bound(inside, float(np.sqrt(squares.max()))).value
+    return upper, objective.lower_bound(RepairedPoint(inside), float(np.sqrt(squares.max()))).value

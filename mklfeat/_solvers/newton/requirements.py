@@ -32,7 +32,7 @@ def newton_obstacle(instance: Instance) -> str | None:
         return f"it needs a finite p as the norm; got {words_of(instance.norm).description}"
     total_loss, zeros = additive.total_loss, np.zeros(len(additive.y))
     with np.errstate(all="ignore"):
-        known = total_loss.provable and total_loss.conjugate_derivatives(zeros) is not None
+        known = total_loss.hints.conjugate_derivatives(zeros) is not None
     if not known:
         loss = total_loss.loss
         return f"it needs a separable loss with the method conjugate_derivatives; got {loss!r}"

@@ -65,7 +65,7 @@ class NewtonSystem:
         self._shares = series / self._springs
         floor = _LEAST_DIAGONAL * matrices.levels(point.eta)
         diagonal = np.maximum(curvature + series, floor)
-        system = classes_ridge if path.total_loss.rows_sum_to_zero else Ridge
+        system = classes_ridge if path.total_loss.form.box.rows_sum_to_zero else Ridge
         self._ridge: LinearSystem = system(
             matrices, point.eta, diagonal, path.total_loss.unpenalized
         )

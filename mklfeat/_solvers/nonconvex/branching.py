@@ -91,7 +91,7 @@ def _priced_solver(
     conic = _CONIC_OVERHEAD + subproblem.matrices.factored().n_entries / _ENTRIES_CONIC
     routed = models * conic if settings.solvers(convex)[0].is_conic else built_in
     # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
-    if routed < conic or additive_of(convex).total_loss.is_opaque:
+    if routed < conic or additive_of(convex).total_loss.modellers:
         return by_route, routed
     return CompiledSolver(subproblem, settings, by_route), conic
 

@@ -74,7 +74,7 @@ class NormSearch:
         descent = instance.kernel_set.scan(
             objective.starting_dual(), instance.norm, slack=SCALE_SLACK
         ).dual_norm
-        loss = objective.total_loss.removable
+        loss = objective.total_loss.hints.removable
         has_scale = descent > 0 and 0 < loss < math.inf
         self._typical_norm = loss / descent if has_scale else 1.0
         self._first_ridge = descent / (_STRIDE * self._typical_norm) if has_scale else 1.0
@@ -149,11 +149,12 @@ class NormSearch:
         convex = self._convex
         if (repaired := convex.objective.repair(dual)) is None:
             return
-        slope = convex.kernel_set.scan(repaired, convex.norm, near=near.keys).dual_norm
+        slope = convex.kernel_set.scan(repaired.vector, convex.norm, near=near.keys).dual_norm
         if slope > 0:
             # That is to say, L(u) + d s is at least the bound that a gives this convex problem.
             tilted = replace(stand_in(convex, slope, exponent=1.0), negligible=self._negligible)
-            self._add(SupportLine(instance_bound(tilted, repaired, near.primal, near.keys), slope))
+            bound = instance_bound(tilted, repaired.vector, near.primal, near.keys, repaired)
+            self._add(SupportLine(bound, slope))
 
     def _add_level_line(self) -> bool:
         """Level the line of the largest norm so far, and tell whether that gave a new line."""

@@ -79,9 +79,9 @@ class Plateau:
         if (repaired := self.objective.repair(dual)) is None:
             return None
         level = self.objective.proven_bound(repaired, ZERO)
-        charge = self.tilt * p_norm(repaired, 2) * p_norm(near.fitted, 2)
+        charge = self.tilt * p_norm(repaired.vector, 2) * p_norm(near.fitted, 2)
         assumptions = together(level.assumptions, self.assumptions)
-        return SupportLine(DualPoint(level.value - charge, repaired, assumptions), 0.0)
+        return SupportLine(DualPoint(level.value - charge, repaired.vector, assumptions), 0.0)
 
 
 def _freed(objective: AdditiveObjective, columns: Matrix) -> AdditiveObjective:

@@ -2,19 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._convex.univariate import landmarks
+from mklfeat._objective.baseline import Baseline
+from mklfeat._objective.loss.hints import LossHints, SeparableHints
+from mklfeat._objective.loss.models import Parabola, Polyline
 from mklfeat.losses._base import Loss
-from mklfeat.losses._models import Parabola, Polyline
-
-if TYPE_CHECKING:  # a total loss finds its best fit at w = 0 by models of itself
-    from mklfeat._objective.total_loss import TotalLoss
 
 #: Steps of central differences, in lengths of the loss. The first is about the cube root of the
 #: rounding, which suits a slope, and the second its fourth root, which suits a curvature.
@@ -62,30 +61,32 @@ class Neighbourhood:
 class Modeller(ABC):
     """A maker of models of one loss. ``start`` are the fitted values at ``w = 0``."""
 
-    def __init__(self, total_loss: "TotalLoss", start: Vector) -> None:
-        self.total_loss, self._curve = total_loss, total_loss.curve()
-        self._domain = landmarks.domain(self._curve, total_loss.y)
+    def __init__(self, hints: LossHints, start: Vector) -> None:
+        self.hints, self._form, self._value = hints, hints.form, hints.bounds.value
+        self._curve = self._form.curve()
+        self._domain = landmarks.domain(self._curve, self._form.y)
         self.start = np.where(np.isfinite(self._curve(start)), start, self._domain.inside)
-        low, high = total_loss.subgradients(self.start)
+        low, high = hints.subgradients(self.start)
         pull = np.nan_to_num((low + high) / 2, posinf=0.0, neginf=0.0)
         #: How much of the loss a fit could remove.
-        self._stake = total_loss.value(self.start) + total_loss.conjugate(0 * pull)
+        self._stake = self._value(self.start) - hints.least
         if not 0 < self._stake < math.inf:
-            self._stake = abs(total_loss.value(self.start))
+            self._stake = abs(self._value(self.start))
         #: How far the fit must move for the loss to fall; ``u`` need not have the size of ``y``.
         self.length = self._stake / (float(np.abs(pull).sum()) or math.inf)
-        if not (0 < self.length < math.inf and math.isfinite(total_loss.value(start))):
-            self.length = total_loss.unit
+        if not (0 < self.length < math.inf and math.isfinite(self._value(start))):
+            self.length = self._form.unit
             self._stake = max(self._stake, self._rise_over(self.length))
         direction = pull / (float(np.abs(pull).mean()) or 1.0)
-        self._targets = self.start + self.length * direction
+        #: The ``y`` of every model.
+        self.targets = self.start + self.length * direction
 
     def _rise_over(self, length: float) -> float:
         """Return how much the loss grows on its gentler side, at most half way to a wall."""
         start, rises = self.start, []
         for wall in (self._domain.low, self._domain.high):
             moved = start + np.clip((wall - start) / 2, -length, length)
-            rises.append(self.total_loss.value(moved) - self.total_loss.value(start))
+            rises.append(self._value(moved) - self._value(start))
         return min((rise for rise in rises if 0 < rise < math.inf), default=0.0)
 
     @abstractmethod
@@ -96,29 +97,29 @@ class Modeller(ABC):
     def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
         """Return the model around a point of the domain."""
 
-    def around(self, near: Neighbourhood) -> "TotalLoss":
-        """Return the total loss with a model in place of each sample's term."""
+    def around(self, near: Neighbourhood) -> Loss:
+        """Return a model of each sample's term, for the ``targets``."""
         # A solver's answer may be just outside the domain, and an uncounted sample's anywhere.
         centre = np.clip(near.fitted, self._domain.low, self._domain.high)
-        centre = np.where(self.total_loss.counted, centre, self.start)
-        return replace(self.total_loss, loss=self._loss(centre, near), y=self._targets)
+        centre = np.where(self._form.counted, centre, self.start)
+        return self._loss(centre, near)
 
-    def is_spanned_by(self, model: "TotalLoss") -> bool:
-        """Tell whether a model allows all the fitted values that the loss allows."""
-        ends = np.where(self.total_loss.counted, [self._domain.low, self._domain.high], self.start)
-        return bool(np.isfinite(ends).all()) and all(model.value(end) < math.inf for end in ends)
+    def is_spanned_by(self, model: Callable[[Vector], float]) -> bool:
+        """Tell whether a model's total allows all the fitted values that the loss allows."""
+        ends = np.where(self._form.counted, [self._domain.low, self._domain.high], self.start)
+        return bool(np.isfinite(ends).all()) and all(model(end) < math.inf for end in ends)
 
     def mean_size(self, values: Vector) -> float:
         """Return the mean absolute value, by the samples' weights."""
-        return float(np.average(np.abs(values), weights=self.total_loss.weights))
+        return float(np.average(np.abs(values), weights=self._form.weights))
 
 
 class Parabolas(Modeller):
     """Newton's model: each step is a weighted square loss."""
 
     def obstacle(self) -> str | None:
-        loss = self.total_loss.loss
-        if self.total_loss.constrained:
+        loss = self._form.loss
+        if self._form.constrained:
             return f"it needs a loss without constraints; got {loss!r}"
         if self._has_corners:
             return f"it needs a smooth loss, or one with conjugate_derivatives; got {loss!r}"
@@ -128,10 +129,10 @@ class Parabolas(Modeller):
     def _has_corners(self) -> bool:
         corners = landmarks.corners(self._curve, self.start, self.length)
         corners |= landmarks.hard_walls(self._curve, self._domain, self.start, self.length)
-        return bool((corners & self.total_loss.counted).any())
+        return bool((corners & self._form.counted).any())
 
     def _loss(self, centre: Vector, near: Neighbourhood) -> Loss:
-        loss, y, counted = self.total_loss.loss, self.total_loss.y, self.total_loss.counted
+        loss, y, counted = self._form.loss, self._form.y, self._form.counted
         height = self._curve(centre)
         room = np.minimum(centre - self._domain.low, self._domain.high - centre)
         scale = self._scale(centre, height, np.minimum(self.length, room))
@@ -154,7 +155,7 @@ class Parabolas(Modeller):
             curvature = np.where(ahead > _CLEARLY_MORE * curvature, ahead, curvature)
         typical = self.mean_size(slope) / self.length or self._stake / self.length**2 or 1.0
         floor = typical * max(_DAMPING * min(near.gap, 1.0), _LEAST_DAMPING)
-        return Parabola(centre - self._targets, height, slope, np.maximum(curvature, floor))
+        return Parabola(centre - self.targets, height, slope, np.maximum(curvature, floor))
 
     def _scale(self, centre: Vector, height: Vector, longest: Vector) -> Vector:
         """Return the length over which each slope changes: short near the tip of ``|r|^1.5``."""
@@ -169,11 +170,11 @@ class Parabolas(Modeller):
         A parabola has ``A(u) + A*(v) - u v = (A'(u) - v)^2 / (2 A'')``, and we solve for ``A''``.
         So a sample on a straight part knows of a bend ahead, as in a primal-dual method.
         """
-        v = self.total_loss.slopes(dual)
+        v = self._form.box.slopes(dual)
         moves = _LOOKS_AHEAD[:, None] * self.length * np.sign(v - slope)
         gap = np.max([v * move + height - self._curve(centre + move) for move in moves], axis=0)
         noise = _ROUNDING * (np.abs(height) + np.abs(v * centre))
-        is_real = self.total_loss.counted & (gap > noise)
+        is_real = self._form.counted & (gap > noise)
         return np.where(is_real, (slope - v) ** 2 / (2 * gap), 0.0)
 
     def _chord_slopes(self, centre: Vector, height: Vector, step: Vector) -> tuple[Vector, Vector]:
@@ -205,10 +206,10 @@ class Polylines(Modeller):
         inset = np.minimum(margin, (high - low) / 4)
         walls = low + inset, high - inset
         centre = np.clip(centre, *walls)
-        counted, height = self.total_loss.counted, self._curve(centre)
+        counted, height = self._form.counted, self._curve(centre)
         distances = _RUNGS * max(near.move, _FINEST_WIDTH * self.length)
         far = np.maximum(max(2 * distances[-1], _FAR * self.length), np.abs(self.start - centre))
-        weights = np.where(counted, self.total_loss.weights, self.total_loss.weights.max())
+        weights = np.where(counted, self._form.weights, self._form.weights.max())
         ceiling = height + _TOO_HIGH * self._stake / weights
         left, right = (
             self._ladder(centre, [side * step for step in (*distances, far)], ceiling, walls)
@@ -217,7 +218,7 @@ class Polylines(Modeller):
         grid = np.array([*reversed(left), centre, *right])
         nodes = np.sort([*grid, *_crossings(grid, self._heights(grid))], axis=0)
         heights = np.where(counted, self._heights(nodes), 0.0)
-        return Polyline(nodes - self._targets, heights, leeway=margin or math.inf)
+        return Polyline(nodes - self.targets, heights, leeway=margin or math.inf)
 
     def _heights(self, nodes: Matrix) -> Matrix:
         return np.array([self._curve(row) for row in nodes])
@@ -238,28 +239,40 @@ class Polylines(Modeller):
         return nodes
 
 
-def best_free_coef(total_loss: "TotalLoss", start: Vector) -> Vector:
-    """Return the best ``beta`` at ``w = 0`` for a loss that CVXPY cannot take, by its models."""
-    part, best = total_loss.unpenalized, start
-    least = total_loss.value(part.values(best))
-    with np.errstate(all="ignore"):
-        modeller: Modeller = Parabolas(total_loss, part.values(start))
-        if least == math.inf or modeller.obstacle():
-            modeller = Polylines(total_loss, part.values(start))
-        near = Neighbourhood(modeller.start, modeller.length, 1.0)
-        for _ in range(_MOST_MODELS):
-            step = modeller.around(near).baseline.free_coef - best
-            trials = [best + step / 2**halvings for halvings in range(_HALVINGS)]
-            trial = min(trials, key=lambda free_coef: total_loss.value(part.values(free_coef)))
-            if (value := total_loss.value(part.values(trial))) == math.inf:
-                break
-            move = modeller.mean_size(part.values(trial) - near.fitted)
-            if max(move, near.move) <= _SETTLED * modeller.length:
-                break
-            best, least = (trial, value) if value <= least else (best, least)
-            expected = next_move(near.move, move)
-            near = Neighbourhood(part.values(best), expected, gap=move / modeller.length)
-    return best
+@dataclass(frozen=True, eq=False)
+class ModelledHints(SeparableHints):
+    """The hints of a loss that CVXPY cannot take. Its best fit at ``w = 0`` is found by models."""
+
+    #: Returns that fit for a model and its targets.
+    fit_of: Callable[[Loss, Vector], Baseline]
+
+    def _solved_intercept(self, start: float) -> float:
+        return float(self._solved_free_coef(np.array([start]))[0])
+
+    def _solved_free_coef(self, start: Vector) -> Vector:
+        part, best = self.bounds.unpenalized, start
+
+        def value_of(free_coef: Vector) -> float:
+            return self.bounds.value(part.values(free_coef))
+
+        least = value_of(best)
+        with np.errstate(all="ignore"):
+            modeller: Modeller = Parabolas(self, part.values(start))
+            if least == math.inf or modeller.obstacle():
+                modeller = Polylines(self, part.values(start))
+            near = Neighbourhood(modeller.start, modeller.length, 1.0)
+            for _ in range(_MOST_MODELS):
+                step = self.fit_of(modeller.around(near), modeller.targets).free_coef - best
+                trial = min((best + step / 2**times for times in range(_HALVINGS)), key=value_of)
+                if (value := value_of(trial)) == math.inf:
+                    break
+                move = modeller.mean_size(part.values(trial) - near.fitted)
+                if max(move, near.move) <= _SETTLED * modeller.length:
+                    break
+                best, least = (trial, value) if value <= least else (best, least)
+                expected = next_move(near.move, move)
+                near = Neighbourhood(part.values(best), expected, gap=move / modeller.length)
+        return best
 
 
 def next_move(expected: float, made: float) -> float:

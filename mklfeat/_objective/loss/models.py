@@ -1,7 +1,7 @@
 """Stand-ins for a loss near given fitted values, which every solver can take.
 
-Each holds arrays with an entry per sample, and is a function of ``u - y``, so that it follows a
-change of units. Its ``y`` are not the user's targets: they only set the scale of ``u``.
+Each holds arrays with an entry per sample. A parabola or a polyline is a function of ``u - y``, so
+that it follows a change of units. Its ``y`` are not the user's targets: they only set the scale.
 """
 
 from dataclasses import dataclass
@@ -115,6 +115,33 @@ class Polyline(Loss):
 
     def rescaled(self, unit: float) -> Loss:
         return Polyline(self.nodes / unit, self.heights, self.leeway / unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Tangent(Loss):
+    """A loss to first order around a point: a height, and a slope on either side."""
+
+    height: float
+    left: Vector
+    right: Vector
+
+    def expression(self, y: Vector, u: cp.Expression) -> Cost:
+        return self.height + cp.maximum(cp.multiply(self.left, u), cp.multiply(self.right, u))
+
+    def value(self, y: Vector, u: Vector) -> Vector:
+        return self.height + np.maximum(self.left * u, self.right * u)
+
+    def derivative(self, y: Vector, u: Vector) -> Vector:
+        return np.where(u > 0, self.right, self.left)
+
+    def conjugate(self, y: Vector, v: Vector) -> Vector:
+        return np.full_like(v, -self.height)
+
+    def conjugate_domain(self, y: Vector) -> tuple[Vector, Vector]:
+        return self.left, self.right
+
+    def conjugate_derivatives(self, y: Vector, v: Vector) -> tuple[Vector, Vector]:
+        return 0 * v, 0 * v
 
 
 def _highest_line(slopes: Matrix, levels: Matrix, x: cp.Expression) -> cp.Expression:

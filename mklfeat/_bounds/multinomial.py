@@ -4,6 +4,7 @@ Its conjugate is a sum over the entries, as a separable loss's is, on one more c
 sample's row of ``a`` sums to zero, so that ``y - a / weight`` holds probabilities.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,65 +14,45 @@ from scipy.special import softmax
 from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, magnitude
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
-from mklfeat._bounds.balancing import Balancing
+from mklfeat._bounds.balancing import Balance, Balancing
+from mklfeat._bounds.dual_box import DualBox
 from mklfeat._bounds.feasible import LEAST_DRIFT, Feasible, orthogonal_to
+from mklfeat._bounds.separable import SeparableBounds
 from mklfeat._bounds.span import Span
-from mklfeat._objective.total_loss import TotalLoss
-from mklfeat.losses._multinomial import slopes_at
 
 _LEAST_PROBABILITY = 1e-100  # stands for 0, and has a logarithm
 _COPIES = 3  # of the design, while it is built and factored
 
 
 @dataclass(frozen=True, eq=False)
-class MultinomialLoss(TotalLoss):
-    """The total of ``losses.Multinomial``, which it holds adapted to flat vectors."""
+class ProbabilityBox(DualBox):
+    """The dual points for which ``y - a / weight`` holds a row of probabilities for each sample."""
 
-    built_in = True
+    y: Vector
+    #: The loss's gradient at a matrix of scores, ``softmax(scores) - y``.
+    gradient: Callable[[Matrix], Matrix]
+
     rows_sum_to_zero = True
 
     def _rows(self, vector: Vector) -> Matrix:
         return self.unpenalized.by_output(vector)
 
-    def terms_above(self, u: Enclosure) -> Vector:
-        # The gradient of a sample's loss adds up to at most twice that loss, in absolute value.
-        # So scores that are off by e multiply the loss by at most exp(2 e).
-        reach = self._rows(u.errors + 2 * EPSILON * np.abs(u.values)).max(axis=1)
-        n_classes = self.unpenalized.n_outputs
-        with np.errstate(over="ignore", invalid="ignore"):  # scores that are all rounding
-            growth = np.exp(2 * reach) * (1 + FORMULA + 2 * sum_error(n_classes))
-            return np.asarray(self.values(u.values) * np.repeat(growth, n_classes))
+    def tilted(self, scores: Matrix) -> Balance:
+        """Move scores along ``Z`` until their dual point has ``Z'a = 0``."""
+        return _Tilting(self, scores).settle()
 
-    def conjugates(self, dual: Vector) -> Vector:
-        return super().conjugates(dual) + self._soft_charges
-
-    @cached_property
-    def _soft_charges(self) -> Vector:
-        """A row of probabilities sums to 1 only to rounding, unless it is one-hot."""
-        is_soft = (self.y > 0) & (self.y < 1)
-        return np.asarray(2 * sum_error(self.unpenalized.n_outputs) * self.weights * is_soft)
-
-    def least_near(self, u: Vector, reach: float) -> Vector:
-        return u
-
-    def _free_coef(self) -> Vector:
-        part = self.unpenalized
-        balance = _Tilting(self, self._rows(part.offset)).settle()
-        free_coef = self._rows(part.coef_of(balance.gamma))
-        return np.ravel(free_coef - free_coef.mean(axis=1, keepdims=True))
-
-    def repair(self, dual: Vector) -> Vector | None:
+    def balanced(self, dual: Vector) -> Vector | None:
         """Read the point as probabilities, and tilt them along ``Z`` until ``Z'a = 0``."""
         if not dual.any():
             return dual
         y, slopes = self._rows(self.y), self._rows(self.slopes(dual))
         scores = np.log(np.maximum(y + slopes, _LEAST_PROBABILITY))
-        _, point, settled = _Tilting(self, scores).settle()
-        return np.clip(point.ravel(), *self.dual_box) if settled else None
+        _, point, settled = self.tilted(scores)
+        return np.clip(point.ravel(), *self.ends) if settled else None
 
     def feasible_near(self, dual: Vector) -> Feasible | None:
         """Let each row's likeliest class take minus the sum of the others, and balance those."""
-        part, (low, high) = self.unpenalized, self.dual_box
+        part, (low, high) = self.unpenalized, self.ends
         top = self._rows(self.y + self.slopes(dual)).argmax(axis=1)
         is_other = (np.arange(part.n_outputs) != top[:, None]).ravel()
         design = self._design(top)[is_other]
@@ -105,17 +86,42 @@ class MultinomialLoss(TotalLoss):
         return np.reshape(np.einsum("jk,jts->jtks", columns, moves), (len(self.y), -1))
 
 
+@dataclass(frozen=True, eq=False)
+class MultinomialBounds(SeparableBounds):
+    """A sample's loss is shared equally among its entries."""
+
+    box: ProbabilityBox
+
+    def _terms_above(self, u: Enclosure) -> Vector:
+        # The gradient of a sample's loss adds up to at most twice that loss, in absolute value.
+        # So scores that are off by e multiply the loss by at most exp(2 e).
+        part, values = self.unpenalized, self.each.value
+        reach = part.by_output(u.errors + 2 * EPSILON * np.abs(u.values)).max(axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):  # scores that are all rounding
+            growth = np.exp(2 * reach) * (1 + FORMULA + 2 * sum_error(part.n_outputs))
+            return np.asarray(self._weighted(values(u.values)) * np.repeat(growth, part.n_outputs))
+
+    def conjugates(self, dual: Vector) -> Vector:
+        return super().conjugates(dual) + self._soft_charges
+
+    @cached_property
+    def _soft_charges(self) -> Vector:
+        """A row of probabilities sums to 1 only to rounding, unless it is one-hot."""
+        is_soft = (self.box.y > 0) & (self.box.y < 1)
+        return np.asarray(2 * sum_error(self.unpenalized.n_outputs) * self.box.weights * is_soft)
+
+
 class _Tilting(Balancing):
     """The dual point of some scores, ``a = weight (y - softmax(scores + push))``."""
 
-    def __init__(self, total_loss: TotalLoss, scores: Matrix) -> None:
-        part = total_loss.unpenalized
+    def __init__(self, box: ProbabilityBox, scores: Matrix) -> None:
+        part = box.unpenalized
         super().__init__(part.basis, part.n_outputs)
-        self._y, self._weights = part.by_output(total_loss.y), part.by_output(total_loss.weights)
+        self._gradient, self._weights = box.gradient, part.by_output(box.weights)
         self._scores = scores
 
     def point(self, push: Matrix) -> Matrix:
-        return -self._weights * slopes_at(self._y, softmax(self._scores + push, axis=1))
+        return -self._weights * self._gradient(self._scores + push)
 
     def give(self, push: Matrix, point: Matrix) -> Matrix:
         """Return the probabilities, from which :meth:`newton_step` makes the curvature."""

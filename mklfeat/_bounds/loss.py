@@ -1,0 +1,72 @@
+"""What a certificate asks of the total loss ``L``: its value from above, and a height below it.
+
+Every dual point ``a`` gives an affine function below the loss, ``L(u) >= height - a'(u - offset)``.
+The greatest such height is ``-L*(-a) - offset'a``, which is the loss's share of a lower bound.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+from mklfeat._base.linalg import Vector
+from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._bounds.dual_box import DualBox
+from mklfeat._bounds.records import Evidence, Height, PrimalValue, RepairedPoint
+from mklfeat._bounds.unpenalized import UnpenalizedPart
+
+
+@dataclass(frozen=True, eq=False)
+class LossBounds(ABC, Generic[Evidence]):
+    """One way to bound a loss, rounding included."""
+
+    unpenalized: UnpenalizedPart
+    #: ``L(u)`` as computed, with no charge for rounding.
+    value: Callable[[Vector], float]
+    #: Refuses a user's loss that is no longer what it was when the problem was built.
+    require_unchanged: Callable[[], None]
+
+    @property
+    def domain(self) -> DualBox | None:
+        """The dual points at which the conjugate is finite, if they can be written down."""
+        return None
+
+    @abstractmethod
+    def above(self, u: Enclosure) -> PrimalValue:
+        """Return the most that ``L`` can be on an enclosure of the fitted values."""
+
+    def value_above(self, function: Enclosure, free_coef: Vector) -> PrimalValue:
+        """Return the most that ``L(function + Z beta + offset)`` can be."""
+        return self.above(function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef))))
+
+    @abstractmethod
+    def repair(
+        self,
+        dual: Vector,
+        centre: Vector,
+        *,
+        may_shrink: bool,
+        earlier: RepairedPoint[Evidence] | None = None,
+    ) -> RepairedPoint[Evidence] | None:
+        """Return a dual point near any vector, or None if none is found.
+
+        The other arguments are for a repair that takes a search. ``centre`` are the fitted values
+        to look near, ``may_shrink`` says that the point may yet be scaled down, and an ``earlier``
+        repair of this vector may spare the search.
+        """
+
+    @abstractmethod
+    def height(self, point: RepairedPoint[Evidence], shrink: float) -> Height:
+        """Bound ``-L*(-a) - offset'a`` from below, where ``a`` is ``shrink`` times the point."""
+
+    @abstractmethod
+    def floor(self) -> Height:
+        """Return the best height of ``a = 0``. Unlike :meth:`height`, it may run a solver."""
+
+
+def upper_end(value: Enclosure) -> PrimalValue:
+    """Return the upper end of an enclosed number."""
+    computed = float(value.values)
+    return PrimalValue(
+        computed + float(value.errors) + FORMULA * abs(computed), computed, abs(computed)
+    )
