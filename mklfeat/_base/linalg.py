@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.linalg import blas, eigh, lapack
 
 Vector: TypeAlias = NDArray[np.float64]
@@ -30,6 +31,11 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Mark an array that we own as read-only, and return it."""
     array.setflags(write=False)
     return array
+
+
+def dense(value: Any) -> NDArray[Any]:
+    """Return a value as an array, even one that CVXPY holds as a sparse matrix."""
+    return np.asarray(value.toarray() if sparse.issparse(value) else value)
 
 
 def _fortran(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -83,10 +89,10 @@ def add_to_diagonal(matrix: Matrix, values: Vector | float) -> Matrix:
     return matrix
 
 
-def square_root(gram: Matrix, noise: float = 0.0) -> Matrix:
-    """Return ``F`` with ``F F' = gram``, less the eigenvalues that are rounding or ``noise``."""
+def square_root(gram: Matrix) -> Matrix:
+    """Return ``F`` with ``F F' = gram``, less the eigenvalues that are rounding."""
     values, vectors = eigh(gram, driver="evd", check_finite=False)
-    kept = values > max(noise, len(gram) * EPSILON * values[-1], 0.0)
+    kept = values > max(len(gram) * EPSILON * values[-1], 0.0)
     if not kept.any():
         return np.zeros((len(gram), 1))
     return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
@@ -117,6 +123,11 @@ def p_norm(values: Vector, p: float) -> float:
     if np.isinf(p) or np.isinf(leading):
         return leading
     return float(leading * np.sum((sizes / leading) ** p) ** (1 / p))
+
+
+def largest_finite(values: Vector) -> float:
+    """Return the largest absolute value that is finite, or 0 if none is."""
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0.0))
 
 
 def magnitude(values: Vector) -> float:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Vector, largest_finite
 from mklfeat._base.portable import Pickler, Portable, ReadOnly, Unpickler
 
 Given = TypeVar("Given")
@@ -81,7 +81,7 @@ def _is_shared(part: Any) -> bool:
 
 def require_unchanged(what: str, then: Vector, now: Vector) -> None:
     """Refuse a user's function whose values at some fixed arguments are not what they were."""
-    size = np.abs(then[np.isfinite(then)]).max(initial=0.0)
+    size = largest_finite(then)
     if then.shape != now.shape or not np.allclose(then, now, 0, _SAME * size, equal_nan=True):
         raise changed(what)
 

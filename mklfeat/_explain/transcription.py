@@ -8,8 +8,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
+from mklfeat._base.linalg import dense
 from mklfeat._base.writing import symbols
 from mklfeat._base.writing.formulas import (
     DOTS,
@@ -141,8 +141,7 @@ class Transcriber:
             return self.arrays.write(part.value, None)
         if not _varies(part):
             return self.arrays.write(np.ravel(part.value)[0], None)
-        value = part.value.toarray() if sparse.issparse(part.value) else part.value
-        return self.arrays.write(value, self._entry)
+        return self.arrays.write(dense(part.value), self._entry)
 
     def _compound(self, part: Any) -> Formula:
         name, args = kind(part), self._arguments(part)

@@ -12,9 +12,9 @@ from mklfeat._convex.backend import solving
 from mklfeat._paper.data import Example
 
 
-def ridge(kernel: Matrix, y: Vector, mu: float = 1.0) -> float:
-    """Return ``E(K) = mu y' (K + mu I)^-1 y``."""
-    return float(mu * y @ np.linalg.solve(kernel + mu * np.eye(len(y)), y))
+def ridge(kernel: Matrix, y: Vector) -> float:
+    """Return ``E(K) = y' (K + I)^-1 y``, at ``mu = 1``."""
+    return float(y @ np.linalg.solve(kernel + np.eye(len(y)), y))
 
 
 def scan(function: Callable[[float], Any], low: float, high: float) -> tuple[float, float]:

@@ -5,9 +5,8 @@ with a value that is rare in its column. That row's error is arbitrary, and so l
 decide ``mu`` alone. So it is left out of the score, and a fold with nothing to say is skipped.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.optimize import LinearConstraint, milp
@@ -17,7 +16,7 @@ from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, magnitude
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat.kernels._base import Product, _Sum
+from mklfeat.kernels._base import columns_read
 
 #: A row's leverage is the variance of a linear fit there, in units of the noise's. No training row
 #: has more than 1. Beyond this, a held-out row's error is that of the extrapolation alone.
@@ -61,7 +60,7 @@ def scorable(
     counted = losses[0].unpenalized.by_output(losses[0].weights)[:, 0] > 0
     trained = [Split(split.train[counted[split.train]], split.test) for split in splits]
     outputs = [output for loss in losses for output in _Output.all_of(loss)]
-    far = _far_rows(trained, _columns_read(kernel_set), losses[0].unpenalized.basis)
+    far = _far_rows(trained, _numbers_read(kernel_set), losses[0].unpenalized.basis)
     kept, left_out = {}, set()
     for number, split in enumerate(trained):
         if not split.train.size:
@@ -93,18 +92,11 @@ def _note(sentence: str, numbers: set[int]) -> tuple[str, ...]:
     return (sentence.format(shown),) if numbers else ()
 
 
-def _parts(members: Iterable[Any]) -> Iterator[Any]:
-    """Yield kernels and families, with sums and products taken apart."""
-    for member in members:
-        yield from _parts(member.parts) if isinstance(member, Product | _Sum) else [member]
-
-
-def _columns_read(kernel_set: GivenSet) -> Matrix | None:
+def _numbers_read(kernel_set: GivenSet) -> Matrix | None:
     """Return the numeric columns that the kernels read, each scaled so that no square overflows."""
     if (rows := kernel_set.rows) is None or kernel_set.members is None:
         return None
-    chosen = {getattr(part, "columns", None) for part in _parts(kernel_set.members)}
-    read = {position for columns in chosen for position in rows.positions(columns)}
+    read = columns_read(kernel_set.members, rows)
     numeric = [rows.columns[at] for at in sorted(read) if not rows.is_categorical(at)]
     scaled = [column / magnitude(column) for column in numeric if np.isfinite(column).all()]
     return np.column_stack(scaled) if scaled else None

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from mklfeat._base.box import Box
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Matrix, Vector, dense, largest_finite
 from mklfeat._kernel_sets.predictors import SumPredictor
 from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.problem import Problem
@@ -136,16 +135,12 @@ def agree(then: tuple[Vector, ...], now: tuple[Vector, ...]) -> bool:
     """Tell whether two results of :func:`values` differ only by rounding."""
     if len(now) == 2 * len(then):  # older files have no second groups
         now = now[: len(then)]
-    noise = _CANCELLED * min(max(map(_largest, then), default=0.0), 1.0)
+    noise = _CANCELLED * min(max(map(largest_finite, then), default=0.0), 1.0)
     return len(then) == len(now) and all(
         old.shape == new.shape
-        and np.allclose(old, new, 0, _SAME * _largest(old) + noise, equal_nan=True)
+        and np.allclose(old, new, 0, _SAME * largest_finite(old) + noise, equal_nan=True)
         for old, new in zip(then, now, strict=True)
     )
-
-
-def _largest(group: Vector) -> float:
-    return float(np.abs(group[np.isfinite(group)]).max(initial=0.0))
 
 
 def _wave(shape: tuple[int, ...], phase: int = 0) -> Matrix:
@@ -155,7 +150,7 @@ def _wave(shape: tuple[int, ...], phase: int = 0) -> Matrix:
 
 def _fitted_values(y: Matrix) -> list[Matrix]:
     """Return points near the targets and far from them, and points that do not depend on them."""
-    wave, unit = _wave(y.shape), _largest(y) or 1.0
+    wave, unit = _wave(y.shape), largest_finite(y) or 1.0
     return [*(y + size * unit * wave for size in _SIZES), 0.5 + 0.4 * wave, 3 * wave]
 
 
@@ -199,14 +194,10 @@ def _evaluated(
     try:
         for variable, guess in held:
             variable.save_value(guess)
-        return np.concatenate([_dense(part.value).ravel() for part in parts])
+        return np.concatenate([dense(part.value).ravel() for part in parts])
     finally:
         for (variable, _), value in zip(held, before, strict=True):
             variable.save_value(value)
-
-
-def _dense(value: Any) -> Matrix:
-    return np.asarray(value.toarray() if sparse.issparse(value) else value)
 
 
 def _expressions(result: Any) -> Iterator[cp.Expression]:

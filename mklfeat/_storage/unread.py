@@ -18,6 +18,7 @@ from mklfeat._kernel_sets.predictors import SumPredictor
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
 from mklfeat._storage import kinds
+from mklfeat.kernels._base import columns_read, plain_parts
 from mklfeat.kernels._rows import Rows
 
 
@@ -32,8 +33,7 @@ def trimmed_tables(thing: Any) -> dict[Rows, Rows]:
     """Return what to store in place of each table of a solution, an estimator or a proof."""
     read: dict[Rows, set[int]] = defaultdict(set)
     for table, readers in _readings(thing):
-        distinct = {_columns(part) for part in _parts(readers)}
-        read[table].update(*map(table.positions, distinct))
+        read[table] |= columns_read(readers, table)
     return {table: _only(table, positions) for table, positions in read.items()}
 
 
@@ -67,27 +67,11 @@ def _readings_of_solution(solution: Solution) -> Iterator[_Reading]:
         return  # it came from matrices
     yield _Reading(table, predictor.kernels)
     # A user's kernel is known again by its values on the table, even if its weight is zero.
-    yield _Reading(table, filter(_is_users, _parts(solution.kernels or ())))
+    yield _Reading(table, filter(_is_users, plain_parts(solution.kernels or ())))
     if isinstance(profile := solution._profile, GammaNorm):
         yield _Reading(table, profile.families)
         yield _Reading(profile.rows, profile.families)
 
 
-def _parts(readers: Iterable[Any]) -> Iterator[Any]:
-    """Yield the readers, with sums and products taken apart."""
-    waiting = list(readers)
-    while waiting:
-        reader = waiting.pop()
-        if kinds.name_of(reader) in ("kernel_sum", "kernel_product"):
-            waiting += reader.parts
-        else:
-            yield reader
-
-
 def _is_users(reader: Any) -> bool:
     return kinds.name_of(reader) in (None, "kernel", "family")
-
-
-def _columns(reader: Any) -> Any:
-    """Return the reader's ``columns``. A user's code may read any, which None stands for."""
-    return None if _is_users(reader) else reader.columns

@@ -302,13 +302,29 @@ def kept(members: Sequence[Member], training: Rows) -> list[Member]:
     return result
 
 
-def chosen_columns(kernels: Iterable[Kernel]) -> Iterator[int | str]:
-    """Yield each position and name in the ``columns=`` of some kernels and of their parts."""
-    waiting = list(kernels)
+def plain_parts(members: Iterable[Any]) -> Iterator[Any]:
+    """Yield kernels and families, with sums and products taken apart."""
+    waiting = list(members)
     while waiting:
-        kernel = as_given(waiting.pop())
-        waiting += kernel.parts if isinstance(kernel, _Combination) else ()
-        yield from cast(Sequence[int | str], kernel.columns or ())
+        if isinstance(member := waiting.pop(), _Combination):
+            waiting += member.parts
+        else:
+            yield member
+
+
+def columns_read(members: Iterable[Any], rows: Rows) -> set[int]:
+    """Return the positions that some kernels or families read. A user's code may read any."""
+    distinct = {
+        getattr(part, "columns", None) if ownership.is_own(type(part)) else None
+        for part in plain_parts(members)
+    }
+    return {position for columns in distinct for position in rows.positions(columns)}
+
+
+def chosen_columns(kernels: Iterable[Kernel]) -> Iterator[int | str]:
+    """Yield each position and name in a ``columns=``, as the user wrote it."""
+    for part in plain_parts(kernels):
+        yield from cast(Sequence[int | str], as_given(part).columns or ())
 
 
 def as_given(kernel: Kernel) -> Kernel:

@@ -10,19 +10,12 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._kernel_sets.predictors import KernelPredictor
 from mklfeat._problems.results.solution import Solution
-from mklfeat.kernels._base import Kernel, _Combination
+from mklfeat.kernels._base import columns_read
 from mklfeat.kernels._rows import Rows, checked_columns
 from mklfeat.plot import _canvas
 
 #: On an axis that columns share, so many categories of each are named beside their dots.
 _MOST_NAMED = 8
-
-
-def _inputs(kernel: Kernel, rows: Rows) -> set[int]:
-    """Return the positions of the columns that a kernel reads."""
-    if isinstance(kernel, _Combination):
-        return set().union(*(_inputs(part, rows) for part in kernel.parts))
-    return set(rows.positions(kernel.columns))
 
 
 def _abscissa(rows: Rows, position: int) -> tuple[Vector, list[str]]:
@@ -94,7 +87,7 @@ def components(
     if not solution.norm:
         return _canvas.say_zero(_canvas.axes(ax))
     values = solution.components(rows)
-    inputs = [_inputs(predictor.kernels[k], rows) for k in solution._in_use.tolist()]
+    inputs = [columns_read([predictor.kernels[k]], rows) for k in solution._in_use.tolist()]
     drawable = [
         int(k)
         for k in np.argsort(-np.abs(values).mean(axis=0), kind="stable")

@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from mklfeat._base import validation
-from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.solution import Solution
@@ -105,8 +104,7 @@ def path(path: Path, *, show: str = "block_norms", ax: Axes | None = None) -> Ax
         If ``path`` is not a path, or ``show`` is neither name.
     """
     _canvas.require("path", path, Path, "the result of Problem.path()")
-    if not isinstance(show, str) or show not in _QUANTITIES:
-        raise InputError(f"show must be one of {list(_QUANTITIES)}; got {show!r}.")
+    _canvas.chosen(show, _QUANTITIES)
     ax = _canvas.axes(ax, (8.0, 4.0))
     if not path.block_norms.any():
         return _canvas.say_zero(ax)
