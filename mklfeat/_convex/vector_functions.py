@@ -10,10 +10,9 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from mklfeat._base.errors import InputError, SolverError
-from mklfeat._base.linalg import EPSILON, Mask, Vector, unit_vector
+from mklfeat._base.linalg import EPSILON, Mask, Vector, dense, unit_vector
 from mklfeat._base.portable import Portable
 from mklfeat._base.rounding import Enclosure
 from mklfeat._convex import terms
@@ -154,8 +153,7 @@ class VectorFunction(Portable):
 
 def _constants_of(term: Term) -> list[bytes]:
     leaves = [leaf for part in (term.cost, *term.constraints) for leaf in part.constants()]
-    dense = [leaf.value.toarray() if sparse.issparse(leaf.value) else leaf.value for leaf in leaves]
-    return [np.asarray(value).tobytes() for value in dense]
+    return [dense(leaf.value).tobytes() for leaf in leaves]
 
 
 def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:

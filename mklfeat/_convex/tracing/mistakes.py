@@ -5,9 +5,9 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from mklfeat._base.errors import InputError
+from mklfeat._base.linalg import dense
 from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import Term
 from mklfeat._convex.tracing.special_functions import SpecialFunction
@@ -92,7 +92,7 @@ def _objection(part: Any) -> str | None:
 
 
 def _false_claim(wrap: Any) -> str | None:
-    matrix = wrap.value.toarray() if sparse.issparse(wrap.value) else wrap.value
+    matrix = dense(wrap.value)
     values = np.linalg.eigvalsh(matrix if internals.kind(wrap) == "psd_wrap" else -matrix)
     if values[0] >= -_SEMIDEFINITE * np.abs(values).max():
         return None

@@ -5,9 +5,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Vector, dense
 from mklfeat._convex.backend import internals
 
 
@@ -20,10 +19,7 @@ def in_residuals(part: Any, u: cp.Variable, y: Vector) -> Hashable:
     if not isinstance(part, cp.Expression):
         return repr(part)
     if part.is_constant():
-        value = part.value
-        return part.shape, np.asarray(
-            value.toarray() if sparse.issparse(value) else value
-        ).tobytes()
+        return part.shape, dense(part.value).tobytes()
     if isinstance(part, cp.Variable):
         return int(part.id)
     arguments, signs = list(part.args), []

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from mklfeat._base.linalg import EPSILON, Vector
+from mklfeat._base.linalg import EPSILON, Vector, dense
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._convex.backend import internals
 from mklfeat._convex.terms import Term
@@ -155,8 +155,7 @@ def shares_inwards(excesses: Vector, inner_excesses: Vector) -> list[float]:
 
 
 def _flat(arrays: Iterator[Any]) -> Vector:
-    dense = (array.toarray() if sparse.issparse(array) else array for array in arrays)
-    return np.concatenate([np.zeros(0), *(np.ravel(array, order="F") for array in dense)])
+    return np.concatenate([np.zeros(0), *(dense(array).ravel(order="F") for array in arrays)])
 
 
 def _set_by(equation: cp.Expression) -> cp.Variable | None:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import EPSILON, Matrix
+from mklfeat._base.linalg import EPSILON, Matrix, dense
 from mklfeat._convex.backend.internals import Elementwise, kind
 
 #: SciPy's two functions err by less than this, once the rounding of their argument is counted.
@@ -123,14 +123,10 @@ def _is_same(first: Any, second: Any) -> bool:
         return first is second
     if not (first.variables() or first.parameters() or second.variables() or second.parameters()):
         with np.errstate(all="ignore"):
-            return np.array_equal(_dense(first.value), _dense(second.value), equal_nan=True)
+            return np.array_equal(dense(first.value), dense(second.value), equal_nan=True)
     alike = kind(first) == kind(second) and 0 < len(first.args) == len(second.args)
     return (
         alike
         and repr(first.get_data()) == repr(second.get_data())
         and all(map(_is_same, first.args, second.args))
     )
-
-
-def _dense(value: Any) -> Any:
-    return value.toarray() if sparse.issparse(value) else value
