@@ -58,7 +58,7 @@ def anchored(
     """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
     matrices, part = subproblem.matrices, box.unpenalized
     steep, norm = np.flatnonzero(matrices.steep), subproblem.norm.value(near.block_norms)
-    features = matrices.per_output.take(steep).factored()
+    features = matrices.own_features(steep)
     multiple = dual_multiple(subproblem.objective, norm)
     multiple = multiple or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
 
@@ -94,7 +94,11 @@ def anchored(
         ceilings[others] = near_dual.ceilings(matrices.take(others), None)
     gammas = _products(fine.rows, Twofold(head, tail), blur, fine.error).largest
     lengths = np.sqrt(features.block_sums(np.sum(gammas**2, axis=1)))
-    ceilings[steep] = lengths * (features.stretch + FORMULA + sum_error(part.n_outputs))
+    lengths *= features.stretch + FORMULA + sum_error(part.n_outputs)
+    terms = matrices.take(steep).terms
+    for later, places in terms.later:
+        lengths[places] = np.hypot(lengths[places], near_dual.ceilings(later, None))
+    ceilings[steep] = lengths * terms.stretch
     point = Twofold(head.ravel(), tail.ravel())
     return Anchored(point, Enclosure(point.head, radius), ceilings)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mklfeat._base.graded import graded, of_graded_rows
-from mklfeat._base.linalg import Mask, Matrix, Vector, dot
+from mklfeat._base.linalg import Indices, Matrix, Vector, dot
 from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
 from mklfeat._kernel_sets.outputs import for_outputs
 
@@ -22,8 +22,8 @@ class Equilibrated(Features):
     units: Vector
     #: For each steep kernel, the matrix that takes the turned ``w_r`` to its own.
     turns: dict[int, Matrix]
-    #: Which kernels had explicit features.
-    kept: Mask
+    #: How many of each kernel's features were its own.
+    kept: Indices
     n_outputs: int
 
     @classmethod
@@ -40,12 +40,12 @@ class Equilibrated(Features):
         n_outputs = matrices.n_samples // shared.n_samples
         whole = for_outputs(Features.of(blocks), n_outputs).factored()
         each = np.repeat(np.concatenate(units), n_outputs)
-        return cls(whole.rows, whole.sizes, each, turns, matrices.explicit, n_outputs)
+        return cls(whole.rows, whole.sizes, each, turns, matrices.feature_counts, n_outputs)
 
     def own_blocks(self, w: Vector) -> Blocks:
         """Return the ``w_r`` of the explicit kernels, for their features as they were."""
         blocks = [block.reshape(-1, self.n_outputs) for block in self.split(w)]
         return {
-            r: dot(self.turns[r], blocks[r]) if r in self.turns else blocks[r]
+            r: (dot(self.turns[r], blocks[r]) if r in self.turns else blocks[r])[: self.kept[r]]
             for r in np.flatnonzero(self.kept).tolist()
         }

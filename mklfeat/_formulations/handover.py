@@ -24,11 +24,11 @@ def handed_over(subproblem: Subproblem, point: RawSolution, weights: Vector) -> 
     noise = _FELT * p_norm(subproblem.objective.unpenalized.residual(point.fitted), 2)
     leaving = [r for r in blocks if matrices.steep[r] and point.weights[r] and not weights[r]]
     for r in sorted(leaving, key=lambda r: -point.weights[r]):
-        component = dot(matrices.take(np.array([r])).factored().rows.T, blocks[r])
+        component = dot(matrices.own_features(np.array([r])).rows.T, blocks[r])
         if p_norm(component, 2) <= noise:
             continue
         if staying := [s for s in sorted(blocks) if weights[s]]:
-            features = matrices.take(np.array(staying)).factored()
+            features = matrices.own_features(np.array(staying))
             basis, coordinates = graded(features.rows.T)
             shares = dot(basis.T, component)
             if p_norm(component - dot(basis, shares), 2) <= noise:

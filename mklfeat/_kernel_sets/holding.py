@@ -1,7 +1,7 @@
 """How kernel functions are held on the training rows: as features, as factors or as matrices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,20 +11,19 @@ from mklfeat._kernel_sets.factoring import Factor
 from mklfeat._kernel_sets.grams import admit, allocate, require_room
 from mklfeat._kernel_sets.low_rank import LowRank
 from mklfeat._kernel_sets.mapped import Mapped
-from mklfeat._kernel_sets.matrices import KernelMatrices, are_steep
+from mklfeat._kernel_sets.matrices import KernelMatrices, Part, are_steep
 from mklfeat._kernel_sets.mending import Mending
-from mklfeat._kernel_sets.mixed import Mixed, Part
+from mklfeat._kernel_sets.mixed import Mixed
 from mklfeat._kernel_sets.scaling import LEAST_TRACE, gram_blocks, too_small
 from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel, Product, _Sum
-from mklfeat.kernels._feature_maps import FeatureMap, feature_map
+from mklfeat.kernels._feature_maps import MOST_FEATURES, FeatureMap, Summands, feature_map, summands
 from mklfeat.kernels._rows import Pairs, Rows
 from mklfeat.kernels._standard import Linear, Polynomial
 
 #: Gram matrices that take more than this together are worth factoring, however few their rows.
 _MOST_BYTES = 2**30
 _FEW_FEATURES = 0.5  # for each row; with more, a Newton step is quicker on the matrix
-_MOST_FEATURES = 5000  # of a steep kernel; factoring more would take many seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,25 +39,33 @@ class Held:
 
 def hold(rows: Rows, kernels: Sequence[Kernel], normalize: bool, *, as_grams: bool) -> Held:
     """Evaluate fitted kernels, in the form that suits each unless ``as_grams`` is asked."""
+    sums = {} if as_grams else _steep_sums(rows, kernels)
+    if sums and normalize:
+        # The terms of a sum share its scale, so that must be known before they are evaluated.
+        scales = np.array([_unit_trace_scale(kernel, rows) for kernel in kernels])
+        scaled = [_Sum((k,), scale) for k, scale in zip(kernels, scales.tolist(), strict=True)]
+        return replace(hold(rows, scaled, False, as_grams=False), scales=scales)
+    firsts = [sums[r].mapped if r in sums else kernel for r, kernel in enumerate(kernels)]
+    rests = [sums[r].rest if r in sums else kernel for r, kernel in enumerate(kernels)]
     scales, parts = np.ones(len(kernels)), []
     mendings: dict[int, Mending] = {}
-    maps = {} if as_grams else _feature_maps(rows, kernels)
+    maps = {} if as_grams else _feature_maps(rows, firsts, only_steep=bool(sums))
     if maps:
-        own = [kernels[r] for r in maps]
+        own = [firsts[r] for r in maps]
         mapped = Mapped.formed_from(list(maps.values()), own, rows, normalize)
         parts.append(Part(mapped, np.array(list(maps))))
         scales[list(maps)] = mapped.scales
-    others = [r for r in range(len(kernels)) if r not in maps]
+    others = [r for r in range(len(kernels)) if r in sums or r not in maps]
     are_small = len(rows) < factoring.LEAST_ROWS and 8 * len(others) * len(rows) ** 2 <= _MOST_BYTES
-    factors = {} if as_grams or are_small else _factors(rows, kernels, others, normalize)
+    factors = {} if as_grams or are_small else _factors(rows, rests, others, normalize)
     if factors:
         places = np.array(list(factors))
         parts.append(Part(LowRank.gathered(list(factors.values()), rows), places))
         scales[places] = [factor.scale for factor in factors.values()]
     pivots = {r: factor.pivots for r, factor in factors.items()}
     if others := [r for r in others if r not in factors]:
-        stack, mendings = _formed(rows, kernels, others)
-        sources = [Source(kernels[r], rows) for r in others]
+        stack, mendings = _formed(rows, rests, others)
+        sources = [Source(rests[r], rows) for r in others]
         grams, scales[others] = gram_blocks(stack, normalize, sources)
         parts.append(Part(grams, np.array(others)))
     matrices = Mixed.of(parts)
@@ -76,31 +83,56 @@ def _nonzero_rows(kernel: Kernel, rows: Rows) -> Mask:
     if isinstance(kernel, Linear | Polynomial):
         has_offset = isinstance(kernel, Polynomial) and kernel.offset > 0
         return np.asarray(rows.numbers(rows.positions(kernel.columns)).any(axis=1) | has_offset)
-    diagonal = kernel._diagonal(rows)
-    return (np.diag(kernel._evaluate(Pairs(rows, rows))) if diagonal is None else diagonal) > 0
+    return _diagonal(kernel, rows) > 0
 
 
-def _feature_maps(rows: Rows, kernels: Sequence[Kernel]) -> dict[int, FeatureMap]:
+def _diagonal(kernel: Kernel, rows: Rows) -> Vector:
+    if (diagonal := kernel._diagonal(rows)) is not None:
+        return diagonal
+    require_room(1, len(rows))
+    return np.diag(kernel._evaluate(Pairs(rows, rows)))
+
+
+def _unit_trace_scale(kernel: Kernel, rows: Rows) -> float:
+    """Return the factor that gives trace 1. A kernel that is zero, or is to be refused, has 1."""
+    trace = float(_diagonal(kernel, rows).sum())
+    return 1 / trace if LEAST_TRACE <= trace < np.inf else 1.0
+
+
+def _room(rows: Rows) -> int:
+    """Return how many features one kernel may have, for the memory that they take."""
+    return _MOST_BYTES // (8 * len(rows))
+
+
+def _steep_sums(rows: Rows, kernels: Sequence[Kernel]) -> dict[int, Summands]:
+    """Find the kernels that add steep features to terms that have none."""
+    each = ((r, summands(kernel, rows)) for r, kernel in enumerate(kernels))
+    return {r: found for r, found in each if found and _steep_map(found.mapped, rows)}
+
+
+def _feature_maps(
+    rows: Rows, kernels: Sequence[Kernel], *, only_steep: bool
+) -> dict[int, FeatureMap]:
     """Choose the kernels to hold as features: all, if each has few, and else the steep ones.
 
     A kernel that is not steep loses nothing in a matrix, and a list of one kind is quicker.
     """
-    room = _MOST_BYTES // (8 * len(rows))
-    few, maps = min(_FEW_FEATURES * len(rows), room), {}
+    few, maps = min(_FEW_FEATURES * len(rows), _room(rows)), {}
     for r, kernel in enumerate(kernels):
-        if (found := feature_map(kernel, rows, rows, few)) is None:
+        if only_steep or (found := feature_map(kernel, rows, rows, few)) is None:
             break
         maps[r] = found
     else:
         return maps
-    most = min(_MOST_FEATURES, room)
-    each = ((r, feature_map(kernel, rows, rows, most)) for r, kernel in enumerate(kernels))
-    return {r: found for r, found in each if found and _is_steep(found)}
+    return {r: found for r, kernel in enumerate(kernels) if (found := _steep_map(kernel, rows))}
 
 
-def _is_steep(features: FeatureMap) -> bool:
-    sizes = features.sizes()
-    return bool(are_steep(sizes.max(), sizes.min(where=sizes > 0, initial=np.inf)))
+def _steep_map(kernel: Kernel, rows: Rows) -> FeatureMap | None:
+    """Return a kernel's features, if it has some that are steep and not too many."""
+    if (found := feature_map(kernel, rows, rows, min(MOST_FEATURES, _room(rows)))) is None:
+        return None
+    sizes = found.sizes()
+    return found if are_steep(sizes.max(), sizes.min(where=sizes > 0, initial=np.inf)) else None
 
 
 def _factors(

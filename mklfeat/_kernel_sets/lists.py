@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -102,34 +103,33 @@ class KernelList(ABC):
         matrices = self.matrices
         return matrices if isinstance(matrices, Features) and matrices.is_explicit else None
 
-    @property
-    def feature_counts(self) -> Indices:
-        """How many explicit features each kernel has; 0 if it is held in another way."""
-        counts, places = np.zeros(len(self.names), int), np.flatnonzero(self.matrices.explicit)
-        if places.size:
-            counts[places] = self.matrices.take(places).factored().sizes
-        return counts
-
     def feature_coef(self, blocks: Blocks, coef: Matrix) -> list[Vector] | None:
         """Return each ``w_r``, empty for a kernel without explicit features; None if none has."""
-        if not (counts := self.feature_counts).any():
+        if not (counts := self.matrices.feature_counts).any():
             return None
-        starts, outputs = np.cumsum([0, *counts]).tolist(), coef.shape[1:]
-        w = np.zeros((starts[-1], *outputs))
-        for r, block in blocks.items():
-            w[starts[r] : starts[r + 1]] += block.reshape(-1, *outputs)  # no -0.0
+        outputs, is_given = coef.shape[1:], np.zeros(len(counts), dtype=bool)
+        is_given[list(blocks)] = True
+        w = np.zeros((counts.sum(), *outputs))
+        if blocks:
+            given = np.concatenate([blocks[r] for r in sorted(blocks)])
+            w[np.repeat(is_given, counts)] += given.reshape(-1, *outputs)  # no -0.0
         frozen(w)
-        return [w[start:end] for start, end in pairwise(starts)]
+        return [w[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]
 
     def _unscaled(self, weights: Vector, coef: Matrix, blocks: Blocks) -> dict[int, Matrix]:
         """Return each active explicit ``w_r``, for the features from before normalisation."""
-        places = np.flatnonzero(self.matrices.explicit & (weights > 0)).tolist()
+        counts = self.matrices.feature_counts
+        if not (places := np.flatnonzero((counts > 0) & (weights > 0)).tolist()):
+            return {}
         if lacking := [r for r in places if r not in blocks]:
-            features = self.matrices.take(np.array(lacking)).factored()
+            features = self.matrices.own_features(np.array(lacking))
             w = along_rows(features.spread(weights[lacking]), coef) * dot(features.rows, coef)
-            blocks = blocks | dict(zip(lacking, features.split(w), strict=True))
-        roots = np.sqrt(self.scales)
-        return {r: blocks[r].reshape(-1, *coef.shape[1:]) * roots[r] for r in places}
+            each = features.split(w.reshape(len(w), -1))
+            blocks = blocks | dict(zip(lacking, each, strict=True))
+        w = np.concatenate([blocks[r] for r in places]).reshape(-1, *coef.shape[1:])
+        w = w * along_rows(np.repeat(np.sqrt(self.scales[places]), counts[places]), w)
+        ends = pairwise([0, *np.cumsum(counts[places]).tolist()])
+        return {r: w[start:end] for r, (start, end) in zip(places, ends, strict=True)}
 
 
 def _shown_rank(block: Matrix, condition: float) -> int:
@@ -305,7 +305,7 @@ class EvaluatedList(KernelList):
             mendings=held.mendings, pivots=held.pivots, is_scaled=normalize,
         )  # fmt: skip
 
-    @property
+    @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         return tuple(map(as_given, self.given))
 
@@ -322,14 +322,15 @@ class EvaluatedList(KernelList):
 
     def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         support = np.flatnonzero(weights)
-        kernels = tuple(self.fitted[r] for r in support)
+        kernels = tuple(self.fitted[r] for r in support.tolist())
         own_coefs, centres = {}, {}
         for place, r in enumerate(support.tolist()):
             if r in self.mendings:
                 own_coefs[place] = self.mendings[r].own_coef(coef)
             elif r in self.pivots:
-                factor = self.matrices.take(np.array([r])).factored()
-                own_coefs[place] = pivot_coef(factor.rows, self.pivots[r], coef)
+                rows = self.matrices.take(np.array([r])).factored().rows
+                factor = rows[self.matrices.feature_counts[r] :]  # in a sum, features come first
+                own_coefs[place] = pivot_coef(factor, self.pivots[r], coef)
                 centres[place] = self.pivots[r]
         shares = (weights * self.scales)[support]
         unscaled = self._unscaled(weights, coef, blocks)
@@ -384,8 +385,8 @@ class CombinedList(KernelList):
     def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         shares, own = self.mixture * weights * self.scales, {}
         if unscaled := self._unscaled(weights, coef, blocks):
-            support = np.flatnonzero(self.mixture)
-            parts = self.parent.matrices.take(support).factored().split(unscaled[0])
+            support = np.flatnonzero((self.mixture > 0) & (self.parent.matrices.feature_counts > 0))
+            parts = self.parent.matrices.own_features(support).split(unscaled[0])
             roots = np.sqrt(self.mixture)
             own = {r: w * roots[r] for r, w in zip(support.tolist(), parts, strict=True)}
         return SumPredictor(self.parent.predictor(shares, coef, own))

@@ -53,16 +53,6 @@ class LowRank(Features):
     def gram_error(self) -> float:
         return max(entry_error(kernel, self.inputs) for kernel in self.kernels) + EPSILON
 
-    def joined(self, other: "LowRank") -> "LowRank":
-        """Return these kernels, and then the others."""
-        return replace(
-            self,
-            rows=np.concatenate([self.rows, other.rows]),
-            sizes=np.concatenate([self.sizes, other.sizes]),
-            slacks=np.concatenate([self.slacks, other.slacks]),
-            kernels=self.kernels + other.kernels,
-        )
-
     def _sum(self, weights: Vector) -> Kernel:
         return _Sum(tuple(weights[r] * self.kernels[r] for r in np.flatnonzero(weights).tolist()))
 

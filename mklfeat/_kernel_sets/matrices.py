@@ -67,12 +67,12 @@ class Applied:
     blocks: Blocks = field(default_factory=dict)
 
     def plus(self, other: "Applied") -> "Applied":
-        """Add a function of other kernels in the same list."""
+        """Add a function of other kernels in the same list, or of their later terms."""
         return Applied(
             self.function.plus(other.function),
-            self.block_norms + other.block_norms,
-            self.ceilings + other.ceilings,
-            self.blocks | other.blocks,
+            np.hypot(self.block_norms, other.block_norms),
+            np.hypot(self.ceilings, other.ceilings),
+            other.blocks | self.blocks,
         )
 
     def among(self, places: Indices, n_kernels: int) -> "Applied":
@@ -97,6 +97,25 @@ class Applied:
             ceilings * (1 + 2 * sum_error(len(each))),
             {r: np.hstack([applied.blocks[r] for applied in each]) for r in each[0].blocks},
         )
+
+
+class Part(NamedTuple):
+    """Kernels that are held alike, and their places in the whole list, in rising order."""
+
+    matrices: "KernelMatrices"
+    places: Indices
+
+
+class Terms(NamedTuple):
+    """Each kernel's ``first`` term, and the ``later`` ones of those that are held as sums.
+
+    The features of a sum are its terms' side by side, so the terms' norms add as squares.
+    """
+
+    first: "KernelMatrices"
+    later: tuple[Part, ...] = ()
+    #: Raises a norm by the rounding of that addition, and of a scale that the terms share.
+    stretch: float = 1.0
 
 
 class KernelMatrices(ABC):
@@ -163,22 +182,43 @@ class KernelMatrices(ABC):
         if not blocks:
             return by_coef(weights, vector)
         places = np.array(sorted(blocks))
-        features = self.per_output.take(places).factored()
+        features, terms = self.own_features(places), self.take(places).terms
         outputs = np.concatenate([blocks[r] for r in places.tolist()]).T
         own = Applied.of_outputs([features.apply_blocks(w, sharp=sharp) for w in outputs])
+        for later, at in terms.later:
+            by_later = later.applied(weights[places[at]], vector, {}, sharp=sharp)
+            own = own.plus(by_later.among(at, len(places)))
+        own = replace(own, ceilings=own.ceilings * terms.stretch)
         own, others = replace(own.among(places, len(self)), blocks=blocks), weights.copy()
         others[places] = 0
         return own.plus(by_coef(others, vector)) if others.any() else own
 
     @property
+    def terms(self) -> Terms:
+        """The kernels term by term. Most are held in one piece."""
+        return Terms(self)
+
+    def own_features(self, places: Indices) -> "Features":
+        """Return the features that the ``w_r`` of these kernels belong to, for one output."""
+        return self.per_output.take(places).terms.first.factored()
+
+    @property
     def explicit(self) -> Mask:
-        """Which kernels are held as their own features, so that an answer keeps their ``w_r``."""
+        """Which kernels are held as their own features, and as nothing else."""
         return np.zeros(len(self), dtype=bool)
 
     @property
     def steep(self) -> Mask:
-        """Which of those have features so large, or so unequal, that ``F_r' c`` loses ``w_r``."""
+        """Which have own features so large, or so unequal, that ``F_r' c`` loses ``w_r``."""
         return np.zeros(len(self), dtype=bool)
+
+    @cached_property
+    def feature_counts(self) -> Indices:
+        """How many entries of its own ``w_r`` an answer keeps for each kernel and output."""
+        counts, places = np.zeros(len(self), int), np.flatnonzero(self.explicit | self.steep)
+        if places.size:
+            counts[places] = self.own_features(places).sizes
+        return counts
 
     @property
     def as_features(self) -> "Features | None":

@@ -13,7 +13,7 @@ from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
 from mklfeat._base.rounding import sum_error
 from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
-from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices
+from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices, Part, Terms
 
 
 def for_outputs(matrices: KernelMatrices, n_outputs: int) -> KernelMatrices:
@@ -34,6 +34,12 @@ class OutputMatrices(KernelMatrices):
     @property
     def per_output(self) -> KernelMatrices:
         return self.shared
+
+    @property
+    def terms(self) -> Terms:
+        first, later, stretch = self.shared.terms
+        parts = tuple(Part(OutputMatrices(term, self.n_outputs), at) for term, at in later)
+        return Terms(OutputMatrices(first, self.n_outputs), parts, stretch)
 
     @property
     def explicit(self) -> Mask:

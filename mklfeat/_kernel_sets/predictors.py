@@ -13,7 +13,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Indices, Matrix, Vector, dot
 from mklfeat.kernels._base import Kernel
-from mklfeat.kernels._feature_maps import feature_map
+from mklfeat.kernels._feature_maps import feature_map, summands
 from mklfeat.kernels._rows import Pairs, Rows
 
 _CHUNK = 2**21  # kernel values computed at once when predicting
@@ -111,13 +111,14 @@ class KernelPredictor(Predictor):
     #: For each that was factored, the few training rows that its own coefficients belong to.
     centres: dict[int, Indices] | None = None
     #: For each that was held as features, its ``w_r``, which needs neither weight nor ``coef``.
+    #: Only the terms of a sum that have no features still use those.
     blocks: dict[int, Matrix] | None = None
 
     def __call__(self, new: Any) -> Matrix:
         rows = Rows.read(new).like(self.training)
         components = _zeros(len(rows), len(self.kernels), *self.coef.shape[1:])
         for chunk, index, values in self._pieces(rows):
-            components[chunk, index] = values
+            components[chunk, index] += values
         validation.require_finite(_VALUES, components)
         return components
 
@@ -131,34 +132,39 @@ class KernelPredictor(Predictor):
         return total
 
     def _pieces(self, new: Rows) -> Iterator[_Piece]:
-        """Yield each component on each chunk of the rows."""
-        centres, blocks, by_coef = self.centres or {}, self.blocks or {}, []
-        for index in range(len(self.kernels)):
+        """Yield each component on each chunk of the rows; that of a sum may come in two pieces."""
+        centres, blocks, by_coef = self.centres or {}, self.blocks or {}, {}
+        for index, kernel in enumerate(self.kernels):
             if index in blocks:
-                yield from self._by_features(index, new, blocks[index])
-            elif index in centres:
-                yield from self._by_kernels([index], new, self.training.take(centres[index]))
-            elif linear := feature_map(self.kernels[index], self.training, self.training, most=0):
-                w = self.weights[index] * dot(linear.values().T, self.coef)
-                yield from self._by_features(index, new, w)
+                mapped, rest = summands(kernel, self.training) or (kernel, None)
+                yield from self._by_features(index, mapped, new, blocks[index])
+                if rest is None:
+                    continue
             else:
-                by_coef.append(index)
+                rest = kernel
+            if index in centres:
+                yield from self._by_kernels({index: rest}, new, self.training.take(centres[index]))
+            elif linear := feature_map(rest, self.training, self.training, most=0):
+                w = self.weights[index] * dot(linear.values().T, self.coef)
+                yield from self._by_features(index, rest, new, w)
+            else:
+                by_coef[index] = rest
         yield from self._by_kernels(by_coef, new, self.training)
 
-    def _by_features(self, index: int, new: Rows, w: Matrix) -> Iterator[_Piece]:
+    def _by_features(self, index: int, kernel: Kernel, new: Rows, w: Matrix) -> Iterator[_Piece]:
         for chunk, rows in _chunks(new, len(w)):
-            features = feature_map(self.kernels[index], rows, self.training, most=len(w))
+            features = feature_map(kernel, rows, self.training, most=len(w))
             if features is None or len(features) != len(w):
-                raise InputError(f"{self.kernels[index]!r} does not have {len(w):,} features.")
+                raise InputError(f"{kernel!r} does not have {len(w):,} features.")
             yield chunk, index, dot(features.values(), np.ascontiguousarray(w))
 
-    def _by_kernels(self, indices: list[int], new: Rows, centres: Rows) -> Iterator[_Piece]:
+    def _by_kernels(self, kernels: dict[int, Kernel], new: Rows, centres: Rows) -> Iterator[_Piece]:
         """Yield the components of some kernels that share their centres, and so their distances."""
         own = self.own_coefs or {}
-        for chunk, rows in _chunks(new, len(centres)) if indices and len(centres) else ():
+        for chunk, rows in _chunks(new, len(centres)) if kernels and len(centres) else ():
             pairs = Pairs(rows, centres, self.training)
-            for index in indices:
-                values = dot(self.kernels[index]._evaluate(pairs), own.get(index, self.coef))
+            for index, kernel in kernels.items():
+                values = dot(kernel._evaluate(pairs), own.get(index, self.coef))
                 yield chunk, index, values * self.weights[index]
 
 

@@ -69,7 +69,7 @@ class Submission:
         answers = []
         if self.dual_coef is not None:
             answers.append(self.on_kernel_side(instance, kernel_set))
-        if self.feature_coef is not None and not (answers and _is_partly_explicit(kernel_set)):
+        if self.feature_coef is not None and not (answers and _takes_both(instance, kernel_set)):
             answers.append(self.on_feature_side(instance, kernel_set))
         if len(answers) < 2:
             return answers[0] if answers else None
@@ -77,7 +77,7 @@ class Submission:
         return replace(best, notes=(_BOTH, *best.notes))
 
     def on_kernel_side(self, instance: Instance, kernel_set: GivenSet) -> GivenFunction:
-        """Value ``(lambda, c, b)``, with the ``w_r`` where only some kernels have features."""
+        """Value ``(lambda, c, b)``, with the ``w_r`` where the function takes both."""
         coef = flat("dual_coef", self.dual_coef, instance)
         keys = kernel_set.keys_at(self.atoms, coef)
         weights = validation.weights("kernel_weights", self.kernel_weights, len(keys), "kernel")
@@ -88,8 +88,8 @@ class Submission:
             )
         subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
         blocks = {}
-        if self.feature_coef is not None and _is_partly_explicit(kernel_set):
-            counts = kernel_set.as_list(keys).feature_counts
+        if self.feature_coef is not None and _takes_both(instance, kernel_set):
+            counts = kernel_set.as_list(keys).matrices.feature_counts
             w = self._w(instance, kernel_set.as_list(keys))
             each = np.split(w.reshape(len(w), -1), np.cumsum(counts)[:-1])
             blocks = {r: block for r, block in enumerate(each) if block.size}
@@ -112,7 +112,7 @@ class Submission:
 
     def _w(self, instance: Instance, kernel_list: KernelList) -> Matrix:
         outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
-        names, counts = kernel_list.names, kernel_list.feature_counts
+        names, counts = kernel_list.names, kernel_list.matrices.feature_counts
         return _read_blocks(self.feature_coef, names, counts, outputs)
 
     def _free_coef(self, instance: Instance) -> Vector:
@@ -158,13 +158,19 @@ def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> Gi
         solution.kernel_weights, solution.dual_coef, solution.feature_coef,
         solution.intercept, solution.unpenalized_coef, solution.atoms,
     )  # fmt: skip
-    if solution.feature_coef is None or not _features_of(kernel_set):
+    has_w = solution.feature_coef is not None and _features_of(kernel_set)
+    if not has_w or _takes_both(instance, kernel_set):
         return given.on_kernel_side(instance, kernel_set)
     return given.on_feature_side(instance, kernel_set, solution.dual_coef.ravel())
 
 
-def _is_partly_explicit(kernel_set: GivenSet) -> bool:
-    return kernel_set.is_steep and not _features_of(kernel_set)
+def _takes_both(instance: Instance, kernel_set: GivenSet) -> bool:
+    """Tell whether an answer needs ``w`` for its steep kernels, and ``(lambda, c)`` for the rest.
+
+    The rest is the other kernels or, as at ``p = inf``, the weights that ``w`` does not settle.
+    """
+    w_suffices = _features_of(kernel_set) and weights_of(instance.norm).follow_from_blocks
+    return kernel_set.is_steep and not w_suffices
 
 
 def _features_of(kernel_set: GivenSet) -> Features | None:

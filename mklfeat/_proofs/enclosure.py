@@ -150,7 +150,8 @@ class Prover:
         data, blocks = self.data, witness.blocks or []
         coef, weights = each(arb, witness.coef), each(arb, witness.weights)
         by_coef, by_blocks = _Candidate(self.loss.interpolates), _Candidate(self.loss.interpolates)
-        given, gamma_norms = matrices.components(data.kernels, data.normalize, blocks), []
+        given = matrices.components(data.kernels, data.normalize, blocks, weights, coef)
+        gamma_norms = []
         for r, image in enumerate(images(np.hstack([coef, dual]))):
             of_coef, of_dual = np.hsplit(image.product, 2)
             component, square = (
@@ -159,7 +160,7 @@ class Prover:
             )
             by_coef.add(component, square)
             if blocks and (own := next(given)) is not None:
-                component, square = own, np.sum(each(arb, blocks[r]) * blocks[r])
+                component, square = own
             by_blocks.add(component, square)
             gamma_norms.append(power(np.sum(dual * of_dual), 0.5))
         return [by_coef, by_blocks] if blocks else [by_coef], gamma_norms

@@ -13,6 +13,7 @@ from mklfeat._kernel_sets.lists import (
 from mklfeat._proofs.kernels import CLOSED_FORMS, entries
 from mklfeat.kernels import Kernel, Linear, Matern, Sobolev
 from mklfeat.kernels._base import _Combination
+from mklfeat.kernels._feature_maps import summands
 from mklfeat.kernels._rows import Rows
 
 #: The unit of work is one entry of a Gaussian kernel, about a microsecond. So this takes minutes.
@@ -52,11 +53,11 @@ def _work(kernels: KernelList, per_product: float) -> float:
         return kernels.matrices.n_entries * (2 + 2 * per_product)
     assert isinstance(kernels, EvaluatedList)
     rows, first_row, work = kernels.rows, kernels.rows[:1], 0.0
-    for kernel, count in zip(kernels.fitted, kernels.feature_counts.tolist(), strict=True):
+    for kernel, count in zip(kernels.fitted, kernels.matrices.feature_counts.tolist(), strict=True):
         entries(kernel, first_row)  # refuses any that is not built in
         if type(kernel) is Linear:
             work += m * len(rows.positions(kernel.columns)) * (2 + 2 * per_product)
-        elif count:
+        elif count and not summands(kernel, rows):
             work += m * count * (_FEATURE_WORK + 2 * per_product)
         else:
             work += math.comb(m + 1, 2) * (_work_per_entry(kernel, rows) + 2 * per_product)

@@ -6,6 +6,8 @@ What the solvers hold in their place, such as a low-rank factor or a rounded mat
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from mklfeat._kernel_sets.lists import (
 from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
 from mklfeat._proofs.kernels import Entries, entries, features
 from mklfeat.kernels import Linear
+from mklfeat.kernels._feature_maps import summands
 
 _ROWS_AT_ONCE = 24
 _BYTES_PER_ENTRY = 400  # of the few matrices of balls that are held at once
@@ -68,47 +71,54 @@ def _unscaled_images(kernels: KernelList, vectors: Balls, shifts: Vector) -> Ite
             product, trace = product + part.product * weight, trace + part.trace * weight
         yield Image(product, trace)
     else:
-        for r, transposed in enumerate(_features(kernels)):
-            if transposed is None:
-                assert isinstance(kernels, EvaluatedList)
-                yield _of_entries(entries(kernels.fitted[r], kernels.rows), vectors)
-            else:
-                yield _of_features(transposed, vectors)
+        for transposed, rest in _terms(kernels):
+            each = [] if transposed is None else [_of_features(transposed, vectors)]
+            each += [] if rest is None else [_of_entries(rest, vectors)]
+            yield Image(reduce(add, [i.product for i in each]), sum(i.trace for i in each))
 
 
 def feature_counts(kernels: KernelList) -> list[int] | None:
     """Return the number of columns of each explicit ``F_r``, with 0 for any other kernel."""
     is_own = isinstance(kernels, FeatureList | EvaluatedList)
-    return kernels.feature_counts.tolist() if is_own else None
+    return kernels.matrices.feature_counts.tolist() if is_own else None
 
 
 def components(
-    kernels: KernelList, normalize: bool, blocks: list[Matrix]
-) -> Iterator[Balls | None]:
-    """Yield each ``F_r w_r``, or None for a kernel that has no ``w_r``."""
-    for transposed, w in zip(_features(kernels), blocks, strict=True):
+    kernels: KernelList, normalize: bool, blocks: list[Matrix], weights: Balls, coef: Balls
+) -> Iterator[tuple[Balls, arb] | None]:
+    """Yield each ``F_r w_r`` and its squared norm, or None for a kernel that has no ``w_r``.
+
+    The terms of a sum that have no features add their function by ``lambda_r c``.
+    """
+    for (transposed, rest), w, weight in zip(_terms(kernels), blocks, weights, strict=True):
         if transposed is None or not w.size:
             yield None
-        else:
-            scale = _scale(_sum_of_squares(transposed), normalize).sqrt()
-            yield as_array(transposed.transpose() * as_matrix(w)) * scale
+            continue
+        own = coef * weight
+        image = Image(0 * own, arb(0)) if rest is None else _of_entries(rest, own)
+        scale, exact = _scale(_sum_of_squares(transposed) + image.trace, normalize), as_matrix(w)
+        values = as_array(transposed.transpose() * exact) * scale.sqrt() + image.product * scale
+        yield values, _sum_of_squares(exact) + np.sum(own * image.product) * scale
 
 
-def _features(kernels: KernelList) -> Iterator[arb_mat | None]:
-    """Yield each explicit ``F_r'``, before any normalisation, and None for any other kernel."""
+def _terms(kernels: KernelList) -> Iterator[tuple[arb_mat | None, Entries | None]]:
+    """Yield each kernel's explicit ``F_r'`` and the entries of its rest, before normalisation."""
     if isinstance(kernels, FeatureList):
         blocks = kernels.matrices.split(kernels.matrices.rows)
         for held, factor in zip(blocks, np.sqrt(kernels.scales).tolist(), strict=True):
-            yield _as_given(held, factor, kernels.roundings)
+            yield _as_given(held, factor, kernels.roundings), None
         return
     assert isinstance(kernels, EvaluatedList)
     rows = kernels.rows
-    for kernel, count in zip(kernels.fitted, kernels.feature_counts.tolist(), strict=True):
+    for kernel, count in zip(kernels.fitted, kernels.matrices.feature_counts.tolist(), strict=True):
         if type(kernel) is Linear:
-            yield _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0)
-        else:
+            yield _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0), None
+        elif count:
             validation.require_memory(_BYTES_PER_ENTRY * count * len(rows), "A proof", _FEWER)
-            yield as_matrix(features(kernel, rows).T) if count else None
+            mapped, rest = summands(kernel, rows) or (kernel, None)
+            yield as_matrix(features(mapped, rows).T), entries(rest, rows) if rest else None
+        else:
+            yield None, entries(kernel, rows)
 
 
 def _of_features(transposed: arb_mat, vectors: Balls) -> Image:

@@ -79,7 +79,7 @@ def _moved(
     if (features := moves.features) is None:
         coef = moves.coef(own)
         for r in blocks:
-            rows = subproblem.matrices.per_output.take(np.array([r])).factored().rows
+            rows = subproblem.matrices.own_features(np.array([r])).rows
             blocks[r] = blocks[r] + moves.weights[r] * dot(rows, part.by_output(coef))
     else:
         coef = lstsq(moves.columns.T, own)[0]

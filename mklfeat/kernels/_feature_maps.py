@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from mklfeat.kernels._standard import Linear, Polynomial
 
 _REMEMBERED = 32  # shapes of maps; a bank has thousands of kernels, but few shapes
 _HIGHEST_DEGREE = 64  # a feature takes a product for each degree
+#: Of a steep kernel; factoring more would take many seconds. Stored models of sums rest on it.
+MOST_FEATURES = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,30 @@ def feature_map(kernel: Kernel, rows: Rows, training: Rows, most: float) -> Feat
     """
     build = _MAPS.get(type(kernel))
     return None if build is None else build(kernel, rows, training, most)
+
+
+class Summands(NamedTuple):
+    """A kernel as the sum of its terms that have a feature map, and of those that have none."""
+
+    mapped: Kernel
+    rest: Kernel
+
+
+def summands(kernel: Kernel, training: Rows) -> Summands | None:
+    """Return a fitted kernel in these two parts, or None unless it has both."""
+    mapped: list[Kernel] = []
+    rest: list[Kernel] = []
+    if type(kernel) is not _Sum:
+        return None
+    for term in kernel.parts:
+        if inner := summands(term, training):
+            mapped.append(inner.mapped)
+            rest.append(inner.rest)
+        else:
+            (mapped if feature_map(term, training, training, MOST_FEATURES) else rest).append(term)
+    if not (mapped and rest):
+        return None
+    return Summands(_Sum(tuple(mapped), kernel.factor), _Sum(tuple(rest), kernel.factor))
 
 
 def _linear(kernel: Linear, rows: Rows, training: Rows, most: float) -> FeatureMap:

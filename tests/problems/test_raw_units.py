@@ -45,6 +45,7 @@ ALONE = {
     "a sum": 0.7 * Polynomial(2, 0, columns="revenue") + Categorical(columns="sector"),
 }
 MIXED = [Linear(columns="revenue"), Polynomial(2, columns="year"), Gaussian(0.3, columns="share")]
+SUMS = [MIXED[1] + MIXED[2], Matern(0.5, columns="share"), 2 * (MIXED[0] + MIXED[2]) + MIXED[1]]
 
 
 def ridge(kernels, weights, mu=1.0, X=X, y=Y, new=NEW):
@@ -76,7 +77,9 @@ def test_one_kernel_gives_ridge_regression(name, formulation):
     assert_is_ridge(problem.solve(formulation=formulation), [ALONE[name]])
 
 
-@pytest.mark.parametrize("kernels", [MIXED, list(ALONE.values())[:3]], ids=["mixed", "explicit"])
+@pytest.mark.parametrize(
+    "kernels", [MIXED, list(ALONE.values())[:3], SUMS], ids=["mixed", "explicit", "sums"]
+)
 def test_every_operation_takes_such_columns(kernels, tmp_path):
     problem = mf.Problem(X, Y, kernels, fit_intercept=True)
     solution = problem.solve()
@@ -98,6 +101,53 @@ def test_every_operation_takes_such_columns(kernels, tmp_path):
     mf.save(proof, tmp_path / "proof.npz")
     for twin in mf.load(tmp_path / "proof.npz").solution, pickle.loads(pickle.dumps(solution)):
         assert np.array_equal(twin.predict(NEW), solution.predict(NEW))
+
+
+@pytest.mark.parametrize("formulation", [None, "feature", "kernel"])
+@pytest.mark.parametrize("kernels", [MIXED, SUMS], ids=["mixed", "sums"])
+def test_a_fixed_combination_keeps_its_steep_features(kernels, formulation):
+    weights = [0.5, 0.125, 0.375]
+    fixed = mf.Problem(X, Y, kernels, fit_intercept=True).fix_kernel(weights)
+    solution = fixed.solve(formulation=formulation)
+    value, predictions = ridge(kernels, weights)
+    assert solution.status == "optimal"
+    assert solution.lower_bound <= value <= solution.objective
+    assert solution.predict(NEW) == pytest.approx(predictions, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("m", [40, 1200], ids=["matrix", "factor"])
+@pytest.mark.parametrize("normalize", [None, "trace"])
+def test_a_sum_is_its_terms_listed_apart_at_p_2(m, normalize):
+    (rows, y), terms = firms(m), MIXED[1:]
+    y = np.column_stack([y, np.cos(4 * rows.share)])
+    trace = np.sum((rows.year**2 + 1) ** 2 + 1) if normalize else 1.0
+    apart = mf.Problem(rows, y, terms, p=2, fit_intercept=True).solve()
+    whole = mf.Problem(
+        rows, y, [sum(terms)], mu=1 / trace, normalize=normalize, fit_intercept=True
+    ).solve()
+    assert whole.status == apart.status == "optimal"
+    assert whole.objective == pytest.approx(apart.objective, rel=2e-6)
+    assert whole.predict(NEW) == pytest.approx(apart.predict(NEW), abs=1e-3)
+
+
+def test_kkt_keeps_the_weights_that_w_does_not_settle():
+    kernels = [Linear(columns=NUMBERS), Linear(columns="share"), Polynomial(2, columns="revenue")]
+    problem = mf.Problem(X, Y, kernels, penalty=penalties.Norm(), p=np.inf, fit_intercept=True)
+    solution = problem.solve()
+    assert solution.status == "optimal"
+    assert problem.kkt(solution)
+
+
+def test_a_sum_with_a_function_of_the_user_s():
+    def own(left, right):
+        return np.exp(-((left[:, 1:] - right[:, 1:].T) ** 2) / (2 * 0.3**2))
+
+    columns, kernel = ["year", "share"], Polynomial(2, columns=0) + own
+    solution = mf.Problem(X[columns].to_numpy(), Y, [kernel], fit_intercept=True).solve()
+    value, predictions = ridge(SUMS[:1], [1.0])
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(float(value), rel=1e-6)
+    assert solution.predict(NEW[columns].to_numpy()) == pytest.approx(predictions, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ALONE)

@@ -307,12 +307,15 @@ def _shown(values: Any) -> str:
 def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
     """Return the standard deviation of each component over the samples."""
     spreads, own = np.zeros(len(answer.weights)), sorted(answer.blocks)
+    outputs = answer.coef.reshape(matrices.n_samples, -1).T
     if own:
-        features = matrices.take(np.array(own)).factored()
-        outputs = np.concatenate([answer.blocks[r] for r in own]).T.copy()
-        spreads[own] = _deviations(np.array([features.components(w) for w in outputs]))
+        features, weights = matrices.own_features(np.array(own)), answer.weights[own]
+        w = np.concatenate([answer.blocks[r] for r in own]).T.copy()
+        components = np.array([features.components(each) for each in w])
+        for later, at in matrices.take(np.array(own)).terms.later:
+            components[:, at] += weights[at, None] * later.images_of_each(outputs)
+        spreads[own] = _deviations(components)
     if (others := np.setdiff1d(np.flatnonzero(answer.block_norms), own).astype(int)).size:
-        outputs = answer.coef.reshape(matrices.n_samples, -1).T
         images = matrices.take(others).images_of_each(outputs)
         spreads[others] = answer.weights[others] * _deviations(images)
     return frozen(spreads)

@@ -16,8 +16,8 @@ from mklfeat._base.linalg import Matrix, Vector, dot
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices
-from mklfeat._kernel_sets.mixed import Mixed, Part
+from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices, Part
+from mklfeat._kernel_sets.mixed import Mixed
 from mklfeat._kernel_sets.outputs import for_outputs
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
@@ -57,9 +57,8 @@ class _Rotation:
 
         parts = matrices.parts if isinstance(matrices, Mixed) else [_whole(matrices)]
         grams = [part for part in parts if not part.matrices.as_features]
-        places = np.concatenate([part.places for part in parts if part.matrices.as_features])
-        features = matrices.take(np.sort(places)).factored()
-        columns = features.rows.T * self._roots
+        featured = [(found, at) for held, at in parts if (found := held.as_features)]
+        columns = np.vstack([features.rows for features, _ in featured]).T * self._roots
         self._axes, coordinates = graded(
             _without(self._free, columns), np.linalg.norm(columns, axis=0)
         )
@@ -68,7 +67,10 @@ class _Rotation:
 
         y = self._rotated(targets)
         rows = np.pad(coordinates, [(0, len(y) - len(coordinates)), (0, 0)]).T.copy()
-        rotated = [Part(_GradedFeatures(rows, features.sizes), np.sort(places))]
+        rotated = []
+        for features, places in featured:
+            own, rows = np.split(rows, [len(features.rows)])
+            rotated.append(Part(_GradedFeatures(own, features.sizes), places))
         rotated += [Part(self._rotated_grams(part.matrices), part.places) for part in grams]
         self.matrices = for_outputs(Mixed.of(rotated), self._part.n_outputs)
         nothing_free = UnpenalizedPart.of(len(y), False, n_outputs=self._part.n_outputs)
@@ -157,9 +159,9 @@ class Rotated:
             found = last.solver.solve(turned, keys, accuracy, budget)
 
         # A rotation of the samples leaves each w_r as it is.
-        weights, coef, explicit = found.primal.weights, found.primal.coef, matrices.explicit
+        weights, coef, counts = found.primal.weights, found.primal.coef, matrices.feature_counts
         coef, blocks = rotation.restored(coef), found.primal.blocks
-        blocks = {r: w for r, w in blocks.items() if explicit[r]}
+        blocks = {r: w for r, w in blocks.items() if counts[r]}
         function = matrices.applied(weights, coef, blocks, sharp=False).function.values
         answer = evaluate(subproblem, weights, coef, rotation.free_coef(function), blocks)
         return Proposal(answer, rotation.restored(found.dual), found.gap)

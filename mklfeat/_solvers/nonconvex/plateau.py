@@ -67,7 +67,7 @@ class Plateau:
             return None
 
         objective = additive_of(instance)
-        if factors.is_explicit and not factors.entry_error and len(factors.rows) <= m:
+        if matrices.explicit.all() and not factors.entry_error and len(factors.rows) <= m:
             wider = _freed(objective, factors.rows.T)
             if not wider.unpenalized.assumptions:
                 return cls(wider, 0.0, ())
