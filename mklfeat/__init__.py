@@ -5,12 +5,23 @@ from types import ModuleType
 
 from mklfeat import _pickles, kernels, losses, penalties
 from mklfeat._base.checks import Check
-from mklfeat._base.errors import ConvergenceWarning, InfeasibleError, InputError, SolverError
-from mklfeat._loss_checks.report import check_loss
+from mklfeat._base.errors import (
+    ConvergenceWarning,
+    InfeasibleError,
+    InputError,
+    SolverError,
+    UnprovedClaimError,
+    UnprovedVerdictError,
+)
+from mklfeat._duality.history import History
+from mklfeat._explain.explanation import Explanation
+from mklfeat._loss_checks.report import LossReport, check_loss
 from mklfeat._norms.exponents import mixed_norm, p_from_h
 from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.problem import Problem
+from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.formulation import Formulation
+from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report
@@ -18,19 +29,26 @@ from mklfeat._problems.results.solution import Solution
 from mklfeat._storage import load, save
 
 __all__ = [
+    "KKT",
     "Check",
     "ConvergenceWarning",
+    "CrossValidation",
+    "Explanation",
     "Formulation",
     "FunctionalProblem",
     "FunctionalSolution",
+    "History",
     "InfeasibleError",
     "InputError",
+    "LossReport",
     "Path",
     "Problem",
     "Proof",
     "Report",
     "Solution",
     "SolverError",
+    "UnprovedClaimError",
+    "UnprovedVerdictError",
     "check_loss",
     "kernels",
     "load",

@@ -6,14 +6,23 @@ import inspect
 import re
 import subprocess
 import sys
+import typing
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import mklfeat as mf
+from mklfeat._base import errors
 from mklfeat._cli import arguments
 
 MODULES = [mf, mf.losses, mf.penalties, mf.kernels, mf.estimators, mf.plot]
 #: Users receive these, and do not build them.
-RESULTS = [mf.Check, mf.Formulation, mf.FunctionalSolution, mf.Path, mf.Report, mf.Solution]
+RESULTS = [
+    mf.KKT, mf.Check, mf.CrossValidation, mf.Explanation, mf.Formulation, mf.FunctionalSolution,
+    mf.History, mf.LossReport, mf.Path, mf.Proof, mf.Report, mf.Solution,
+]  # fmt: skip
 
 
 def signature(function):
@@ -48,7 +57,6 @@ def surface():
                 )
                 yield name + ("" if plain else signature(value))
                 yield from members(name, value)
-    yield from members("check_loss(...)", type(mf.check_loss(mf.losses.SquaredError())))
     [commands] = [
         a for a in arguments.parser()._actions if isinstance(a, argparse._SubParsersAction)
     ]
@@ -67,6 +75,74 @@ def test_the_reference_names_everything_public():
     words = set(re.findall(r"[\w-]+", " ".join(page.read_text(encoding="utf-8") for page in pages)))
     names = {re.split(r"[. ]", line.split("(", 1)[0])[-1] for line in surface()}
     assert names - words == {"--help"}
+
+
+def is_ours(kind):
+    return inspect.isclass(kind) and kind.__module__.startswith("mklfeat")
+
+
+def classes_in(hint):
+    """Yield our classes in a type hint, however deeply they are nested."""
+    if is_ours(kind := typing.get_origin(hint) or hint):
+        yield kind
+    for part in hint if isinstance(hint, list) else typing.get_args(hint):
+        yield from classes_in(part)
+
+
+def hints_of(public):
+    """Yield the types that a function returns, or that a class's public members have or return."""
+    if inspect.isfunction(public):
+        yield typing.get_type_hints(public).get("return")
+    for base in filter(is_ours, getattr(public, "__mro__", ())):
+        yield from (
+            h for name, h in inspect.get_annotations(base, eval_str=True).items() if name[0] != "_"
+        )
+        for name, member in vars(base).items():
+            inner = member.func if isinstance(member, cached_property) else member
+            inner = getattr(inner, "fget", getattr(inner, "__func__", inner))
+            if not name.startswith(("_", "set_")) and inspect.isfunction(inner):
+                yield from hints_of(inner)
+
+
+def test_every_class_that_is_promised_can_be_imported():
+    promised = {kind for each in PUBLIC for hint in hints_of(each) for kind in classes_in(hint)}
+    assert promised >= set(RESULTS)
+    assert promised | set(filter(is_ours, vars(errors).values())) <= set(PUBLIC)
+
+
+def classes_within(value):
+    """Yield the classes of a result and of all that its public attributes hold."""
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    elif is_ours(type(value)):
+        yield type(value)
+        parts = [getattr(value, name, None) for name in dir(value) if not name.startswith("_")]
+    else:
+        return
+    for part in parts:
+        yield from classes_within(part)
+
+
+def test_every_class_that_is_received_can_be_imported():
+    x = np.linspace(0, 1, 12)
+    problem = mf.Problem(x, np.sin(4 * x), [mf.kernels.Gaussian(0.5), mf.kernels.Linear()])
+    solution, measure = problem.solve(), mf.FunctionalProblem(np.cos, [1.0])
+    with pytest.warns(UserWarning, match="smallest of the grid"):
+        scores = problem.cross_validate([1, 0.1], cv=2)
+    results = [
+        problem.verify(), problem.path([1]), problem.explain(), problem.formulate("kernel"),
+        problem.kkt(solution), problem.prove(solution), scores, measure, measure.solve(),
+        mf.check_loss(mf.losses.SquaredError()),
+    ]  # fmt: skip
+    assert set(RESULTS) <= set(classes_within(results)) <= set(PUBLIC)
+
+
+@pytest.mark.parametrize("kind", RESULTS)
+def test_a_result_shows_its_public_fields_and_describes_them(kind):
+    shown = list(inspect.signature(kind).parameters)
+    assert shown == [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"]
+    described = inspect.getdoc(kind).partition("Attributes\n----------")[2]
+    assert [n for n in shown if not re.search(rf"^(\w+, )*{n}\b", described, re.MULTILINE)] == []
 
 
 def test_every_other_module_is_private():

@@ -1,10 +1,14 @@
 """Results as short tables, in plain text and in HTML. Users' text stays text in both."""
 
 import html
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from mklfeat._base.portable import ReadOnly
+
+ResultClass = TypeVar("ResultClass", bound=type)
 
 
 @dataclass(frozen=True)
@@ -63,3 +67,15 @@ class Displayed(ReadOnly):
 
     def _repr_html_(self) -> str:
         return as_html(*self._layout())
+
+
+def hiding_private_fields(result: ResultClass) -> ResultClass:
+    """Keep a dataclass's private fields out of what ``help`` and notebooks show.
+
+    They stay arguments, so that ``dataclasses.replace`` carries them over.
+    """
+    init: Any = vars(result)["__init__"]
+    whole = inspect.signature(init)
+    public = [each for each in whole.parameters.values() if not each.name.startswith("_")]
+    init.__signature__ = whole.replace(parameters=public)
+    return result

@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 
 class UnprovedClaimError(InputError):
-    """The bounds or the shifts that a saved proof states do not follow from its data."""
+    """``load`` found that what a saved proof states does not follow from its data."""
 
 
 class InfeasibleError(Exception):
@@ -32,7 +32,7 @@ class SolverError(RuntimeError):
 
 
 class UnprovedVerdictError(SolverError):
-    """The problem seems infeasible or unbounded, but no ray proves it."""
+    """The problem seems infeasible or unbounded, but no proof of that was found."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -12,6 +12,9 @@ from mklfeat._base.portable import ReadOnly
 class History(ReadOnly):
     """The best bounds so far, after each step of a solve.
 
+    A solution's ``history`` is one, and ``plot.convergence`` draws it. Its length is the number of
+    steps.
+
     Attributes
     ----------
     upper : ndarray
@@ -23,16 +26,16 @@ class History(ReadOnly):
     upper: Vector
     lower: Vector
 
-    @classmethod
-    def of(cls, upper: Vector | float, lower: Vector | float) -> "History":
-        """Keep the best so far of each step's own bounds."""
-        return cls(
-            frozen(np.fmin.accumulate(np.atleast_1d(upper))),
-            frozen(np.fmax.accumulate(np.atleast_1d(lower))),
-        )
-
     def __len__(self) -> int:
         return len(self.upper)
+
+
+def best_so_far(upper: Vector | float, lower: Vector | float) -> History:
+    """Return the history of steps that had these bounds of their own."""
+    return History(
+        frozen(np.fmin.accumulate(np.atleast_1d(upper))),
+        frozen(np.fmax.accumulate(np.atleast_1d(lower))),
+    )
 
 
 def ending_at(history: History | None, upper: float, lower: float) -> History:
@@ -41,8 +44,8 @@ def ending_at(history: History | None, upper: float, lower: float) -> History:
     A step's bounds are not charged for rounding, so they may seem slightly better. No entry is
     allowed to claim more than the end does, and so every entry holds.
     """
-    steps = history or History.of(upper, lower)
-    return History.of(
+    steps = history or best_so_far(upper, lower)
+    return best_so_far(
         np.maximum(np.append(steps.upper[:-1], upper), upper),
         np.minimum(np.append(steps.lower[:-1], lower), lower),
     )
@@ -50,4 +53,4 @@ def ending_at(history: History | None, upper: float, lower: float) -> History:
 
 def joined(first: History, second: History) -> History:
     """Return the steps of one solve, and then those of the next."""
-    return History.of(np.append(first.upper, second.upper), np.append(first.lower, second.lower))
+    return best_so_far(np.append(first.upper, second.upper), np.append(first.lower, second.lower))

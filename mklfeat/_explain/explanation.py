@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mklfeat._base.display import hiding_private_fields
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import words
 
@@ -30,9 +31,12 @@ def prose(text: str) -> list[Line]:
     return [Line("", words(line)) for line in textwrap.wrap(words(text).text, _WIDTH)]
 
 
+@hiding_private_fields
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """A problem in formulas. It prints as plain text, and Jupyter typesets it.
+
+    ``explain`` returns one.
 
     Attributes
     ----------

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._duality.history import History, ending_at
+from mklfeat._duality.history import History, best_so_far, ending_at
 
 
 class Watch:
@@ -46,4 +46,4 @@ class Watch:
     def history(self, upper: float, lower: float) -> History:
         """Return the entries, ending at the bounds that are reported."""
         self.tighten(upper, lower)
-        return ending_at(History.of(np.array(self._upper), np.array(self._lower)), upper, lower)
+        return ending_at(best_so_far(np.array(self._upper), np.array(self._lower)), upper, lower)

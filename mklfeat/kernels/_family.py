@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -134,8 +134,6 @@ class GaussianFamily(Family):
     True
     """
 
-    function: "_GaussianOn"
-
     def __init__(
         self, length_scale: Sequence[float], *, columns: Columns = None, name: str | None = None
     ) -> None:
@@ -150,7 +148,7 @@ class GaussianFamily(Family):
     @property
     def columns(self) -> Columns:
         """The columns of ``X`` that the kernels see, or None for all."""
-        return self.function.columns
+        return cast(_GaussianOn, self.function).columns
 
     @property
     def length_scale(self) -> Sequence[float]:

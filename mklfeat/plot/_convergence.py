@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mklfeat._base.linalg import EPSILON
-from mklfeat._duality.history import History
+from mklfeat._duality.history import History, best_so_far
 from mklfeat._problems.results.base import SolutionBase
 from mklfeat.plot import _canvas
 
@@ -45,7 +45,7 @@ def convergence(solution: SolutionBase, *, show: str = "gap", ax: Axes | None = 
     _canvas.require("solution", solution, SolutionBase, "the result of solve()")
     draw = _canvas.chosen(show, {"gap": _gap, "bounds": _bounds})
     # A pickle of release 0.1.0 has only its last step.
-    history = solution.history or History.of(solution.objective, solution.lower_bound)
+    history = solution.history or best_so_far(solution.objective, solution.lower_bound)
     ax = _canvas.axes(ax, (7.6, 4.0))
     draw(ax, solution, history, "o" if len(history) <= _MOST_MARKERS else "")
     ax.set(xlabel="step", xlim=(0.5, len(history) + 0.5))

@@ -20,7 +20,7 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude, p_norm
 from mklfeat._bounds.norms import LpNorm, dual_exponent
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
-from mklfeat._duality.history import History, ending_at, joined
+from mklfeat._duality.history import History, best_so_far, ending_at, joined
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import FeatureList
@@ -95,7 +95,7 @@ class Estimate:
         """The steps on every rule so far, each rule's moved outwards by its own error."""
         found, (up, down) = self.certificate, self._margins
         steps = ending_at(found.history, found.primal.value, found.dual.value)
-        own = History.of(steps.upper + up, steps.lower - down)
+        own = best_so_far(steps.upper + up, steps.lower - down)
         return joined(self.earlier, own) if self.earlier else own
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.box import Box
-from mklfeat._base.display import Table
+from mklfeat._base.display import Table, hiding_private_fields
 from mklfeat._base.errors import ConvergenceWarning, InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen, magnitude
 from mklfeat._bounds.norms import dual_exponent
@@ -33,12 +33,12 @@ _ESTIMATED = Assumption(
 )
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FunctionalSolution(SolutionBase):
     """At ``p = 1`` the measure ``sum_i amplitudes_i delta(atoms_i)``; above, ``omega`` of (5.1).
 
-    ``FunctionalProblem.solve`` returns it. Its bounds, status, ``dual_coef``, ``fitted_values``
-    and ``intercept`` are as in ``Solution``.
+    ``FunctionalProblem.solve`` returns it.
 
     Attributes
     ----------
@@ -49,6 +49,10 @@ class FunctionalSolution(SolutionBase):
     quadrature_error : float
         The estimated error that quadrature leaves in each bound, relative to the objective.
         It is 0 at ``p = 1``.
+    objective, lower_bound, relative_gap, tol, caveat, infeasibility
+        The two bounds and what they are worth, as in :class:`Solution`.
+    dual_point, dual_coef, intercept, fitted_values, norm, p, solver, iterations, history
+        As in :class:`Solution`, with an entry for each functional in place of each sample.
 
     Examples
     --------

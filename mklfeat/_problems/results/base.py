@@ -45,36 +45,7 @@ def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
 class SolutionBase(Displayed):
     """What every solution has: ``lower_bound <= optimal value <= objective``.
 
-    Attributes
-    ----------
-    objective : float
-        The objective, recomputed at this answer: an upper bound on the optimal value.
-    lower_bound : float
-        A lower bound on the optimal value: the dual value of ``dual_point``, or for a nonconvex
-        problem, the bound that a search put together from many dual points.
-    relative_gap, tol : float
-        The distance between the bounds, relative to the objective's size; and the aim for it.
-    caveat : str or None
-        What the bounds assume without proof, or None if they are certified.
-    infeasibility : float
-        The largest relative violation of a constraint.
-    dual_point : ndarray of shape (m,)
-        The dual-feasible vector ``a`` behind the lower bound.
-    dual_coef : ndarray of shape (m,)
-        The vector ``c`` of Theorem 2.1.
-    intercept : float
-        ``b``, or 0 without ``fit_intercept``.
-    fitted_values : ndarray of shape (m,)
-        ``u``, the function at the samples.
-    norm, p : float
-        ``s = ||w||_p``, and its exponent.
-    solver : str
-        What found the answer.
-    iterations : int
-        Its iterations over all working sets.
-    history : History
-        ``upper`` and ``lower``, the best bounds after each Newton step, or each call of a solver
-        that hides its steps. It ends at ``objective`` and ``lower_bound``.
+    The fields are described in ``Solution``, where ``help`` shows them.
     """
 
     objective: float

@@ -1,4 +1,4 @@
-"""A formulation to be solved by hand, and the judging of its answer."""
+"""What ``formulate`` returns: one side as a CVXPY problem, and the way back to a solution."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, Generic
 import cvxpy as cp
 
 from mklfeat import _formulations
+from mklfeat._base.display import hiding_private_fields
 from mklfeat._base.errors import InputError
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
@@ -19,6 +20,7 @@ from mklfeat._problems.results.report import Side
 from mklfeat._solvers.settings import DEFAULT_TOL, checked_tol
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Formulation(Generic[Side]):
     """One side as a ``cvxpy.Problem`` in the user's units, to print, extend and solve by hand.

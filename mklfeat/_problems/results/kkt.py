@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mklfeat._base.checks import Check, table_of
-from mklfeat._base.display import Displayed, Table
+from mklfeat._base.display import Displayed, Table, hiding_private_fields
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._base.portable import ReadOnly
 
@@ -20,6 +20,7 @@ class Margins(ReadOnly):
     sides: NDArray[np.str_]
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class KKT(Displayed):
     """The Karush-Kuhn-Tucker conditions at a solution. True only if all of them hold.

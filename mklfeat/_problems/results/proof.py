@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from mklfeat._base.display import Displayed, Table
+from mklfeat._base.display import Displayed, Table, hiding_private_fields
 from mklfeat._base.linalg import Vector
 from mklfeat._problems.results.solution import Solution
 
@@ -11,6 +11,7 @@ from mklfeat._problems.results.solution import Solution
 Subject = TypeVar("Subject")
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof(Displayed, Generic[Subject]):
     """``lower <= optimal value <= upper``, in exact arithmetic.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from mklfeat._base.checks import Check, table_of
-from mklfeat._base.display import Displayed, Table
+from mklfeat._base.display import Displayed, Table, hiding_private_fields
 from mklfeat._problems.results.base import SolutionBase, json_number
 
 #: The version of ``Report.to_dict``. Keys may be added under it; none is removed or changed.
@@ -13,6 +13,7 @@ _FORMAT = 1
 Side = TypeVar("Side", bound=SolutionBase)
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Report(Displayed, Generic[Side]):
     """Both sides' values, the bound beneath them, and the checks. True only if verified.

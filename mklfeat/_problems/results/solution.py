@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base.display import Table
+from mklfeat._base.display import Table, hiding_private_fields
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
 from mklfeat._base.labels import require_same_order
@@ -34,6 +34,7 @@ _MOST_NUMBERS = 6  # in one cell of a table
 _IS_ZERO = "The solution is w = 0. No kernel is used; the weights show which would be next."
 
 
+@hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(SolutionBase):
     """The function ``f = sum_j c_j K(x_j, .) + b`` with ``K = sum_r lambda_r G_r``, certified.
