@@ -1,13 +1,23 @@
 """The penalty ``phi = mu B`` and its conjugate, each from above."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.rounding import FORMULA, Enclosure
 from mklfeat._bounds.records import Lengths
+
+
+@dataclass(frozen=True)
+class Power:
+    """The penalty ``mu s^exponent``."""
+
+    mu: float
+    exponent: float
 
 
 class Conjugate(NamedTuple):
@@ -23,6 +33,13 @@ class PenaltyBounds(ABC):
     """What the certificate needs of a penalty."""
 
     mu: float
+    #: The penalty itself, if it is a convex power of the norm.
+    power: Power | None
+
+    @property
+    def may_shrink(self) -> bool:
+        """Whether a dual point is expected to need scaling down, as under the plain norm."""
+        return False
 
     @abstractmethod
     def enclosed(self, lengths: Lengths) -> Enclosure:
@@ -33,10 +50,7 @@ class PenaltyBounds(ABC):
         """Return ``phi*`` at this dual norm, to rounding."""
 
     def conjugate_above(self, lengths: Lengths, near: Lengths) -> Conjugate:
-        """Return ``phi*`` at a little more than these lengths of ``Gamma``; it does not decrease.
-
-        ``near`` are the lengths of the best ``w`` so far, which tell a search where to look.
-        """
+        """Return ``phi*`` at a little more than these lengths, since it does not decrease."""
         return self.conjugate(lengths.norm * (1 + FORMULA))
 
 
@@ -46,13 +60,22 @@ class NormPenaltyBounds(PenaltyBounds):
 
     enclosed_at: Callable[[float], Enclosure]
     conjugate_at: Callable[[float], float]
-    #: Return the steepest slope of ``B``, past which ``B*`` is infinite.
-    steepest: Callable[[], float]
+    #: It can take a search, so it is called on demand.
+    find_steepest: Callable[[], float]
+
+    @cached_property
+    def steepest(self) -> float:
+        """The steepest slope of ``B``, past which ``B*`` is infinite."""
+        return self.find_steepest()
+
+    @property
+    def may_shrink(self) -> bool:
+        return self.steepest < math.inf
 
     def enclosed(self, lengths: Lengths) -> Enclosure:
         return self.enclosed_at(lengths.norm)
 
     def conjugate(self, dual_norm: float) -> Conjugate:
-        slope = min(dual_norm / self.mu, self.steepest())
+        slope = min(dual_norm / self.mu, self.steepest)
         shrink = 1.0 if slope == dual_norm / self.mu else slope * self.mu / dual_norm
         return Conjugate(shrink, self.mu * self.conjugate_at(slope))

@@ -1,5 +1,6 @@
 """What the certificate tells an objective, and what it gets back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -76,3 +77,10 @@ class DualValue:
     value: float
     shrink: float
     assumptions: Assumptions = ()
+
+
+def relative_gap(upper: float, lower: float, unit: float) -> float:
+    """Return the distance between two bounds in some unit. Crossed bounds are no closer for it."""
+    if not (math.isfinite(upper) and math.isfinite(lower)):
+        return math.inf
+    return abs(upper - lower) / unit

@@ -9,8 +9,8 @@ from typing import Any
 
 from mklfeat._base.display import printable
 from mklfeat._base.errors import InputError, UnprovedClaimError
+from mklfeat._bounds.records import relative_gap
 from mklfeat._cli.destinations import require_same_kind, require_writable
-from mklfeat._objective.base import relative_gap
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.base import json_number
 from mklfeat._problems.results.proof import Proof

@@ -19,10 +19,13 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, magnitude, p_norm
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
 from mklfeat._base.twofold import Twofold, total_error
 from mklfeat._bounds.dual_box import DualBox
-from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._bounds.feasible import Feasible
+from mklfeat._bounds.penalty import Power
+from mklfeat._bounds.records import Lengths, RepairedPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint, better
+from mklfeat._duality.stated import Stated
+from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._objective.base import Objective
 
 #: The point first draws back from the walls of its box by this share, to have room for a tail.
 _RETREAT = 1e-11
@@ -46,20 +49,42 @@ class Anchored(NamedTuple):
     ceilings: Vector
 
 
-def dual_multiple(objective: Objective, norm: float) -> float | None:
+def or_anchored(
+    found: DualPoint, problem: Stated, matrices: KernelMatrices, dual: Vector, near: PrimalPoint
+) -> DualPoint:
+    """Where steep features may be what keeps a bound short, try its point with more digits."""
+    if not (near.block_norms[matrices.steep].any() and problem.norm.ties_blocks):
+        return found
+    box, is_short = problem.bounds.domain, problem.negligible < near.gap_to(found.value)
+    if not (box and is_short and dual.any()):
+        return found
+    with np.errstate(all="ignore"):
+        moved = anchored(problem, matrices, box, dual, near)
+    if moved is None or not np.isfinite(moved.ceilings).all():
+        return found
+    dual_norm = problem.norm.dual_ceiling(moved.ceilings) * (1 + FORMULA + sum_error(len(matrices)))
+    exact = RepairedPoint(moved.point.head, evidence=Feasible.within(moved.feasible))
+    bound = problem.bounds.proven_bound(exact, Lengths(dual_norm))
+    point = moved.point.times(Twofold.of(np.array(bound.shrink)))
+    finer = DualPoint(
+        bound.value, point.head, bound.assumptions, point.tail, bound.shrink * moved.ceilings
+    )
+    return better(finer, found)
+
+
+def dual_multiple(power: Power | None, norm: float) -> float | None:
     """Return ``phi'(s) / s``, the multiple of ``c`` that is optimal as ``a``, if it is known."""
-    power = objective.power
     return power.exponent * power.mu * norm ** (power.exponent - 2) if power and norm else None
 
 
 def anchored(
-    subproblem: Subproblem, box: DualBox, dual: Vector, near: PrimalPoint
+    problem: Stated, matrices: KernelMatrices, box: DualBox, dual: Vector, near: PrimalPoint
 ) -> Anchored | None:
     """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
-    matrices, part = subproblem.matrices, box.unpenalized
-    steep, norm = np.flatnonzero(matrices.steep), subproblem.norm.value(near.block_norms)
+    part = box.unpenalized
+    steep, norm = np.flatnonzero(matrices.steep), problem.norm.value(near.block_norms)
     features = matrices.own_features(steep)
-    multiple = dual_multiple(subproblem.objective, norm)
+    multiple = dual_multiple(problem.bounds.power, norm)
     multiple = multiple or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
 
     # 1. The equations: Z'a = 0, and F_r'a = multiple w_r / lambda_r for the active steep kernels.

@@ -12,7 +12,7 @@ from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._duality.primal import Candidate, Measure, upper_bound
+from mklfeat._duality.primal import Candidate, NormOf, upper_bound
 from mklfeat._kernel_sets.matrices import Blocks
 from mklfeat._objective.base import Objective
 
@@ -25,7 +25,7 @@ def evaluate(
     blocks: Blocks | None = None,
     *,
     shrink: bool = True,
-    measure: Measure | None = None,
+    measure: NormOf | None = None,
 ) -> PrimalPoint:
     """Return the answer ``(lambda, c, beta)``, with any ``blocks`` that are known better than c.
 
@@ -53,6 +53,6 @@ def with_unit(objective: Objective, point: PrimalPoint, lengths: Lengths) -> Pri
     """Give a point whose own size is 0, or nearly so, another unit for its gaps."""
     if not math.isfinite(point.value):
         return replace(point, unit=math.inf)
-    if exact := objective.exact_fit_size(point.fitted, lengths, point.value):
+    if exact := objective.hints.exact_fit_size(point.fitted, lengths, point.value):
         return replace(point, unit=exact, is_exact_fit=True)
     return replace(point, unit=max(point.unit, abs(point.value)) or 1.0)

@@ -35,7 +35,7 @@ def evaluate_blocks(
 
     objective = subproblem.objective
     lengths = Lengths(norm_above(norm, weights, ceilings), ceilings)
-    value = objective.proven_value(function, free_coef, lengths)
+    value = objective.bounds.proven_value(function, free_coef, lengths)
     if coef is None:
         coef = _dual_coef(features, weights, by_output)
     fitted = function.values + objective.unpenalized.values(free_coef)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
-from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.history import History
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint, restricted
+from mklfeat._duality.points import DualPoint, PrimalPoint, better, restricted
 from mklfeat._kernel_sets.base import Keys
 
 _CROSSED = Assumption(

@@ -1,175 +1,156 @@
-"""Lower bounds: any vector ``a``, repaired into a dual point and valued from the data."""
+"""The lower bound: any vector ``a``, repaired into a dual point and valued from the data.
+
+Let ``Gamma_r = F_r'a``, and let ``d`` be at least the dual norm of the ``||Gamma_r||``. For every
+function ``f`` of norm ``s``, Cauchy-Schwarz and then Hoelder give ``a'f <= d s``. If ``Z'a = 0``,
+the fitted values ``u = f + Z beta + offset`` have ``a'u <= d s + offset'a``. So, by the definition
+of the conjugate,
+
+    q(u, s) >= -q*(-a, d) - a'u + d s >= -q*(-a, d) - offset'a.
+
+The right side knows nothing of ``f``, so it lies below the optimum. It does not matter where ``a``
+came from. The work is to make ``a`` feasible, and to round ``d`` and ``q*`` upwards.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
-from mklfeat._base.rounding import FORMULA, sum_error
-from mklfeat._base.twofold import Twofold
-from mklfeat._bounds.feasible import Feasible
+from mklfeat._bounds.objective import Bounds
 from mklfeat._bounds.records import ZERO, Guess, Lengths, RepairedPoint
-from mklfeat._duality.anchoring import anchored
-from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.points import PrimalPoint, restricted
+from mklfeat._duality.anchoring import or_anchored
+from mklfeat._duality.points import DualPoint, PrimalPoint, better, restricted
+from mklfeat._duality.stated import OnList, OnSet, Stated
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._objective.additive import as_additive
-from mklfeat._objective.base import Objective
-
-#: An earlier repair of a vector. Its evidence may have taken a solver, and need not be found again.
-Earlier: TypeAlias = RepairedPoint[Any] | None
 
 
-@dataclass(frozen=True, eq=False)
-class DualPoint:
-    """A feasible dual point ``a`` and its value, a lower bound."""
+def subproblem_bound(problem: OnList, dual: Vector, near: PrimalPoint) -> DualPoint:
+    """Return the bound of any vector on a list of kernels.
 
-    value: float
-    point: Vector
-    assumptions: Assumptions = ()
-    #: Under steep features the point has a ``tail`` of further digits. Its ``||Gamma_r||`` are then
-    #: kept too, for every kernel of the list, as ``point`` alone has lost them.
-    tail: Vector | None = None
-    gamma_norms: Vector | None = None
-    #: Where the value came from, if it is not that of this one point.
-    notes: tuple[str, ...] = ()
-    #: The repair that it is a multiple of.
-    repaired: Earlier = None
+    ``near`` is the best answer so far. It says where to look and how hard, and proves nothing.
+    """
+    matrices, norm = problem.matrices, problem.norm
 
+    # 1. Move a to where the conjugate is finite and Z'a = 0.
+    if (point := repaired_on(problem, dual, near)) is None:
+        return trivial_bound(problem.bounds)
 
-def better(older: DualPoint, newer: DualPoint) -> DualPoint:
-    """Return the higher of two lower bounds, the newer on a tie."""
-    return older if older.value > newer.value else newer
+    # 2. Bound each ||Gamma_r||, and so d, from above.
+    gamma_norms = matrices.gamma_norms(point.vector)
+    ceiling = partial(NearDual(point.vector, point.drift).lengths, matrices, norm, gamma_norms)
+    lengths = _lengths_above(problem, ceiling, norm.dual_value(gamma_norms), near)
 
-
-def trivial_bound(objective: Objective) -> DualPoint:
-    """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
-    zeros = np.zeros(len(objective.y))
-    found = objective.proven_bound(RepairedPoint(zeros), ZERO)
-    return DualPoint(found.value, zeros, found.assumptions)
-
-
-def floor_bound(objective: Objective) -> DualPoint:
-    """Return the best bound of ``a = 0``. Unlike :func:`trivial_bound`, it may run a solver."""
-    found = objective.floor()
-    return DualPoint(found.value, np.zeros(len(objective.y)), found.assumptions)
-
-
-def repaired_on(
-    subproblem: Subproblem, dual: Vector, near: PrimalPoint, earlier: Earlier = None
-) -> RepairedPoint[Any] | None:
-    """Repair any vector into a dual point for a working set, or return None."""
-
-    def dual_norm_of(point: Vector) -> float:
-        return subproblem.norm.dual_value(subproblem.matrices.gamma_norms(point))
-
-    return _repaired(subproblem.objective, dual, near, dual_norm_of, earlier)
-
-
-def repaired_in(
-    instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys, earlier: Earlier = None
-) -> RepairedPoint[Any] | None:
-    """Repair any vector into a dual point for the whole set of kernels, or return None."""
-
-    def dual_norm_of(point: Vector) -> float:
-        return instance.kernel_set.scan(point, instance.norm, near=keys).dual_norm
-
-    return _repaired(instance.objective, dual, near, dual_norm_of, earlier)
-
-
-def _repaired(
-    objective: Objective,
-    dual: Vector,
-    near: PrimalPoint,
-    dual_norm_of: Callable[[Vector], float],
-    earlier: Earlier,
-) -> RepairedPoint[Any] | None:
-    guess = Guess(near.fitted, float(near.block_norms.sum()), dual_norm_of, earlier)
-    return objective.repair(dual, guess) if np.isfinite(dual).all() else None
-
-
-def subproblem_bound(subproblem: Subproblem, dual: Vector, near: PrimalPoint) -> DualPoint:
-    """Repair any vector into a dual point, and return its bound on a working set alone."""
-    objective, matrices, norm = subproblem.objective, subproblem.matrices, subproblem.norm
-    if (repaired := repaired_on(subproblem, dual, near)) is None:
-        return trivial_bound(objective)
-    computed = matrices.gamma_norms(repaired.vector)
-    ceiling = partial(NearDual(repaired.vector, repaired.drift).lengths, matrices, norm, computed)
-    found = _proven(subproblem, repaired, norm.dual_value(computed), ceiling, near)
-    return _or_anchored(subproblem, repaired.vector, near, found)
+    # 3. Take the least that -q*(-a, d) - offset'a can be.
+    found = _valued(problem.bounds, point, lengths, near)
+    return or_anchored(found, problem, matrices, point.vector, near)
 
 
 def instance_bound(
-    instance: Instance, dual: Vector, near: PrimalPoint, keys: Keys = (), earlier: Earlier = None
+    problem: OnSet,
+    dual: Vector,
+    near: PrimalPoint,
+    keys: Keys,
+    earlier: RepairedPoint[Any] | None = None,
 ) -> DualPoint:
-    """Repair any vector into a dual point, and return its bound over the whole set of kernels."""
-    trivial = trivial_bound(instance.objective)
-    if (repaired := repaired_in(instance, dual, near, keys, earlier)) is None:
+    """Take the same steps over a whole set of kernels. The answer ``near`` is on its ``keys``.
+
+    An ``earlier`` repair of this vector may spare a search.
+    """
+    trivial = trivial_bound(problem.bounds)
+    if (point := repaired_in(problem, dual, near, keys, earlier)) is None:
         return trivial
-    scan = instance.kernel_set.scan(repaired.vector, instance.norm, near=keys)
-    return better(trivial, scanned_bound(instance, repaired, scan, near, keys))
+    scan = problem.kernel_set.scan(point.vector, problem.norm, near=keys)
+    return better(trivial, scanned_bound(problem, point, scan, near, keys))
 
 
 def scanned_bound(
-    instance: Instance, dual: RepairedPoint[Any], scan: Scan, near: PrimalPoint, keys: Keys
+    problem: OnSet, point: RepairedPoint[Any], scan: Scan, near: PrimalPoint, keys: Keys
 ) -> DualPoint:
-    """Return the bound of a repaired point over the whole set, given its complete scan."""
-    near_dual = NearDual(dual.vector, dual.drift)
-    ceiling = partial(instance.kernel_set.ceiling, near_dual, scan, instance.norm, keys)
-    found = _proven(instance, dual, scan.dual_norm, ceiling, near)
-    if not (instance.kernel_set.is_steep and near.blocks):
-        return found
-    every = instance.kernel_set.every_key
-    answer = restricted(keys, near, every)
-    return _or_anchored(instance.subproblem(every), dual.vector, answer, found)
-
-
-def _or_anchored(
-    subproblem: Subproblem, dual: Vector, near: PrimalPoint, found: DualPoint
-) -> DualPoint:
-    """Where steep features may be what keeps a bound short, try the point with more digits."""
-    objective, steep = as_additive(subproblem.objective), subproblem.matrices.steep
-    box = objective.total_loss.bounds.domain if objective else None
-    if not (box and near.block_norms[steep].any()):
-        return found
-    if not (
-        subproblem.norm.ties_blocks
-        and dual.any()
-        and subproblem.negligible < near.gap_to(found.value)
-    ):
-        return found
-    with np.errstate(all="ignore"):
-        moved = anchored(subproblem, box, dual, near)
-    if moved is None or not np.isfinite(moved.ceilings).all():
-        return found
-    dual_norm = subproblem.norm.dual_ceiling(moved.ceilings) * (1 + FORMULA + sum_error(len(steep)))
-    exact = RepairedPoint(moved.point.head, evidence=Feasible.within(moved.feasible))
-    bound = subproblem.objective.proven_bound(exact, Lengths(dual_norm))
-    point = moved.point.times(Twofold.of(np.array(bound.shrink)))
-    finer = DualPoint(
-        bound.value, point.head, bound.assumptions, point.tail, bound.shrink * moved.ceilings
+    """Take steps 2 and 3 over the whole set, given the repaired point's complete scan."""
+    kernels = problem.kernel_set
+    ceiling = partial(
+        kernels.ceiling, NearDual(point.vector, point.drift), scan, problem.norm, keys
     )
-    return better(finer, found)
+    lengths = _lengths_above(problem, ceiling, scan.dual_norm, near)
+    found = _valued(problem.bounds, point, lengths, near)
+    if not (kernels.is_steep and near.blocks):
+        return found
+    every = kernels.every_key
+    answer = restricted(keys, near, every)
+    return or_anchored(found, problem, kernels.matrices(every), point.vector, answer)
 
 
-def _proven(
-    problem: Instance | Subproblem,
-    dual: RepairedPoint[Any],
-    computed: float,
-    ceiling: Callable[..., Lengths],
+# Step 1: the repair
+
+
+def repaired_on(
+    problem: OnList, dual: Vector, near: PrimalPoint, earlier: RepairedPoint[Any] | None = None
+) -> RepairedPoint[Any] | None:
+    """Repair any vector into a dual point for a list of kernels, or return None."""
+
+    def dual_norm_of(vector: Vector) -> float:
+        return problem.norm.dual_value(problem.matrices.gamma_norms(vector))
+
+    return _repaired(problem.bounds, dual, Guess(near.fitted, near.length, dual_norm_of, earlier))
+
+
+def repaired_in(
+    problem: OnSet,
+    dual: Vector,
     near: PrimalPoint,
+    keys: Keys,
+    earlier: RepairedPoint[Any] | None = None,
+) -> RepairedPoint[Any] | None:
+    """Repair any vector into a dual point for the whole set of kernels, or return None."""
+
+    def dual_norm_of(vector: Vector) -> float:
+        return problem.kernel_set.scan(vector, problem.norm, near=keys).dual_norm
+
+    return _repaired(problem.bounds, dual, Guess(near.fitted, near.length, dual_norm_of, earlier))
+
+
+def _repaired(bounds: Bounds, dual: Vector, guess: Guess) -> RepairedPoint[Any] | None:
+    return bounds.repair(dual, guess) if np.isfinite(dual).all() else None
+
+
+# Step 2: the lengths
+
+
+def _lengths_above(
+    problem: Stated, ceiling: Callable[..., Lengths], computed: float, near: PrimalPoint
+) -> Lengths:
+    """Raise the ``computed`` dual norm to its plain ceiling or, if that is dear, its sharp one."""
+    if problem.norm.ties_blocks:  # otherwise the cost of a charge is not known
+        plain = ceiling(sharp=False)
+        # The slope of phi* at the optimal d is the optimal norm, which the answer is near.
+        slope = near.length or near.unit / (plain.norm or 1.0)
+        if (plain.norm - computed) * slope <= problem.negligible * near.unit < math.inf:
+            return plain
+    return ceiling(sharp=True)
+
+
+# Step 3: the value
+
+
+def _valued(
+    bounds: Bounds, point: RepairedPoint[Any], lengths: Lengths, near: PrimalPoint
 ) -> DualPoint:
-    """Value a point at a ``ceiling`` on its dual norm, a sharp one if the plain one is too dear."""
-    lengths, norm = ceiling(sharp=False), float(near.block_norms.sum())
-    # The slope of phi* at the optimal d is the optimal norm, which the answer is near.
-    charge = (lengths.norm - computed) * (norm or near.unit / (lengths.norm or 1.0))
-    if not (problem.norm.ties_blocks and charge <= problem.negligible * near.unit < math.inf):
-        lengths = ceiling(sharp=True)
-    found = problem.objective.proven_bound(dual, lengths, Lengths(norm, near.block_norms))
-    return DualPoint(found.value, found.shrink * dual.vector, found.assumptions, repaired=dual)
+    found = bounds.proven_bound(point, lengths, Lengths(near.length, near.block_norms))
+    return DualPoint(found.value, found.shrink * point.vector, found.assumptions, repaired=point)
+
+
+def trivial_bound(bounds: Bounds) -> DualPoint:
+    """Return the bound of ``a = 0``, the least that loss and penalty can each be."""
+    zeros = np.zeros(len(bounds.unpenalized.offset))
+    found = bounds.proven_bound(RepairedPoint(zeros), ZERO)
+    return DualPoint(found.value, zeros, found.assumptions)
+
+
+def floor_bound(bounds: Bounds) -> DualPoint:
+    """Return the best bound of ``a = 0``. Unlike :func:`trivial_bound`, it may run a solver."""
+    found = bounds.floor()
+    return DualPoint(found.value, np.zeros(len(bounds.unpenalized.offset)), found.assumptions)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._bounds.norms import BlockNorm
+from mklfeat._bounds.objective import Bounds
 from mklfeat._kernel_sets.base import KernelSet, Keys
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._objective.base import Objective
@@ -19,6 +20,11 @@ class Subproblem:
     #: A charge for rounding below this share of a bound is not worth the work of reducing it.
     negligible: float = 0.0
 
+    @property
+    def bounds(self) -> Bounds:
+        """The only part of the objective that the certificate sees."""
+        return self.objective.bounds
+
 
 @dataclass(frozen=True, eq=False)
 class Instance:
@@ -29,6 +35,11 @@ class Instance:
     norm: BlockNorm
     #: A charge for rounding below this share of a bound is not worth the work of reducing it.
     negligible: float = 0.0
+
+    @property
+    def bounds(self) -> Bounds:
+        """The only part of the objective that the certificate sees."""
+        return self.objective.bounds
 
     @property
     def is_convex(self) -> bool:

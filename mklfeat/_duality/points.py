@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import RepairedPoint, relative_gap
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._kernel_sets.matrices import Blocks
-from mklfeat._objective.base import relative_gap
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,36 @@ class PrimalPoint:
     #: Until it has taken this, ``value`` forgives the constraints a tolerance: see ``stepping``.
     step: Step | None = None
 
+    @property
+    def length(self) -> float:
+        """The sum of the block norms, which is about the norm."""
+        return float(self.block_norms.sum())
+
     def gap_to(self, lower: float) -> float:
         """Return the relative gap to a lower bound."""
         return relative_gap(self.value, lower, self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class DualPoint:
+    """A feasible dual point ``a`` and its value, a lower bound."""
+
+    value: float
+    point: Vector
+    assumptions: Assumptions = ()
+    #: Under steep features the point has a ``tail`` of further digits. Its ``||Gamma_r||`` are then
+    #: kept too, for every kernel of the list, as ``point`` alone has lost them.
+    tail: Vector | None = None
+    gamma_norms: Vector | None = None
+    #: Where the value came from, if it is not that of this one point.
+    notes: tuple[str, ...] = ()
+    #: The repair that it is a multiple of.
+    repaired: RepairedPoint[Any] | None = None
+
+
+def better(older: DualPoint, newer: DualPoint) -> DualPoint:
+    """Return the higher of two lower bounds, the newer on a tie."""
+    return older if older.value > newer.value else newer
 
 
 def restricted(keys: Keys, answer: PrimalPoint, onto: Sequence[Hashable]) -> PrimalPoint:

@@ -19,12 +19,12 @@ from mklfeat._base.linalg import Vector
 from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths, PrimalValue
-from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.stated import OnList
 from mklfeat._kernel_sets.matrices import Applied, Blocks, KernelMatrices
 
 #: Gives ``s`` from the kernel weights and the block norms: usually ``BlockNorm.bounding_norm``.
-Measure: TypeAlias = Callable[[Vector, Vector], float]
+NormOf: TypeAlias = Callable[[Vector, Vector], float]
 
 
 class Candidate(NamedTuple):
@@ -47,10 +47,10 @@ class Candidate(NamedTuple):
 
 
 def upper_bound(
-    problem: Subproblem, point: Candidate, measure: Measure, radius: float = math.inf
+    problem: OnList, point: Candidate, measure: NormOf, radius: float = math.inf
 ) -> PrimalPoint:
     """Bound the objective at a point, which is first pulled into the ball of this ``radius``."""
-    objective = problem.objective
+    bounds = problem.bounds
 
     # 1. Scale lambda into its set. The function stays as it is.
     point, stretch = _with_unit_weights(problem.norm, point)
@@ -69,7 +69,7 @@ def upper_bound(
 
         # 4. Take the most that q can be there.
         lengths = Lengths(stretch * ceiling, applied.ceilings)
-        value = objective.proven_value(applied.function, point.free_coef, lengths)
+        value = bounds.proven_value(applied.function, point.free_coef, lengths)
         if _lost_to_rounding(value, norm, ceiling) <= problem.negligible * value.size < math.inf:
             break
 
@@ -77,7 +77,7 @@ def upper_bound(
         weights=point.weights,
         coef=point.coef,
         free_coef=point.free_coef,
-        fitted=applied.function.values + objective.unpenalized.values(point.free_coef),
+        fitted=applied.function.values + bounds.unpenalized.values(point.free_coef),
         block_norms=applied.block_norms,
         value=value.above,
         unit=value.size,
@@ -106,7 +106,7 @@ def _lost_to_rounding(value: PrimalValue, norm: float, ceiling: float) -> float:
 
 
 def _applied_within(
-    radius: float, measure: Measure, matrices: KernelMatrices, point: Candidate, sharp: bool
+    radius: float, measure: NormOf, matrices: KernelMatrices, point: Candidate, sharp: bool
 ) -> tuple[Candidate, Applied]:
     """Multiply by the kernels. A point that can have no finite bound gives way to a nearby one."""
     applied = point.applied(matrices, sharp)

@@ -7,9 +7,9 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, magnitude, p_norm
 from mklfeat._bounds.dual_box import DualBox
-from mklfeat._duality.dual import DualPoint, floor_bound, repaired_in, scanned_bound, trivial_bound
+from mklfeat._duality.dual import floor_bound, repaired_in, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
 
@@ -42,14 +42,14 @@ def bound_of_given(instance: Instance, given: Vector, near: PrimalPoint, keys: K
     known = additive.total_loss.bounds.domain if additive else None
     allowed = _UNCHANGED if known else _UNCHANGED_BY_SOLVER
     if not given.any():
-        return Repaired(floor_bound(objective), 0.0, allowed, ())
+        return Repaired(floor_bound(objective.bounds), 0.0, allowed, ())
     if (point := repaired_in(instance, given, near, keys)) is None:
-        return Repaired(trivial_bound(objective), 1.0, allowed, (_REPLACED,))
+        return Repaired(trivial_bound(objective.bounds), 1.0, allowed, (_REPLACED,))
     repaired = point.vector
     scan = instance.kernel_set.scan(repaired, instance.norm, near=keys)
     bound = scanned_bound(instance, point, scan, near, keys)
     if bound.value == -math.inf:
-        return Repaired(trivial_bound(objective), 1.0, allowed, (_REPLACED,))
+        return Repaired(trivial_bound(objective.bounds), 1.0, allowed, (_REPLACED,))
 
     steps = _moved_in_box(known, given, repaired) if known else _moved_by_solver(given, repaired)
     if p_norm(bound.point, 2) < (1 - allowed) * p_norm(repaired, 2):

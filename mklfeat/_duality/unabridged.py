@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import better, instance_bound
+from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.instance import Instance
+from mklfeat._duality.points import better
 from mklfeat._kernel_sets.near_dual import NearDual
 
 #: The lower bound bears about a quarter of the charge for a remainder. If it has lost less than

@@ -80,9 +80,11 @@ def clean_answer(
             break
     chosen = first_good(answers, accuracy)
     objective, lengths = subproblem.objective, Lengths(point.norm, chosen.block_norms)
-    if not chosen.is_exact_fit and objective.may_be_zero(chosen.fitted, lengths, chosen.value):
+    if not chosen.is_exact_fit and objective.hints.may_be_zero(
+        chosen.fitted, lengths, chosen.value
+    ):
         # A solver finds the bottom of a smooth loss only to the root of its tolerance.
-        perfect = replace(point, fitted=objective.perfect_fit(point.fitted))
+        perfect = replace(point, fitted=objective.hints.perfect_fit(point.fitted))
         answers += _answers_near(subproblem, perfect, spectrum_of)
         chosen = first_good(answers, accuracy)
     if _STEP_PER_RESIDUAL * _infeasibility(subproblem, chosen) > accuracy:
@@ -106,7 +108,7 @@ def _nearer_feasible(
 ) -> PrimalPoint:
     """Choose again, counting the step to a feasible point. Breaking a constraint lowers a value."""
     y = subproblem.objective.y
-    at_targets = np.abs(point.fitted - y) <= FEASIBILITY * subproblem.objective.fitted_size
+    at_targets = np.abs(point.fitted - y) <= FEASIBILITY * subproblem.objective.hints.fitted_size
     exact = replace(point, fitted=np.where(at_targets, y, point.fitted))
     answers: dict[PrimalPoint, PrimalPoint] = {}
     for answer in chain(_answers_near(subproblem, exact, spectrum_of), [chosen]):
@@ -197,7 +199,7 @@ def _matching(
         dual_norm = norm.value(weights * gamma_norms)
     guess = point.dual * (point.norm / dual_norm if dual_norm > 0 else 0.0)
     blocks = {r: w for r, w in (point.blocks or {}).items() if weights[r]}
-    if blocks and (multiple := dual_multiple(subproblem.objective, point.norm)):
+    if blocks and (multiple := dual_multiple(subproblem.objective.power, point.norm)):
         guess = point.dual / multiple  # a solver hardly sees Gamma where the penalty is slight
     yield evaluate(subproblem, weights, guess, point.free_coef, blocks)
 

@@ -9,22 +9,19 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Mask, Vector, magnitude
-from mklfeat._base.rounding import Enclosure, function_error
-from mklfeat._bounds.penalty import Conjugate, NormPenaltyBounds, PenaltyBounds
+from mklfeat._base.linalg import Mask, Vector
+from mklfeat._base.rounding import function_error
+from mklfeat._bounds.objective import SumBounds
+from mklfeat._bounds.penalty import NormPenaltyBounds, PenaltyBounds, Power
 from mklfeat._bounds.records import (
     ZERO,
-    DualValue,
-    Guess,
-    Height,
     Lengths,
-    PrimalValue,
-    RepairedPoint,
 )
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._objective.base import NEARLY_PERFECT, Objective, Power
+from mklfeat._objective.base import Objective
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.forms import NormForm, SumForm
+from mklfeat._objective.hints import SumHints
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.penalties import Penalty
 
@@ -36,6 +33,40 @@ class AdditiveObjective(Objective):
     total_loss: TotalLoss
     penalty: Penalty
     mu: float
+
+    @cached_property
+    def bounds(self) -> SumBounds:
+        return SumBounds(self.unpenalized, self.total_loss.bounds, self._penalty_bounds())
+
+    def _penalty_bounds(self) -> PenaltyBounds:
+        penalty = self.penalty
+        return NormPenaltyBounds(
+            self.mu,
+            self.power,
+            enclosed_at=penalty._enclosed,
+            conjugate_at=penalty.conjugate,
+            find_steepest=lambda: penalty._slopes().steepest,
+        )
+
+    @property
+    def form(self) -> SumForm:
+        return NormForm(self.total_loss, self.mu, self.penalty)
+
+    @property
+    def hints(self) -> SumHints:
+        return SumHints(
+            self.y,
+            self.counted,
+            self.bounds,
+            self.value,
+            lambda: self.baseline,
+            self.total_loss,
+            self.penalty_at,
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        # The bounds hold traced expressions, which must not travel to another process.
+        return {name: value for name, value in vars(self).items() if name != "bounds"}
 
     @property
     def y(self) -> Vector:
@@ -62,13 +93,6 @@ class AdditiveObjective(Objective):
         """Return how much more that is than at ``w = 0``."""
         return self.penalty_at(lengths) - self.penalty_at(ZERO)
 
-    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
-        loss = self.total_loss.bounds.value_above(function, free_coef)
-        enclosed = self.penalty_bounds.enclosed(lengths)
-        penalty, error = self.mu * enclosed.values.item(), self.mu * enclosed.errors.item()
-        above = loss.above + penalty + function_error(penalty) + error
-        return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
-
     @property
     def level(self) -> float:
         return self.total_loss.level
@@ -76,31 +100,6 @@ class AdditiveObjective(Objective):
     @cached_property
     def centred(self) -> "AdditiveObjective":
         return replace(self, total_loss=self.total_loss.centred) if self.level else self
-
-    @property
-    def fitted_size(self) -> float:
-        centred = self.total_loss.centred
-        sizes = centred.loss._fitted_sizes(centred.y)
-        return min(magnitude(sizes[self.counted]), self._most_fitted_size)
-
-    def perfect_fit(self, u: Vector) -> Vector:
-        return self.total_loss.hints.least_near(u, NEARLY_PERFECT * self.fitted_size)
-
-    def value_noise(self, u: Vector) -> float:
-        noise = self.total_loss.hints.value_noise(u)
-        return super().value_noise(u) if noise is None else noise
-
-    @property
-    def form(self) -> SumForm:
-        return NormForm(self.total_loss, self.mu, self.penalty)
-
-    @property
-    def penalty_bounds(self) -> PenaltyBounds:
-        """The penalty and its conjugate, from above."""
-        penalty = self.penalty
-        return NormPenaltyBounds(
-            self.mu, penalty._enclosed, penalty.conjugate, lambda: self._steepest
-        )
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -139,7 +138,7 @@ class AdditiveObjective(Objective):
     def line_under_penalty(self, slope: float) -> tuple[float, float]:
         """Return the slope, lowered if it must be, and the height at 0 of a line under ``phi``."""
         self.total_loss.form.require_unchanged()
-        shrink, conjugate, _ = self.penalty_bounds.conjugate_above(Lengths(slope), ZERO)
+        shrink, conjugate, _ = self.bounds.penalty.conjugate_above(Lengths(slope), ZERO)
         return shrink * slope, -conjugate - function_error(conjugate)
 
     def in_sum_of_powers(self, p: float) -> "AdditiveObjective":
@@ -172,56 +171,16 @@ class AdditiveObjective(Objective):
 
     @property
     def only_constrains(self) -> bool:
+        """Whether ``q`` is constant where it is finite, so that any feasible function will do."""
         return self.radius < math.inf and self.total_loss.form.only_constrains
 
     @property
     def counted(self) -> Mask:
         return self.total_loss.form.counted
 
-    def is_flat_at(self, u: Vector, lengths: Lengths) -> bool:
-        return not self.power and self.penalty_at(lengths) == self.penalty_at(ZERO)
-
-    def starting_dual(self) -> Vector:
-        return self.total_loss.hints.starting_dual()
-
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
         own = self.total_loss.form.infeasibility(u), self.penalty._infeasibility(lengths.norm)
-        return max(*own, super().infeasibility(u, lengths))
-
-    def repair(self, dual: Vector, guess: Guess | None = None) -> RepairedPoint[Any] | None:
-        return self.total_loss.bounds.repair(
-            dual,
-            (guess or self.baseline).fitted,
-            may_shrink=self._steepest < math.inf,
-            earlier=guess.earlier if guess else None,
-        )
-
-    @cached_property
-    def _steepest(self) -> float:
-        return self.penalty._slopes().steepest
-
-    def lower_bound(self, point: RepairedPoint[Any], dual_norm: float) -> DualValue:
-        """Return ``-L*(-a) - offset'a - phi*(d)``, with ``a`` shrunk until ``phi*`` is finite."""
-        shrink, penalty, _ = self.penalty_bounds.conjugate(dual_norm)
-        value = self.total_loss.hints.rough_height(point, shrink) - penalty
-        return DualValue(-math.inf if math.isnan(value) else value, shrink)
-
-    def proven_bound(
-        self, point: RepairedPoint[Any], lengths: Lengths, near: Lengths = ZERO
-    ) -> DualValue:
-        penalty = self.penalty_bounds.conjugate_above(lengths, near)
-        return _less_penalty(self.total_loss.bounds.height(point, penalty.shrink), penalty)
-
-    def floor(self) -> DualValue:
-        at_zero = self.penalty_bounds.conjugate_above(ZERO, ZERO)
-        return _less_penalty(self.total_loss.bounds.floor(), at_zero)
-
-
-def _less_penalty(loss: Height, penalty: Conjugate) -> DualValue:
-    """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
-    value = loss.value - penalty.value - function_error(penalty.value)
-    assumptions = together(loss.assumptions, penalty.assumptions)
-    return DualValue(-math.inf if math.isnan(value) else value, penalty.shrink, assumptions)
+        return max(*own, lengths.norm / self.radius - 1, 0.0)
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

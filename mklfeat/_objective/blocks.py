@@ -45,16 +45,15 @@ class BlockObjective(AdditiveObjective):
     def form(self) -> BlockForm:
         return BlockForm(self.total_loss, self.mu, self.fn, self.unit)
 
-    @property
-    def penalty_bounds(self) -> BlockPenaltyBounds:
-        return BlockPenaltyBounds(self.mu, self.fn, self.unit)
+    def _penalty_bounds(self) -> BlockPenaltyBounds:
+        return BlockPenaltyBounds(self.mu, None, self.fn, self.unit)
 
     def penalty_at(self, lengths: Lengths) -> float:
-        at = self.penalty_bounds.argument(lengths)
+        at = self._penalty_bounds().argument(lengths)
         return float(self.fn.evaluator(magnitude(at))(at))
 
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
-        at = self.penalty_bounds.argument(lengths)
+        at = self._penalty_bounds().argument(lengths)
         violation = float(self.fn.evaluator(magnitude(at)).violation(at))
         return max(self.total_loss.form.infeasibility(u), violation, 0.0)
 
@@ -75,10 +74,6 @@ class BlockObjective(AdditiveObjective):
     @property
     def may_vanish(self) -> bool:
         return True
-
-    @property
-    def _steepest(self) -> float:
-        return math.inf
 
     def within(self, length: float) -> "BlockObjective":
         """Return the loss alone, where the penalty is at most its value at equal shares of this."""

@@ -76,7 +76,7 @@ class Constraints:
         """Return the most that ``q`` can be where the rules hold, within these enclosures."""
         objective, norm = self.objective, math.fsum(lengths.tolist())
         if not self.rules.latent:
-            return objective.proven_value(function, free_coef, Lengths(norm, lengths)).above
+            return objective.bounds.proven_value(function, free_coef, Lengths(norm, lengths)).above
         cost = self.rules.cost(self.box(function, free_coef, lengths, latent))
         above = upper_end(Enclosure(cost.values[0], cost.errors[0])).above
         if (additive := as_additive(objective)) and _is_valued_apart(additive.total_loss):

@@ -8,16 +8,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen, magnitude
 from mklfeat._base.ownership import snapshot
 from mklfeat._base.portable import Portable, function_name
-from mklfeat._base.rounding import Enclosure
-from mklfeat._bounds.loss import upper_end
-from mklfeat._bounds.records import ZERO, DualValue, Guess, Lengths, PrimalValue, RepairedPoint
+from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.conic.minorants import NEAR
 from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tolerances import feasibility_unit
 from mklfeat._convex.tracing import calling, mistakes, nondecreasing
@@ -25,17 +21,10 @@ from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.latent import named_variables, value_of
 from mklfeat._objective.base import Objective
 from mklfeat._objective.baseline import Baseline, by_solver
-from mklfeat._objective.conic import ConicDual, Support
+from mklfeat._objective.conic import ConicDual
 from mklfeat._objective.forms import JointForm, LengthTerms
-
-#: An objective is taken to ignore the norm if it does so this far out.
-_FAR = 1e6
-#: Its lower bound then covers norms up to this many times the answer's.
-_FLAT_REACH = 4
-_FLAT = (
-    "The objective does not grow with the norm, so no dual point can be checked: the lower bound "
-    "holds only among functions of norm at most {:.3g}."
-)
+from mklfeat._objective.hints import Hints
+from mklfeat._objective.joint_bounds import JointBounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +108,14 @@ class JointObjective(Portable, Objective):
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
         return float(self._evaluator().violation(u, lengths.norm))
 
-    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
-        u = function.plus(self.unpenalized.enclosed(Enclosure.exact(free_coef)))
-        return upper_end(self._evaluator().enclosed(u, Enclosure.exact(lengths.norm)))
-
     @cached_property
+    def bounds(self) -> JointBounds:
+        return JointBounds(self.unpenalized, self._evaluator, self._conic)
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.y, self.counted, self.bounds, self.value, lambda: self.baseline)
+
     def _conic(self) -> ConicDual:
         u, norm = self.form.arguments()
         return ConicDual(
@@ -132,40 +124,6 @@ class JointObjective(Portable, Objective):
 
     def __getstate__(self) -> Any:
         return Portable.__getstate__(replace(self))  # without the conic form, which is large
-
-    def repair(self, dual: Vector, guess: Guess | None = None) -> RepairedPoint[Support] | None:
-        """Find a minorant with the slope ``(-a, d)``. Only a ``guess`` knows ``d``."""
-        dual = self.unpenalized.residual(dual)
-        if guess is None:
-            return RepairedPoint(dual)
-        slope = np.append(-dual, guess.dual_norm_of(dual))
-        centre = np.append(guess.fitted, guess.norm)
-        return self._conic.repair(slope, centre, may_shrink=True, earlier=guess.earlier)
-
-    def proven_bound(
-        self, point: RepairedPoint[Support], lengths: Lengths, near: Lengths = ZERO
-    ) -> DualValue:
-        found, dual_norm = point.evidence, lengths.norm
-        shrink, height = self._conic.joint_height(found, dual_norm)
-        proven = DualValue(height.value, shrink, height.assumptions)
-        return (self._if_flat(found, dual_norm, proven) if found else None) or proven
-
-    def _if_flat(self, found: Support, dual_norm: float, proven: DualValue) -> DualValue | None:
-        """Where the norm costs nothing, ``d`` must be exactly 0, which floats cannot show.
-
-        If it is all but 0, bound the functions whose norm is not far above the answer's.
-        """
-        u, norm, height = found.centre[:-1], float(found.centre[-1]), found.minorant.height
-        charge = _FLAT_REACH * norm * dual_norm
-        if not 0 < charge < NEAR * abs(height) < height - proven.value:
-            return None
-        if not self.is_flat_at(u, Lengths(_FAR * max(norm, 1.0))):
-            return None
-        flat = Assumption(Ground.RANK, _FLAT.format(_FLAT_REACH * norm))
-        return DualValue(height - charge, 1.0, (flat,))
-
-    def floor(self) -> DualValue:
-        return DualValue(self._conic.floor.value, 0.0, self._conic.floor.assumptions)
 
     @property
     def description(self) -> str:

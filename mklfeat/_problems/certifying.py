@@ -14,9 +14,9 @@ from mklfeat._convex.tracing import mistakes
 from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import DualPoint, instance_bound, trivial_bound
+from mklfeat._duality.dual import instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
 from mklfeat._kernel_sets.lists import KernelList
@@ -225,7 +225,7 @@ def _bound_under(
 ) -> DualPoint:
     """Return a lower bound within ``tol`` of the answer, or else the best that can be found."""
     objective, point = instance.objective, answer.point
-    certificate = Certificate(answer.keys, point, trivial_bound(objective), "given")
+    certificate = Certificate(answer.keys, point, trivial_bound(objective.bounds), "given")
     norm = instance.norm.value(point.block_norms)
     if (power := objective.power) and norm > 0:
         # At the optimum the dual point is c, scaled from ||Gamma||_q = s to phi'(s).

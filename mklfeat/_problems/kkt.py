@@ -26,9 +26,9 @@ from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import DualPoint, repaired_in
+from mklfeat._duality.dual import repaired_in
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._kernel_sets.base import GivenSet, Keys
@@ -221,7 +221,7 @@ def _fenchel_young(
     own = None
     if bound.point.any():
         own = repaired_in(instance, bound.point, answer, both.keys, bound.repaired)
-    at_zero = additive.floor() if own is None else additive.proven_bound(own, ZERO)
+    at_zero = additive.bounds.floor() if own is None else additive.bounds.proven_bound(own, ZERO)
     loss_share = at_zero.value - additive.mu * additive.penalty_at(ZERO)
     penalty = additive.mu * additive.penalty_at(Lengths(size, answer.block_norms))
     return {

@@ -42,7 +42,7 @@ def default_grid(
         return np.geomspace(mu_max, _BELOW_MU_MAX * mu_max, size)
     top, loss = _ABOVE_MU * objective.mu, objective.total_loss.hints.removable
     descent = instance.kernel_set.scan(
-        objective.starting_dual(), instance.norm, slack=SCALE_SLACK
+        objective.hints.starting_dual(), instance.norm, slack=SCALE_SLACK
     ).dual_norm
     if descent > 0 and 0 < loss < math.inf:
         # Price the norm that would remove the loss, at its first slope, at ten times that loss.

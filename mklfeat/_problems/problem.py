@@ -14,8 +14,8 @@ from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._bounds.norms import h_from_p
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
+from mklfeat._duality.points import DualPoint
 from mklfeat._explain.explanation import Explanation
 from mklfeat._explain.spaces import space_of
 from mklfeat._explain.statement import Statement

@@ -45,7 +45,7 @@ def steepest_descent(instance: Instance, objective: AdditiveObjective) -> float:
     """
     total_loss = objective.total_loss
     fitted, loss = total_loss.hints.baseline.fitted, total_loss.hints.baseline.value
-    dual = objective.starting_dual()
+    dual = objective.hints.starting_dual()
     rough = instance.kernel_set.scan(dual, instance.norm).dual_norm
     if rough == 0:
         return 0.0

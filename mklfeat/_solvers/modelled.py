@@ -20,6 +20,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
+from mklfeat._objective.hints import gap_unit
 from mklfeat._objective.loss.modellers import (
     Modeller,
     Neighbourhood,
@@ -99,7 +100,7 @@ class Modelled:
     ) -> Proposal:
         objective, accuracy = subproblem.objective, max(accuracy, self._enough)
         best: PrimalPoint | None = None
-        bound, dual = trivial_bound(objective), None
+        bound, dual = trivial_bound(objective.bounds), None
         gap, least, waited = 1.0, math.inf, 0
         for _ in range(_MOST_STEPS):
             # 1. Solve a model.
@@ -212,7 +213,7 @@ def _line_search(objective: Objective, start: _Centre, end: _Centre, accuracy: f
             best, length = start.towards(end, length), length * _BACKTRACK
         return best if objective.value(best.fitted, ZERO) < math.inf else start
     # Differences below the accuracy of the model's solution are no reason to hold back.
-    noise = accuracy * objective.gap_unit(_value(objective, start))
+    noise = accuracy * gap_unit(_value(objective, start))
     while length > _SHORTEST_STEP:
         trial = start.towards(end, length)
         value = _value(objective, trial)

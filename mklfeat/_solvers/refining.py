@@ -17,7 +17,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.moves import Moves, free_columns
 from mklfeat._duality.stepping.step import constraints_of, with_step
-from mklfeat._objective.base import NEARLY_PERFECT
+from mklfeat._objective.hints import NEARLY_PERFECT
 
 _PASSES = 3  # each removes most of the rounding of the one before
 
@@ -37,7 +37,7 @@ def _from_near_miss(instance: Instance, certificate: Certificate, tol: float) ->
     answer = certificate.primal
     objective = instance.objective
     norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
-    is_near = np.abs(answer.fitted - objective.y) <= NEARLY_PERFECT * objective.fitted_size
+    is_near = np.abs(answer.fitted - objective.y) <= NEARLY_PERFECT * objective.hints.fitted_size
     if not (is_near.any() and math.isfinite(norm) and constraints_of(instance, certificate)):
         return certificate
     fitted = np.where(is_near, objective.y, answer.fitted)

@@ -10,10 +10,10 @@ from mklfeat._base.errors import InfeasibleError, InputError, SolverError
 from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.certificate import Certificate
-from mklfeat._duality.dual import better, instance_bound, scanned_bound, trivial_bound
+from mklfeat._duality.dual import instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import PrimalPoint, better
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer
@@ -21,6 +21,7 @@ from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
+from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.feasibility import spanning_keys
 from mklfeat._solvers.nonconvex.choice import search_for
@@ -57,7 +58,7 @@ class Run:
 
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self._settings, self._solvers = settings, settings.solvers(instance)
-        self._dual = instance.objective.centred.starting_dual()
+        self._dual = instance.objective.centred.hints.starting_dual()
         self._opening = instance.kernel_set.scan(
             self._dual, instance.norm, slack=RANKING_SLACK, enough=0.0
         )
@@ -82,7 +83,7 @@ class Run:
         return replace(certificate, history=history)
 
     def _solve(self, instance: Instance, budget: Budget) -> Certificate:
-        if instance.objective.only_constrains:
+        if (additive := as_additive(instance.objective)) and additive.only_constrains:
             return self._any_feasible(instance, budget)
         if self._search:
             found = self._search.solve(instance, budget)
@@ -139,19 +140,21 @@ class Run:
         objective, norm, opening = instance.objective, instance.norm, self._opening
 
         def gap(dual_norm: float) -> float:
-            hoped = objective.lower_bound(RepairedPoint(self._dual), dual_norm).value
-            return objective.relative_gap(objective.baseline.value, hoped)
+            hoped = objective.hints.rough_bound(RepairedPoint(self._dual), dual_norm)
+            return rough_gap(objective.baseline.value, hoped)
 
         if gap(norm.dual_value(opening.gamma_norms)) > _ZERO_HOPED:
             return None
-        if (dual := objective.repair(self._dual)) is None:
+        if (dual := objective.hints.repaired(self._dual)) is None:
             return None
         scan = instance.kernel_set.scan(dual.vector, norm)
         if gap(scan.dual_norm) > _ZERO_PROVED:
             return None
         keys = opening.keys[:1] if norm.is_sparse else opening.keys
         zero = zero_answer(objective, weights_of(norm).from_dual(opening.gamma_norms[: len(keys)]))
-        bound = better(trivial_bound(objective), scanned_bound(instance, dual, scan, zero, keys))
+        bound = better(
+            trivial_bound(objective.bounds), scanned_bound(instance, dual, scan, zero, keys)
+        )
         found = Certificate(keys, zero, bound, "newton")
         return found if found.relative_gap <= self._settings.tol else None
 
@@ -230,7 +233,7 @@ def is_slack(instance: Instance, answer: PrimalPoint) -> bool:
     """Tell whether the penalty is flat at this answer, as inside a ball."""
     norm = instance.norm.value(answer.block_norms) * (1 + _EDGE)
     lengths = Lengths(norm, answer.block_norms)
-    return norm > 0 and instance.objective.is_flat_at(answer.fitted, lengths)
+    return norm > 0 and instance.objective.hints.is_flat_at(answer.fitted, lengths)
 
 
 def _is_too_large(instance: Instance, keys: Keys) -> bool:

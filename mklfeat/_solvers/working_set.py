@@ -19,6 +19,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._norms.weights import weights_of
+from mklfeat._objective.hints import rough_gap
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat._solvers.simplify import simplified
 
@@ -106,7 +107,7 @@ class WorkingSet:
 
     def _certify(self, keys: Keys, primal: PrimalPoint) -> None:
         if self._best is None:
-            trivial = trivial_bound(self._instance.objective)
+            trivial = trivial_bound(self._instance.objective.bounds)
             self._best = Certificate(keys, primal, trivial, self._solver.name)
         self._best = self._best.with_primal(keys, primal)
 
@@ -170,7 +171,7 @@ class WorkingSet:
                 self._last_scan = Scan.of_list(finer, instance.norm)
                 survey = ScannedDual(survey.dual, finer[keys], self._last_scan)
         else:
-            hoped = instance.objective.lower_bound(survey.dual, scan.dual_norm).value
+            hoped = instance.objective.hints.rough_bound(survey.dual, scan.dual_norm)
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
         self._unchecked = None if scan.complete else survey.dual
         return max(self._best.dual.value, hoped), survey
@@ -179,7 +180,7 @@ class WorkingSet:
         assert self._best
         objective, answer = self._instance.objective, self._best.primal
         if objective.baseline.value < answer.value:
-            return objective.relative_gap(objective.baseline.value, lower)
+            return rough_gap(objective.baseline.value, lower)
         return answer.gap_to(lower)
 
     def _is_violated(self, survey: ScannedDual) -> bool:

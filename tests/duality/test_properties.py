@@ -43,7 +43,10 @@ def test_weak_duality_at_arbitrary_points(drawn):
     assert guess.objective >= best.lower_bound
     instance = problem._instance
     wild = instance_bound(
-        instance, random.normal(size=len(y)), zero_answer(instance.objective, guess.kernel_weights)
+        instance,
+        random.normal(size=len(y)),
+        zero_answer(instance.objective, guess.kernel_weights),
+        (),
     )
     assert wild.value <= best.objective
 

@@ -113,7 +113,9 @@ def test_a_bound_that_is_no_proof_says_why():
 def test_any_vector_gives_a_true_bound(seed):
     given = problem(loss=coupled(cvar), mu=0.3, fit_intercept=bool(seed % 2))
     instance, dual = given._instance, np.random.default_rng(seed).normal(size=len(Y)) / 10**seed
-    found = instance_bound(instance, dual, zero_answer(instance.objective, np.ones(len(BLOCKS))))
+    found = instance_bound(
+        instance, dual, zero_answer(instance.objective, np.ones(len(BLOCKS))), ()
+    )
     assert found.assumptions == ()
     assert -np.inf < found.value <= by_hand(cvar, Y, fit_intercept=bool(seed % 2))
 
@@ -127,7 +129,9 @@ def test_a_limit_on_the_norm_inside_an_objective_gives_a_true_bound():
     dual_norm = max(np.linalg.norm(block.T @ fit.dual_point) for block in BLOCKS)
     for share in (0.3, 0.9, 1.0):
         guess = Guess(fit.fitted_values, 1.0, lambda dual, share=share: share * dual_norm)
-        found = objective.proven_bound(objective.repair(fit.dual_point, guess), Lengths(dual_norm))
+        found = objective.bounds.proven_bound(
+            objective.bounds.repair(fit.dual_point, guess), Lengths(dual_norm)
+        )
         assert found.value <= fit.objective
     assert found.value == pytest.approx(fit.objective, rel=1e-5)
 

@@ -134,7 +134,7 @@ def test_any_dual_point_gives_a_true_bound(name):
     instance = problem(y, loss=loss, mu=0.3)._instance
     near = zero_answer(instance.objective, np.ones(3))
     for dual in np.random.default_rng(0).normal(size=(3, M)) * [[1e-9], [1], [1e9]]:
-        assert instance_bound(instance, dual, near).value <= value
+        assert instance_bound(instance, dual, near, ()).value <= value
 
 
 def test_a_coupling_that_probes_miss_is_not_bounded_by_chords():

@@ -24,5 +24,5 @@ def test_a_solvers_value_at_zero_is_no_lower_bound():
 def test_digits_that_cancel_are_charged_to_the_upper_bound():
     penalty = of_blocks(lambda t: cp.sum(cp.exp(t) - 1))
     objective = mf.Problem.from_features([[1.0]], [0.0], penalty=penalty)._instance.objective
-    value = objective.proven_value(Enclosure.exact(0.0), np.zeros(0), Lengths(1e-17))
+    value = objective.bounds.proven_value(Enclosure.exact(0.0), np.zeros(0), Lengths(1e-17))
     assert value.above >= np.expm1(1e-17)

@@ -9,11 +9,11 @@ import numpy as np
 from mklfeat._base.checks import Check
 from mklfeat._base.linalg import dot, p_norm
 from mklfeat._bounds.norms import LpNorm, dual_exponent
+from mklfeat._bounds.records import relative_gap
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
-from mklfeat._objective.base import relative_gap
 from mklfeat._problems.functional.lp import Side
 from mklfeat._problems.functional.representer import signed_power
 from mklfeat._problems.verification.comparison import Comparison, compare

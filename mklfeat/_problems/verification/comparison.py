@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from mklfeat._base.assumptions import grounds_of, status_of, together
 from mklfeat._base.checks import Check
 from mklfeat._base.linalg import EPSILON, inner, magnitude, p_norm
+from mklfeat._bounds.records import relative_gap
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._duality.primal import Measure
+from mklfeat._duality.primal import NormOf
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._norms.weights import without_traces
 from mklfeat._norms.words import words_of
-from mklfeat._objective.base import relative_gap
 from mklfeat._problems.results.report import Report, Side
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
 
@@ -104,7 +104,7 @@ def compare(
     )
 
 
-def _again(instance: Instance, side: Certificate, measure: Measure | None = None) -> PrimalPoint:
+def _again(instance: Instance, side: Certificate, measure: NormOf | None = None) -> PrimalPoint:
     found, subproblem = side.primal, instance.subproblem(side.keys)
     again = evaluate(
         subproblem, found.weights, found.coef, found.free_coef, found.blocks,

@@ -68,6 +68,6 @@ def verify(
 def _nothing_found(instance: Instance) -> Certificate:
     """Return the bounds that need no solver: those of ``w = 0`` and of ``a = 0``."""
     objective, kernel_set, norm = instance.objective, instance.kernel_set, instance.norm
-    scan = kernel_set.scan(objective.starting_dual(), norm, slack=RANKING_SLACK, enough=0.0)
+    scan = kernel_set.scan(objective.hints.starting_dual(), norm, slack=RANKING_SLACK, enough=0.0)
     zero = zero_answer(objective, weights_of(norm).from_dual(scan.gamma_norms))
-    return Certificate(scan.keys, zero, trivial_bound(objective), "none")
+    return Certificate(scan.keys, zero, trivial_bound(objective.bounds), "none")

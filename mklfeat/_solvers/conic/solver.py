@@ -10,9 +10,9 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.errors import SolverError, UnprovedVerdictError
 from mklfeat._base.linalg import p_norm
-from mklfeat._duality.dual import better, subproblem_bound, trivial_bound
+from mklfeat._duality.dual import subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import PrimalPoint, better
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer
 from mklfeat._formulations.shared import RawSolution
@@ -91,7 +91,7 @@ class ConicSolver:
     ) -> Proposal:
         objective = subproblem.objective
         best: PrimalPoint | None = None
-        bound, dual, repaired = trivial_bound(objective), None, None
+        bound, dual, repaired = trivial_bound(objective.bounds), None, None
         failure = SolverError("No iterations or no time were left for the solver.")
         targets = standardised(objective)
         for attempt in self._attempts:

@@ -12,12 +12,14 @@ from typing import Any
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import Lengths
-from mklfeat._duality.dual import DualPoint, subproblem_bound, trivial_bound
+from mklfeat._duality.dual import subproblem_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._duality.points import DualPoint
 from mklfeat._formulations.recovery import clean_answer, rough_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.base import Objective
+from mklfeat._objective.hints import gap_unit, rough_gap
 from mklfeat._solvers.conic.stepper import StepIterate, Stepper
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised
 from mklfeat._solvers.protocol import Budget, Proposal
@@ -61,15 +63,13 @@ class _BestSteps:
         self.closest, self.waited = (distance, 0) if halved else (self.closest, self.waited + 1)
 
     def gap(self, objective: Objective) -> float:
-        return objective.relative_gap(
-            min(self.best.value, objective.baseline.value), self.bound.value
-        )
+        return rough_gap(min(self.best.value, objective.baseline.value), self.bound.value)
 
     def is_done(self, objective: Objective, accuracy: float) -> bool:
         """An optimum of 0 has no relative gap to close, so it is enough to have come near it."""
         best = self.best
         lengths = Lengths(best.point.norm, best.block_norms)
-        at_zero = objective.may_be_zero(best.point.fitted, lengths, best.value)
+        at_zero = objective.hints.may_be_zero(best.point.fitted, lengths, best.value)
         return self.gap(objective) <= accuracy or (at_zero and self.waited > 0)
 
     def proposal(self, subproblem: Subproblem, accuracy: float) -> Proposal:
@@ -81,7 +81,7 @@ class _BestSteps:
             point = RawSolution.of_blocks(
                 subproblem, self.best.block_norms, point.fitted, point.free_coef, self.dual
             )
-        unit = subproblem.objective.gap_unit(self.best.value)
+        unit = gap_unit(self.best.value)
         enough = self.best.value + _RECOVERY_SHARE * accuracy * unit
         answer = clean_answer(subproblem, point, accuracy, enough=enough)
         return Proposal(answer, self.dual, answer.gap_to(self.bound.value), self.bound.repaired)
@@ -116,7 +116,7 @@ class NewtonSteps:
         # A resumed solve starts near its answer, so its first step may be its last.
         tolerance = max(accuracy / _FINER, _FINEST) if self._last else _ROUGHEST
         iterate = self._next(subproblem, keys, units, min(tolerance, _ROUGHEST), budget)
-        record = _BestSteps(iterate, iterate.point.dual, trivial_bound(objective))
+        record = _BestSteps(iterate, iterate.point.dual, trivial_bound(objective.bounds))
         for _ in range(_MOST_STEPS):
             record.add(subproblem, iterate)
             budget.report(record.best.value, record.bound.value)

@@ -17,6 +17,7 @@ from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets.matrices import Features, KernelMatrices
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
+from mklfeat._objective.hints import gap_unit
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.losses._base import traced
 
@@ -227,5 +228,5 @@ def fitted_units(units: Units, subproblem: Subproblem, norm: float, value: float
     """Return units in which an answer's norm, and its objective per sample, are near 1."""
     if not math.isfinite(value):
         return units
-    per_sample = subproblem.objective.gap_unit(value) / subproblem.matrices.n_samples
+    per_sample = gap_unit(value) / subproblem.matrices.n_samples
     return Units(units.targets, norm or units.norm, per_sample)

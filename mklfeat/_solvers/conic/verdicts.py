@@ -33,7 +33,7 @@ def raise_verdict(subproblem: Subproblem, solver: str, status: str) -> NoReturn:
     if objective.baseline.value == math.inf:
         if (miss := _least_miss(subproblem)) is not None:
             refuse_out_of_reach(subproblem, miss)
-    elif trivial_bound(objective).value == -math.inf and _has_no_dual_point(subproblem):
+    elif trivial_bound(objective.bounds).value == -math.inf and _has_no_dual_point(subproblem):
         if not (_has_exact_features(subproblem) or _falls_along_a_function(subproblem)):
             raise UnprovedVerdictError(
                 "The objective seems to fall without end, but that rests on rounded factors of the "

@@ -21,6 +21,7 @@ from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets.matrices import Grams
+from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.quadratic import minimise_quadratic
 from mklfeat._solvers.newton.requirements import parts_of
@@ -194,9 +195,9 @@ class _Guessing:
         if not self._eta.any() or (dual := box.balanced(self._dual)) is None:
             return None
         dual_norm = float(self._matrices.gamma_norms(dual).max())
-        lower = objective.lower_bound(RepairedPoint(dual), dual_norm).value
+        lower = objective.hints.rough_bound(RepairedPoint(dual), dual_norm)
         budget.report(upper, lower)
-        if not (gap := objective.relative_gap(upper, lower)) <= accuracy:
+        if not (gap := rough_gap(upper, lower)) <= accuracy:
             return None
         return Proposal(
             evaluate(self._subproblem, self._eta, self._dual, self._free_coef), dual, gap

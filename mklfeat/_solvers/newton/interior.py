@@ -16,6 +16,7 @@ from mklfeat._duality.answers import evaluate
 from mklfeat._duality.cleaning import CAUTIONS
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._norms.weights import weights_of
+from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
@@ -71,7 +72,7 @@ class _BestBounds:
     def gap(self, upper: float) -> float:
         assert self.lower
         objective = self.subproblem.objective
-        return objective.relative_gap(min(upper, objective.baseline.value), self.lower.value)
+        return rough_gap(min(upper, objective.baseline.value), self.lower.value)
 
     def add(self, point: Iterate, images: Matrix, squares: Vector, accuracy: float) -> float:
         """Take in an iterate, and return the absolute gap between its own two bounds."""
@@ -80,7 +81,7 @@ class _BestBounds:
         dual = parts_of(self.subproblem).total_loss.form.box.balanced(point.dual)
         lower = -math.inf
         if dual is not None:
-            lower = objective.lower_bound(RepairedPoint(dual), norm.dual_value(gammas)).value
+            lower = objective.hints.rough_bound(RepairedPoint(dual), norm.dual_value(gammas))
         if self.lower is None or lower > self.lower.value:
             self.lower = _Bound(lower, point)
 

@@ -21,6 +21,7 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner, unit_vector
 from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate, zero_answer
 from mklfeat._duality.instance import Subproblem
+from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.quadratic import minimise_quadratic
 from mklfeat._solvers.newton.requirements import parts_of
@@ -145,7 +146,7 @@ class ProjectedNewton:
             images = subproblem.matrices.images(fit.dual)
             upper, lower = _bounds(subproblem, fit, images)
             budget.report(upper, lower)
-            gap = subproblem.objective.relative_gap(upper, lower)
+            gap = rough_gap(upper, lower)
             slow = gap > least / _FAST
             if gap < least:
                 best, least = fit, gap
@@ -241,4 +242,4 @@ def _bounds(subproblem: Subproblem, fit: _Fit, images: Matrix) -> tuple[float, f
     upper = objective.value(fitted, Lengths(norm))
     low, high = parts_of(subproblem).total_loss.form.box.ends
     inside = np.clip(dual, low, high)  # zero where a sample has no weight
-    return upper, objective.lower_bound(RepairedPoint(inside), float(np.sqrt(squares.max()))).value
+    return upper, objective.hints.rough_bound(RepairedPoint(inside), float(np.sqrt(squares.max())))

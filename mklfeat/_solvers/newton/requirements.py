@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mklfeat._bounds.norms import LpNorm
+from mklfeat._bounds.penalty import Power
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import as_additive
-from mklfeat._objective.base import Power
 from mklfeat._objective.total_loss import TotalLoss
 
 

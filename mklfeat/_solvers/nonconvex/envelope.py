@@ -13,7 +13,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import together
 from mklfeat._base.linalg import EPSILON, Vector
-from mklfeat._duality.dual import DualPoint
+from mklfeat._duality.points import DualPoint
 
 #: The first intervals are half a decade each, this many decades to either side of a typical norm.
 _DECADES = 30

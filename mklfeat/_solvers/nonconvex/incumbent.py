@@ -11,6 +11,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._norms.weights import weights_of
+from mklfeat._objective.hints import gap_unit, rough_gap
 from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
 from mklfeat._solvers.protocol import Budget
 
@@ -63,7 +64,7 @@ class Incumbent:
 
     def descend(self, start: PrimalPoint, price: float) -> None:
         """Go down to a local minimum: each step puts for ``t_r^p`` its tangent, which is higher."""
-        objective, p, accuracy = self._whole.objective, self._whole.norm.p, _LAST_GAIN * self._tol
+        p, accuracy = self._whole.norm.p, _LAST_GAIN * self._tol
         norms, value = start.block_norms, self.feature_value(start)
         for _ in range(_MOST_STEPS):
             if not norms.any():
@@ -77,12 +78,12 @@ class Incumbent:
                 self.offer(relaxed.primal, relaxed.solver)
                 self._budget.watch.step(self.best.primal.value, self.best.dual.value)
                 value = self.feature_value(relaxed.primal)
-                if value < last or objective.relative_gap(value, last) <= accuracy:
+                if value < last or rough_gap(value, last) <= accuracy:
                     norms, price = relaxed.primal.block_norms, relaxed.price
                     break
             # Go on only while there are digits to gain, and a hope of the best answer.
             gain, behind = last - value, value - self.best.primal.value
-            if not gain > max(accuracy * objective.gap_unit(value), behind / _MOST_STEPS):
+            if not gain > max(accuracy * gap_unit(value), behind / _MOST_STEPS):
                 return
             if behind > 0 and np.allclose(norms, self.best.primal.block_norms, _SAME_BASIN, 0):
                 return

@@ -21,6 +21,7 @@ from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._norms.weights import weights_of
+from mklfeat._objective.hints import gap_unit
 from mklfeat._solvers.nonconvex.envelope import Envelope, SupportLine, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
@@ -66,13 +67,13 @@ class NormSearch:
         self._settings, self._open_route = inner, open_route
         self._route = open_route(self._convex, inner)
         self._samples: list[_Sample] = []
-        self._envelope = Envelope([SupportLine(trivial_bound(self._convex.objective), 0.0)])
+        self._envelope = Envelope([SupportLine(trivial_bound(self._convex.objective.bounds), 0.0)])
         self._levelled: _Sample | None = None
 
         # The norm that would remove the loss if it kept its first slope sets the scale.
         objective = additive_of(self._convex)
         descent = instance.kernel_set.scan(
-            objective.starting_dual(), instance.norm, slack=SCALE_SLACK
+            objective.hints.starting_dual(), instance.norm, slack=SCALE_SLACK
         ).dual_norm
         loss = objective.total_loss.hints.removable
         has_scale = descent > 0 and 0 < loss < math.inf
@@ -83,8 +84,8 @@ class NormSearch:
         objective, budget.limit = additive_of(instance), budget.limit or _MOST_SOLVES
         if not self._samples:
             first = self._sample(self._first_ridge, 0.0, budget).found
-            self._add_line(objective.starting_dual(), first)
-            self._add(SupportLine(floor_bound(self._convex.objective), 0.0))
+            self._add_line(objective.hints.starting_dual(), first)
+            self._add(SupportLine(floor_bound(self._convex.objective.bounds), 0.0))
         known = min(
             self._samples,
             key=lambda one: one.loss + objective.mu * objective.penalty.value(one.norm),
@@ -136,7 +137,7 @@ class NormSearch:
         value = min(
             (known.loss + ridge * known.norm**2 for known in self._samples), default=math.inf
         )
-        accuracy = min(precision / convex.objective.gap_unit(value), _ROUGHEST)
+        accuracy = min(precision / gap_unit(value), _ROUGHEST)
         if not accuracy > _STRIDE * self._settings.tol:
             return self._route
         return self._open_route(convex, replace(self._settings, tol=accuracy))
@@ -147,7 +148,7 @@ class NormSearch:
     def _add_line(self, dual: Vector, near: Certificate) -> None:
         """Any dual point a gives ``psi(s) >= -L*(-a) - d s``, where d is its dual norm."""
         convex = self._convex
-        if (repaired := convex.objective.repair(dual)) is None:
+        if (repaired := convex.objective.hints.repaired(dual)) is None:
             return
         slope = convex.kernel_set.scan(repaired.vector, convex.norm, near=near.keys).dual_norm
         if slope > 0:

@@ -14,9 +14,8 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, p_norm
 from mklfeat._bounds.records import ZERO
 from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
-from mklfeat._duality.dual import DualPoint
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.envelope import SupportLine
@@ -76,9 +75,9 @@ class Plateau:
 
     def line(self, dual: Vector, near: PrimalPoint) -> SupportLine | None:
         """Return the level line of a nearby dual point that is orthogonal to the span."""
-        if (repaired := self.objective.repair(dual)) is None:
+        if (repaired := self.objective.hints.repaired(dual)) is None:
             return None
-        level = self.objective.proven_bound(repaired, ZERO)
+        level = self.objective.bounds.proven_bound(repaired, ZERO)
         charge = self.tilt * p_norm(repaired.vector, 2) * p_norm(near.fitted, 2)
         assumptions = together(level.assumptions, self.assumptions)
         return SupportLine(DualPoint(level.value - charge, repaired.vector, assumptions), 0.0)

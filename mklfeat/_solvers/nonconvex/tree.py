@@ -14,9 +14,8 @@ import numpy as np
 
 from mklfeat._base.assumptions import together
 from mklfeat._base.linalg import Vector
-from mklfeat._duality.dual import DualPoint, better
 from mklfeat._duality.instance import Subproblem
-from mklfeat._duality.points import PrimalPoint
+from mklfeat._duality.points import DualPoint, PrimalPoint, better
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.boxes import Gains, NormBox, marginal_cost
 from mklfeat._solvers.nonconvex.incumbent import Incumbent

@@ -1,0 +1,112 @@
+"""What the certificate asks of the paper's ``q(u, s)``: its value and its conjugate, from above.
+
+For a loss plus a penalty, ``q(u, s) = L(u) + phi(s)``, the conjugate splits too:
+
+    -q*(-a, d) = -L*(-a) - phi*(d)
+
+So each bound is the sum of one from the loss and one from the penalty.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from mklfeat._base.assumptions import together
+from mklfeat._base.linalg import Vector
+from mklfeat._base.rounding import Enclosure, function_error
+from mklfeat._bounds.dual_box import DualBox
+from mklfeat._bounds.loss import LossBounds
+from mklfeat._bounds.penalty import Conjugate, PenaltyBounds, Power
+from mklfeat._bounds.records import (
+    ZERO,
+    DualValue,
+    Guess,
+    Height,
+    Lengths,
+    PrimalValue,
+    RepairedPoint,
+)
+from mklfeat._bounds.unpenalized import UnpenalizedPart
+
+
+@dataclass(frozen=True, eq=False)
+class Bounds(ABC):
+    """Proves bounds on one objective, rounding included."""
+
+    unpenalized: UnpenalizedPart
+
+    @abstractmethod
+    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
+        """Bound ``q(function + Z beta + offset, s)`` from above."""
+
+    @abstractmethod
+    def repair(self, dual: Vector, guess: Guess) -> RepairedPoint[Any] | None:
+        """Return a nearby point that meets the dual's constraints on ``a`` alone."""
+
+    @abstractmethod
+    def proven_bound(
+        self, point: RepairedPoint[Any], lengths: Lengths, near: Lengths = ZERO
+    ) -> DualValue:
+        """Bound ``-q*(-a, d) - offset'a`` from below, at a repaired point with these lengths.
+
+        ``near`` are the lengths of the best ``w`` so far, which tell a search where to look.
+        """
+
+    @abstractmethod
+    def floor(self) -> DualValue:
+        """Return the best bound of ``a = 0``. Unlike :meth:`proven_bound`, it may run a solver."""
+
+    @property
+    def domain(self) -> DualBox | None:
+        """The points ``a`` at which the conjugate can be finite, if they can be written down."""
+        return None
+
+    @property
+    def power(self) -> Power | None:
+        """The penalty, if ``q`` is a loss plus a power of the norm."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class SumBounds(Bounds):
+    """For a loss plus a penalty: equation (2.2)."""
+
+    loss: LossBounds[Any]
+    penalty: PenaltyBounds
+
+    def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
+        loss = self.loss.value_above(function, free_coef)
+        mu, enclosed = self.penalty.mu, self.penalty.enclosed(lengths)
+        penalty, error = mu * enclosed.values.item(), mu * enclosed.errors.item()
+        above = loss.above + penalty + function_error(penalty) + error
+        return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
+
+    def repair(self, dual: Vector, guess: Guess) -> RepairedPoint[Any] | None:
+        may_shrink = self.penalty.may_shrink
+        return self.loss.repair(dual, guess.fitted, may_shrink=may_shrink, earlier=guess.earlier)
+
+    def proven_bound(
+        self, point: RepairedPoint[Any], lengths: Lengths, near: Lengths = ZERO
+    ) -> DualValue:
+        # The penalty goes first, since it says how far a must shrink for phi*(d) to be finite.
+        penalty = self.penalty.conjugate_above(lengths, near)
+        return _difference(self.loss.height(point, penalty.shrink), penalty)
+
+    def floor(self) -> DualValue:
+        return _difference(self.loss.floor(), self.penalty.conjugate_above(ZERO, ZERO))
+
+    @property
+    def domain(self) -> DualBox | None:
+        return self.loss.domain
+
+    @property
+    def power(self) -> Power | None:
+        return self.penalty.power
+
+
+def _difference(loss: Height, penalty: Conjugate) -> DualValue:
+    """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
+    value = loss.value - penalty.value - function_error(penalty.value)
+    assumptions = together(loss.assumptions, penalty.assumptions)
+    return DualValue(-math.inf if math.isnan(value) else value, penalty.shrink, assumptions)
