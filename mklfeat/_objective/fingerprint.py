@@ -65,12 +65,6 @@ class FirstSeen:
 
     def require_same(self, what: str, now: Vector) -> None:
         """Remember the fingerprint, or else refuse the function if it has changed."""
-        if self._first is None:
-            self._first = now
-        require_same(what, self._first, now)
-
-
-def require_same(what: str, then: Vector, now: Vector) -> None:
-    """Refuse a function whose fingerprint is no longer what it was."""
-    if len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):
-        raise ownership.changed(what)
+        then = self._first = now if self._first is None else self._first
+        if len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):
+            raise ownership.changed(what)

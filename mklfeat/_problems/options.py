@@ -140,13 +140,12 @@ class Options(Portable):
 
     def require_unchanged(self) -> None:
         """Refuse an objective, or a user's penalty, that is not what it was at the first call."""
-        if self._first_fingerprint.size:
-            what = f"The penalty {self.given.penalty!r}" if self.additive else "The objective"
-            fingerprint.require_same(what, self._first_fingerprint, self._fingerprint())
+        what = f"The penalty {self.given.penalty!r}" if self.additive else "The objective"
+        self._first_seen.require_same(what, self._fingerprint())
 
     @cached_property
-    def _first_fingerprint(self) -> Vector:
-        return self._fingerprint()
+    def _first_seen(self) -> fingerprint.FirstSeen:
+        return fingerprint.FirstSeen()
 
     def _fingerprint(self) -> Vector:
         if self.additive is None:

@@ -26,20 +26,9 @@ from mklfeat.estimators._dataset import Dataset, Pooling
 from mklfeat.estimators._default_bank import default_bank
 from mklfeat.estimators._default_mu import default_mu
 from mklfeat.kernels._rows import Rows
+from mklfeat.losses._names import BUILT_IN
 
-_LOSSES = {
-    "squared_error": losses.SquaredError(),
-    "absolute_error": losses.AbsoluteError(),
-    "huber": losses.Huber(),
-    "epsilon_insensitive": losses.EpsilonInsensitive(),
-    "pinball": losses.Pinball(),
-    "poisson": losses.Poisson(),
-    "interpolation": losses.Interpolation(),
-    "hinge": losses.Hinge(),
-    "squared_hinge": losses.SquaredHinge(),
-    "logistic": losses.Logistic(),
-    "multinomial": losses.Multinomial(),
-}
+_LOSSES = {name: loss() for name, loss in BUILT_IN.items()}
 _PENALTIES = {"squared_norm": penalties.SquaredNorm(), "norm": penalties.Norm()}
 
 

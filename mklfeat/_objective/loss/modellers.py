@@ -10,6 +10,7 @@ import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._convex.univariate import landmarks
+from mklfeat._convex.univariate.slopes import on_either_side
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.loss.hints import LossHints, SeparableHints
 from mklfeat._objective.loss.models import Parabola, Polyline
@@ -138,12 +139,12 @@ class Parabolas(Modeller):
         scale = self._scale(centre, height, np.minimum(self.length, room))
 
         # 1. The slope.
-        left, right = self._chord_slopes(centre, height, _SLOPE_STEP * scale)
+        left, right = on_either_side(self._curve, centre, height, _SLOPE_STEP * scale)
         slope = _given_or(loss.derivative(y, centre), (left + right) / 2)
 
         # 2. The curvature. Over the width of the coming move, a nearby change is seen in time.
         width = np.clip(_NEXT_MOVE * near.move, _FINEST_WIDTH * scale, room / 2)
-        left, right = self._chord_slopes(centre, height, width)
+        left, right = on_either_side(self._curve, centre, height, width)
         curvature = _given_or(loss._second_derivative(y, centre), (right - left) / width)
         if not np.isfinite([slope[counted], curvature[counted]]).all():
             raise FloatingPointError("The fit has reached the end of the loss's domain.")
@@ -160,7 +161,7 @@ class Parabolas(Modeller):
     def _scale(self, centre: Vector, height: Vector, longest: Vector) -> Vector:
         """Return the length over which each slope changes: short near the tip of ``|r|^1.5``."""
         step = _SLOPE_STEP * longest
-        left, right = self._chord_slopes(centre, height, step)
+        left, right = on_either_side(self._curve, centre, height, step)
         to_minimum = np.abs(left + right) / 2 * step / np.abs(right - left)
         return np.asarray(np.fmin(np.maximum(to_minimum, _SHARPEST * longest), longest))
 
@@ -176,14 +177,6 @@ class Parabolas(Modeller):
         noise = _ROUNDING * (np.abs(height) + np.abs(v * centre))
         is_real = self._form.counted & (gap > noise)
         return np.where(is_real, (slope - v) ** 2 / (2 * gap), 0.0)
-
-    def _chord_slopes(self, centre: Vector, height: Vector, step: Vector) -> tuple[Vector, Vector]:
-        step = np.maximum(step, np.spacing(np.abs(centre)))
-        before, after = centre - step, centre + step
-        return (
-            (height - self._curve(before)) / (centre - before),
-            (self._curve(after) - height) / (after - centre),
-        )
 
 
 def _given_or(given: Vector | None, estimate: Vector) -> Vector:

@@ -89,7 +89,8 @@ def _moved(total_loss: TotalLoss, shift: float, unit: float) -> TotalLoss | None
                 after = np.array([moved.value((u - shift) / unit) for u in some])
                 if (factor := _common_factor(before, after)) is None:
                     break
-            if factor is not None and total_loss.form.constrained:
+            form = total_loss.form
+            if factor is not None and form.constrained and form.finite_on == "an unknown set":
                 own = _factor_under_constraints(total_loss, moved, probes, shift, unit)
                 factor = own and (factor if np.isfinite(before).any() else own)
     except Exception:  # a user's loss need not be defined for the moved targets
