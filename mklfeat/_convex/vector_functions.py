@@ -24,8 +24,6 @@ from mklfeat._convex.terms import Cost, Term
 from mklfeat._convex.tracing import calling, nondecreasing
 from mklfeat._convex.tracing.evaluation import Evaluator
 
-#: The small problems over n variables cost little, so they are solved nearly to rounding.
-_TOLERANCE = 1e-11
 #: A slope is kept this far inside the conjugate's domain: more than the solver misses its edge by.
 _MARGIN = 1e-8
 _FAR = 1e12  # an entry that costs nothing at this size is taken to be free
@@ -145,7 +143,7 @@ class VectorFunction(Portable):
         (variable, term), share = self.traced(), cp.Variable()
         domain = conjugation.conjugate(term, variable, share * slope).constraints
         try:
-            status = solve_small(-share, [*domain, share <= 1])
+            status = solving.solve_small(-share, [*domain, share <= 1])
         except SolverError:
             return 0.0
         return max(float(share.value), 0.0) if status in cp.settings.SOLUTION_PRESENT else 0.0
@@ -154,14 +152,3 @@ class VectorFunction(Portable):
 def _constants_of(term: Term) -> list[bytes]:
     leaves = [leaf for part in (term.cost, *term.constraints) for leaf in part.constants()]
     return [dense(leaf.value).tobytes() for leaf in leaves]
-
-
-def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:
-    """Minimise tightly, and return the status. The variables' values are only proposals."""
-    problem = cp.Problem(cp.Minimize(cost), constraints)
-    tight = solving.clarabel_tolerances(_TOLERANCE)
-    try:
-        solving.solve(problem, "CLARABEL", **tight, **solving.CLARABEL_STEPS)
-    except SolverError:  # it can overshoot a tolerance that tight, and lose a good iterate
-        solving.solve(problem, "CLARABEL", **solving.CLARABEL_STEPS)
-    return str(problem.status)

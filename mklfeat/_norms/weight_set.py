@@ -21,7 +21,8 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.linalg import Indices, Mask, Vector
 from mklfeat._base.portable import function_name
 from mklfeat._bounds.norms import BlockNorm, kernel_norm
-from mklfeat._convex.vector_functions import VectorFunction, solve_small
+from mklfeat._convex.backend.solving import solve_small
+from mklfeat._convex.vector_functions import VectorFunction
 from mklfeat._norms.weight_steps import WeightSteps
 from mklfeat._norms.weight_units import NOISE, read_set
 

@@ -15,10 +15,11 @@ from scipy import sparse
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import EPSILON, Vector
 from mklfeat._base.rounding import Enclosure
+from mklfeat._convex.backend.solving import solve_small
 from mklfeat._convex.conic.equations import Equations, NoProofError
 from mklfeat._convex.tracing.evaluation import Evaluator
 from mklfeat._convex.tracing.rules import Rules, shares_inwards
-from mklfeat._convex.vector_functions import VectorFunction, solve_small
+from mklfeat._convex.vector_functions import VectorFunction
 
 
 @dataclass(frozen=True, eq=False)

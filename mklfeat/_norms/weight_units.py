@@ -16,11 +16,12 @@ import numpy as np
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, unit_vector
 from mklfeat._convex.backend import internals
+from mklfeat._convex.backend.solving import solve_small
 from mklfeat._convex.conic.rays import is_proved_empty
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.tracing import mistakes
 from mklfeat._convex.tracing.homogeneity import with_arguments_near_one
-from mklfeat._convex.vector_functions import VectorFunction, solve_small
+from mklfeat._convex.vector_functions import VectorFunction
 
 #: A share below this is a solver's noise around zero.
 NOISE = 1e-8

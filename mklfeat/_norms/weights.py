@@ -13,7 +13,7 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector, inner, magnitude, p_norm, unit_vector
 from mklfeat._bounds.norms import BlockNorm, LpNorm, MaxNorm, SeparateBlocks, kernel_norm
-from mklfeat._convex.vector_functions import solve_small
+from mklfeat._convex.backend.solving import solve_small
 from mklfeat._norms.weight_set import WeightSetNorm
 from mklfeat._norms.weight_units import NOISE
 

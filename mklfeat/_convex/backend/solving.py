@@ -142,3 +142,14 @@ def minimum(cost: cp.Expression, constraints: list[cp.Constraint]) -> float:
     except SolverError:
         solve(problem, "SCS", eps=_AUXILIARY_SCS, max_iters=SCS_ITERATIONS)
     return float(problem.value)
+
+
+def solve_small(cost: cp.Expression, constraints: list[cp.Constraint]) -> str:
+    """Minimise tightly, and return the status. The variables' values are only proposals."""
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    tight = clarabel_tolerances(_AUXILIARY_CLARABEL)
+    try:
+        solve(problem, "CLARABEL", **tight, **CLARABEL_STEPS)
+    except SolverError:  # it can overshoot a tolerance that tight, and lose a good iterate
+        solve(problem, "CLARABEL", **CLARABEL_STEPS)
+    return str(problem.status)

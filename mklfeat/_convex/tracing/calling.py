@@ -20,8 +20,7 @@ def trace(what: str, function: Callable[..., Cost], *arguments: Any) -> Term:
 
 def notes(what: str, function: Callable[..., Cost], *arguments: Any) -> tuple[str, ...]:
     """Return a sentence on each atom of a user's function that is not what its name suggests."""
-    cost, constraints = _as_written(what, function, arguments)
-    found = filter(None, map(atoms.note, internals.parts_of(cost, *constraints)))
+    found = filter(None, map(atoms.note, _as_written(what, function, arguments).parts()))
     return tuple(f"{what} uses {note}" for note in dict.fromkeys(found))
 
 

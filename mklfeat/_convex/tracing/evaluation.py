@@ -55,10 +55,7 @@ class Evaluator:
         self._lengths = lengths
         self._largest = max(largest, unit)
         self._term, self._arguments, self._unit = term, arguments, unit
-        leaves = {
-            leaf.id: leaf for part in (term.cost, *term.constraints) for leaf in part.variables()
-        }
-        self._latent = [leaves[key] for key in leaves.keys() - {each.id for each in arguments}]
+        self._latent = term.latent(arguments)
         #: Whether it has no latent variables, so that its value needs no solver.
         self.explicit = not self._latent
         #: What must hold exactly, and what to a tolerance. No solver's matrix is exactly in a cone.
@@ -68,8 +65,8 @@ class Evaluator:
             is_strict = self.explicit or internals.kind(rule) in internals.LINEAR
             (self._domain if is_strict else self._rules).append(rule)
         # But just outside its cone, an inverse is hugely negative.
-        parts = internals.parts_of(term.cost, *term.constraints)
-        self._domain += [part.args[1] >> 0 for part in parts if isinstance(part, cp.MatrixFrac)]
+        inverses = (part for part in term.parts() if isinstance(part, cp.MatrixFrac))
+        self._domain += [inverse.args[1] >> 0 for inverse in inverses]
         self.constrained = bool(term.constraints)
         self._owners = {
             rule.id: separability.owners(rule, term.cost.size)

@@ -12,11 +12,9 @@ from mklfeat._convex.tracing.sparse_variables import Entries
 
 def named_variables(term: Term, arguments: Sequence[cp.Variable]) -> dict[str, cp.Variable]:
     """Return a term's own variables by name, leaving out those that CVXPY merely numbered."""
-    known, named = {argument.id for argument in arguments}, dict[str, cp.Variable]()
-    for part in (term.cost, *term.constraints):
-        for variable in part.variables():
-            if variable.id in known or variable.name() == f"var{variable.id}":
-                continue
+    named: dict[str, cp.Variable] = {}
+    for variable in term.latent(arguments):
+        if variable.name() != f"var{variable.id}":
             named.setdefault(variable.name(), variable)
     return named
 

@@ -37,7 +37,7 @@ _LONGEST_SHOWN = 200
 def require_conic(what: str, term: Term) -> None:
     """Refuse a term that is not convex, or that CVXPY could only approximate."""
     require_convex(what, term)
-    for part in internals.parts_of(term.cost, *term.constraints):
+    for part in term.parts():
         if isinstance(part, SpecialFunction):
             raise InputError(
                 f"{what} uses cp.{internals.kind(part)}, which CVXPY only approximates, so no "
@@ -51,7 +51,7 @@ def require_conic(what: str, term: Term) -> None:
 def require_convex(what: str, term: Term) -> None:
     """Refuse a term that is not a fixed convex function, naming the part at fault."""
     _require_fixed_and_continuous(what, term)
-    for part in internals.parts_of(term.cost, *term.constraints):
+    for part in term.parts():
         if objection := _objection(part):
             raise InputError(f"{what} uses {objection}")
     if term.cost.is_complex():

@@ -13,9 +13,8 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex.backend.internals import Elementwise, parts_of
 from mklfeat._convex.terms import Term
-from mklfeat._convex.tracing.special_functions import SpecialFunction
+from mklfeat._convex.tracing.special_functions import OnlyValues
 from mklfeat._convex.univariate import landmarks
 from mklfeat._convex.univariate.scalar import Function
 
@@ -23,7 +22,7 @@ NO_FORMULA = "A loss made by from_function has no expression that CVXPY could so
 _BESIDE_ZERO = 1e-50  # an end nearer to 0 than this is where a power of u overflows
 
 
-class Opaque(Elementwise):  # type: ignore[misc]
+class Opaque(OnlyValues):
     """``function(u)``, taken to be convex in each entry. Its domain is sought around ``near``.
 
     Unless its author vouches for that shape, it comes with ``assumptions``.
@@ -57,40 +56,20 @@ class Opaque(Elementwise):  # type: ignore[misc]
         ceiling = [u[above] <= high[above]] if above.any() else []
         return [*floor, *ceiling]
 
-    def sign_from_args(self) -> tuple[bool, bool]:
-        return False, False
-
-    def is_atom_convex(self) -> bool:
-        return True
-
-    def is_atom_concave(self) -> bool:
-        return False
-
-    def is_incr(self, idx: int) -> bool:
-        return False
-
-    def is_decr(self, idx: int) -> bool:
-        return False
-
-    def _grad(self, values: list[Vector]) -> list[None]:
-        return [None]
-
     def graph_implementation(self, *arguments: Any, **options: Any) -> Any:
         raise InputError(NO_FORMULA)
 
 
 def assumptions_in(term: Term) -> Assumptions:
     """Return what is taken on trust about the NumPy functions that a term holds."""
-    parts = parts_of(term.cost, *term.constraints)
-    return together(*(part.assumptions for part in parts if isinstance(part, Opaque)))
+    return together(*(part.assumptions for part in term.parts() if isinstance(part, Opaque)))
 
 
 def lacks_conic_form(term: Term) -> bool:
     """Tell whether a term holds a function that has values but no conic form."""
-    parts = parts_of(term.cost, *term.constraints)
-    return any(isinstance(part, Opaque | SpecialFunction) for part in parts)
+    return any(isinstance(part, OnlyValues) for part in term.parts())
 
 
 def is_in_numpy(term: Term) -> bool:
     """Tell whether a term holds a user's NumPy function, of which we know only values."""
-    return any(isinstance(part, Opaque) for part in parts_of(term.cost, *term.constraints))
+    return any(isinstance(part, Opaque) for part in term.parts())

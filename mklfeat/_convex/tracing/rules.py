@@ -49,10 +49,9 @@ class Rules:
             found for rule in filterfalse(_is_equation, rules) for found in _inequalities_of(rule)
         ]
         known = {argument.id for argument in arguments}
-        leaves = {leaf.id: leaf for part in (term.cost, *rules) for leaf in part.variables()}
         is_bound = any(leaf.id not in known for rule in rules for leaf in rule.variables())
         #: The term's own variables, if the rules read any of them.
-        self.latent = [leaf for key, leaf in leaves.items() if is_bound and key not in known]
+        self.latent = Term(term.cost, rules).latent(arguments) if is_bound else []
         self._variables = [*arguments, *self.latent]
 
     @property
@@ -172,10 +171,6 @@ def _moves_of(leaf: cp.Variable) -> sparse.csr_array:
         places = np.arange(leaf.size).reshape(leaf.shape)
         pairs = np.minimum(places, places.swapaxes(-1, -2)).ravel()
         return each[pairs][:, np.unique(pairs)]
-    if leaf.attributes["diag"]:
-        return each[:, :: leaf.shape[0] + 1]
-    if leaf.attributes["sparsity"]:
-        return each[:, np.ravel_multi_index(leaf.sparse_idx, leaf.shape, order="F")]
     return each
 
 

@@ -21,23 +21,36 @@ from mklfeat._convex.backend.internals import Elementwise, kind
 _ERROR = 16 * EPSILON
 
 
-class SpecialFunction(Elementwise):  # type: ignore[misc]
-    """An atom that has values but no conic form. Each is named as CVXPY's ``stand_in`` is."""
+class OnlyValues(Elementwise):  # type: ignore[misc]
+    """An atom that has values but no conic form. By default it is convex, and no more is known."""
 
-    stand_in: ClassVar[Callable[[Any], cp.Expression]]
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
 
-    def error(self, value: Matrix) -> Matrix:
-        """Bound the error of a value that ``numeric`` gave."""
-        return _ERROR * np.abs(value)
+    def is_atom_convex(self) -> bool:
+        return True
 
     def is_atom_concave(self) -> bool:
         return not self.is_atom_convex()
+
+    def is_incr(self, idx: int) -> bool:
+        return False
 
     def is_decr(self, idx: int) -> bool:
         return False
 
     def _grad(self, values: list[Matrix]) -> list[None]:
         return [None]
+
+
+class SpecialFunction(OnlyValues):
+    """A function from SciPy. Each is named as CVXPY's ``stand_in`` is."""
+
+    stand_in: ClassVar[Callable[[Any], cp.Expression]]
+
+    def error(self, value: Matrix) -> Matrix:
+        """Bound the error of a value that ``numeric`` gave."""
+        return _ERROR * np.abs(value)
 
     def graph_implementation(self, *arguments: Any, **options: Any) -> Any:
         raise InputError(f"cp.{kind(self)} has no conic form that CVXPY could solve.")
@@ -74,15 +87,6 @@ class loggamma(SpecialFunction):
 
     def _domain(self) -> list[cp.Constraint]:
         return [self.args[0] >= 0]
-
-    def sign_from_args(self) -> tuple[bool, bool]:
-        return False, False
-
-    def is_atom_convex(self) -> bool:
-        return True
-
-    def is_incr(self, idx: int) -> bool:
-        return False
 
 
 def behind(part: Any) -> SpecialFunction | None:
