@@ -7,7 +7,7 @@ import numpy as np
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
-from mklfeat._convex import terms
+from mklfeat._convex.terms import Traced
 from mklfeat._convex.tracing import mistakes, opaque, separability
 from mklfeat._loss_checks.probe import Probe
 from mklfeat._loss_checks.sampling import Sampled
@@ -54,7 +54,7 @@ def _starts_too_steeply(total_loss: TotalLoss) -> bool:
 
 def require_well_formed(loss: Loss, y: Vector) -> None:
     """Refuse an expression that is not a convex function of ``u`` with the declared shape."""
-    u, term = traced(loss, y)
+    u, term = expression = traced(loss, y)
     shape = (len(y),) if loss.separable else ()
     if term.cost.shape != shape and (loss.separable or term.cost.size != 1):
         advice = (
@@ -68,9 +68,9 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
         raise InputError("The loss does not depend on u, the fitted values.")
     mistakes.require_convex("The loss", term)
     if opaque.is_in_numpy(term):
-        require_as_sampled(loss, y)
+        _require_as_sampled(loss, y, expression)
         return
-    if opaque.lacks_conic_form(term) and not _has_models(loss, terms.Traced(u, term)):
+    if opaque.lacks_conic_form(term) and not _has_models(loss, expression):
         mistakes.require_conic("The loss", term)
     in_doubt = loss.separable and not loss._mixes_outputs and term.variables() == {u.id}
     if (
@@ -85,16 +85,16 @@ def require_well_formed(loss: Loss, y: Vector) -> None:
         )
 
 
-def _has_models(loss: Loss, expression: terms.Traced) -> bool:
+def _has_models(loss: Loss, expression: Traced) -> bool:
     """Tell whether each term reads its own fitted value alone, so that it can be modelled."""
     u, term = expression
     return term.variables() == {u.id} and acts_per_sample(loss, expression)
 
 
-def require_as_sampled(loss: Loss, y: Vector) -> None:
+def _require_as_sampled(loss: Loss, y: Vector, expression: Traced) -> None:
     """Refuse a loss in NumPy that is seen to couple the samples, or not to be convex."""
-    u, term = traced(loss, y)
-    if not _has_models(loss, terms.Traced(u, term)) or separability.is_refuted(term.cost, u, y):
+    u, term = expression
+    if not _has_models(loss, expression) or separability.is_refuted(term.cost, u, y):
         raise InputError(
             "A loss in NumPy must act on one sample at a time, but one sample's entry depends on "
             "another's fitted value. Write such a loss with from_cvxpy(fn, separable=False)."

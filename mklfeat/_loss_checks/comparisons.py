@@ -182,14 +182,12 @@ class Comparisons:
         formula = self._formula()
         return self._against_automatic("conjugate_expression", formula) if formula else Finding()
 
-    def _derivatives(self, v: Vector) -> tuple[Vector, Vector] | None:
-        return self.total_loss.hints.conjugate_derivatives(v)
-
     def conjugate_derivatives(self) -> Finding:
         (low, high), findings = self._range, []
+        derivatives = self.total_loss.hints.conjugate_derivatives
         kink = self.loss.conjugate_kink(self.y)
         for v, _ in self._conjugates:
-            if (given := self._derivatives(v)) is None:
+            if (given := derivatives(v)) is None:
                 break
             room = np.minimum(v - low, high - v)
             step = _CONJUGATE_STEP * np.minimum(room, self._probe.steepness)
@@ -197,7 +195,7 @@ class Comparisons:
                 lambda v: self._automatic(v) - kink * np.abs(v), v, step, given[0]
             )
             short = np.minimum(step, _CONJUGATE_STEP * np.abs(v))  # at 0 it may be infinite
-            after, before = (np.asarray(self._derivatives(v + k * short))[0] for k in (1, -1))
+            after, before = (np.asarray(derivatives(v + k * short))[0] for k in (1, -1))
             second = (after - before) / (2 * short)
             size = np.abs(given[0]) + np.abs(kink) + self._probe.unit
             for order, errors, expected in (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import huber, kl_div, xlogy
 
-from mklfeat._convex.univariate import landmarks, monotone, scalar
+from mklfeat._convex.univariate import landmarks, monotone, roots, scalar
 
 SHIFTS = np.array([-300.0, -1.3, 0.0, 1e-3, 0.7, 41.0])
 ZEROS = np.zeros(len(SHIFTS))
@@ -117,10 +117,10 @@ def test_slope_range_has_an_end_only_where_the_slope_levels_off(function, ends):
 
 
 def test_level_point_finds_a_root_or_stops_at_the_reach():
-    assert scalar.level_point(lambda b: np.tanh(b - 1234.5), 0.0, 1.0) == pytest.approx(1234.5)
-    assert scalar.level_point(lambda b: np.sign(b + 0.25), 3.0, 1.0) == pytest.approx(-0.25)
-    assert scalar.level_point(lambda b: 0.0, 3.0, 1.0) == 3.0
-    assert 1e5 < scalar.level_point(lambda b: -1.0, 0.0, 1.0) < 1e7
+    assert roots.level_point(lambda b: np.tanh(b - 1234.5), 0.0, 1.0) == pytest.approx(1234.5)
+    assert roots.level_point(lambda b: np.sign(b + 0.25), 3.0, 1.0) == pytest.approx(-0.25)
+    assert roots.level_point(lambda b: 0.0, 3.0, 1.0) == 3.0
+    assert 1e5 < roots.level_point(lambda b: -1.0, 0.0, 1.0) < 1e7
 
 
 def test_domain_is_found_to_the_last_float():
@@ -179,6 +179,6 @@ def test_a_search_for_a_root_asks_for_no_value_twice():
         asked.append(x)
         return x**3 - 10
 
-    assert scalar.first_root(function, [0, 1, 2, 4, 8]) == pytest.approx(10 ** (1 / 3), rel=1e-12)
+    assert roots.first_root(function, [0, 1, 2, 4, 8]) == pytest.approx(10 ** (1 / 3), rel=1e-12)
     assert len(set(asked)) == len(asked)
-    assert scalar.first_root(function, [0, 1, 2]) == 2
+    assert roots.first_root(function, [0, 1, 2]) == 2

@@ -4,14 +4,10 @@ A convex function lies above the extension of each of its chords. That alone bou
 conjugate, so a loss needs neither a formula nor a solver to give a true lower bound.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import brentq
 
 from mklfeat._base.linalg import EPSILON, Mask, Vector
 from mklfeat._base.rounding import FORMULA
@@ -33,7 +29,8 @@ _MISLED = 6
 _FINEST_STEP = 4 * EPSILON  # relative to a point; floats this close can still be told apart
 
 
-def _reach(unit: float) -> float:
+def reach(unit: float) -> float:
+    """Return how far a search looks from data of this size."""
     return _REACH * max(unit, 1.0)
 
 
@@ -46,7 +43,7 @@ def minimise(
     ``stretch``, which holds powers of 2.
     """
     point, value = centre, function(centre)
-    longest = _reach(unit) * stretch
+    longest = reach(unit) * stretch
     step = 2 * float(np.max(longest))
     # The fitted values need not be of the targets' size: they may be logarithms of counts.
     while step > _FINEST_STEP * max(min(unit, 1.0), np.abs(point).min()):
@@ -68,34 +65,6 @@ def minimise(
         beside = [function(np.nextafter(point, side)) for side in (-np.inf, np.inf)]
         lower = np.where(np.isposinf(beside).all(axis=0), value, lower)
     return point, lower
-
-
-def first_root(
-    function: Callable[[float], float], points: Sequence[float], **tolerances: float
-) -> float:
-    """Walk along some points until the function stops being negative, and find its root there.
-
-    It is negative at the first point. If it is negative at them all, the last is returned.
-    The ``tolerances`` are those of SciPy's ``brentq``.
-    """
-    function = cache(function)  # Brent's method asks again for the ends of its interval
-    for near, far in pairwise(map(float, points)):
-        if function(far) == 0:
-            return far
-        if not function(far) < 0:
-            return float(brentq(function, near, far, disp=False, **tolerances))
-    return float(points[-1])
-
-
-def level_point(slope: Callable[[float], float], start: float, unit: float) -> float:
-    """Return where a nondecreasing ``slope`` changes sign, or the end of the reach."""
-    if not (downhill := -np.sign(slope(start))):
-        return start
-    step = min(unit, 1.0)
-    steps = np.ldexp(step, np.arange(math.ceil(math.log2(_reach(unit)) - math.log2(step))))
-    points = [start, *(start + downhill * steps)]
-    width = max(EPSILON * step, math.ulp(0.0))
-    return first_root(lambda point: downhill * slope(point), points, xtol=width)
 
 
 def slope_range(
@@ -141,7 +110,7 @@ def _ends(
 
     def outward(side: float) -> Callable[[float], Vector]:
         def slope_at(stretch: float) -> Vector:
-            slope, doubt = _chord(function, centre, side * stretch * _reach(unit), error)
+            slope, doubt = _chord(function, centre, side * stretch * reach(unit), error)
             return np.asarray(side * slope - doubt)
 
         return slope_at
@@ -188,7 +157,7 @@ def _slopes_in_reach(
     function: Function, centre: Vector, unit: float, error: Function | None
 ) -> tuple[Vector, Vector]:
     """Return the slope of a chord on each side. One that is in doubt draws back towards 0."""
-    chords = [_chord(function, centre, side * _reach(unit), error) for side in (-1, 1)]
+    chords = [_chord(function, centre, side * reach(unit), error) for side in (-1, 1)]
     slopes = [slope for slope, _ in chords]
     drawn = [np.sign(slope) * np.maximum(np.abs(slope) - doubt, 0) for slope, doubt in chords]
     # Rounding can put the two slopes of a straight line out of order.

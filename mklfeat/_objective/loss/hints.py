@@ -18,7 +18,7 @@ from mklfeat._bounds.multinomial import MultinomialBounds
 from mklfeat._bounds.records import RepairedPoint
 from mklfeat._bounds.separable import SeparableBounds, weighted
 from mklfeat._convex.backend import solving
-from mklfeat._convex.univariate import scalar
+from mklfeat._convex.univariate import roots, scalar
 from mklfeat._objective.baseline import Baseline, by_newton, by_solver, run_off
 from mklfeat._objective.loss import kinks
 from mklfeat._objective.loss.forms import LossForm
@@ -66,7 +66,7 @@ class LossHints:
         if not form.explicit:
             return start
         if derivative:
-            return scalar.level_point(lambda b: form.total(derivative(b + offset)), start, unit)
+            return roots.level_point(lambda b: form.total(derivative(b + offset)), start, unit)
         curve = form.curve()
         return by_values(
             lambda b: form.total(curve(b + offset)),

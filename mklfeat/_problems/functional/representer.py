@@ -10,7 +10,7 @@ from scipy.linalg import lstsq
 
 from mklfeat._base.linalg import Matrix, Vector, dot, inner, p_norm
 from mklfeat._bounds.norms import LpNorm
-from mklfeat._convex.univariate.scalar import first_root
+from mklfeat._convex.univariate.roots import first_root
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
