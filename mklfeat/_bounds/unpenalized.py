@@ -6,6 +6,7 @@ The intercept is the case of a column of ones. Because ``beta`` is free, a dual 
 With T outputs every vector is an m x T matrix laid out row by row, and ``beta`` is k x T.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,6 @@ import numpy as np
 from scipy.linalg import lstsq
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
-from mklfeat._base.frames import Names
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen, magnitude, project
 from mklfeat._base.rounding import Enclosure, sum_error
 from mklfeat._bounds.balancing import balanced
@@ -35,7 +35,7 @@ class Covariates:
     """The columns of ``unpenalized``, with their names if they came in a data frame."""
 
     values: Matrix
-    names: Names | None = None
+    names: tuple[Hashable, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,10 +18,10 @@ from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.searched_threshold import searched_mu_max
 from mklfeat._solvers.conic.steps import NewtonSteps
 from mklfeat._solvers.modelled import with_models
-from mklfeat._solvers.nonconvex.stand_in import additive_of, convex_part
 from mklfeat._solvers.protocol import Budget, Solver
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.stand_in import additive_of, convex_part
 from mklfeat.penalties import Norm, NormBall, SquaredNorm
 
 #: A ball that moves the fit by this fraction of the residuals sees only the loss's first slope.

@@ -14,8 +14,8 @@ from mklfeat._solvers.conic.solver import ConicSolver
 from mklfeat._solvers.conic.steps import NewtonSteps
 from mklfeat._solvers.modelled import with_models
 from mklfeat._solvers.newton.choice import newton_refusal, newton_solvers
-from mklfeat._solvers.nonconvex.stand_in import convex_part
 from mklfeat._solvers.protocol import Solver
+from mklfeat._solvers.stand_in import convex_part
 
 DEFAULT_TOL = 1e-6
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from scipy.special import xlogy
 
-from mklfeat._convex.conic.cones import Cones
+from mklfeat._convex.backend.cones import Cones
 from mklfeat._convex.conic.equations import Equations, NoProofError
 from mklfeat._convex.conic.minorants import Minorants
 from mklfeat._convex.terms import Term

@@ -15,7 +15,7 @@ from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._duality.answers import zero_answer
 from mklfeat._solvers.nonconvex import boxes, norm_search
 from mklfeat._solvers.nonconvex.boxes import Gains, NormBox
-from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
+from mklfeat._solvers.stand_in import additive_of, stand_in
 from mklfeat.penalties import Norm, NormBall, NormPower, from_cvxpy, from_function
 
 

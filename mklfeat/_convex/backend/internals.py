@@ -19,7 +19,7 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL
 from scipy import sparse
 
 from mklfeat._base.linalg import Indices, Matrix, Vector
-from mklfeat._convex.conic.cones import Cones
+from mklfeat._convex.backend.cones import Cones
 
 # Classes go by name, since CVXPY exports few of them, and renames some between its releases.
 

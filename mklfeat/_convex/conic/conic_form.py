@@ -8,9 +8,9 @@ from scipy import sparse
 
 from mklfeat._base.linalg import EPSILON, Mask, Vector, add_to_diagonal, cholesky
 from mklfeat._convex.backend import solving
+from mklfeat._convex.backend.cones import Cones
 from mklfeat._convex.backend.internals import Arrays
 from mklfeat._convex.backend.solving import CLARABEL_STEPS, clarabel_tolerances
-from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.terms import Term
 
 #: Twice what Clarabel needs when it does not stall.

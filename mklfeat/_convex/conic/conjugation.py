@@ -18,8 +18,8 @@ from scipy import sparse
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import magnitude
 from mklfeat._convex.backend import internals, solving
+from mklfeat._convex.backend.cones import Cones
 from mklfeat._convex.backend.solving import CLARABEL_STEPS, clarabel_tolerances
-from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.terms import Term
 from mklfeat._convex.tolerances import FEASIBILITY
 

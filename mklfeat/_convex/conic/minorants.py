@@ -19,8 +19,8 @@ from scipy import sparse
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import EPSILON, Mask, Matrix, Vector, magnitude
 from mklfeat._base.rounding import Enclosure
+from mklfeat._convex.backend.cones import Cones
 from mklfeat._convex.backend.internals import Arrays
-from mklfeat._convex.conic.cones import Cones
 from mklfeat._convex.conic.conic_form import ConicForm, conic_form, solve_raw
 from mklfeat._convex.conic.equations import NoProofError
 from mklfeat._convex.conic.multipliers import InteriorDual, on_ties

@@ -18,10 +18,10 @@ from mklfeat._solvers.nonconvex.relaxation import (
     Relaxation,
     has_linear_penalty,
 )
-from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
 from mklfeat._solvers.nonconvex.tree import Tree
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.stand_in import additive_of, stand_in
 
 #: The default budget of convex solves, for a small problem on the built-in solver.
 _MOST_SOLVES = 15_000

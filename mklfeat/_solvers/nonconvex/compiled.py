@@ -21,9 +21,9 @@ from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import natural_units, standardised
 from mklfeat._solvers.nonconvex.priced import PricedExpression, scaled_set
 from mklfeat._solvers.nonconvex.relaxation import PricedAnswer, PricedSolver
-from mklfeat._solvers.nonconvex.stand_in import additive_of
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.stand_in import additive_of
 
 #: A price this many times the least keeps a block out, and still leaves a solver its digits.
 _DEAREST = 1e5

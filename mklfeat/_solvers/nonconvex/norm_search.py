@@ -25,9 +25,9 @@ from mklfeat._objective.hints import gap_unit
 from mklfeat._solvers.nonconvex.envelope import Envelope, SupportLine, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
 from mklfeat._solvers.nonconvex.protocol import OpenRoute, Route, settings_within
-from mklfeat._solvers.nonconvex.stand_in import additive_of, stand_in
 from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.stand_in import additive_of, stand_in
 
 #: The default budget. A smooth penalty takes a fifth of it.
 _MOST_SOLVES = 100

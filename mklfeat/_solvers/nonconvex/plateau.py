@@ -19,7 +19,7 @@ from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.envelope import SupportLine
-from mklfeat._solvers.nonconvex.stand_in import additive_of
+from mklfeat._solvers.stand_in import additive_of
 
 #: The rank is clear if each singular value is rounding, or within this factor of the largest.
 #: A smooth kernel's fade by degrees; then no level is claimed, as a huge norm does buy more.
