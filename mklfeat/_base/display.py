@@ -1,12 +1,17 @@
-"""Results as short tables, in plain text and in HTML. Users' text stays text in both."""
+"""Results as short tables, in plain text and in HTML, and as JSON. Users' text stays text."""
 
 import html
 import inspect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from mklfeat._base.portable import ReadOnly
+
+_MOST_ROWS = 12
 
 ResultClass = TypeVar("ResultClass", bound=type)
 
@@ -17,6 +22,29 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+
+def json_number(value: float) -> float | None:
+    """Return a number that strict JSON can hold: None stands for an infinite one."""
+    return float(value) if math.isfinite(value) else None
+
+
+def json_numbers(values: Any) -> Any:
+    """Return a number, or an array as nested lists, with None for what is not finite.
+
+    JSON has no complex numbers, so those come as their ``"real"`` and ``"imag"`` parts.
+    """
+    if np.iscomplexobj(values):
+        return {"real": json_numbers(np.real(values)), "imag": json_numbers(np.imag(values))}
+    return np.ma.masked_invalid(np.array(values, dtype=float)).tolist()
+
+
+def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
+    """Return a table cut to its first few rows."""
+    if len(rows) > _MOST_ROWS:
+        more = [f"and {len(rows) - _MOST_ROWS + 1} more", *[""] * (len(header) - 1)]
+        rows = [*rows[: _MOST_ROWS - 1], more]
+    return Table(header, rows)
 
 
 def printable(text: str) -> str:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from mklfeat._base.display import printable
+from mklfeat._base.display import json_number, printable
 from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._bounds.records import relative_gap
 from mklfeat._cli.destinations import require_same_kind, require_writable
 from mklfeat._problems.problem import Problem
-from mklfeat._problems.results.base import json_number
 from mklfeat._problems.results.proof import Proof
 from mklfeat._storage import archive, load, save
 

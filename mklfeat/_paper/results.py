@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from mklfeat._base.display import Displayed, Table
+from mklfeat._base.display import Displayed, Table, json_number
 from mklfeat._base.linalg import Vector
 from mklfeat._paper.claims import ClaimedRelation, JudgedClaim
-from mklfeat._problems.results.base import json_number
 
 #: The version of ``Results.to_dict``. Keys may be added under it; none is removed or changed.
 _FORMAT = 1

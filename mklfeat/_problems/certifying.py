@@ -143,7 +143,7 @@ def certify(
             "dual_coef."
         )
     certificate = Certificate(answer.keys, answer.point, bound, "given")
-    solution = solution_of(instance, certificate, kernel_set, tol, 0)
+    solution = solution_of(instance, certificate, tol, 0)
     if dual is not None:
         as_given = frozen(dual.reshape(solution.dual_point.shape).copy())
         solution = replace(solution, _given_dual=as_given)

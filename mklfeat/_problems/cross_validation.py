@@ -5,14 +5,13 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mklfeat._base.errors import InputError, SolverError, warn_if_inaccurate
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen
 from mklfeat._base.portable import Portable
-from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
@@ -69,12 +68,8 @@ class Fold:
         )
         assert objective
         instance = Instance(kernel_set, objective, training.norm)
-
-        def present(here: Instance, found: Certificate, tol: float, iterations: int) -> Solution:
-            return solution_of(here, found, kernel_set, tol, iterations)
-
         settings = Settings.read(instance, tol=tol)
-        path = trace_path(instance, objective, mus, settings, present, progress=False)
+        path = trace_path(instance, objective, mus, settings, solution_of, progress=False)
         return [Fit(solution, self._predicted(solution, test)) for solution in path.solutions]
 
     def _predicted(self, solution: Solution, test: Samples) -> Matrix:
@@ -84,12 +79,15 @@ class Fold:
         return solution._plus_unpenalized(function, test.unpenalized, test.offset)
 
 
+#: Scores one split at each ``mu`` of a grid.
+ScoreFold: TypeAlias = Callable[[GivenSet, Split, Vector], FoldScores]
+
+
 @dataclass(frozen=True, eq=False)
 class Study(Portable):
     """What every fold of ``Problem.cross_validate`` needs. Calling it scores one split."""
 
     options: Options
-    mus: Vector
     score: Callable[..., Any] | None
     tol: float
 
@@ -106,6 +104,7 @@ class Study(Portable):
         """Return the splits that ``cv`` stands for, on the rows that can be scored."""
         options, samples = self.options, self.options.samples
         assert options.additive
+        samples.labels.joined(groups=groups)  # refuses rows in another order
         y = samples.y.argmax(axis=1) if isinstance(options.given.loss, Multinomial) else samples.y
         X = _inputs(kernel_set, len(y)) if is_splitter(cv) else None
         are_labels = y.ndim == 1 and (y is not samples.y or is_two_valued(y))
@@ -116,10 +115,10 @@ class Study(Portable):
         losses = [options.additive.total_loss]
         return scorable(splits, losses, kernel_set, by_loss=self.score is None)
 
-    def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
+    def __call__(self, kernel_set: GivenSet, split: Split, mus: Vector) -> FoldScores:
         options, test = self.options, self.options.samples.take(split.test)
         training = options.on(options.samples.take(split.train))
-        fits = Fold(kernel_set, options.normalized, split).path(training, test, self.mus, self.tol)
+        fits = Fold(kernel_set, options.normalized, split).path(training, test, mus, self.tol)
         if self.score is None:
             scores = held_out_losses(options, split, fits)
         else:
@@ -170,28 +169,41 @@ def one_number(what: str, value: Any) -> float:
 
 
 def cross_validate(
-    score_fold: Callable[[GivenSet, Split], FoldScores],
+    score_fold: ScoreFold,
     kernel_set: GivenSet,
     folds: Folds,
     mus: Vector,
+    tol: float,
+    *,
+    may_go_lower: bool,
     n_jobs: Any,
-    progress: bool,
+    progress: bool = False,
+    stacklevel: int = 3,
 ) -> CrossValidation:
-    """Score every fold, through joblib."""
+    """Score every fold through joblib, on a grid that ``may_go_lower`` if it is a default one."""
     from joblib import delayed
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be None, or a whole number other than 0; got {n_jobs!r}.")
-    jobs = [delayed(_numbered)(score_fold, kernel_set, *fold) for fold in folds.splits.items()]
-    results = _run(jobs, n_jobs, progress)
-    scores = np.array([fold.scores for fold in results])
-    _require_comparable(scores, mus, list(folds.splits))
-    gaps = np.array([fold.relative_gaps for fold in results])
-    notes = folds.skipped_folds + folds.left_out_rows
-    return CrossValidation(frozen(mus), frozen(scores), frozen(gaps), notes)
+
+    def score_grid(grid: Vector) -> CrossValidation:
+        job = delayed(_numbered)
+        jobs = [job(score_fold, kernel_set, *fold, grid) for fold in folds.splits.items()]
+        results = _run(jobs, n_jobs, progress)
+        scores = np.array([fold.scores for fold in results])
+        _require_comparable(scores, grid, list(folds.splits))
+        gaps = np.array([fold.relative_gaps for fold in results])
+        notes = folds.skipped_folds + folds.left_out_rows
+        return CrossValidation(frozen(grid), frozen(scores), frozen(gaps), notes)
+
+    result = score_grid(mus)
+    if may_go_lower:
+        result = _continued(result, score_grid, tol)
+    _warn_about(result, folds, tol, stacklevel + 1)
+    return result
 
 
-def continued(
+def _continued(
     result: CrossValidation, score_grid: Callable[[Vector], CrossValidation], tol: float
 ) -> CrossValidation:
     """Continue a default grid downwards, until the scores are getting worse at its end.
@@ -224,14 +236,11 @@ def _is_rising(means: Vector) -> bool:
 
 
 def _numbered(
-    score_fold: Callable[[GivenSet, Split], FoldScores],
-    kernel_set: GivenSet,
-    number: int,
-    split: Split,
+    score_fold: ScoreFold, kernel_set: GivenSet, number: int, split: Split, mus: Vector
 ) -> FoldScores:
     """Score a fold, and name it if it is refused: the whole problem was not."""
     try:
-        return score_fold(kernel_set, split)
+        return score_fold(kernel_set, split, mus)
     except InputError as error:
         raise InputError(f"In fold {number}: {error}") from error
 
@@ -265,7 +274,7 @@ def _require_comparable(scores: Matrix, mus: Vector, numbers: list[int]) -> None
         )
 
 
-def warn_about(result: CrossValidation, folds: Folds, tol: float, stacklevel: int = 3) -> None:
+def _warn_about(result: CrossValidation, folds: Folds, tol: float, stacklevel: int) -> None:
     """Warn the caller of a public method of whatever puts the choice of ``mu`` in doubt."""
     warn_if_inaccurate(float(result.relative_gaps.max()), tol, stacklevel + 1)
     for note in folds.skipped_folds:

@@ -1,7 +1,7 @@
 """Solving along a grid of ``mu``, each point from the one before."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,10 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._bounds.records import Lengths
-from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import SCALE_SLACK
 from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.results.base import Present
 from mklfeat._problems.results.path import Path
 from mklfeat._problems.results.solution import Solution
 from mklfeat._solvers.run import Run
@@ -64,7 +64,7 @@ def trace_path(
     objective: AdditiveObjective,
     mus: Vector,
     settings: Settings,
-    present: Callable[[Instance, Certificate, float, int], Solution],
+    present: Present[Solution],
     progress: bool,
 ) -> Path:
     """Solve from the largest ``mu`` down, each from the last; return them in the order given."""

@@ -1,16 +1,20 @@
-"""``Problem``: the public face of a kernel-learning problem."""
+"""``Problem``: the public face of a kernel-learning problem.
+
+It checks its input once, and holds a set of kernels and the ``Options``. Those make an
+``Instance``, which each method hands to the module that does the work. Start with ``solve``.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import cvxpy as cp
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, warn_if_inaccurate
-from mklfeat._base.linalg import Matrix, Vector
+from mklfeat._base.linalg import Vector
 from mklfeat._bounds.norms import h_from_p
 from mklfeat._convex.terms import Cost
 from mklfeat._duality.certificate import Certificate
@@ -24,14 +28,9 @@ from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
 from mklfeat._kernel_sets.reading import kernel_set_on, require_unambiguous
 from mklfeat._objective.additive import AdditiveObjective
+from mklfeat._problems.base import ProblemBase
 from mklfeat._problems.certifying import Submission, certify
-from mklfeat._problems.cross_validation import (
-    DEFAULT_MUS,
-    Study,
-    continued,
-    cross_validate,
-    warn_about,
-)
+from mklfeat._problems.cross_validation import DEFAULT_MUS, Study, cross_validate
 from mklfeat._problems.kkt import kkt_of
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import checked_mus, default_grid, trace_path
@@ -44,7 +43,7 @@ from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.threshold import mu_max
-from mklfeat._problems.verification.sides import BothSettings, verify
+from mklfeat._problems.verification.sides import both_settings, verify
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import DEFAULT_TOL, Settings, checked_tol
 from mklfeat.kernels import Family, Kernel
@@ -54,7 +53,7 @@ from mklfeat.penalties import Penalty
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Problem:
+class Problem(ProblemBase):
     """Learn a kernel ``K = sum_r lambda_r G_r`` and a function, or equally, feature weights ``w``.
 
     The value is ``min sum_j A(y_j, f(x_j)) + mu B(||f||^2)``, where the norm is that of the best
@@ -127,7 +126,6 @@ class Problem:
     """
 
     _kernel_set: GivenSet
-    _options: Options
 
     def __init__(
         self,
@@ -238,31 +236,6 @@ class Problem:
         )
 
     @property
-    def y(self) -> Matrix:
-        """The targets, of shape (m,) or (m, T)."""
-        return self._options.samples.y
-
-    @property
-    def loss(self) -> Loss | None:
-        """``A``, or None with a general ``objective``."""
-        return self._options.given.loss
-
-    @property
-    def penalty(self) -> Penalty | None:
-        """``B``, or None with a general ``objective``."""
-        return self._options.given.penalty
-
-    @property
-    def mu(self) -> float | None:
-        """The penalty's factor, or None with a general ``objective``."""
-        return self._options.given.mu
-
-    @property
-    def p(self) -> float:
-        """The exponent of the mixed norm."""
-        return self._options.given.p
-
-    @property
     def h(self) -> float | None:
         """``p / (2 - p)``, the weights' exponent; None under ``weight_set`` or ``of_blocks``."""
         has_exponent = self.weight_set is None and self._options.norm.ties_blocks
@@ -358,7 +331,8 @@ class Problem:
             instance, formulation, solver, tol, max_iter, solver_options, progress
         )
         run = Run(instance, settings)
-        solution = self._present(instance, run.solve(instance), settings.tol, run.iterations)
+        certificate = run.solve(instance)
+        solution = self._present(instance, certificate, settings.tol, run.iterations)
         warn_if_inaccurate(solution.relative_gap, settings.tol)
         return solution
 
@@ -398,8 +372,8 @@ class Problem:
         ('verified', 5.33333, 5.33333)
         """
         instance = self._instance
-        settings = BothSettings.read(instance, solver, tol, progress)
-        return verify(instance, settings, partial(self._present, instance), self._description())
+        settings = both_settings(instance, solver, tol, progress)
+        return verify(instance, settings, self._present, self._description())
 
     def formulate(self, name: str, *, atoms: Any = None) -> Formulation[Solution]:
         """Return one side as a CVXPY problem, to print, extend and solve by hand.
@@ -429,10 +403,7 @@ class Problem:
         >>> round(float(form.cvxpy_problem.solve(cp.CLARABEL)), 5), form.recover().status
         (5.33333, 'optimal')
         """
-        instance = self._instance
-        return formulate(
-            instance, self._kernel_set.keys_at(atoms), name, partial(self._present, instance)
-        )
+        return formulate(self._instance, self._kernel_set.keys_at(atoms), name, self._present)
 
     def certify(
         self,
@@ -703,19 +674,12 @@ class Problem:
         'optimal'
         """
         objective, tol = self._additive("cross_validate"), checked_tol(tol)
-        study = Study(self._options, self._grid(objective, mus, DEFAULT_MUS), score, tol)
-        self._options.samples.labels.joined(groups=groups)  # refuses rows in another order
+        grid, study = self._grid(objective, mus, DEFAULT_MUS), Study(self._options, score, tol)
         folds = study.folds(self._kernel_set, cv, groups)
-
-        def score_grid(grid: Vector) -> CrossValidation:
-            on_grid = Study(self._options, grid, score, tol)
-            return cross_validate(on_grid, self._kernel_set, folds, grid, n_jobs, progress)
-
-        result = score_grid(study.mus)
-        if mus is None:
-            result = continued(result, score_grid, tol)
-        warn_about(result, folds, tol)
-        return result
+        return cross_validate(
+            study, self._kernel_set, folds, grid, tol,
+            may_go_lower=mus is None, n_jobs=n_jobs, progress=progress,
+        )  # fmt: skip
 
     def replace(self, **changes: Any) -> Self:
         """Return a problem with some things changed, sharing what it can with this one.
@@ -780,11 +744,9 @@ class Problem:
         combined = CombinedList.read(self._kernel_set.as_list(keys), weights)
         return self._of(FiniteSet(combined), self._options.for_one_kernel())
 
-    def __repr__(self) -> str:
-        return f"Problem({self._description()})"
-
     @property
     def _instance(self) -> Instance:
+        """The kernels, the objective and the norm, once a user's functions are seen unchanged."""
         self._options.require_unchanged()
         return Instance(self._kernel_set, self._options.objective, self._options.norm)
 
@@ -829,7 +791,8 @@ class Problem:
     def _present(
         self, instance: Instance, certificate: Certificate, tol: float, iterations: int
     ) -> Solution:
-        return self._named(solution_of(instance, certificate, self._kernel_set, tol, iterations))
+        """Return the public form of a certificate."""
+        return self._named(solution_of(instance, certificate, tol, iterations))
 
     def _named(self, solution: Solution) -> Solution:
         """Give a solution the names of the outputs, if it has to match new offsets to them."""

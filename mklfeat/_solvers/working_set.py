@@ -1,6 +1,10 @@
 """Solve on a few kernels, ask which kernel has the largest ``a' G a``, add it, and repeat.
 
-Over a list of kernels this is a working set; over a compact set it is the exchange method.
+A dual point ``a`` bounds the optimal value from below through the largest ``a' G a`` of all the
+kernels. If that kernel is among the few, then their optimum is the optimum of all. Over a list of
+kernels this is a working set; over a compact set it is the exchange method.
+
+``keys`` names the few kernels, and ``gamma_norms`` holds each ``||Gamma_r|| = sqrt(a' G_r a)``.
 """
 
 import math
@@ -22,6 +26,7 @@ from mklfeat._norms.weights import weights_of
 from mklfeat._objective.hints import rough_gap
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat._solvers.simplify import simplified
+from mklfeat._solvers.special_cases import zero_on_a_tie
 
 _MOST_ROUNDS = 100
 _ROUGH = 0.3  # while kernels are missing, solve to this fraction of the whole gap
@@ -60,15 +65,10 @@ class WorkingSet:
         """Run the loop from the working set ``keys``; ``warm`` says that it is nearly right."""
         instance, accuracy = self._instance, self._finest if warm else _ROUGH
         for _ in range(_MOST_ROUNDS):
-            if (
-                instance.kernel_set.is_whole(keys)
-                or not self._solver.resumes
-                or accuracy < _NEARLY_DONE
-            ):
-                accuracy = self._finest
+            accuracy = accuracy if self._may_be_rough(keys, accuracy) else self._finest
             is_final = accuracy == self._finest
 
-            # 1. Solve on the working set.
+            # 1. Solve on the working set, and keep the answer if it is the best so far.
             subproblem = instance.subproblem(keys)
             self._budget.has_all_kernels = instance.kernel_set.is_whole(keys)
             try:
@@ -81,66 +81,46 @@ class WorkingSet:
             progressed = self._take_primal(keys, proposal, is_final=is_final)
 
             # 2. Repair its dual point, and scan the whole set of kernels with it.
-            if (survey := self._survey(subproblem, keys, proposal, accuracy)) is None:
+            if (scanned := self._scan_with(subproblem, keys, proposal, accuracy)) is None:
                 break
 
-            # 3. Update the certificate.
-            hoped, survey = self._take_dual(survey, keys)
+            # 3. Keep the lower bound that the scan gives, if it is the best so far.
+            hoped, scanned = self._take_dual(scanned, keys)
 
             # 4. Stop, or add the kernels that violate the dual's constraint.
-            violated = self._is_violated(survey)
+            violated = self._is_violated(scanned)
             if self._budget.exhausted or (is_final and (not violated or self._is_closed(proposal))):
                 break
             # A list's near misses join before the last solve, which would often uncover them.
             if violated or not instance.kernel_set.is_continuous:
-                keys = self._next_keys(keys, proposal.primal, survey, prune=progressed)
+                keys = self._next_keys(keys, proposal.primal, scanned, prune=progressed)
             accuracy = min(accuracy, _ROUGH * self._gap_to(hoped)) if violated else self._finest
         return self._finished()
 
-    def resumed_keys(self, certificate: Certificate) -> Keys:
-        """Return the working set with which to start on a nearby ``mu``."""
-        if not self._instance.norm.is_sparse:
-            return certificate.keys
-        return self._instance.kernel_set.resumed_keys(
-            certificate.keys, certificate.primal.weights, self._last_scan
-        )
-
-    def _certify(self, keys: Keys, primal: PrimalPoint) -> None:
-        if self._best is None:
-            trivial = trivial_bound(self._instance.objective.bounds)
-            self._best = Certificate(keys, primal, trivial, self._solver.name)
-        self._best = self._best.with_primal(keys, primal)
-
-    def _fall_back(self, keys: Keys) -> bool:
-        """After a solver's failure, tell whether there is an answer to stop with."""
-        objective = self._instance.objective
-        if self._budget.exhausted and not self._best and math.isfinite(objective.baseline.value):
-            self._certify(keys, zero_answer(objective, np.ones(len(keys))))
-        return self._best is not None
-
-    def _widened(self, keys: Keys, error: Exception) -> Keys:
-        """Return more kernels after a solver's failure, or else pass that on."""
-        kernel_set = self._instance.kernel_set
-        if not self._budget.exhausted and (wider := kernel_set.widened(keys, self._opening)):
-            return wider
-        if isinstance(error, InfeasibleError) and not kernel_set.is_whole(keys):
-            raise UnprovedVerdictError(
-                f"No function of the {len(keys):,} kernels that were tried meets the constraints, "
-                "but one of the others may. Loosen the constraints, or give a list of kernels."
-            ) from None
-        raise error
+    def _may_be_rough(self, keys: Keys, accuracy: float) -> bool:
+        """A rough solve pays while kernels may be missing, if the solver can go on from it."""
+        is_whole = self._instance.kernel_set.is_whole(keys)
+        return not (is_whole or accuracy < _NEARLY_DONE) and self._solver.resumes
 
     def _take_primal(self, keys: Keys, proposal: Proposal, *, is_final: bool) -> bool:
         """Keep a proposal's answer if it is the best so far, and tell whether it is lower."""
         progressed = self._best is None or proposal.primal.value < self._best.primal.value
         # A finished solve is clean, so it may replace a rough one that happens to be lower.
         if progressed or (is_final and proposal.gap <= self._tol / 2):
-            self._certify(keys, proposal.primal)
+            self._keep(keys, proposal.primal)
         return progressed
 
-    def _survey(
+    def _keep(self, keys: Keys, primal: PrimalPoint) -> None:
+        """Put an answer in the certificate, which starts with the bound of ``a = 0``."""
+        if self._best is None:
+            trivial = trivial_bound(self._instance.objective.bounds)
+            self._best = Certificate(keys, primal, trivial, self._solver.name)
+        self._best = self._best.with_primal(keys, primal)
+
+    def _scan_with(
         self, subproblem: Subproblem, keys: Keys, proposal: Proposal, accuracy: float
     ) -> ScannedDual | None:
+        """Return a proposal's dual point, repaired and scanned; None if it is beyond repair."""
         assert self._best
         kernel_set, norm = self._instance.kernel_set, self._instance.norm
         dual = repaired_on(subproblem, proposal.dual, self._best.primal, proposal.repaired)
@@ -156,37 +136,38 @@ class WorkingSet:
         by_position[scan.keys] = scan.gamma_norms
         return ScannedDual(dual, by_position[keys], scan)
 
-    def _take_dual(self, survey: ScannedDual, keys: Keys) -> tuple[float, ScannedDual]:
-        """Keep a survey's bound if its scan was complete.
+    def _take_dual(self, scanned: ScannedDual, keys: Keys) -> tuple[float, ScannedDual]:
+        """Keep a dual point's bound if its scan was complete.
 
-        Return the best to be hoped for, and the survey as finely as the bound has measured it.
+        Return the best to be hoped for, and the scan as finely as the bound has measured it.
         """
         assert self._best
-        self._last_scan = scan = survey.scan
+        self._last_scan = scan = scanned.scan
         instance, answer = self._instance, self._best.primal
         if scan.complete:
-            found = scanned_bound(instance, survey.dual, scan, answer, keys)
+            found = scanned_bound(instance, scanned.dual, scan, answer, keys)
             self._best, hoped = self._best.with_dual(found), found.value
             if (finer := found.gamma_norms) is not None:
                 self._last_scan = Scan.of_list(finer, instance.norm)
-                survey = ScannedDual(survey.dual, finer[keys], self._last_scan)
+                scanned = ScannedDual(scanned.dual, finer[keys], self._last_scan)
         else:
-            hoped = instance.objective.hints.rough_bound(survey.dual, scan.dual_norm)
+            hoped = instance.objective.hints.rough_bound(scanned.dual, scan.dual_norm)
         self._budget.watch.tighten(self._best.primal.value, self._best.dual.value)
-        self._unchecked = None if scan.complete else survey.dual
-        return max(self._best.dual.value, hoped), survey
+        self._unchecked = None if scan.complete else scanned.dual
+        return max(self._best.dual.value, hoped), scanned
 
     def _gap_to(self, lower: float) -> float:
+        """Return the relative gap from a lower bound to the best answer, or to ``w = 0``."""
         assert self._best
         objective, answer = self._instance.objective, self._best.primal
         if objective.baseline.value < answer.value:
             return rough_gap(objective.baseline.value, lower)
         return answer.gap_to(lower)
 
-    def _is_violated(self, survey: ScannedDual) -> bool:
+    def _is_violated(self, scanned: ScannedDual) -> bool:
         """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""
-        level = survey.gamma_norms.max() * (1 + _HARMLESS * self._finest)
-        return bool(survey.scan.gamma_norms[0] > level)
+        level = scanned.gamma_norms.max() * (1 + _HARMLESS * self._finest)
+        return bool(scanned.scan.gamma_norms[0] > level)
 
     def _is_closed(self, proposal: Proposal) -> bool:
         """Tell whether the gap is at the goal, or within tol and mostly the solver's own."""
@@ -195,32 +176,55 @@ class WorkingSet:
         return gap <= self._goal or gap <= min(self._tol, 2 * proposal.gap)
 
     def _next_keys(
-        self, keys: Keys, answer: PrimalPoint, survey: ScannedDual, *, prune: bool
+        self, keys: Keys, answer: PrimalPoint, scanned: ScannedDual, *, prune: bool
     ) -> Keys:
         """Add violators. Idle kernels go only after progress, so that the loop cannot cycle."""
-        instance, gamma_norms = self._instance, survey.gamma_norms
+        instance, gamma_norms = self._instance, scanned.gamma_norms
         weights = weights_of(instance.norm).settled(answer.weights, gamma_norms, _PRUNING_CAUTION)
         prune = prune and bool(answer.block_norms.any())
         kept = np.flatnonzero(weights) if prune else np.arange(len(keys))
         kept_keys = [keys[index] for index in kept.tolist()]
         return instance.kernel_set.next_keys(
-            kept_keys, weights[kept], survey.scan, float(gamma_norms.max())
+            kept_keys, weights[kept], scanned.scan, float(gamma_norms.max())
         )
 
     def _finished(self) -> Certificate:
         """Finish the last scan, prefer ``w = 0`` on a tie, and simplify as far as tol allows."""
-        instance, objective, best = self._instance, self._instance.objective, self._best
+        instance, best = self._instance, self._best
         if best is None:
             raise SolverError("No working set gave an answer.")
         if last := self._unchecked:
             bound = instance_bound(instance, last.vector, best.primal, best.keys, last)
             best = best.with_dual(bound)
-        if (
-            math.isfinite(objective.baseline.value)
-            and objective.baseline.value <= best.primal.value
-        ):
-            gamma_norms = instance.kernel_set.matrices(best.keys).gamma_norms(best.dual.point)
-            zero = zero_answer(objective, weights_of(instance.norm).from_dual(gamma_norms))
-            best = best.with_primal(best.keys, zero)
+        best = zero_on_a_tie(instance, best)
         spare = max(self._tol - best.relative_gap, 0)
         return replace(simplified(instance, best, spare), solver=self._solver.name)
+
+    def resumed_keys(self, certificate: Certificate) -> Keys:
+        """Return the working set with which to start on a nearby ``mu``."""
+        if not self._instance.norm.is_sparse:
+            return certificate.keys
+        return self._instance.kernel_set.resumed_keys(
+            certificate.keys, certificate.primal.weights, self._last_scan
+        )
+
+    # If a solver fails.
+
+    def _fall_back(self, keys: Keys) -> bool:
+        """After a solver's failure, tell whether there is an answer to stop with."""
+        objective = self._instance.objective
+        if self._budget.exhausted and not self._best and math.isfinite(objective.baseline.value):
+            self._keep(keys, zero_answer(objective, np.ones(len(keys))))
+        return self._best is not None
+
+    def _widened(self, keys: Keys, error: Exception) -> Keys:
+        """Return more kernels after a solver's failure, or else pass that on."""
+        kernel_set = self._instance.kernel_set
+        if not self._budget.exhausted and (wider := kernel_set.widened(keys, self._opening)):
+            return wider
+        if isinstance(error, InfeasibleError) and not kernel_set.is_whole(keys):
+            raise UnprovedVerdictError(
+                f"No function of the {len(keys):,} kernels that were tried meets the constraints, "
+                "but one of the others may. Loosen the constraints, or give a list of kernels."
+            ) from None
+        raise error

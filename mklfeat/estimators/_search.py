@@ -21,7 +21,6 @@ from mklfeat._problems import cross_validation
 from mklfeat._problems.cross_validation import Fit, Fold, FoldScores, counted_rows, is_two_valued
 from mklfeat._problems.options import Options
 from mklfeat._problems.problem import Problem
-from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.solution import Solution
 from mklfeat._problems.scorable import scorable
 from mklfeat._problems.splitting import is_splitter, read_splits
@@ -163,17 +162,12 @@ class SearchingEstimator(MKLEstimator):
         model = _shallow_copy(self)
         model.cv = None  # the folds are made, and a generator could not travel to a worker
         options = [problem._options for problem in problems]
-
-        def score_grid(grid: Vector) -> CrossValidation:
-            study = _Study(model, options, training, owners, grid, scoring, get_config())
-            return cross_validation.cross_validate(
-                study, first._kernel_set, folds, grid, self.n_jobs, progress=False
-            )
-
-        result = score_grid(mus)
-        if self.mus is None and self.kernels is not None:  # the default ones standardise
-            result = cross_validation.continued(result, score_grid, tol)
-        cross_validation.warn_about(result, folds, tol, stacklevel=7)
+        study = _FoldScorer(model, options, training, owners, scoring, get_config())
+        is_open = self.mus is None and self.kernels is not None  # the default kernels standardise
+        result = cross_validation.cross_validate(
+            study, first._kernel_set, folds, mus, tol,
+            may_go_lower=is_open, n_jobs=self.n_jobs, stacklevel=7,
+        )  # fmt: skip
         self.cv_result_ = result
         if not result._is_flat:
             return result.best_mu
@@ -220,7 +214,7 @@ def _shallow_copy(estimator: SearchingEstimator) -> SearchingEstimator:
 
 
 @dataclass(frozen=True, eq=False)
-class _Study(Portable):
+class _FoldScorer(Portable):
     """What every fold needs. Calling it scores one split, with lower for better."""
 
     estimator: SearchingEstimator
@@ -229,18 +223,17 @@ class _Study(Portable):
     training: Training
     #: A number that equal rows share, if each fold is to pool its training rows.
     owners: Indices | None
-    mus: Vector
     scoring: Scoring | None
     #: scikit-learn's configuration, which belongs to a thread, and so does not reach a worker.
     config: dict[str, Any]
 
-    def __call__(self, kernel_set: GivenSet, split: Split) -> FoldScores:
+    def __call__(self, kernel_set: GivenSet, split: Split, mus: Vector) -> FoldScores:
         with config_context(**self.config):
             split, weights = self._pooled(split)
-            paths = self._paths(kernel_set, split, weights)
+            paths = self._paths(kernel_set, split, weights, mus)
             fits = list(zip(*paths, strict=True))
             return FoldScores(
-                self._scored(split, fits) if self.scoring else self._losses(split, paths),
+                self._scored(split, fits, mus) if self.scoring else self._losses(split, paths),
                 [max(fit.solution.relative_gap for fit in each) for each in fits],
             )
 
@@ -254,7 +247,9 @@ class _Study(Portable):
         _, first, same = np.unique(self.owners[train], return_index=True, return_inverse=True)
         return Split(train[first], split.test), np.bincount(same, weights[train]).astype(float)
 
-    def _paths(self, kernel_set: GivenSet, split: Split, weights: Vector | None) -> list[list[Fit]]:
+    def _paths(
+        self, kernel_set: GivenSet, split: Split, weights: Vector | None, mus: Vector
+    ) -> list[list[Fit]]:
         """Return each problem's fit at each ``mu``."""
         kernel_set = self._kernels_for(kernel_set, split, weights)
         fold = Fold(kernel_set, self.options[0].normalized, split)
@@ -263,7 +258,7 @@ class _Study(Portable):
         for options in self.options:
             samples = replace(options.samples.take(split.train), sample_weight=factors)
             test = options.samples.take(split.test)
-            paths.append(fold.path(options.on(samples), test, self.mus, self.estimator.tol))
+            paths.append(fold.path(options.on(samples), test, mus, self.estimator.tol))
         return paths
 
     def _kernels_for(self, kernel_set: GivenSet, split: Split, weights: Vector | None) -> GivenSet:
@@ -287,14 +282,14 @@ class _Study(Portable):
         ]
         return [sum(each) for each in zip(*losses, strict=True)]
 
-    def _scored(self, split: Split, fits: list[tuple[Fit, ...]]) -> list[float]:
+    def _scored(self, split: Split, fits: list[tuple[Fit, ...]], mus: Vector) -> list[float]:
         """Show the scorer a fitted copy of the estimator at each ``mu``."""
         assert self.scoring
         model, X = _shallow_copy(self.estimator), self._held_out_inputs(split)
         if model._precomputed:
             model.n_features_in_ = len(split.train)
         scores = []
-        for mu, each in zip(self.mus.tolist(), fits, strict=True):
+        for mu, each in zip(mus.tolist(), fits, strict=True):
             model._keep([mu] * len(each), [fit.solution for fit in each])
             columns = [fit.held_out for fit in each]
             model._known = _Known(X, columns[0] if len(each) == 1 else np.column_stack(columns))

@@ -16,18 +16,23 @@ from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
 from mklfeat._problems.functional.lp import Side
 from mklfeat._problems.functional.representer import signed_power
-from mklfeat._problems.verification.comparison import Comparison, compare
+from mklfeat._problems.functional.solution import FunctionalSolution
+from mklfeat._problems.results.report import Report
+from mklfeat._problems.verification.comparison import compare
 from mklfeat._problems.verification.structure import vector_tolerance
-from mklfeat._solvers.run import Run, is_slack
+from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
+from mklfeat._solvers.special_cases import is_slack
 
 _RIDGE_MARGIN = 10  # the comparison is held to tol, so its own solve must be closer
 
 
-def compare_on_rule(feature: Side, kernel: Side, tol: float) -> Comparison:
-    """Return a report's values, checks and status, for the feature side and the kernel side."""
+def compare_on_rule(
+    feature: Side, kernel: Side, tol: float, shown: list[FunctionalSolution], description: str
+) -> Report[FunctionalSolution]:
+    """Compare the two sides as on any list of kernels, and add the checks of (5.1)."""
     instance, estimates = feature.estimate.instance, (feature.estimate, kernel.estimate)
-    finite = compare(instance, feature.found, kernel.found, tol)
+    finite = compare(instance, feature.found, kernel.found, tol, shown, description)
     checks = _form_checks(instance, feature.found, kernel.estimate.certificate, finite.V_Phi, tol)
 
     lower = max(estimate.widened.dual.value for estimate in estimates)
@@ -43,7 +48,7 @@ def compare_on_rule(feature: Side, kernel: Side, tol: float) -> Comparison:
         return whole
     # The finite problem's claims hold and imply these, so only accuracy can be wanting.
     remark = "The quadrature or the form (5.1) fell short of tol."
-    return replace(whole, status="inconclusive", remarks=(*finite.remarks, remark))
+    return replace(whole, status="inconclusive", _remarks=(*finite._remarks, remark))
 
 
 def _form_checks(

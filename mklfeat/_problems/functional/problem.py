@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from mklfeat._explain.explanation import Explanation
 from mklfeat._explain.spaces import space_of_functionals
 from mklfeat._explain.statement import Statement
 from mklfeat._norms.exponents import checked_p
+from mklfeat._problems.base import ProblemBase
 from mklfeat._problems.functional import checks
 from mklfeat._problems.functional.functionals import Density, Functionals
 from mklfeat._problems.functional.kkt import kkt_of
@@ -36,7 +36,7 @@ from mklfeat._problems.options import Options
 from mklfeat._problems.results.formulation import Formulation, formulate
 from mklfeat._problems.results.kkt import KKT
 from mklfeat._problems.results.report import Report
-from mklfeat._problems.verification.sides import BothSettings, verify
+from mklfeat._problems.verification.sides import both_settings, verify
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import DEFAULT_TOL, Settings
 from mklfeat.losses import Loss
@@ -63,7 +63,7 @@ class GivenFunctionals(Portable):
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class FunctionalProblem(ReadOnly):
+class FunctionalProblem(ProblemBase, ReadOnly):
     """Learn ``omega`` on a box from the m integrals ``u_j`` of ``phi_j omega d nu``, as in (4.2).
 
     The value is ``min sum_j A(y_j, u_j) + mu ||omega||_p^p``. At ``p = 1`` the minimum is over
@@ -127,7 +127,6 @@ class FunctionalProblem(ReadOnly):
     """
 
     _given: GivenFunctionals
-    _options: Options
     _functionals: Functionals
     _density: Density | None
     _pieces: Pieces | None
@@ -220,34 +219,9 @@ class FunctionalProblem(ReadOnly):
         return self._given.phi
 
     @property
-    def y(self) -> Vector:
-        """The m targets."""
-        return self._options.samples.y
-
-    @property
     def bounds(self) -> Any:
         """The box: a pair ``(low, high)``, or a tuple of pairs if it was given as a list."""
         return self._given.bounds
-
-    @property
-    def p(self) -> float:
-        """The exponent of the norm."""
-        return self._options.given.p
-
-    @property
-    def loss(self) -> Loss | None:
-        """The loss ``A``."""
-        return self._options.given.loss
-
-    @property
-    def penalty(self) -> Penalty | None:
-        """The penalty, a function of the norm."""
-        return self._options.given.penalty
-
-    @property
-    def mu(self) -> float | None:
-        """The penalty's factor."""
-        return self._options.given.mu
 
     @property
     def breakpoints(self) -> Any:
@@ -371,13 +345,12 @@ class FunctionalProblem(ReadOnly):
             If ``p > 1`` and no function is found that meets them.
         """
         instance, description = self._instance, self._description()
-        settings = BothSettings.read(self._finite(), solver, tol)
+        settings = both_settings(self._finite(), solver, tol)
         if isinstance(instance, Instance):
-            return verify(instance, settings, partial(measure_of, instance), description)
-        primal, dual = instance.solve([settings.feature, settings.kernel])
-        feature, kernel = (function_of(self._functionals, s.estimate, tol) for s in (primal, dual))
-        comparison = checks.compare_on_rule(primal, dual, tol)
-        return comparison.report(feature, kernel, description)
+            return verify(instance, settings, measure_of, description)
+        primal, dual = instance.solve(settings)
+        shown = [function_of(self._functionals, side.estimate, tol) for side in (primal, dual)]
+        return checks.compare_on_rule(primal, dual, tol, shown, description)
 
     def formulate(self, name: str, *, atoms: Any = None) -> Formulation[FunctionalSolution]:
         """Return one formulation on finitely many points, as a CVXPY problem to solve by hand.
@@ -405,7 +378,7 @@ class FunctionalProblem(ReadOnly):
         if isinstance(instance, Instance):
             assert isinstance(instance.kernel_set, MeasureSet)
             keys = instance.kernel_set.keys_at(_distinct_points(box, atoms))
-            return formulate(instance, keys, name, partial(measure_of, instance))
+            return formulate(instance, keys, name, measure_of)
         theta, weights = instance.first_rule.nodes
         if atoms is not None:
             theta = _distinct_points(box, atoms)
@@ -414,7 +387,7 @@ class FunctionalProblem(ReadOnly):
             instance.on(theta, weights),
             range(len(weights)),
             name,
-            lambda certificate, tol, _: function_of(
+            lambda _, certificate, tol, __: function_of(
                 self._functionals, instance.judge(certificate, tol), tol
             ),
         )
@@ -450,9 +423,6 @@ class FunctionalProblem(ReadOnly):
             If the solution does not fit this problem.
         """
         return kkt_of(self._instance, self._functionals.box, solution)
-
-    def __repr__(self) -> str:
-        return f"FunctionalProblem({self._description()})"
 
     @property
     def _statement(self) -> Statement:

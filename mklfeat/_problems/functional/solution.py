@@ -8,7 +8,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.box import Box
-from mklfeat._base.display import Table, hiding_private_fields
+from mklfeat._base.display import Table, hiding_private_fields, json_number, leading_rows
 from mklfeat._base.errors import ConvergenceWarning, InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen, magnitude
 from mklfeat._bounds.norms import dual_exponent
@@ -21,7 +21,7 @@ from mklfeat._problems.functional.pieces import Pieces
 from mklfeat._problems.functional.quadrature import Rule
 from mklfeat._problems.functional.representer import signed_power
 from mklfeat._problems.functional.sampling import SampledFunctions, Survey
-from mklfeat._problems.results.base import SolutionBase, base_fields, json_number, leading_rows
+from mklfeat._problems.results.base import SolutionBase, base_fields
 
 _PREDICTION_MARGIN = 10  # an error estimate can be low, so integrals aim this far under tol
 _PREDICTION_ROOM = 4  # times a solve's nodes, as an integral is far cheaper than a solve

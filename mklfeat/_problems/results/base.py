@@ -1,44 +1,22 @@
-"""What every solution has: two bounds, and the points behind them."""
+"""What every solution has: two bounds, and the points behind them.
 
-import math
+A solve ends in a ``Certificate``. :func:`base_fields` reads a solution's numbers from it, so none
+of them comes from a solver.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeAlias, TypeVar
 
 from mklfeat._base.assumptions import Assumption, caveat_of, grounds_of, status_of, together
-from mklfeat._base.display import Displayed, Table
+from mklfeat._base.display import Displayed, Table, json_number, json_numbers
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._bounds.records import Lengths
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.history import History, ending_at
 from mklfeat._duality.instance import Instance
+from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.step import with_step
-
-_MOST_ROWS = 12
-
-
-def json_number(value: float) -> float | None:
-    """Return a number that strict JSON can hold: None stands for an infinite one."""
-    return float(value) if math.isfinite(value) else None
-
-
-def json_numbers(values: Any) -> Any:
-    """Return a number, or an array as nested lists, with None for what is not finite.
-
-    JSON has no complex numbers, so those come as their ``"real"`` and ``"imag"`` parts.
-    """
-    if np.iscomplexobj(values):
-        return {"real": json_numbers(np.real(values)), "imag": json_numbers(np.imag(values))}
-    return np.ma.masked_invalid(np.array(values, dtype=float)).tolist()
-
-
-def leading_rows(header: list[str], rows: list[list[str]]) -> Table:
-    """Return a table cut to its first few rows."""
-    if len(rows) > _MOST_ROWS:
-        more = [f"and {len(rows) - _MOST_ROWS + 1} more", *[""] * (len(header) - 1)]
-        rows = [*rows[: _MOST_ROWS - 1], more]
-    return Table(header, rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,14 +102,7 @@ class SolutionBase(Displayed):
         dict
             Numbers, strings and lists, with None for an infinite number.
         """
-        numbers = (
-            "objective",
-            "lower_bound",
-            "gap",
-            "relative_gap",
-            "infeasibility",
-            "norm",
-        )
+        numbers = ("objective", "lower_bound", "gap", "relative_gap", "infeasibility", "norm")
         return {
             "status": self.status,
             "certified": self.certified,
@@ -144,34 +115,42 @@ class SolutionBase(Displayed):
         }
 
 
+AnySolution = TypeVar("AnySolution", bound=SolutionBase)
+#: Makes a solution from a certificate on an instance, ``tol``, and the number of iterations.
+Present: TypeAlias = Callable[[Instance, Certificate, float, int], AnySolution]
+
+
 def base_fields(
     instance: Instance, certificate: Certificate, tol: float, iterations: int, *further: Assumption
 ) -> dict[str, Any]:
     """Return the fields of :class:`SolutionBase` for a certificate and any further assumptions."""
+    # An answer that misses a constraint pays for the step to a point that meets it.
     certificate = with_step(instance, certificate, tol).uncrossed()
-    answer, norm = certificate.primal, instance.norm.value(certificate.primal.block_norms)
-    bounding = instance.norm.bounding_norm(answer.weights, answer.block_norms)
-    part = instance.objective.unpenalized
+    answer, bound, part = certificate.primal, certificate.dual, instance.objective.unpenalized
     assumptions = together(certificate.assumptions_in(instance), further)
     return {
         "objective": float(answer.value),
-        "lower_bound": float(certificate.dual.value) + 0.0,
+        "lower_bound": float(bound.value) + 0.0,  # never -0.0
         "relative_gap": float(certificate.relative_gap),
         "tol": tol,
         "caveat": caveat_of(assumptions),
         "_grounds": tuple(map(str, grounds_of(assumptions))),
-        "infeasibility": max(
-            instance.objective.infeasibility(answer.fitted, Lengths(bounding, answer.block_norms)),
-            instance.norm.infeasibility(answer.weights),
-        ),
-        "dual_point": frozen(part.shaped(certificate.dual.point).copy()),
+        "infeasibility": _infeasibility(instance, answer),
+        "dual_point": frozen(part.shaped(bound.point).copy()),
         "dual_coef": frozen(part.shaped(answer.coef).copy()),
         "intercept": part.intercept(answer.free_coef),
         "fitted_values": frozen(part.shaped(answer.fitted).copy()),
-        "norm": norm,
+        "norm": instance.norm.value(answer.block_norms),
         "p": instance.norm.p,
         "solver": certificate.solver,
         "iterations": iterations,
-        "history": ending_at(certificate.history, answer.value, certificate.dual.value),
-        "_notes": (*certificate.dual.notes, *instance.notes),
+        "history": ending_at(certificate.history, answer.value, bound.value),
+        "_notes": (*bound.notes, *instance.notes),
     }
+
+
+def _infeasibility(instance: Instance, answer: PrimalPoint) -> float:
+    """Return the largest relative miss of a constraint, of the objective or on the weights."""
+    norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
+    missed = instance.objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
+    return max(missed, instance.norm.infeasibility(answer.weights))

@@ -13,16 +13,15 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._formulations.by_hand import solved_answer
-from mklfeat._formulations.shared import Program
 from mklfeat._kernel_sets.base import Keys
 from mklfeat._objective.additive import as_additive
-from mklfeat._problems.results.report import Side
+from mklfeat._problems.results.base import AnySolution, Present
 from mklfeat._solvers.settings import DEFAULT_TOL, checked_tol
 
 
 @hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False)
-class Formulation(Generic[Side]):
+class Formulation(Generic[AnySolution]):
     """One side as a ``cvxpy.Problem`` in the user's units, to print, extend and solve by hand.
 
     Attributes
@@ -38,9 +37,9 @@ class Formulation(Generic[Side]):
     name: str
     cvxpy_problem: cp.Problem
     variables: dict[str, cp.Variable]
-    _recover: Callable[[float], Side] = field(repr=False)
+    _recover: Callable[[float], AnySolution] = field(repr=False)
 
-    def recover(self, *, tol: float = DEFAULT_TOL) -> Side:
+    def recover(self, *, tol: float = DEFAULT_TOL) -> AnySolution:
         """Return the solved variables as a solution, with ``(lambda, c, b)`` and ``w``.
 
         Solve ``cvxpy_problem`` first, or a problem with its objective, its constraints and more.
@@ -77,8 +76,8 @@ class Formulation(Generic[Side]):
 
 
 def formulate(
-    instance: Instance, keys: Keys, name: Any, present: Callable[[Certificate, float, int], Side]
-) -> Formulation[Side]:
+    instance: Instance, keys: Keys, name: Any, present: Present[AnySolution]
+) -> Formulation[AnySolution]:
     """Write a formulation on the kernels ``keys``."""
     if not instance.is_convex:
         raise InputError(
@@ -93,14 +92,14 @@ def formulate(
         )
     _formulations.require_applicable(name, instance)
     subproblem = instance.subproblem(keys)
-    program: Program = _formulations.BUILDERS[name](subproblem)
+    program = _formulations.BUILDERS[name](subproblem)
 
-    def recover(tol: float) -> Side:
+    def recover(tol: float) -> AnySolution:
         point = program.read()
         answer = solved_answer(subproblem, program, point, tol)
         certificate = Certificate(
             keys, answer, instance_bound(instance, point.dual, answer, keys), "by hand"
         )
-        return present(certificate, tol, 0)
+        return present(instance, certificate, tol, 0)
 
     return Formulation(name, program.problem, program.variables, recover)

@@ -1,21 +1,19 @@
 """The result of ``verify``."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from mklfeat._base.checks import Check, table_of
-from mklfeat._base.display import Displayed, Table, hiding_private_fields
-from mklfeat._problems.results.base import SolutionBase, json_number
+from mklfeat._base.display import Displayed, Table, hiding_private_fields, json_number
+from mklfeat._problems.results.base import AnySolution
 
 #: The version of ``Report.to_dict``. Keys may be added under it; none is removed or changed.
 _FORMAT = 1
 
-Side = TypeVar("Side", bound=SolutionBase)
-
 
 @hiding_private_fields
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Report(Displayed, Generic[Side]):
+class Report(Displayed, Generic[AnySolution]):
     """Both sides' values, the bound beneath them, and the checks. True only if verified.
 
     ``verify`` returns one. It prints as a table.
@@ -45,8 +43,8 @@ class Report(Displayed, Generic[Side]):
     V_Phi: float
     lower_bound: float
     relative_gap: float
-    feature: Side
-    kernel: Side
+    feature: AnySolution
+    kernel: AnySolution
     checks: tuple[Check, ...]
     status: str
     description: str

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mklfeat._base.display import Table, hiding_private_fields
+from mklfeat._base.display import (
+    Table,
+    hiding_private_fields,
+    json_number,
+    json_numbers,
+    leading_rows,
+)
 from mklfeat._base.errors import InputError
 from mklfeat._base.frames import Names
 from mklfeat._base.labels import require_same_order
@@ -20,13 +26,7 @@ from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.matrices import KernelMatrices
 from mklfeat._kernel_sets.predictors import Predictor
 from mklfeat._norms.words import notes_on_weights, words_of
-from mklfeat._problems.results.base import (
-    SolutionBase,
-    base_fields,
-    json_number,
-    json_numbers,
-    leading_rows,
-)
+from mklfeat._problems.results.base import SolutionBase, base_fields
 from mklfeat._problems.samples import by_output, read_covariates, read_offset, require_as_before
 from mklfeat.kernels import Kernel
 
@@ -329,9 +329,11 @@ def _deviations(components: Matrix) -> Vector:
 
 
 def solution_of(
-    instance: Instance, certificate: Certificate, kernel_set: GivenSet, tol: float, iterations: int
+    instance: Instance, certificate: Certificate, tol: float, iterations: int
 ) -> Solution:
     """Return the public form of a certificate."""
+    kernel_set = instance.kernel_set
+    assert isinstance(kernel_set, GivenSet)
     certificate = certificate.on(kernel_set.shown_keys(certificate.keys))
     keys, answer = certificate.keys, certificate.primal
     kernel_list, part = kernel_set.as_list(keys), instance.objective.unpenalized

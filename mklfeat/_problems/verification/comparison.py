@@ -16,7 +16,8 @@ from mklfeat._duality.primal import NormOf
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._norms.weights import without_traces
 from mklfeat._norms.words import words_of
-from mklfeat._problems.results.report import Report, Side
+from mklfeat._problems.results.base import AnySolution
+from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
 
 #: The fitted values carry about this many roundings of the targets' size.
@@ -24,35 +25,7 @@ _ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """What ``verify`` found, apart from the two solutions themselves."""
-
-    E_G: float
-    V_Phi: float
-    lower_bound: float
-    relative_gap: float
-    checks: tuple[Check, ...]
-    status: str
-    remarks: tuple[str, ...]
-
-    def report(self, feature: Side, kernel: Side, description: str) -> Report[Side]:
-        """Return its public form."""
-        return Report(
-            E_G=self.E_G,
-            V_Phi=self.V_Phi,
-            lower_bound=self.lower_bound,
-            relative_gap=self.relative_gap,
-            feature=feature,
-            kernel=kernel,
-            checks=self.checks,
-            status=self.status,
-            description=description,
-            _remarks=self.remarks,
-        )
-
-
-@dataclass(frozen=True)
-class Values:
+class BothValues:
     """Each side's own objective at its own answer, and the better of their lower bounds."""
 
     E_G: float
@@ -74,9 +47,14 @@ class Verdict:
 
 
 def compare(
-    instance: Instance, feature: Certificate, kernel: Certificate, tol: float
-) -> Comparison:
-    """Check the paper's claims on two independent answers."""
+    instance: Instance,
+    feature: Certificate,
+    kernel: Certificate,
+    tol: float,
+    shown: Sequence[AnySolution],
+    description: str,
+) -> Report[AnySolution]:
+    """Check the paper's claims on two independent answers. ``shown`` has their public forms."""
     feature, kernel = with_step(instance, feature, tol), with_step(instance, kernel, tol)
     feature, kernel = _recomputed(instance, feature), _recomputed(instance, kernel)
     values = _values(instance, feature, kernel)
@@ -93,14 +71,17 @@ def compare(
             f"The objective is nearly 0, so gaps are relative to {values.unit:.3g} instead."
         )
     remarks += [verdict.reason] if verdict.reason else []
-    return Comparison(
+    return Report(
         E_G=values.E_G,
         V_Phi=values.V_Phi,
         lower_bound=values.lower,
         relative_gap=values.bracket,
         checks=(*value_checks, *structure.checks),
         status=verdict.status,
-        remarks=tuple(remarks),
+        feature=shown[0],
+        kernel=shown[1],
+        description=description,
+        _remarks=tuple(remarks),
     )
 
 
@@ -120,13 +101,13 @@ def _recomputed(instance: Instance, side: Certificate) -> Certificate:
     return side.with_primal(side.keys, _again(instance, side))
 
 
-def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> Values:
+def _values(instance: Instance, feature: Certificate, kernel: Certificate) -> BothValues:
     v_phi = _again(instance, feature, lambda _, block_norms: instance.norm.value(block_norms))
     if instance.norm.is_maximum:  # then E_G is no upper bound, and takes no step
         kernel = kernel.with_primal(kernel.keys, replace(kernel.primal, step=None))
     e_g = _again(instance, kernel, instance.norm.kernel_side_norm)
     lower = max(feature.dual.value, kernel.dual.value) + 0.0  # no -0.0
-    return Values(
+    return BothValues(
         E_G=e_g.value,
         V_Phi=v_phi.value,
         lower=lower,
@@ -140,7 +121,7 @@ def _verdict(
     instance: Instance,
     feature: Certificate,
     kernel: Certificate,
-    values: Values,
+    values: BothValues,
     structure: Sequence[Check],
     tol: float,
 ) -> Verdict:

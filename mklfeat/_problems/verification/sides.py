@@ -1,7 +1,6 @@
 """Solving the two sides independently: neither sees the other's iterates or working set."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from mklfeat._base.errors import InputError, UnprovedVerdictError
@@ -11,58 +10,44 @@ from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.base import RANKING_SLACK
 from mklfeat._norms.weights import weights_of
-from mklfeat._problems.results.report import Report, Side
+from mklfeat._problems.results.base import AnySolution, Present
+from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.comparison import compare
 from mklfeat._solvers.run import Run
 from mklfeat._solvers.settings import Settings
 
 
-@dataclass(frozen=True)
-class BothSettings:
-    """How each side is to be solved."""
-
-    feature: Settings
-    kernel: Settings
-
-    @classmethod
-    def read(
-        cls, instance: Instance, solver: Any, tol: Any, progress: Any = False
-    ) -> "BothSettings":
-        """Check the arguments of ``verify``."""
-        if isinstance(solver, str) and solver.lower() == "newton":
-            raise InputError(
-                "verify solves the two sides separately through CVXPY, and 'newton' solves only "
-                "one. Name a CVXPY solver such as 'CLARABEL' or 'SCS', or use "
-                "solve(solver='newton')."
-            )
-        feature, kernel = (
-            Settings.read(instance, side, solver, tol, progress=progress)
-            for side in ("feature", "kernel")
+def both_settings(
+    instance: Instance, solver: Any, tol: Any, progress: Any = False
+) -> list[Settings]:
+    """Check the arguments of ``verify``, and return the feature side's and the kernel side's."""
+    if isinstance(solver, str) and solver.lower() == "newton":
+        raise InputError(
+            "verify solves the two sides separately through CVXPY, and 'newton' solves only one. "
+            "Name a CVXPY solver such as 'CLARABEL' or 'SCS', or use solve(solver='newton')."
         )
-        return cls(replace(feature, by_steps=True), replace(kernel, by_steps=True))
+    return [
+        replace(Settings.read(instance, side, solver, tol, progress=progress), by_steps=True)
+        for side in ("feature", "kernel")
+    ]
 
 
 def verify(
-    instance: Instance,
-    settings: BothSettings,
-    present: Callable[[Certificate, float, int], Side],
-    description: str,
-) -> Report[Side]:
+    instance: Instance, settings: list[Settings], present: Present[AnySolution], description: str
+) -> Report[AnySolution]:
     """Solve both sides, and compare them."""
-    tol, certificates, solutions = settings.feature.tol, [], []
-    remarks = []
-    for own in (settings.feature, settings.kernel):
+    tol, certificates, solutions, remarks = settings[0].tol, [], [], []
+    for own in settings:
         run = Run(instance, own)
         try:
             certificates.append(run.solve(instance))
         except UnprovedVerdictError as error:
             certificates.append(_nothing_found(instance))
             remarks.append(f"The {own.formulation} side shows only w = 0. {error}")
-        solutions.append(present(certificates[-1], tol, run.iterations))
+        solutions.append(present(instance, certificates[-1], tol, run.iterations))
     feature, kernel = certificates
-    compared = compare(instance, feature, kernel, tol)
-    compared = replace(compared, remarks=(*compared.remarks, *remarks))
-    return compared.report(solutions[0], solutions[1], description)
+    report = compare(instance, feature, kernel, tol, solutions, description)
+    return replace(report, _remarks=(*report._remarks, *remarks))
 
 
 def _nothing_found(instance: Instance) -> Certificate:

@@ -17,7 +17,7 @@ from mklfeat._duality.points import PrimalPoint
 from mklfeat._norms.weights import weights_of
 from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
-from mklfeat._solvers.run import is_slack
+from mklfeat._solvers.special_cases import is_slack
 
 
 @dataclass(frozen=True)
