@@ -24,8 +24,9 @@ from mklfeat._bounds.penalty import Power
 from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.points import DualPoint, PrimalPoint, better
 from mklfeat._duality.stated import Stated
-from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.scan import NearDual
 
 #: The point first draws back from the walls of its box by this share, to have room for a tail.
 _RETREAT = 1e-11
@@ -83,7 +84,7 @@ def anchored(
     """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
     part = box.unpenalized
     steep, norm = np.flatnonzero(matrices.steep), problem.norm.value(near.block_norms)
-    features = matrices.own_features(steep)
+    features = own_blocks.own_features(matrices, steep)
     multiple = dual_multiple(problem.bounds.power, norm)
     multiple = multiple or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
 

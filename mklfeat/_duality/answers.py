@@ -13,7 +13,7 @@ from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.primal import Candidate, NormOf, upper_bound
-from mklfeat._kernel_sets.matrices import Blocks
+from mklfeat._kernel_sets.products.base import Blocks
 from mklfeat._objective.base import Objective
 
 

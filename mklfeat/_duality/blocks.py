@@ -13,7 +13,9 @@ from mklfeat._bounds.records import Lengths
 from mklfeat._duality.answers import with_unit
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._norms.weights import weights_of
 
 
@@ -25,11 +27,11 @@ def evaluate_blocks(
     The point gets the weights of equation (3.8) and, unless ``coef`` is given, the ``c`` with
     which they reach the same fitted values. The bound rests on neither.
     """
-    features, norm = subproblem.matrices.per_output.factored(), subproblem.norm
+    features, norm = forming.factored(subproblem.matrices.per_output), subproblem.norm
     by_output = w.reshape(len(w), -1)
     blocks = dict(enumerate(features.split(by_output)))
     nothing = np.zeros(len(features)), np.zeros(len(subproblem.objective.y))
-    applied = subproblem.matrices.applied(*nothing, blocks, sharp=True)
+    applied = own_blocks.applied(subproblem.matrices, *nothing, blocks, sharp=True)
     function, block_norms, ceilings = applied.function, applied.block_norms, applied.ceilings
     weights = weights_of(norm).from_blocks(block_norms)
 
@@ -59,4 +61,6 @@ def _dual_coef(features: Features, weights: Vector, w: Matrix) -> Vector:
     """Fit ``w_r = lambda_r F_r'c`` in the kernel's own norm, so that ``K c = sum_r F_r w_r``."""
     roots = features.spread(np.sqrt(weights))
     wanted = w[roots > 0] / along_rows(roots[roots > 0], w)
-    return np.ravel(lstsq(features.weighted_rows(weights), wanted, lapack_driver="gelsy")[0])
+    return np.ravel(
+        lstsq(forming.weighted_rows(features, weights), wanted, lapack_driver="gelsy")[0]
+    )

@@ -6,7 +6,7 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground, together
 from mklfeat._duality.history import History
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import DualPoint, PrimalPoint, better, restricted
-from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.products.scan import Keys
 
 _CROSSED = Assumption(
     Ground.ESTIMATED,

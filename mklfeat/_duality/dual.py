@@ -24,8 +24,7 @@ from mklfeat._bounds.records import ZERO, Guess, Lengths, RepairedPoint
 from mklfeat._duality.anchoring import or_anchored
 from mklfeat._duality.points import DualPoint, PrimalPoint, better, restricted
 from mklfeat._duality.stated import OnList, OnSet, Stated
-from mklfeat._kernel_sets.base import Keys, Scan
-from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.products.scan import Keys, NearDual, Scan
 
 
 def subproblem_bound(problem: OnList, dual: Vector, near: PrimalPoint) -> DualPoint:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from mklfeat._base.assumptions import Assumptions, together
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.objective import Bounds
-from mklfeat._kernel_sets.base import KernelSet, Keys
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.base import KernelSet
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat._objective.base import Objective
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import RepairedPoint, relative_gap
-from mklfeat._kernel_sets.base import Keys
-from mklfeat._kernel_sets.matrices import Blocks
+from mklfeat._kernel_sets.products.base import Blocks
+from mklfeat._kernel_sets.products.scan import Keys
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths, PrimalValue
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stated import OnList
-from mklfeat._kernel_sets.matrices import Applied, Blocks, KernelMatrices
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import Applied, Blocks, KernelMatrices
 
 #: Gives ``s`` from the kernel weights and the block norms: usually ``BlockNorm.bounding_norm``.
 NormOf: TypeAlias = Callable[[Vector, Vector], float]
@@ -43,7 +44,7 @@ class Candidate(NamedTuple):
 
     def applied(self, matrices: KernelMatrices, sharp: bool) -> Applied:
         """Return an enclosure of ``f``, the ``||w_r||`` as computed, and a ceiling on each."""
-        return matrices.applied(self.weights, self.coef, self.blocks, sharp=sharp)
+        return own_blocks.applied(matrices, self.weights, self.coef, self.blocks, sharp=sharp)
 
 
 def upper_bound(

@@ -10,7 +10,7 @@ from mklfeat._bounds.dual_box import DualBox
 from mklfeat._duality.dual import floor_bound, repaired_in, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import DualPoint, PrimalPoint
-from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat._objective.additive import as_additive
 
 #: A relative change below this is rounding, or the room that a proof keeps from a wall.

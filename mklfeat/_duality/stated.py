@@ -4,8 +4,8 @@ from typing import Protocol
 
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.objective import Bounds
-from mklfeat._kernel_sets.base import KernelSet
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.scan import Scannable
 
 
 class Stated(Protocol):
@@ -36,5 +36,5 @@ class OnSet(Stated, Protocol):
     """A problem on a whole set of kernels, which may be a continuum."""
 
     @property
-    def kernel_set(self) -> KernelSet:
+    def kernel_set(self) -> Scannable:
         """The set, which can say where ``a'G a`` is largest."""

@@ -8,7 +8,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import better
-from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.products.scan import NearDual
 
 #: The lower bound bears about a quarter of the charge for a remainder. If it has lost less than
 #: this share of the gap, the gap has another cause.

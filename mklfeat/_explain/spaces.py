@@ -13,7 +13,7 @@ from mklfeat._explain.letters import (
     F,
     W,
 )
-from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.given import GivenSet
 
 _OMEGA, _PHI = symbol("omega"), symbol("Phi")
 

@@ -17,6 +17,7 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer, faithful_answer
 from mklfeat._formulations.shared import Program, RawSolution
+from mklfeat._kernel_sets import forming
 
 #: A function smaller than this, beside the targets, counts as this large: near 0 it is all noise.
 _LEAST_SIZE = 0.1
@@ -61,7 +62,7 @@ def _along_the_dual_point(
     subproblem: Subproblem, w: Vector, point: RawSolution
 ) -> Iterator[PrimalPoint]:
     """Under limits on the block norms, ``w_r`` is still along ``F_r' a``, but not as in (3.8)."""
-    lengths = np.sqrt(subproblem.matrices.factored().block_sums(w**2))
+    lengths = np.sqrt(forming.factored(subproblem.matrices).block_sums(w**2))
     gamma_norms = subproblem.matrices.gamma_norms(point.dual)
     weights = np.divide(lengths, gamma_norms, out=np.zeros(len(lengths)), where=gamma_norms > 0)
 
@@ -106,7 +107,7 @@ def _departure(
     at_the_samples = p_norm(answer.fitted - point.fitted, 2) / size
     if program.blocks is None:  # the weights and the fitted values settle the function
         return max(at_the_samples, float(np.abs(answer.weights - point.weights).max()))
-    features, w = subproblem.matrices.factored(), program.blocks()
+    features, w = forming.factored(subproblem.matrices), program.blocks()
     rebuilt = np.repeat(answer.weights, features.sizes) * dot(features.rows, answer.coef)
     least_w = least_fit / (math.sqrt(features.traces.sum()) or 1.0)
     return max(at_the_samples, p_norm(rebuilt - w, 2) / (max(p_norm(w, 2), least_w) or 1.0))

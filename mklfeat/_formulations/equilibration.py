@@ -11,8 +11,11 @@ import numpy as np
 
 from mklfeat._base.graded import graded, of_graded_rows
 from mklfeat._base.linalg import Indices, Matrix, Vector, dot
-from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
-from mklfeat._kernel_sets.outputs import for_outputs
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import Blocks, KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.outputs import for_outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class Equilibrated(Features):
     @classmethod
     def from_matrices(cls, matrices: KernelMatrices, factor: float) -> "Equilibrated":
         """Return the kernels' features times ``factor``."""
-        shared = matrices.per_output.factored()
+        shared = forming.factored(matrices.per_output)
         blocks = [factor * rows.T for rows in shared.split(shared.rows)]
         units, turns = [np.ones(block.shape[1]) for block in blocks], {}
         for r in np.flatnonzero(matrices.steep).tolist():
@@ -38,9 +41,11 @@ class Equilibrated(Features):
             blocks[r] = dot(basis, triangle.T)
             units[r] = np.maximum(np.sqrt(np.mean(blocks[r] ** 2, axis=0)), 1.0)
         n_outputs = matrices.n_samples // shared.n_samples
-        whole = for_outputs(Features.of(blocks), n_outputs).factored()
+        whole = forming.factored(for_outputs(Features.of(blocks), n_outputs))
         each = np.repeat(np.concatenate(units), n_outputs)
-        return cls(whole.rows, whole.sizes, each, turns, matrices.feature_counts, n_outputs)
+        return cls(
+            whole.rows, whole.sizes, each, turns, own_blocks.feature_counts(matrices), n_outputs
+        )
 
     def own_blocks(self, w: Vector) -> Blocks:
         """Return the ``w_r`` of the explicit kernels, for their features as they were."""

@@ -18,7 +18,8 @@ import numpy as np
 from scipy.linalg import qr
 
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_norm, pivoted_factor
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import KernelMatrices
 
 #: At this multiple of its rounding, ``||Gamma_r||`` gives a block's length to three digits.
 _ABOVE_ROUNDING = 30
@@ -43,9 +44,11 @@ class Expansion:
         )
         along = directions * np.sqrt(eta)
         if matrices.n_entries >= matrices.n_samples**2:
-            return cls(directions, pivoted_factor((matrices.combine(eta) - lower_gram(along)).T))
+            return cls(
+                directions, pivoted_factor((forming.combine(matrices, eta) - lower_gram(along)).T)
+            )
         # With few features, form nothing of size m x m: work in a basis of their span.
-        basis, within = qr(matrices.span(eta) if eta.any() else along, mode="economic")
+        basis, within = qr(forming.span(matrices, eta) if eta.any() else along, mode="economic")
         curvature = lower_gram(within) - lower_gram(dot(basis.T, along))
         return cls(directions, dot(basis, pivoted_factor(curvature.T)))
 

@@ -19,6 +19,8 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations.handover import handed_over
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._norms.weights import weights_of
 
 #: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
@@ -48,7 +50,7 @@ SpectrumOf: TypeAlias = Callable[[Subproblem, Vector], Spectrum]
 
 def _spectrum_of_factors(subproblem: Subproblem, weights: Vector) -> Spectrum:
     """The factors resolve eigenvalues down to the square of the rounding in ``K``."""
-    rows = subproblem.matrices.factored().weighted_rows(weights)
+    rows = forming.weighted_rows(forming.factored(subproblem.matrices), weights)
     rows = subproblem.objective.unpenalized.residual(rows)
     _, roots, basis = svd(rows, full_matrices=False, check_finite=False, lapack_driver="gesvd")
     kept = roots > max(rows.shape) * EPSILON * roots[0]
@@ -208,7 +210,9 @@ def _matching(
     others[list(blocks)] = 0
 
     def function(coef: Vector) -> Vector:
-        return subproblem.matrices.applied(weights, coef, blocks, sharp=False).function.values
+        return own_blocks.applied(
+            subproblem.matrices, weights, coef, blocks, sharp=False
+        ).function.values
 
     def answer(coef: Vector) -> PrimalPoint:
         return evaluate(subproblem, weights, coef, part.nearest(fitted - function(coef)), blocks)

@@ -12,7 +12,9 @@ from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
-from mklfeat._kernel_sets.matrices import Blocks, Features, KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import Blocks, KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._norms.weights import weights_of
 
 
@@ -68,7 +70,7 @@ class Program:
 
 def features_of(subproblem: Subproblem) -> Features:
     """Factor the kernels, unless CVXPY could not hold the result."""
-    features = subproblem.matrices.factored()
+    features = forming.factored(subproblem.matrices)
     validation.require_memory(
         BYTES_PER_ENTRY * int(np.count_nonzero(features.rows)),
         f"A CVXPY problem with {features.n_samples:,} samples and {len(features.rows):,} features",
@@ -147,5 +149,5 @@ class FreeVariables:
 def factor_of_sum(matrices: KernelMatrices, weights: Vector) -> Matrix:
     """Return ``M`` with ``M M' = K``: the features if they are few, else one pivoted Cholesky."""
     if matrices.n_entries < matrices.n_samples**2:
-        return matrices.span(weights)
-    return pivoted_factor(matrices.combine(weights).T)
+        return forming.span(matrices, weights)
+    return pivoted_factor(forming.combine(matrices, weights).T)

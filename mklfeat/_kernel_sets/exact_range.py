@@ -11,9 +11,11 @@ import numpy as np
 
 from mklfeat._base.exact import equal_rows
 from mklfeat._base.linalg import Indices, Mask, Matrix
-from mklfeat._kernel_sets.base import GivenSet, KernelSet
+from mklfeat._kernel_sets.base import KernelSet
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import CombinedList, KernelList
-from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat.kernels._base import Kernel, Product, _Sum
 from mklfeat.kernels._family import Family
 from mklfeat.kernels._feature_maps import FeatureMap, feature_map

@@ -9,13 +9,12 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.norms import BlockNorm
-from mklfeat._bounds.records import Lengths
-from mklfeat._kernel_sets.base import GivenSet, Keys, Scan
 from mklfeat._kernel_sets.folds import HeldOut, Split
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import KernelList
-from mklfeat._kernel_sets.matrices import KernelMatrices
-from mklfeat._kernel_sets.near_dual import NearDual
-from mklfeat._kernel_sets.outputs import for_outputs
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.outputs import for_outputs
+from mklfeat._kernel_sets.products.scan import Keys, Listed, Scan
 from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._rows import Rows
 
@@ -25,7 +24,7 @@ _WORTH_SPLITTING = 1.5  # a list must be this many times a working set for the s
 
 
 @dataclass(frozen=True, eq=False)
-class FiniteSet(GivenSet):
+class FiniteSet(Listed, GivenSet):
     """A list of kernels, named by position."""
 
     kernel_list: KernelList
@@ -59,31 +58,6 @@ class FiniteSet(GivenSet):
         matrices = self._matrices
         return matrices.n_entries // matrices.n_samples - len(matrices)
 
-    @cached_property
-    def is_steep(self) -> bool:
-        return bool(self._matrices.steep.any())
-
-    def matrices(self, keys: Keys) -> KernelMatrices:
-        return self._matrices.take(np.array(keys))
-
-    def scan(
-        self,
-        dual: Vector,
-        norm: BlockNorm,
-        *,
-        near: Keys = (),
-        slack: float = 0,
-        enough: float = np.inf,
-    ) -> Scan:
-        return Scan.of_list(self._matrices.gamma_norms(dual), norm)
-
-    def ceiling(
-        self, dual: NearDual, scan: Scan, norm: BlockNorm, near: Keys, *, sharp: bool
-    ) -> Lengths:
-        computed = np.empty(len(self))
-        computed[scan.keys] = scan.gamma_norms
-        return dual.lengths(self._matrices, norm, computed, sharp=sharp)
-
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:
         a_few_will_do = norm.is_sparse and len(scan.keys) > _WORTH_SPLITTING * size
         return sorted(scan.keys[:size] if a_few_will_do else scan.keys)
@@ -99,10 +73,6 @@ class FiniteSet(GivenSet):
 
     def widened(self, keys: Keys, scan: Scan) -> Keys | None:
         return None if self.is_whole(keys) else sorted({*keys, *scan.keys[: 2 * len(keys)]})
-
-    @property
-    def every_key(self) -> Keys:
-        return range(len(self))
 
     def shows_rank(self, condition: float) -> bool:
         return self.kernel_list.shows_rank(condition)

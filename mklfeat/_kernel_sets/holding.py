@@ -11,9 +11,10 @@ from mklfeat._kernel_sets.factoring import Factor
 from mklfeat._kernel_sets.grams import admit, allocate, require_room
 from mklfeat._kernel_sets.low_rank import LowRank
 from mklfeat._kernel_sets.mapped import Mapped
-from mklfeat._kernel_sets.matrices import KernelMatrices, Part, are_steep
 from mklfeat._kernel_sets.mending import Mending
-from mklfeat._kernel_sets.mixed import Mixed
+from mklfeat._kernel_sets.products.base import KernelMatrices, Part
+from mklfeat._kernel_sets.products.features import are_steep
+from mklfeat._kernel_sets.products.mixed import Mixed
 from mklfeat._kernel_sets.scaling import LEAST_TRACE, gram_blocks, too_small
 from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel, Product, _Sum

@@ -21,12 +21,13 @@ from mklfeat._base.linalg import (
     frozen,
     rank_in_any_units,
 )
+from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.factoring import pivot_coef
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutGrams, HeldOutInputs, Split
 from mklfeat._kernel_sets.grams import admit, allocate
 from mklfeat._kernel_sets.holding import hold
-from mklfeat._kernel_sets.matrices import Blocks, Features, Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import Mending, notes_on
+from mklfeat._kernel_sets.merging import merged
 from mklfeat._kernel_sets.predictors import (
     FeaturePredictor,
     GramPredictor,
@@ -34,6 +35,11 @@ from mklfeat._kernel_sets.predictors import (
     Predictor,
     SumPredictor,
 )
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import Blocks, KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
+from mklfeat._kernel_sets.products.own_blocks import stacked
 from mklfeat._kernel_sets.scaling import feature_blocks, gram_blocks, unit_trace_scales
 from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel, as_given
@@ -105,24 +111,23 @@ class KernelList(ABC):
 
     def feature_coef(self, blocks: Blocks, coef: Matrix) -> list[Vector] | None:
         """Return each ``w_r``, empty for a kernel without explicit features; None if none has."""
-        if not (counts := self.matrices.feature_counts).any():
+        if not (counts := own_blocks.feature_counts(self.matrices)).any():
             return None
         outputs, is_given = coef.shape[1:], np.zeros(len(counts), dtype=bool)
         is_given[list(blocks)] = True
         w = np.zeros((counts.sum(), *outputs))
         if blocks:
-            given = np.concatenate([blocks[r] for r in sorted(blocks)])
-            w[np.repeat(is_given, counts)] += given.reshape(-1, *outputs)  # no -0.0
+            w[np.repeat(is_given, counts)] += stacked(blocks).reshape(-1, *outputs)  # no -0.0
         frozen(w)
         return [w[start:end] for start, end in pairwise([0, *np.cumsum(counts).tolist()])]
 
     def _unscaled(self, weights: Vector, coef: Matrix, blocks: Blocks) -> dict[int, Matrix]:
         """Return each active explicit ``w_r``, for the features from before normalisation."""
-        counts = self.matrices.feature_counts
+        counts = own_blocks.feature_counts(self.matrices)
         if not (places := np.flatnonzero((counts > 0) & (weights > 0)).tolist()):
             return {}
         if lacking := [r for r in places if r not in blocks]:
-            features = self.matrices.own_features(np.array(lacking))
+            features = own_blocks.own_features(self.matrices, np.array(lacking))
             w = along_rows(features.spread(weights[lacking]), coef) * dot(features.rows, coef)
             each = features.split(w.reshape(len(w), -1))
             blocks = blocks | dict(zip(lacking, each, strict=True))
@@ -314,7 +319,7 @@ class EvaluatedList(KernelList):
         return self.rows
 
     def shows_rank(self, condition: float) -> bool:
-        features = self.matrices.factored()
+        features = forming.factored(self.matrices)
         return all(
             _shown_rank(block, condition) >= kernel._most_rank(self.rows)
             for block, kernel in zip(features.split(features.rows), self.fitted, strict=True)
@@ -323,13 +328,13 @@ class EvaluatedList(KernelList):
     def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         support = np.flatnonzero(weights)
         kernels = tuple(self.fitted[r] for r in support.tolist())
-        own_coefs, centres = {}, {}
+        own_coefs, centres, counts = {}, {}, own_blocks.feature_counts(self.matrices)
         for place, r in enumerate(support.tolist()):
             if r in self.mendings:
                 own_coefs[place] = self.mendings[r].own_coef(coef)
             elif r in self.pivots:
-                rows = self.matrices.take(np.array([r])).factored().rows
-                factor = rows[self.matrices.feature_counts[r] :]  # in a sum, features come first
+                rows = forming.factored(self.matrices.take(np.array([r]))).rows
+                factor = rows[counts[r] :]  # in a sum, features come first
                 own_coefs[place] = pivot_coef(factor, self.pivots[r], coef)
                 centres[place] = self.pivots[r]
         shares = (weights * self.scales)[support]
@@ -372,8 +377,8 @@ class CombinedList(KernelList):
         support = np.flatnonzero(mixture)
         active, shares = parent.matrices.take(support), mixture[support]
         scales = unit_trace_scales(np.array([shares @ active.traces])) if normalize else np.ones(1)
-        merged = active.merged(shares * scales)
-        return cls(merged, scales, ("fixed combination",), parent, mixture, is_scaled=normalize)
+        kernel = merged(active, shares * scales)
+        return cls(kernel, scales, ("fixed combination",), parent, mixture, is_scaled=normalize)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -385,8 +390,10 @@ class CombinedList(KernelList):
     def predictor(self, weights: Vector, coef: Vector, blocks: Blocks) -> Predictor:
         shares, own = self.mixture * weights * self.scales, {}
         if unscaled := self._unscaled(weights, coef, blocks):
-            support = np.flatnonzero((self.mixture > 0) & (self.parent.matrices.feature_counts > 0))
-            parts = self.parent.matrices.own_features(support).split(unscaled[0])
+            support = np.flatnonzero(
+                (self.mixture > 0) & (own_blocks.feature_counts(self.parent.matrices) > 0)
+            )
+            parts = own_blocks.own_features(self.parent.matrices, support).split(unscaled[0])
             roots = np.sqrt(self.mixture)
             own = {r: w * roots[r] for r, w in zip(support.tolist(), parts, strict=True)}
         return SumPredictor(self.parent.predictor(shares, coef, own))

@@ -1,4 +1,4 @@
-"""Kernels held as factors, with what the factors leave out charged to both bounds."""
+"""Built-in kernels held as factors, whose exact entries can still be visited."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -6,30 +6,26 @@ from typing import Self
 
 import numpy as np
 
-from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, frozen, inner
-from mklfeat._base.rounding import FORMULA, Enclosure, sharp_product
+from mklfeat._base.linalg import EPSILON, Indices, Vector, frozen, inner
+from mklfeat._base.rounding import Enclosure, sharp_product
 from mklfeat._kernel_sets.factoring import Factor, require_room
-from mklfeat._kernel_sets.matrices import Applied, Features
-from mklfeat._kernel_sets.visiting import MOST_VISITED, Source
+from mklfeat._kernel_sets.products.base import Applied
+from mklfeat._kernel_sets.products.grams import MOST_VISITED
+from mklfeat._kernel_sets.products.remainder import Factors
+from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._accuracy import entry_error
-from mklfeat.kernels._base import Kernel, _Sum
-from mklfeat.kernels._rows import Pairs, Rows
+from mklfeat.kernels._base import Kernel
+from mklfeat.kernels._rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
-class LowRank(Features):
-    """``G_r = F_r F_r' + R_r``, where ``|R_r|_ij <= s_i s_j`` for row r of ``slacks``.
+class LowRank(Factors):
+    """The factors of ``kernels`` on ``inputs``."""
 
-    Solvers see the features alone. The bounds are for the ``G_r`` of ``kernels`` on ``inputs``.
-    """
-
-    slacks: Matrix
     kernels: tuple[Kernel, ...]
     inputs: Rows
     #: How many of the user's kernels each one adds up.
     n_terms: int = 1
-
-    is_explicit = False
 
     @classmethod
     def gathered(cls, factors: Sequence[Factor], inputs: Rows) -> "LowRank":
@@ -53,49 +49,10 @@ class LowRank(Features):
     def gram_error(self) -> float:
         return max(entry_error(kernel, self.inputs) for kernel in self.kernels) + EPSILON
 
-    def _sum(self, weights: Vector) -> Kernel:
-        return _Sum(tuple(weights[r] * self.kernels[r] for r in np.flatnonzero(weights).tolist()))
-
-    def formed(self, weights: Vector) -> Matrix:
-        return self._sum(weights)._evaluate(Pairs(self.inputs, self.inputs))
-
-    def merged(self, weights: Vector) -> "LowRank":
-        rows, n_terms = self.weighted_rows(weights), self.n_terms * int(np.count_nonzero(weights))
-        slack = np.sqrt(dot(self.slacks.T**2, weights))  # by Cauchy-Schwarz
-        kernel = self._sum(weights)
-        return LowRank(rows, np.array([len(rows)]), slack[None], (kernel,), self.inputs, n_terms)
-
     def unabridged(self) -> "Visited | None":
         if self.n_terms * len(self) * self.n_samples**2 > MOST_VISITED:
             return None
         return Visited(**{field.name: getattr(self, field.name) for field in fields(self)})
-
-    def _hidden(self, vector: Vector) -> Vector:
-        """Bound each ``sqrt(v' R_r v)``. Its square is at most ``trace(R_r) ||v||^2``."""
-        return dot(self.slacks, np.abs(vector))
-
-    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
-        return _raised(super().gamma_ceilings(vector, computed), self._hidden(vector))
-
-    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
-        return _raised(super().sharp_gamma_ceilings(vector), self._hidden(vector))
-
-    def apply(self, weights: Vector, vector: Vector) -> Applied:
-        return self._charged(super().apply(weights, vector), weights * self._hidden(vector))
-
-    def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
-        return self._charged(super().sharp_apply(weights, vector), weights * self._hidden(vector))
-
-    def _charged(self, applied: Applied, hidden_norms: Vector) -> Applied:
-        """Allow for each ``lambda_r R_r c``, whose norm as a function is ``hidden_norms``."""
-        function = applied.function
-        errors = function.errors + dot(self.slacks.T, hidden_norms)
-        ceilings = _raised(applied.ceilings, hidden_norms)
-        return Applied(Enclosure(function.values, errors), applied.block_norms, ceilings)
-
-
-def _raised(norms: Vector, hidden: Vector) -> Vector:
-    return np.asarray(np.hypot(norms, hidden) * (1 + FORMULA))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ import numpy as np
 
 from mklfeat._base.linalg import Indices, Vector
 from mklfeat._base.twofold import TWOFOLD, Twofold
-from mklfeat._kernel_sets.matrices import Features, FineRows
+from mklfeat._kernel_sets.products.features import Features, FineRows
 from mklfeat._kernel_sets.scaling import feature_blocks
-from mklfeat.kernels._base import Kernel, _Sum
+from mklfeat.kernels._base import Kernel
 from mklfeat.kernels._feature_maps import FeatureMap, feature_map
 from mklfeat.kernels._rows import Rows
 
@@ -47,9 +47,3 @@ class Mapped(Features):
             degree = max(degree, found.factors.shape[1])
         heads, tails = zip(*((block.head.T, block.tail.T) for block in blocks), strict=True)
         return FineRows(Twofold(np.vstack(heads), np.vstack(tails)), degree * TWOFOLD)
-
-    def merged(self, weights: Vector) -> "Mapped":
-        held, shares = super().merged(weights), (weights * self.scales).tolist()
-        terms = (_Sum((self.kernels[r],), shares[r]) for r in np.flatnonzero(weights).tolist())
-        kernels, error = (_Sum(tuple(terms)),), held.entry_error
-        return Mapped(held.rows, held.sizes, kernels, self.inputs, np.ones(1), entry_error=error)

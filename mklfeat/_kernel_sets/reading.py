@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import FamilySet
 from mklfeat._kernel_sets.finite import FiniteSet
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import EvaluatedList
 from mklfeat.kernels._base import Kernel, as_kernel, chosen_columns, kept
 from mklfeat.kernels._family import Family

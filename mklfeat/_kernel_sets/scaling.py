@@ -9,9 +9,10 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
 from mklfeat._base.rounding import UNDERFLOW
-from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._kernel_sets.visiting import Source
-from mklfeat.kernels._accuracy import entry_error
+from mklfeat.kernels._accuracy import entry_error, has_finer_values
 
 #: Below this trace a kernel's entries underflow, and no relative error holds for them.
 LEAST_TRACE = UNDERFLOW**2
@@ -43,8 +44,11 @@ def gram_blocks(
     errors = (entry_error(source.kernel, source.inputs) for source in sources)
     # Scaling rounds each entry, and a fold has undone an earlier scaling.
     rounded = [error + 2 * EPSILON if normalize else error for error in errors]
-    scaled = [replace(each, scale=scale) for each, scale in zip(sources, scales, strict=False)]
-    return Grams.of(stack, rounded, scaled), scales
+    visits = [
+        replace(source, scale=scale).image if has_finer_values(source.kernel) else None
+        for source, scale in zip(sources, scales, strict=False)
+    ]
+    return Grams.of(stack, rounded, visits), scales
 
 
 def feature_blocks(blocks: Sequence[Matrix], normalize: bool) -> tuple[Features, Vector]:

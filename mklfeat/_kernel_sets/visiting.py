@@ -10,8 +10,6 @@ from mklfeat.kernels._accuracy import FINER, entry_error, finer_values, has_fine
 from mklfeat.kernels._base import Kernel, _Sum
 from mklfeat.kernels._rows import Pairs, Rows
 
-#: The most entries of Gram matrices that a bound may visit. They take a few minutes.
-MOST_VISITED = 2**31
 _CHUNK = 2**18  # entries visited at a time
 
 

@@ -18,9 +18,11 @@ from mklfeat._duality.dual import instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
-from mklfeat._kernel_sets.base import RANKING_SLACK, GivenSet, Keys
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import KernelList
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.scan import RANKING_SLACK, Keys
 from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.solution import Solution, solution_of
 from mklfeat._problems.samples import read_free_coef, shaped
@@ -89,7 +91,7 @@ class Submission:
         subproblem, free_coef = instance.subproblem(keys), self._free_coef(instance)
         blocks = {}
         if self.feature_coef is not None and _takes_both(instance, kernel_set):
-            counts = kernel_set.as_list(keys).matrices.feature_counts
+            counts = own_blocks.feature_counts(kernel_set.as_list(keys).matrices)
             w = self._w(instance, kernel_set.as_list(keys))
             each = np.split(w.reshape(len(w), -1), np.cumsum(counts)[:-1])
             blocks = {r: block for r, block in enumerate(each) if block.size}
@@ -112,7 +114,7 @@ class Submission:
 
     def _w(self, instance: Instance, kernel_list: KernelList) -> Matrix:
         outputs = instance.objective.unpenalized.shaped(instance.objective.y).shape[1:]
-        names, counts = kernel_list.names, kernel_list.matrices.feature_counts
+        names, counts = kernel_list.names, own_blocks.feature_counts(kernel_list.matrices)
         return _read_blocks(self.feature_coef, names, counts, outputs)
 
     def _free_coef(self, instance: Instance) -> Vector:
@@ -165,12 +167,15 @@ def revalued(solution: Solution, instance: Instance, kernel_set: GivenSet) -> Gi
 
 
 def _takes_both(instance: Instance, kernel_set: GivenSet) -> bool:
-    """Tell whether an answer needs ``w`` for its steep kernels, and ``(lambda, c)`` for the rest.
+    """Tell whether an answer needs ``w`` for some kernels, and ``(lambda, c)`` for the rest.
 
     The rest is the other kernels or, as at ``p = inf``, the weights that ``w`` does not settle.
     """
-    w_suffices = _features_of(kernel_set) and weights_of(instance.norm).follow_from_blocks
-    return kernel_set.is_steep and not w_suffices
+    if kernel_set.is_continuous:
+        return False
+    if _features_of(kernel_set):
+        return kernel_set.is_steep and not weights_of(instance.norm).follow_from_blocks
+    return bool(own_blocks.feature_counts(kernel_set.matrices(kernel_set.every_key)).any())
 
 
 def _features_of(kernel_set: GivenSet) -> Features | None:

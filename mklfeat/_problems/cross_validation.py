@@ -13,8 +13,8 @@ from mklfeat._base.errors import InputError, SolverError, warn_if_inaccurate
 from mklfeat._base.linalg import Mask, Matrix, Vector, frozen
 from mklfeat._base.portable import Portable
 from mklfeat._duality.instance import Instance
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._problems.held_out_loss import HeldOutLoss
 from mklfeat._problems.options import Options
 from mklfeat._problems.path import trace_path

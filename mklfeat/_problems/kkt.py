@@ -31,7 +31,8 @@ from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import DualPoint, PrimalPoint
 from mklfeat._duality.repairs import bound_of_given
 from mklfeat._duality.unabridged import without_remainder
-from mklfeat._kernel_sets.base import GivenSet, Keys
+from mklfeat._kernel_sets.given import GivenSet
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._problems.certifying import flat, revalued

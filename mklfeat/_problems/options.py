@@ -15,7 +15,7 @@ from mklfeat._base.portable import Portable
 from mklfeat._bounds.norms import BlockNorm, LpNorm, MaxNorm, SeparateBlocks
 from mklfeat._explain.spaces import Space
 from mklfeat._explain.statement import Statement
-from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._loss_checks.admission import admit_loss
 from mklfeat._norms.exponents import quasi_norm
 from mklfeat._norms.weight_set import WeightSetNorm

@@ -12,7 +12,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, frozen
 from mklfeat._bounds.records import Lengths
 from mklfeat._duality.instance import Instance
-from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._kernel_sets.products.scan import SCALE_SLACK
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.results.base import Present
 from mklfeat._problems.results.path import Path

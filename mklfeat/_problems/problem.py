@@ -23,8 +23,8 @@ from mklfeat._duality.points import DualPoint
 from mklfeat._explain.explanation import Explanation
 from mklfeat._explain.spaces import space_of
 from mklfeat._explain.statement import Statement
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.finite import FiniteSet
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList
 from mklfeat._kernel_sets.reading import kernel_set_on, require_unambiguous
 from mklfeat._objective.additive import AdditiveObjective

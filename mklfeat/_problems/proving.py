@@ -9,7 +9,7 @@ import numpy as np
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError, UnprovedClaimError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, frozen
-from mklfeat._kernel_sets.base import GivenSet
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import CombinedList, FeatureList, GramList, KernelList
 from mklfeat._problems.options import Options
 from mklfeat._problems.results.proof import Theorem

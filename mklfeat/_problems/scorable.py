@@ -13,8 +13,8 @@ from scipy.optimize import LinearConstraint, milp
 
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, magnitude
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat.kernels._base import columns_read
 

@@ -10,6 +10,7 @@ from mklfeat._kernel_sets.lists import (
     GramList,
     KernelList,
 )
+from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._proofs.kernels import CLOSED_FORMS, entries
 from mklfeat.kernels import Kernel, Linear, Matern, Sobolev
 from mklfeat.kernels._base import _Combination
@@ -53,7 +54,9 @@ def _work(kernels: KernelList, per_product: float) -> float:
         return kernels.matrices.n_entries * (2 + 2 * per_product)
     assert isinstance(kernels, EvaluatedList)
     rows, first_row, work = kernels.rows, kernels.rows[:1], 0.0
-    for kernel, count in zip(kernels.fitted, kernels.matrices.feature_counts.tolist(), strict=True):
+    for kernel, count in zip(
+        kernels.fitted, own_blocks.feature_counts(kernels.matrices).tolist(), strict=True
+    ):
         entries(kernel, first_row)  # refuses any that is not built in
         if type(kernel) is Linear:
             work += m * len(rows.positions(kernel.columns)) * (2 + 2 * per_product)

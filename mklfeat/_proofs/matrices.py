@@ -24,6 +24,7 @@ from mklfeat._kernel_sets.lists import (
     GramList,
     KernelList,
 )
+from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
 from mklfeat._proofs.kernels import Entries, entries, features
 from mklfeat.kernels import Linear
@@ -80,7 +81,7 @@ def _unscaled_images(kernels: KernelList, vectors: Balls, shifts: Vector) -> Ite
 def feature_counts(kernels: KernelList) -> list[int] | None:
     """Return the number of columns of each explicit ``F_r``, with 0 for any other kernel."""
     is_own = isinstance(kernels, FeatureList | EvaluatedList)
-    return kernels.matrices.feature_counts.tolist() if is_own else None
+    return own_blocks.feature_counts(kernels.matrices).tolist() if is_own else None
 
 
 def components(
@@ -110,7 +111,9 @@ def _terms(kernels: KernelList) -> Iterator[tuple[arb_mat | None, Entries | None
         return
     assert isinstance(kernels, EvaluatedList)
     rows = kernels.rows
-    for kernel, count in zip(kernels.fitted, kernels.matrices.feature_counts.tolist(), strict=True):
+    for kernel, count in zip(
+        kernels.fitted, own_blocks.feature_counts(kernels.matrices).tolist(), strict=True
+    ):
         if type(kernel) is Linear:
             yield _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0), None
         elif count:

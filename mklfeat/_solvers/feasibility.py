@@ -13,7 +13,8 @@ from mklfeat._convex.backend import solving
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.infeasibility import domain_of, refuse_empty_domain
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.scan import RANKING_SLACK, Keys
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._solvers.conic.units import standardised
@@ -51,7 +52,7 @@ def spanning_keys(instance: Instance, keys: Keys) -> Keys:
 
 def _range(subproblem: Subproblem) -> Matrix:
     """Return an orthonormal basis of all possible fitted values that count, less the offset."""
-    columns = subproblem.matrices.span(unit_trace_scales(subproblem.matrices.traces))
+    columns = forming.span(subproblem.matrices, unit_trace_scales(subproblem.matrices.traces))
     part, counted = subproblem.objective.unpenalized, subproblem.objective.counted[:, None]
     free = np.kron(part.basis * len(part.basis) ** -0.5, np.eye(part.n_outputs))
     return np.asarray(orth(of_unit_size(np.column_stack([columns, free]) * counted)) * counted)

@@ -17,6 +17,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.moves import Moves, free_columns
 from mklfeat._duality.stepping.step import constraints_of, with_step
+from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._objective.hints import NEARLY_PERFECT
 
 _PASSES = 3  # each removes most of the rounding of the one before
@@ -79,7 +80,7 @@ def _moved(
     if (features := moves.features) is None:
         coef = moves.coef(own)
         for r in blocks:
-            rows = subproblem.matrices.own_features(np.array([r])).rows
+            rows = own_blocks.own_features(subproblem.matrices, np.array([r])).rows
             blocks[r] = blocks[r] + moves.weights[r] * dot(rows, part.by_output(coef))
     else:
         coef = lstsq(moves.columns.T, own)[0]

@@ -15,7 +15,7 @@ from mklfeat._duality.infeasibility import refuse_out_of_range
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.stepping.step import with_step
 from mklfeat._duality.unabridged import without_remainder
-from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
+from mklfeat._kernel_sets.products.scan import RANKING_SLACK, Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._solvers import special_cases
 from mklfeat._solvers.feasibility import spanning_keys

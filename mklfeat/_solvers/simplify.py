@@ -14,9 +14,10 @@ from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.cleaning import fewest_atoms
 from mklfeat._duality.instance import Instance, Subproblem
+from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.base import KernelSet
 from mklfeat._kernel_sets.continuum import atoms
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.products.features import Features
 
 #: An answer that missed tol may lose one part in so many of its gap to merging, up to a limit.
 _GAP_PARTS, _MOST_SACRIFICE = 10, 1e-3
@@ -93,7 +94,9 @@ def _corrections(
     """
     yield coef
     matrices, part = subproblem.matrices, subproblem.objective.unpenalized
-    values, vectors = eigh(matrices.per_output.combine(weights), driver="evd", check_finite=False)
+    values, vectors = eigh(
+        forming.combine(matrices.per_output, weights), driver="evd", check_finite=False
+    )
     residual = dot(vectors.T, part.by_output(target - matrices.function(weights, coef)))
     for damping in _DAMPINGS:
         factors = values / (values**2 + (damping * values[-1]) ** 2)

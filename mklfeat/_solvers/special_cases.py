@@ -18,7 +18,8 @@ from mklfeat._duality.points import PrimalPoint, better
 from mklfeat._duality.unabridged import without_remainder
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
-from mklfeat._kernel_sets.base import Scan
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.scan import Scan
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.hints import rough_gap
@@ -100,7 +101,7 @@ def least_norm_twin(instance: Instance, best: Certificate, solve: Solve, tol: fl
     matrices = instance.kernel_set.matrices(best.keys)
     fitted = answer.fitted
     if not matrices.explicit.all() and not matrices.steep.any():
-        fitted = matrices.factored().function(answer.weights, answer.coef)
+        fitted = forming.factored(matrices).function(answer.weights, answer.coef)
         fitted += objective.unpenalized.values(answer.free_coef)
     counted = objective.counted.astype(float)
     same_fit = TotalLoss(Interpolation(), fitted, counted, objective.unpenalized)

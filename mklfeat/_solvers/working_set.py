@@ -21,7 +21,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound, repaired_on, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._kernel_sets.base import Keys, Scan
+from mklfeat._kernel_sets.products.scan import Keys, Scan
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.hints import rough_gap
 from mklfeat._solvers.protocol import Budget, Proposal, Solver

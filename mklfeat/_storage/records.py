@@ -24,8 +24,9 @@ from mklfeat._kernel_sets.lists import (
     GramList,
     KernelList,
 )
-from mklfeat._kernel_sets.matrices import Features, Grams
 from mklfeat._kernel_sets.predictors import FeaturePredictor, KernelPredictor
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._problems import proving
 from mklfeat._problems.functional.functionals import Density, Functionals

@@ -6,7 +6,8 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector, p_norm
 from mklfeat._bounds.records import Lengths
-from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.scan import SCALE_SLACK
 from mklfeat._problems.problem import Problem
 
 #: The penalty at the reference norm, as a share of the loss. It makes ridge's default mu sigma^2.
@@ -38,7 +39,7 @@ def default_mu(problem: Problem, sample_weight: Vector | None, n_samples: float)
     shared = matrices.per_output
     given = np.ones(shared.n_samples) if sample_weight is None else sample_weight
     shares = given / given.sum()
-    variances = shared.weighted_traces(shares)
+    variances = forming.weighted_traces(shared, shares)
     if problem.fit_intercept:  # which takes over each kernel's constant part
         centred = variances - shared.gamma_norms(shares) ** 2
         variances = np.where(centred > _CANCELLED * variances, centred, 0.0)

@@ -14,8 +14,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._base.portable import Portable
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.folds import Split
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.reading import kernel_set_on
 from mklfeat._problems import cross_validation
 from mklfeat._problems.cross_validation import Fit, Fold, FoldScores, counted_rows, is_two_valued

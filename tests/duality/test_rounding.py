@@ -9,7 +9,8 @@ import pytest
 import mklfeat as mf
 from mklfeat import losses, penalties
 from mklfeat._base.rounding import Enclosure, sharp_product
-from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
 
 X = np.random.default_rng(0).normal(size=(25, 2))
 Y = np.round(64 * (np.sin(2 * X[:, 0]) + X[:, 1])) / 64  # exact under a shift of 1e12

@@ -14,7 +14,7 @@ from mklfeat._base.box import Box, grid
 from mklfeat._bounds.norms import LpNorm
 from mklfeat._kernel_sets.continuum import search, skeleton
 from mklfeat._kernel_sets.continuum.gaussian import FOURTH_DERIVATIVE, GaussianProfiles
-from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.products.scan import NearDual
 
 LOW, HIGH = 0.01, 100.0
 LENGTH = np.log(HIGH / LOW)

@@ -1,5 +1,6 @@
 """Columns in their own units: years, incomes and revenues, against 400-bit arithmetic."""
 
+import json
 import pickle
 import tracemalloc
 
@@ -128,6 +129,18 @@ def test_a_sum_is_its_terms_listed_apart_at_p_2(m, normalize):
     assert whole.status == apart.status == "optimal"
     assert whole.objective == pytest.approx(apart.objective, rel=2e-6)
     assert whole.predict(NEW) == pytest.approx(apart.predict(NEW), abs=1e-3)
+
+
+@pytest.mark.parametrize("normalize", [None, "trace"])
+@pytest.mark.parametrize("kernels", [MIXED[::2], MIXED[1:2]], ids=["mixed", "explicit"])
+def test_an_answer_comes_back_from_its_json(kernels, normalize):
+    whole = mf.Problem(X, Y, kernels, normalize=normalize, fit_intercept=True)
+    for problem in whole, whole.fix_kernel(np.ones(len(kernels))):
+        stored = json.loads(json.dumps(problem.solve().to_dict()))
+        keys = "kernel_weights", "dual_coef", "feature_coef", "intercept", "unpenalized_coef"
+        again = problem.certify(**{key: stored[key] for key in keys})
+        assert again.status == "optimal"
+        assert again.to_dict()["feature_coef"] == stored["feature_coef"]
 
 
 def test_kkt_keeps_the_weights_that_w_does_not_settle():

@@ -8,7 +8,8 @@ import pytest
 import mklfeat as mf
 from mklfeat import losses, penalties
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._kernel_sets.matrices import Features, Grams
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._solvers.newton import system
 from mklfeat._solvers.newton.central_path import CentralPath
 from mklfeat._solvers.newton.quadratic import minimise_quadratic

@@ -8,7 +8,8 @@ from conic_cases import cox, cvar, outliers
 import mklfeat as mf
 from mklfeat import losses, penalties
 from mklfeat._formulations.expansion import Expansion
-from mklfeat._kernel_sets import matrices
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.grams import Gram, Grams
 from mklfeat._solvers.conic import solver, steps
 
 RANDOM = np.random.default_rng(0)
@@ -70,7 +71,7 @@ def test_both_sides_agree_with_the_whole_formulation(name, by_steps_alone):
 @pytest.mark.parametrize("name", ["ball", "cvar", "objective"])
 def test_the_default_route_factors_no_kernel(name, by_steps_alone, monkeypatch):
     by_steps_alone()
-    monkeypatch.delattr(matrices.Grams, "factored")
+    monkeypatch.delattr(Gram, "factor")
     assert PROBLEM.replace(**CASES[name]).solve().status == "optimal"
 
 
@@ -112,7 +113,7 @@ def test_a_small_budget_gives_a_true_bracket(by_steps_alone):
 def test_the_expansion_has_the_derivatives_of_the_block_norms(as_grams):
     blocks = [RANDOM.normal(size=(12, k)) for k in (1, 3, 4)]
     grams = np.array([block @ block.T for block in blocks])
-    held = matrices.Grams.of(grams) if as_grams else matrices.Features.of(blocks)
+    held = Grams.of(grams) if as_grams else Features.of(blocks)
     dual, move = RANDOM.normal(size=(2, 12))
     lengths = np.array([0.5, 2.0, 1.0])
 

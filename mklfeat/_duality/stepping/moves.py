@@ -9,7 +9,9 @@ from scipy.linalg import svd
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot
 from mklfeat._base.rounding import FORMULA, Enclosure, sum_error
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +66,16 @@ class Moves:
         used = self.matrices.take(np.flatnonzero(self.weights))
         if not used.per_output.explicit.all():
             return None
-        return replace(used.factored(), entry_error=used.per_output.factored().entry_error)
+        return replace(
+            forming.factored(used), entry_error=forming.factored(used.per_output).entry_error
+        )
 
     @cached_property
     def columns(self) -> Matrix:
         """About the values of each coordinate's function. They only steer."""
         if self.features is not None:
-            return self.features.span(self.weights[self.weights > 0])
-        vectors, sizes, _ = svd(self.matrices.span(self.weights), full_matrices=False)
+            return forming.span(self.features, self.weights[self.weights > 0])
+        vectors, sizes, _ = svd(forming.span(self.matrices, self.weights), full_matrices=False)
         kept = sizes > np.sqrt(EPSILON) * sizes[0]  # any smaller is lost in the rounding of K c
         return np.asarray(vectors[:, kept] * sizes[kept])
 

@@ -23,7 +23,8 @@ from mklfeat._duality.points import Step, restricted
 from mklfeat._duality.stepping import interior
 from mklfeat._duality.stepping.corrections import Correction, EqualityConstraints
 from mklfeat._duality.stepping.moves import Moves, Point
-from mklfeat._kernel_sets.base import RANKING_SLACK, Keys
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.scan import RANKING_SLACK, Keys
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.constraints import Constraints
@@ -128,7 +129,9 @@ class _Steps:
     def values(self, weights: Vector | None) -> Iterator[float]:
         """Yield upper bounds, moving by the kernel of these weights, or else by all alike."""
         answer, traces = self._answer, self._matrices.traces
-        applied = self._matrices.applied(answer.weights, answer.coef, answer.blocks, sharp=True)
+        applied = own_blocks.applied(
+            self._matrices, answer.weights, answer.coef, answer.blocks, sharp=True
+        )
         latent = self._constraints.best_latent(answer.fitted, self._lengths(applied.ceilings))
         if latent is None:
             return

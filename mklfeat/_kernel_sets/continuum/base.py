@@ -9,10 +9,11 @@ import numpy as np
 from mklfeat._base.box import Box, grid
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._bounds.norms import BlockNorm
-from mklfeat._kernel_sets.base import EXACT_SLACK, KernelSet, Keys, Scan
+from mklfeat._kernel_sets.base import KernelSet
 from mklfeat._kernel_sets.continuum import atoms, search
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.search import Profile
+from mklfeat._kernel_sets.products.scan import EXACT_SLACK, Keys, Scan
 
 _LOOSEST_CLIMB = 1e-4  # peaks become atoms, so even a rough scan places them this well
 _FIRST_GRID = 8  # cells of the first working set, shared among the boxes

@@ -8,8 +8,8 @@ import numpy as np
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, frozen, inner, magnitude
 from mklfeat._kernel_sets.grams import admit
-from mklfeat._kernel_sets.matrices import Gram
 from mklfeat._kernel_sets.mending import Mending
+from mklfeat._kernel_sets.products.grams import Gram
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._accuracy import entry_error
 from mklfeat.kernels._rows import Pairs, Rows

@@ -13,7 +13,6 @@ from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.box import Box, grid
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Matrix, Vector, dot, frozen, inner
-from mklfeat._kernel_sets.base import GivenSet, Keys
 from mklfeat._kernel_sets.continuum import atoms, naming
 from mklfeat._kernel_sets.continuum.atoms import Atom
 from mklfeat._kernel_sets.continuum.base import Continuum
@@ -23,10 +22,13 @@ from mklfeat._kernel_sets.continuum.gaussian import GaussianProfiles
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
 from mklfeat._kernel_sets.continuum.skeleton import Skeleton
 from mklfeat._kernel_sets.folds import HeldOut, HeldOutInputs, Split
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import EvaluatedList
-from mklfeat._kernel_sets.matrices import Grams, KernelMatrices
 from mklfeat._kernel_sets.mending import notes_on
-from mklfeat._kernel_sets.outputs import for_outputs
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.grams import Grams
+from mklfeat._kernel_sets.products.outputs import for_outputs
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat.kernels import Family, GaussianFamily, Kernel
 from mklfeat.kernels._rows import Pairs, Rows
 

@@ -12,6 +12,7 @@ from mklfeat._bounds.norms import LpNorm, dual_exponent
 from mklfeat._bounds.records import relative_gap
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
+from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
 from mklfeat._problems.functional.lp import Side
@@ -74,7 +75,7 @@ def _distance(instance: Instance, feature: Certificate, formed: Certificate) -> 
     directions = []
     for side in (feature, formed):
         w = side.primal.weights * dot(
-            instance.kernel_set.matrices(side.keys).factored().rows, side.primal.coef
+            forming.factored(instance.kernel_set.matrices(side.keys)).rows, side.primal.coef
         )
         directions.append(signed_power(w / p_norm(w, instance.norm.p), instance.norm.p / 2))
     return p_norm(np.subtract(*directions), 2) / math.sqrt(
@@ -85,7 +86,7 @@ def _distance(instance: Instance, feature: Certificate, formed: Certificate) -> 
 def _ridge(instance: Instance, tol: float) -> float:
     """Return the value with the one kernel ``K = integral of phi phi'``."""
     assert isinstance(instance.kernel_set, FiniteSet)
-    rows = instance.kernel_set.kernel_list.matrices.factored().rows
+    rows = forming.factored(instance.kernel_set.kernel_list.matrices).rows
     kernel_list = GramList.read([dot(rows.T, rows)], rows.shape[1:], normalize=False)
     single = Instance(FiniteSet(kernel_list), instance.objective, LpNorm(1.0))
     return Run(single, Settings(tol=tol / _RIDGE_MARGIN)).solve(single).primal.value

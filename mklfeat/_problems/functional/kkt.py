@@ -8,7 +8,7 @@ from mklfeat._base.box import Box
 from mklfeat._base.errors import InputError
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.instance import Instance
-from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat._problems.functional.lp import LpInstance
 from mklfeat._problems.functional.measures import MeasureSet
 from mklfeat._problems.functional.solution import FunctionalSolution

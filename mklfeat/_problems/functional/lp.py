@@ -24,7 +24,7 @@ from mklfeat._duality.history import History, best_so_far, ending_at, joined
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import FeatureList
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.pieces import Pieces

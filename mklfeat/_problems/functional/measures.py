@@ -9,11 +9,11 @@ from mklfeat._base import validation
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
 from mklfeat._base.box import Box, mesh
 from mklfeat._base.linalg import Matrix, Vector, inner
-from mklfeat._kernel_sets.base import Keys, Scan
 from mklfeat._kernel_sets.continuum.atoms import Atom, at
 from mklfeat._kernel_sets.continuum.base import Continuum
 from mklfeat._kernel_sets.continuum.search import Curvature, Profile
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.scan import Keys, Scan
 from mklfeat._problems.functional.curvature import require_curvature
 from mklfeat._problems.functional.functionals import Functionals
 from mklfeat._problems.functional.pieces import Pieces

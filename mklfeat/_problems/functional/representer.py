@@ -14,6 +14,7 @@ from mklfeat._convex.univariate.roots import first_root
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
+from mklfeat._kernel_sets import forming
 from mklfeat._norms.weights import weights_of
 
 _MOST_STEPS = 40  # far from q = 2, many damped steps precede the quadratic ones
@@ -34,7 +35,7 @@ def signed_power(values: Vector, exponent: float) -> Vector:
 def represented(subproblem: Subproblem, answer: PrimalPoint) -> PrimalPoint:
     """Return an answer of the form (5.1) on these nodes, with the same fitted values."""
     lp_norm = LpNorm(subproblem.norm.p)
-    norm, rows = lp_norm.value(answer.block_norms), subproblem.matrices.factored().rows
+    norm, rows = lp_norm.value(answer.block_norms), forming.factored(subproblem.matrices).rows
     length = p_norm(dot(rows, answer.coef), lp_norm.q)
     if norm == 0 or length == 0:
         return evaluate(subproblem, np.ones(len(rows)), 0 * answer.coef, answer.free_coef)

@@ -13,7 +13,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._formulations.by_hand import solved_answer
-from mklfeat._kernel_sets.base import Keys
+from mklfeat._kernel_sets.products.scan import Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._problems.results.base import AnySolution, Present
 from mklfeat._solvers.settings import DEFAULT_TOL, checked_tol

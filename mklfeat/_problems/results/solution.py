@@ -21,10 +21,11 @@ from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._kernel_sets.base import GivenSet
 from mklfeat._kernel_sets.continuum.families import GammaNorm
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.predictors import Predictor
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import KernelMatrices
 from mklfeat._norms.words import notes_on_weights, words_of
 from mklfeat._problems.results.base import SolutionBase, base_fields
 from mklfeat._problems.samples import by_output, read_covariates, read_offset, require_as_before
@@ -310,8 +311,8 @@ def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
     spreads, own = np.zeros(len(answer.weights)), sorted(answer.blocks)
     outputs = answer.coef.reshape(matrices.n_samples, -1).T
     if own:
-        features, weights = matrices.own_features(np.array(own)), answer.weights[own]
-        w = np.concatenate([answer.blocks[r] for r in own]).T.copy()
+        features, weights = own_blocks.own_features(matrices, np.array(own)), answer.weights[own]
+        w = own_blocks.stacked(answer.blocks).T.copy()
         components = np.array([features.components(each) for each in w])
         for later, at in matrices.take(np.array(own)).terms.later:
             components[:, at] += weights[at, None] * later.images_of_each(outputs)

@@ -8,7 +8,7 @@ from mklfeat._duality.answers import zero_answer
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.instance import Instance
-from mklfeat._kernel_sets.base import RANKING_SLACK
+from mklfeat._kernel_sets.products.scan import RANKING_SLACK
 from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.base import AnySolution, Present
 from mklfeat._problems.results.report import Report

@@ -16,6 +16,7 @@ from mklfeat._duality.points import PrimalPoint, better
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import CLEANING_SHARE, clean_answer
 from mklfeat._formulations.shared import RawSolution
+from mklfeat._kernel_sets import forming
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import Units, fitted_units, natural_units, standardised, value_at
 from mklfeat._solvers.conic.verdicts import raise_verdict
@@ -148,7 +149,7 @@ def _refitted(subproblem: Subproblem, units: Units, best: PrimalPoint | None) ->
     """Return units in which the best answer's objective and norm are of moderate size."""
     if best is None or not math.isfinite(best.value):
         # Constraints can need a huge norm; that of the least-squares fit is a fair guess.
-        objective, columns = subproblem.objective, subproblem.matrices.factored().rows.T
+        objective, columns = subproblem.objective, forming.factored(subproblem.matrices).rows.T
         norm = p_norm(lstsq(columns, objective.y - units.targets.shift)[0], 2) or units.norm
         value = value_at(objective, norm)
         return Units(units.targets, norm, value if 0 < value < math.inf else units.value)

@@ -18,7 +18,7 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import BUILDERS, STEPS
 from mklfeat._formulations.expansion import Expansion, least_gamma
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import Units

@@ -14,7 +14,9 @@ from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._formulations.expansion import Expansion, SolvedStep
 from mklfeat._formulations.shared import RawSolution
-from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.hints import gap_unit
@@ -155,7 +157,7 @@ class Units:
 
     def convert(self, subproblem: Subproblem) -> Subproblem:
         """Return the subproblem in these units."""
-        features = subproblem.matrices.factored()
+        features = forming.factored(subproblem.matrices)
         scaled = Features(features.rows * (self.norm / self.targets.unit), features.sizes)
         return Subproblem(scaled, self.objective, subproblem.norm)
 
@@ -220,7 +222,7 @@ def _telling_sizes(matrices: KernelMatrices) -> Vector:
     sizes = np.sqrt(matrices.traces / matrices.n_samples)
     if not (steep := matrices.steep).any():
         return sizes
-    rows = matrices.per_output.take(np.flatnonzero(steep)).factored().rows
+    rows = forming.factored(matrices.per_output.take(np.flatnonzero(steep))).rows
     each = np.concatenate([np.sqrt(np.mean(rows**2, axis=1)), sizes[~steep]])
     return np.where(steep, np.minimum(sizes, max(each[each > 0].min(), 1.0)), sizes)
 

@@ -16,6 +16,7 @@ from mklfeat._duality.infeasibility import refuse_out_of_reach
 from mklfeat._duality.instance import Subproblem
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
+from mklfeat._kernel_sets import forming
 from mklfeat._solvers.conic.units import Targets, Units, natural_units
 
 #: In natural units. So far out, the best function points nearly the way that the objective falls.
@@ -67,7 +68,7 @@ def _has_no_dual_point(subproblem: Subproblem) -> bool:
 
 def _has_exact_features(subproblem: Subproblem) -> bool:
     matrices = subproblem.matrices.per_output
-    return bool(matrices.explicit.all()) and not matrices.factored().entry_error
+    return bool(matrices.explicit.all()) and not forming.factored(matrices).entry_error
 
 
 def _falls_along_a_function(subproblem: Subproblem) -> bool:

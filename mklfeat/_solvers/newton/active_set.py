@@ -20,7 +20,8 @@ from mklfeat._base.linalg import Matrix, Vector, dot, inner, magnitude
 from mklfeat._bounds.records import Lengths, RepairedPoint
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._kernel_sets.matrices import Grams
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.quadratic import minimise_quadratic
@@ -130,7 +131,7 @@ class _Guessing:
             if budget.exhausted:
                 break
             budget.used += 1
-            kernel = self._matrices.combine(self._eta)
+            kernel = forming.combine(self._matrices, self._eta)
             if count:
                 self._refit(kernel)
             ridge = self._fit_free_entries(kernel, _DAMPING * _FADING**count)

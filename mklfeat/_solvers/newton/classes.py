@@ -10,7 +10,8 @@ from scipy.linalg import lapack
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import KernelMatrices
 from mklfeat._solvers.newton.ridge import (
     LinearSystem,
     RidgeSolution,
@@ -26,7 +27,7 @@ def classes_ridge(
     """Factor the system, among the samples or among the features, whichever are fewer."""
     diagonals = part.by_output(diagonal)
     if features := few_features(matrices.per_output, eta, part.n_outputs):
-        return _AmongFeatures(features.weighted_rows(eta).T, diagonals, part)
+        return _AmongFeatures(forming.weighted_rows(features, eta).T, diagonals, part)
     return _AmongSamples(matrices.per_output, eta, diagonals, part)
 
 

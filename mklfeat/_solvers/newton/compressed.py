@@ -14,7 +14,8 @@ from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, lower_gra
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._kernel_sets.matrices import Features
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.features import Features
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares
@@ -62,7 +63,10 @@ class CompressedNewton:
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Proposal:
-        matrices, objective = subproblem.matrices.as_features, as_additive(subproblem.objective)
+        matrices, objective = (
+            forming.as_features(subproblem.matrices),
+            as_additive(subproblem.objective),
+        )
         assert objective
         is_new_loss = objective.total_loss is not self._total_loss
         if is_new_loss or self._direct is None:
@@ -104,7 +108,7 @@ class CompressedNewton:
 
     def _ridge_dual(self, subproblem: Subproblem, few: _FewRows, eta: Vector) -> RidgeSolution:
         """Return ``a`` and ``b`` at these weights: solved on the few rows, refined on the many."""
-        features = subproblem.matrices.as_features
+        features = forming.as_features(subproblem.matrices)
         assert features
         roots, weights = few.features.spread(np.sqrt(eta)), 1 / self._squares.diagonal
         rows = few.features.rows * roots[:, None]

@@ -10,7 +10,9 @@ from scipy.linalg import blas, lapack
 from mklfeat._base import validation
 from mklfeat._base.linalg import EPSILON, Matrix, Vector, add_to_diagonal, cholesky, dot, lower_gram
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._kernel_sets.matrices import Features, KernelMatrices
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products.base import KernelMatrices
+from mklfeat._kernel_sets.products.features import Features
 
 _FEW_FEATURES = 0.6  # below this many per sample, the factor in feature space is the cheaper one
 #: On the diagonal, this holds an entry of ``x`` at 0: it is infinity, but safe to invert.
@@ -80,11 +82,11 @@ class OutputRidge:
         basis: Matrix,
         combined: Callable[[], Matrix] | None = None,
     ) -> None:
-        combined = combined or partial(matrices.combine, eta)
+        combined = combined or partial(forming.combine, matrices, eta)
         self._rows: Matrix | None = None
         self._moving = None if diagonal.max() < RIGID else np.flatnonzero(diagonal < RIGID)
         # Rounding makes K slightly indefinite; a shift of that size changes only the step.
-        shift = EPSILON * matrices.levels(eta)
+        shift = EPSILON * forming.levels(matrices, eta)
         factor = None
         while factor is None:
             if not np.isfinite(shift).all():
@@ -111,7 +113,7 @@ class OutputRidge:
     ) -> Matrix | None:
         """Factor ``I + R R'``, where ``H = D^(1/2) (I + R'R) D^(1/2)``, and keep ``R``."""
         self._roots = 1 / np.sqrt(diagonal)
-        self._rows = features.weighted_rows(eta)
+        self._rows = forming.weighted_rows(features, eta)
         self._rows *= self._roots
         if not eta.any():
             return np.zeros((0, 0))
@@ -171,7 +173,7 @@ def output_ridges(
     (m, n_outputs), features = diagonals.shape, few_features(matrices, eta)
     rank = int(features.sizes[eta > 0].sum()) if features else 0
     require_room(n_outputs * (rank * (rank + m) if features else m**2), diagonals)
-    combined = None if features else partial(np.copy, matrices.combine(eta))
+    combined = None if features else partial(np.copy, forming.combine(matrices, eta))
     return [OutputRidge(matrices, eta, diagonal, basis, combined) for diagonal in diagonals.T]
 
 
@@ -187,7 +189,7 @@ def require_room(n_entries: int, diagonals: Matrix) -> None:
 
 def few_features(matrices: KernelMatrices, eta: Vector, copies: int = 1) -> Features | None:
     """Return the kernels as features, if so many copies of the active ones are few beside m."""
-    if (features := matrices.as_features) is None:
+    if (features := forming.as_features(matrices)) is None:
         return None
     count = copies * features.sizes[eta > 0].sum()
     return features if count < _FEW_FEATURES * matrices.n_samples else None

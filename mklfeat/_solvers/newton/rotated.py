@@ -16,26 +16,18 @@ from mklfeat._base.linalg import Matrix, Vector, dot
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
-from mklfeat._kernel_sets.matrices import Features, Grams, KernelMatrices, Part
-from mklfeat._kernel_sets.mixed import Mixed
-from mklfeat._kernel_sets.outputs import for_outputs
+from mklfeat._kernel_sets import forming
+from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.base import KernelMatrices, Part
+from mklfeat._kernel_sets.products.grams import Grams
+from mklfeat._kernel_sets.products.mixed import Mixed
+from mklfeat._kernel_sets.products.outputs import for_outputs
 from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.projected import as_squares
 from mklfeat._solvers.newton.requirements import parts_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat.losses import SquaredError
-
-
-class _GradedFeatures(Features):
-    """Features whose samples fall in size. Cholesky's method among the samples keeps each one."""
-
-    @property
-    def as_features(self) -> None:
-        return None
-
-    def levels(self, weights: Vector) -> Vector:
-        return dot((self.rows**2).T, self.spread(weights))
 
 
 class _Rotation:
@@ -56,8 +48,8 @@ class _Rotation:
         self._free = qr(self._part.basis * self._roots, mode="economic")[0]
 
         parts = matrices.parts if isinstance(matrices, Mixed) else [_whole(matrices)]
-        grams = [part for part in parts if not part.matrices.as_features]
-        featured = [(found, at) for held, at in parts if (found := held.as_features)]
+        grams = [part for part in parts if not forming.as_features(part.matrices)]
+        featured = [(found, at) for held, at in parts if (found := forming.as_features(held))]
         columns = np.vstack([features.rows for features, _ in featured]).T * self._roots
         self._axes, coordinates = graded(
             _without(self._free, columns), np.linalg.norm(columns, axis=0)
@@ -70,7 +62,7 @@ class _Rotation:
         rotated = []
         for features, places in featured:
             own, rows = np.split(rows, [len(features.rows)])
-            rotated.append(Part(_GradedFeatures(own, features.sizes), places))
+            rotated.append(Part(forming.GradedFeatures(own, features.sizes), places))
         rotated += [Part(self._rotated_grams(part.matrices), part.places) for part in grams]
         self.matrices = for_outputs(Mixed.of(rotated), self._part.n_outputs)
         nothing_free = UnpenalizedPart.of(len(y), False, n_outputs=self._part.n_outputs)
@@ -159,9 +151,13 @@ class Rotated:
             found = last.solver.solve(turned, keys, accuracy, budget)
 
         # A rotation of the samples leaves each w_r as it is.
-        weights, coef, counts = found.primal.weights, found.primal.coef, matrices.feature_counts
+        weights, coef, counts = (
+            found.primal.weights,
+            found.primal.coef,
+            own_blocks.feature_counts(matrices),
+        )
         coef, blocks = rotation.restored(coef), found.primal.blocks
         blocks = {r: w for r, w in blocks.items() if counts[r]}
-        function = matrices.applied(weights, coef, blocks, sharp=False).function.values
+        function = own_blocks.applied(matrices, weights, coef, blocks, sharp=False).function.values
         answer = evaluate(subproblem, weights, coef, rotation.free_coef(function), blocks)
         return Proposal(answer, rotation.restored(found.dual), found.gap)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mklfeat._base.linalg import Matrix, Vector, add_to_diagonal, dot, inner
+from mklfeat._kernel_sets import forming
 from mklfeat._solvers.newton.central_path import CentralPath, Iterate
 from mklfeat._solvers.newton.classes import classes_ridge
 from mklfeat._solvers.newton.ridge import RIGID, LinearSystem, Ridge
@@ -63,7 +64,7 @@ class NewtonSystem:
         self._springs = np.where(box.fixed, RIGID, springs)
         series = 1 / (1 / self._springs).sum(axis=0)
         self._shares = series / self._springs
-        floor = _LEAST_DIAGONAL * matrices.levels(point.eta)
+        floor = _LEAST_DIAGONAL * forming.levels(matrices, point.eta)
         diagonal = np.maximum(curvature + series, floor)
         system = classes_ridge if path.total_loss.form.box.rows_sum_to_zero else Ridge
         self._ridge: LinearSystem = system(

@@ -20,7 +20,7 @@ from mklfeat._base.rounding import FORMULA, sum_error
 from mklfeat._duality.dual import subproblem_bound
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import DualPoint, PrimalPoint
-from mklfeat._kernel_sets.near_dual import NearDual
+from mklfeat._kernel_sets.products.scan import NearDual
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.priced import PricedDual
 

@@ -8,6 +8,7 @@ from mklfeat._duality.answers import evaluate
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
+from mklfeat._kernel_sets import forming
 from mklfeat._solvers.newton.requirements import newton_obstacle
 from mklfeat._solvers.nonconvex.compiled import CompiledSolver
 from mklfeat._solvers.nonconvex.incumbent import Incumbent
@@ -88,7 +89,7 @@ def _priced_solver(
     if settings.solver == "newton":
         return by_route, built_in
 
-    conic = _CONIC_OVERHEAD + subproblem.matrices.factored().n_entries / _ENTRIES_CONIC
+    conic = _CONIC_OVERHEAD + forming.factored(subproblem.matrices).n_entries / _ENTRIES_CONIC
     routed = models * conic if settings.solvers(convex)[0].is_conic else built_in
     # A loss in NumPy reaches CVXPY as ever new models, so there is nothing to compile once.
     if routed < conic or additive_of(convex).total_loss.modellers:

@@ -16,6 +16,7 @@ from mklfeat._duality.points import PrimalPoint
 from mklfeat._formulations import BUILDERS
 from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
+from mklfeat._kernel_sets import forming
 from mklfeat._norms.weights import weights_of
 from mklfeat._solvers.conic.calls import options_for, run_solver
 from mklfeat._solvers.conic.units import natural_units, standardised
@@ -34,7 +35,10 @@ class CompiledSolver:
     """Where its one attempt falls short of the accuracy asked, ``careful`` solves afresh."""
 
     def __init__(self, convex: Subproblem, settings: Settings, careful: PricedSolver) -> None:
-        self._convex, self._careful = replace(convex, matrices=convex.matrices.factored()), careful
+        self._convex, self._careful = (
+            replace(convex, matrices=forming.factored(convex.matrices)),
+            careful,
+        )
         self._units = natural_units(convex, standardised(convex.objective))
         converted = self._units.convert(convex)
         # With the penalty's factor inside the prices, the norm is of the size of the loss.

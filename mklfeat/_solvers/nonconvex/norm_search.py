@@ -19,7 +19,7 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._kernel_sets.base import SCALE_SLACK
+from mklfeat._kernel_sets.products.scan import SCALE_SLACK
 from mklfeat._norms.weights import weights_of
 from mklfeat._objective.hints import gap_unit
 from mklfeat._solvers.nonconvex.envelope import Envelope, SupportLine, lowest

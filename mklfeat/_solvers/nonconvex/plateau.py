@@ -16,6 +16,7 @@ from mklfeat._bounds.records import ZERO
 from mklfeat._bounds.unpenalized import Covariates, UnpenalizedPart
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import DualPoint, PrimalPoint
+from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.scaling import unit_trace_scales
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.envelope import SupportLine
@@ -51,7 +52,7 @@ class Plateau:
             return None
         matrices = instance.kernel_set.matrices(instance.kernel_set.every_key).per_output
         weights = unit_trace_scales(matrices.traces)
-        columns, m = matrices.span(weights), matrices.n_samples
+        columns, m = forming.span(matrices, weights), matrices.n_samples
         vectors, sizes, _ = svd(columns, full_matrices=False, check_finite=False)
         sizes = sizes[sizes > max(columns.shape) * EPSILON * sizes[0]]
         condition = float(sizes[0] / sizes[-1]) if len(sizes) else 1.0
@@ -61,8 +62,8 @@ class Plateau:
         if not instance.kernel_set.shows_rank(_CLEAR):
             return None
         # A sum of Gram matrices loses small angles between the kernels, which their factors keep.
-        factors = matrices.factored()
-        if np.linalg.matrix_rank(factors.span(weights), rtol=_FACTOR_ERROR) > len(sizes):
+        factors = forming.factored(matrices)
+        if np.linalg.matrix_rank(forming.span(factors, weights), rtol=_FACTOR_ERROR) > len(sizes):
             return None
 
         objective = additive_of(instance)

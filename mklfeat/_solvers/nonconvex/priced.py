@@ -9,16 +9,19 @@ import cvxpy as cp
 
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.norms import LpNorm
+from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.finite import FiniteSet
 from mklfeat._kernel_sets.lists import GramList
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.products.base import KernelMatrices
 from mklfeat._norms.forms import Forms, forms_of
 
 
 def scaled_set(matrices: KernelMatrices, factors: Vector) -> FiniteSet:
     """Return the set of the kernels ``factors_r G_r``, to solve on and not to show."""
     shared = matrices.per_output
-    kernel_list = GramList(shared.scaled(factors), factors, ("",) * len(factors), is_scaled=False)
+    kernel_list = GramList(
+        forming.scaled(shared, factors), factors, ("",) * len(factors), is_scaled=False
+    )
     return FiniteSet(kernel_list, matrices.n_samples // shared.n_samples)
 
 

@@ -19,7 +19,7 @@ from mklfeat._base.linalg import Vector, inner
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint, restricted
-from mklfeat._kernel_sets.matrices import KernelMatrices
+from mklfeat._kernel_sets.products.base import KernelMatrices
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._solvers.nonconvex.boxes import marginal_cost
 from mklfeat._solvers.nonconvex.priced import scaled_set

@@ -9,11 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mklfeat._base import validation
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector
 from mklfeat._base.rounding import sum_error
-from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
-from mklfeat._kernel_sets.matrices import Applied, Features, KernelMatrices, Part, Terms
+from mklfeat._kernel_sets.products.base import Applied, KernelMatrices, Part, Terms
 
 
 def for_outputs(matrices: KernelMatrices, n_outputs: int) -> KernelMatrices:
@@ -37,9 +35,12 @@ class OutputMatrices(KernelMatrices):
 
     @property
     def terms(self) -> Terms:
-        first, later, stretch = self.shared.terms
-        parts = tuple(Part(OutputMatrices(term, self.n_outputs), at) for term, at in later)
-        return Terms(OutputMatrices(first, self.n_outputs), parts, stretch)
+        terms = self.shared.terms
+        first, later = (
+            tuple(Part(OutputMatrices(term, self.n_outputs), at) for term, at in parts)
+            for parts in (terms.first, terms.later)
+        )
+        return Terms(first, later, terms.stretch)
 
     @property
     def explicit(self) -> Mask:
@@ -49,10 +50,6 @@ class OutputMatrices(KernelMatrices):
     def steep(self) -> Mask:
         return self.shared.steep
 
-    def levels(self, weights: Vector) -> Vector | float:
-        each = np.broadcast_to(self.shared.levels(weights), self.shared.n_samples)
-        return np.repeat(each, self.n_outputs)
-
     @property
     def n_samples(self) -> int:
         return self.shared.n_samples * self.n_outputs
@@ -60,9 +57,6 @@ class OutputMatrices(KernelMatrices):
     @cached_property
     def traces(self) -> Vector:
         return self.shared.traces * self.n_outputs
-
-    def weighted_traces(self, weights: Vector) -> Vector:
-        return self.shared.weighted_traces(weights.reshape(-1, self.n_outputs).sum(axis=1))
 
     @property
     def n_entries(self) -> int:
@@ -72,22 +66,9 @@ class OutputMatrices(KernelMatrices):
         """Return each output's part of a vector, as a row."""
         return np.ascontiguousarray(vector.reshape(-1, self.n_outputs).T)
 
-    def _repeated(self, matrix: Matrix) -> Matrix:
-        """Return ``matrix (x) I_T``, which only the routes through CVXPY ask for."""
-        validation.require_memory(
-            BYTES_PER_ENTRY * matrix.size * self.n_outputs**2,
-            f"A CVXPY problem with {self.n_outputs} outputs on {self.shared.n_samples:,} samples",
-            "Use fewer rows or outputs. solve() needs the least under the square loss, with a "
-            "power of the norm and a finite p.",
-        )
-        return np.asarray(np.kron(np.ascontiguousarray(matrix), np.eye(self.n_outputs)))
-
     def _above(self, ceilings: Matrix) -> Vector:
         """Bound a Frobenius norm, given a row of ceilings for each output."""
         return np.asarray(np.linalg.norm(ceilings, axis=0) * (1 + sum_error(self.n_outputs)))
-
-    def span(self, weights: Vector) -> Matrix:
-        return self._repeated(self.shared.span(weights))
 
     def take(self, indices: Indices) -> "OutputMatrices":
         return OutputMatrices(self.shared.take(indices), self.n_outputs)
@@ -116,10 +97,3 @@ class OutputMatrices(KernelMatrices):
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
         outputs = self._outputs(vector)
         return Applied.of_outputs([self.shared.sharp_apply(weights, each) for each in outputs])
-
-    def combine(self, weights: Vector) -> Matrix:
-        return self._repeated(self.shared.combine(weights).T).T
-
-    def factored(self) -> Features:
-        features = self.shared.factored()
-        return Features(self._repeated(features.rows), features.sizes * self.n_outputs)

@@ -1,0 +1,239 @@
+"""Kernels held as features, ``G_r = F_r F_r'``, and what rounding can do to products with them."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from mklfeat._base.linalg import (
+    EPSILON,
+    Indices,
+    Mask,
+    Matrix,
+    Vector,
+    dot,
+    inner,
+    p_norm,
+)
+from mklfeat._base.rounding import Enclosure, sharp_product, sum_error
+from mklfeat._base.twofold import Twofold
+from mklfeat._kernel_sets.products.base import Applied, Blocks, KernelMatrices, Part
+
+#: Features are steep if one is larger than the first number, or exceeds another of its kernel by
+#: the second. Their Gram matrix then has fewer digits for the small ones than a certificate needs.
+_STEEP_SIZE, _STEEP_SPREAD = 1e3, 1e4
+
+
+def are_steep(largest: Any, smallest: Any) -> Any:
+    """Tell from the sizes of its largest and its smallest feature whether a kernel is steep."""
+    return (largest > _STEEP_SIZE) | (largest > _STEEP_SPREAD * smallest)
+
+
+class FineRows(NamedTuple):
+    """Features to twice the precision, and the relative error that is left in each entry."""
+
+    rows: Twofold
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Features(KernelMatrices):
+    """Kernels held as features: ``rows`` stacks each ``F_r'``, which has ``sizes[r]`` rows."""
+
+    rows: Matrix
+    sizes: Indices
+    #: Each entry is within this share of the exact feature.
+    entry_error: float = field(default=0.0, kw_only=True)
+
+    #: Whether the features are the user's own, so that their coefficients mean something.
+    is_explicit = True
+
+    @classmethod
+    def of(cls, blocks: Sequence[Matrix]) -> "Features":
+        """Copy a list of m x k_r matrices."""
+        sizes = np.array([block.shape[1] for block in blocks])
+        rows = np.empty((sizes.sum(), len(blocks[0])))
+        return cls(np.concatenate([block.T for block in blocks], out=rows), sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.rows.shape[1])
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Where each block starts in ``rows``, and where the last one ends."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    @cached_property
+    def traces(self) -> Vector:
+        return self.block_sums(self._squares)
+
+    @property
+    def n_entries(self) -> int:
+        return self.rows.size
+
+    @property
+    def explicit(self) -> Mask:
+        return np.full(len(self), self.is_explicit)
+
+    @cached_property
+    def _squares(self) -> Vector:
+        """Each feature's sum of squares."""
+        return np.asarray(np.einsum("ij,ij->i", self.rows, self.rows))
+
+    @cached_property
+    def steep(self) -> Mask:
+        sizes, starts = np.sqrt(self._squares / self.n_samples), self.starts[:-1]
+        smallest = np.minimum.reduceat(np.where(sizes > 0, sizes, np.inf), starts)
+        return np.asarray(self.explicit & are_steep(np.maximum.reduceat(sizes, starts), smallest))
+
+    @property
+    def gram_error(self) -> float:
+        return 2 * self.entry_error + sum_error(len(self.rows) + 4)
+
+    def fine_rows(self) -> FineRows:
+        """Return ``rows`` as finely as they are known, but for an error of each row's scale."""
+        return FineRows(Twofold.of(self.rows), self.entry_error)
+
+    @cached_property
+    def stretch(self) -> float:
+        """Allow for the rounding of a block's length, and of the scales of its features."""
+        longest = int(self.sizes.max())
+        scales = self.entry_error and self.entry_error + sum_error(self.n_samples + longest)
+        return 1 + sum_error(longest) + scales
+
+    def block_sums(self, values: Vector) -> Vector:
+        """Sum a vector with one entry per feature over each block."""
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def spread(self, values: Vector) -> Vector:
+        """Repeat a vector with one entry per block for each of the block's features."""
+        return np.repeat(values, self.sizes)
+
+    def split(self, values: Matrix) -> list[Matrix]:
+        """Cut an array with one entry per feature into its blocks."""
+        return [values[start:end] for start, end in pairwise(self.starts.tolist())]
+
+    def members(self, indices: Indices) -> Indices:
+        """Return the positions in ``rows`` of the features of some blocks."""
+        sizes = self.sizes[indices]
+        shifts = self.starts[indices] - (np.cumsum(sizes) - sizes)
+        return np.asarray(np.arange(sizes.sum()) + np.repeat(shifts, sizes))
+
+    def take(self, indices: Indices) -> Self:
+        if np.array_equal(indices, np.arange(len(self))):
+            return self
+        return replace(self, rows=self.rows[self.members(indices)], sizes=self.sizes[indices])
+
+    def images(self, vector: Vector) -> Matrix:
+        return self.components(dot(self.rows, vector))
+
+    def components(self, w: Vector) -> Matrix:
+        """Return the n x m matrix whose rows are ``F_r w_r``."""
+        # Building a sparse matrix takes longer than a small product, so only its values are new.
+        blocks = copy.copy(self._block_pattern)
+        blocks.data = w
+        return np.asarray(blocks @ self.rows)
+
+    @cached_property
+    def _block_pattern(self) -> sparse.csr_array:
+        """A row for each block, with an entry for each of its features."""
+        count = len(self.rows)
+        return sparse.csr_array((np.ones(count), np.arange(count), self.starts))
+
+    def gamma_norms(self, vector: Vector) -> Vector:
+        return self._lengths(dot(self.rows, vector))
+
+    def _lengths(self, values: Vector) -> Vector:
+        """Return the length of each block of a vector with one entry per feature."""
+        return np.sqrt(self.block_sums(values**2))
+
+    def _length_ceilings(self, values: Enclosure) -> Vector:
+        return np.asarray(self._lengths(values.largest) * self.stretch)
+
+    @cached_property
+    def _sample_lengths(self) -> Vector:
+        """The length of each sample's features, over all the blocks."""
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows)))
+
+    def _gamma_errors(self, vector: Vector) -> Vector:
+        """Bound the length of the error in each ``F_r' vector``, by Cauchy-Schwarz."""
+        share = sum_error(len(vector)) + self.entry_error
+        return np.asarray(share * np.sqrt(self.traces * inner(vector, vector)))
+
+    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
+        return (computed + self._gamma_errors(vector)) * self.stretch
+
+    def _sharp_product(self, matrix: Matrix, vector: Enclosure) -> Enclosure:
+        """Multiply by the exact features, where ``matrix`` is ``rows`` or its transpose."""
+        product = sharp_product(matrix, vector)
+        if not self.entry_error:
+            return product
+        inherited = self.entry_error * dot(np.abs(matrix), vector.largest)
+        return Enclosure(product.values, product.errors + inherited)
+
+    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
+        return self._length_ceilings(self._sharp_product(self.rows, Enclosure.exact(vector)))
+
+    def _plain_function(self, w: Vector, w_error: float) -> Enclosure:
+        """Enclose ``F w`` by Cauchy-Schwarz, for a ``w`` that errs by a length of ``w_error``."""
+        share = sum_error(int(np.count_nonzero(w))) + self.entry_error
+        reach = (1 + share) * w_error + share * p_norm(w, 2)
+        return Enclosure(dot(self.rows.T, w), reach * self._sample_lengths)
+
+    def _blocks(self, w: Vector, places: Indices) -> Blocks:
+        if not self.is_explicit:
+            return {}
+        column, starts = w[:, None], self.starts.tolist()
+        return {r: column[starts[r] : starts[r + 1]] for r in places.tolist()}
+
+    def apply(self, weights: Vector, vector: Vector) -> Applied:
+        w = self.spread(weights) * dot(self.rows, vector)
+        norms, w_errors = self._lengths(w), weights * self._gamma_errors(vector)
+        function = self._plain_function(w, p_norm(w_errors, 2))
+        ceilings = (norms + w_errors) * self.stretch
+        return Applied(function, norms, ceilings, self._blocks(w, np.flatnonzero(weights)))
+
+    def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
+        support = np.flatnonzero(weights)
+        active = self.take(support)
+        gamma = active._sharp_product(active.rows, Enclosure.exact(vector))
+        w = gamma.times(active.spread(weights[support]))
+        return Applied(
+            active._sharp_product(active.rows.T, w),
+            active._lengths(w.values),
+            active._length_ceilings(w),
+            active._blocks(w.values, np.arange(len(active))),
+        ).among(support, len(self))
+
+    def apply_blocks(self, w: Vector, *, sharp: bool) -> Applied:
+        """Return ``F w`` and the block norms, for a ``w`` that is given as it is."""
+        function = (
+            self._sharp_product(self.rows.T, Enclosure.exact(w))
+            if sharp
+            else self._plain_function(w, 0.0)
+        )
+        # In units of a block's largest entry, no square underflows.
+        largest = np.maximum.reduceat(np.abs(w), self.starts[:-1])
+        norms = largest * self._lengths(w / self.spread(np.where(largest > 0, largest, 1.0)))
+        return Applied(function, norms, norms * (self.stretch + 2 * EPSILON))
+
+
+def joined(parts: Sequence[Part]) -> Features:
+    """Return parts that are held as features in one piece. A sum has its terms' side by side."""
+    blocks: dict[int, list[Matrix]] = {}
+    for features, places in parts:
+        assert isinstance(features, Features)
+        if len(parts) == 1:
+            return features
+        for r, rows in zip(places.tolist(), features.split(features.rows), strict=True):
+            blocks.setdefault(r, []).append(rows)
+    return Features.of([np.vstack(blocks[r]).T for r in sorted(blocks)])
