@@ -277,6 +277,7 @@ ESTIMATORS = {
         lambda: MKLRegressor(p=1.5).fit(pd.DataFrame(COLUMNS).astype({"colour": "category"}), Y),
         pl.DataFrame(COLUMNS)[:4],
     ),
+    "whitened_regressor": Case(lambda: MKLRegressor(p=1.5).fit(X, Y)),
     "own_regressor": Case(
         lambda: MKLRegressor(
             {"own": laplace, "given": PAIR[0]},

@@ -265,6 +265,7 @@ KINDS: dict[str, Kind] = {
     "standardised_linear": Kind(
         "mklfeat.estimators._default_bank:_StandardisedLinear", "columns name"
     ),
+    "whitened_linear": Kind("mklfeat.estimators._default_bank:_WhitenedLinear", "columns name"),
     "standardised_gaussian": Kind(
         "mklfeat.estimators._default_bank:_StandardisedGaussian", "length_scale columns name"
     ),

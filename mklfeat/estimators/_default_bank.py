@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
 from mklfeat._base.linalg import EPSILON, Indices, Matrix, Vector, dot, magnitude
@@ -19,6 +20,10 @@ _WIDTHS = (0.25, 0.5, 1.0, 2.0)
 _FEW_COLUMNS = 3
 #: At most this many columns get a Gaussian each, which bounds the time and the memory.
 _MOST_COLUMNS = 1000
+#: At most this many numeric columns are whitened, since the work grows with its square.
+_MOST_WHITENED = 100
+#: Whitening adds this to each principal variance, so that it magnifies nothing more than tenfold.
+_SHRINKAGE = 0.01
 #: To rank the columns, their values are rounded to this share of the Gaussian's length scale.
 _BIN = 0.25
 #: A spread below this share of a column's size is the rounding of its mean: it is constant.
@@ -99,6 +104,42 @@ class _StandardisedLinear(Kernel):
         return np.asarray(squares / len(positions))
 
 
+def _whitened(pairs: Pairs, positions: Positions) -> tuple[Matrix, Matrix]:
+    """Return both sides' principal components, at nearly equal variances that sum to 1."""
+    training = pairs.training
+    _, scaled = _standardised(Pairs(training[:1], training), positions)
+    weights = np.ones(len(training)) if training.weights is None else training.weights
+    weighted = scaled * np.sqrt(weights / weights.sum())[:, None]
+    variances, directions = eigh(dot(weighted.T, weighted))
+    raised = variances + _SHRINKAGE
+    total = max(np.sum(variances / raised), _SHRINKAGE)  # in a fold, all may be constant
+    whitening = np.ascontiguousarray((directions / np.sqrt(total * raised)).T)
+    # Unlike BLAS, einsum rounds a row in the same way whichever rows come with it.
+    new, old = (np.einsum("ij,kj->ik", side, whitening) for side in _standardised(pairs, positions))
+    return new, old
+
+
+@dataclass(frozen=True, repr=False)
+class _WhitenedLinear(Kernel):
+    """The inner product of numeric columns, once their correlations are taken out.
+
+    Among correlated columns, the signal is often a difference of small variance, such as shape
+    as against size. The other kernels reach it only at a ``mu`` where they also fit the noise.
+    """
+
+    @property
+    def _learns_from_rows(self) -> bool:
+        return True
+
+    def _evaluate(self, pairs: Pairs) -> Matrix:
+        new, old = _whitened(pairs, pairs.right.positions(self.columns))
+        return dot(old, new.T).T
+
+    def _diagonal(self, training: Rows) -> Vector:
+        _, old = _whitened(Pairs(training[:1], training), training.positions(self.columns))
+        return np.asarray(np.sum(old**2, axis=1))
+
+
 def _warn_if_not_categories(rows: Rows, position: int) -> None:
     """A reader of CSV files turns a numeric column into text if a single cell is a word."""
     levels = [level for level in dict.fromkeys(rows.values(position)) if isinstance(level, str)]
@@ -123,7 +164,7 @@ def _varies(rows: Rows, position: int) -> bool:
 
 
 def default_bank(rows: Rows, targets: Matrix) -> list[Kernel]:
-    """Return a linear kernel and a few Gaussians on all columns, then a Gaussian on each.
+    """Return linear kernels and a few Gaussians on all columns, then a Gaussian on each.
 
     The kernels standardise for themselves, so that a solution takes raw inputs. Constant columns
     are left out, and do not count towards the length scales. The number of rows plays no part, so
@@ -141,6 +182,9 @@ def default_bank(rows: Rows, targets: Matrix) -> list[Kernel]:
     used = [at for at in everything if _varies(rows, at)] or list(everything)
     used = [Position(at) for at in used]
     bank: list[Kernel] = [_StandardisedLinear(columns=used, name="linear")]
+    numeric = [at for at in used if not rows.is_categorical(at)]
+    if 1 < len(numeric) <= _MOST_WHITENED:
+        bank.append(_WhitenedLinear(columns=numeric, name="linear, whitened"))
     for width in _WIDTHS if len(used) <= _FEW_COLUMNS else _WIDTHS[1:]:
         scale, name = width * math.sqrt(len(used)), f"Gaussian, width {width:g}"
         bank.append(_StandardisedGaussian(scale, columns=used, name=name))

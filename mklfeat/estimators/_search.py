@@ -266,7 +266,8 @@ class _FoldScorer(Portable):
         if self.estimator.kernels is not None or (rows := kernel_set.rows) is None:
             return kernel_set
         if self.owners is not None:  # they standardise with the pooled weights
-            rows = replace(rows, weights=np.bincount(split.train, weights, len(rows)))
+            totals = np.bincount(split.train, weights, len(rows)).astype(float)
+            rows = replace(rows, weights=totals)
         targets = np.column_stack([options.samples.y for options in self.options])
         bank = default_bank(rows.take(split.train), targets[split.train])
         if rows is kernel_set.rows and tuple(bank) == kernel_set.members:

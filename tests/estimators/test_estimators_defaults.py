@@ -77,6 +77,9 @@ def test_the_bank_is_scikit_learns_kernels_on_encoded_columns():
     numbers = StandardScaler().fit(old.iloc[:, :2]).transform(frame.iloc[:, :2])
     encoded = np.column_stack([numbers, pd.get_dummies(frame["town"])])
     expected = [encoded[40:] @ encoded[:40].T / 3]
+    correlations = np.corrcoef(numbers[:40].T)
+    inverse = np.linalg.inv(correlations + 0.01 * np.eye(2))
+    expected.append(numbers[40:] @ inverse @ numbers[:40].T / np.trace(inverse @ correlations))
     expected += [rbf_kernel(encoded[40:], encoded[:40], 1 / (6 * w**2)) for w in (0.25, 0.5, 1, 2)]
     for part in np.split(encoded, [1, 2], axis=1):
         expected.append(rbf_kernel(part[40:], part[:40], 0.5))
@@ -101,11 +104,28 @@ def test_with_nothing_to_learn_the_mean_is_predicted(inputs, targets):
     assert MKLRegressor().fit(inputs, targets).predict(X) == pytest.approx(targets.mean())
 
 
+def test_a_small_difference_between_correlated_columns_is_found(tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 1)) + random.normal(size=(400, 6)) / 10
+    longer = X[:, 0] > X[:, 1]
+    mf.save(MKLClassifier().fit(X[:100], longer[:100]), tmp_path / "model.npz")
+    model = mf.load(tmp_path / "model.npz")
+    assert model.kernel_names_[model.kernel_weights_.argmax()] == "linear, whitened"
+    assert model.score(X[100:], longer[100:]) > 0.9
+
+
+def test_equal_and_constant_columns_can_be_whitened():
+    kernel = _default_bank.default_bank(Rows.read(X[["age", "lcavol"]]), y)[1]
+    age = StandardScaler().fit_transform(X[["age"]])
+    assert kernel(X[["age", "age"]].to_numpy()) == pytest.approx(age @ age.T)
+    assert not kernel(np.ones((3, 2))).any()
+
+
 def test_the_bank_does_not_depend_on_the_number_of_rows():
     few, many = (Rows.read(np.indices((m, 40))[0] / 2) for m in (10, 1200))
     bank = _default_bank.default_bank(many, np.arange(1200))
     assert bank == _default_bank.default_bank(few, np.arange(10))
-    assert [kernel.columns for kernel in bank[4:]] == [(at,) for at in range(40)]
+    assert [kernel.columns for kernel in bank[5:]] == [(at,) for at in range(40)]
 
 
 def test_a_wide_table_keeps_the_columns_that_enter_a_fit_first(monkeypatch):
@@ -114,7 +134,7 @@ def test_a_wide_table_keeps_the_columns_that_enter_a_fit_first(monkeypatch):
     frame = pd.DataFrame(random.normal(size=(80, 12))).rename(columns=str)
     frame = frame.assign(noise=random.choice(list("abc"), 80), town=random.choice(list("abc"), 80))
     target = 5 + np.cos(2 * frame["11"]) + frame["4"] / 2 + (frame["town"] == "b")
-    assert MKLRegressor().fit(frame, target).kernel_names_[4:] == ("4", "11", "town")
+    assert MKLRegressor().fit(frame, target).kernel_names_[5:] == ("4", "11", "town")
 
 
 def test_the_column_after_the_thousandth_is_found():

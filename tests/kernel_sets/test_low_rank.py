@@ -48,6 +48,7 @@ KERNELS = {
     "effect": anova(4)[3],
     "combination": 1e9 * Gaussian(9.0, columns="b") * SMOOTH[2] + Linear(columns="a"),
     "standardised linear": default_bank(Rows.read(X), np.zeros(len(X)))[0],
+    "whitened linear": default_bank(Rows.read(X), np.zeros(len(X)))[1],
     "standardised gaussian": default_bank(Rows.read(X), np.zeros(len(X)))[-3],
 }
 
