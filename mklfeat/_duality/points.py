@@ -47,7 +47,7 @@ class PrimalPoint:
 
     @property
     def length(self) -> float:
-        """The sum of the block norms, which is about the norm."""
+        """The sum of the block norms: the norm at ``p = 1``, and a fair scale at any ``p``."""
         return float(self.block_norms.sum())
 
     def gap_to(self, lower: float) -> float:

@@ -13,10 +13,7 @@ from mklfeat._base.linalg import Mask, Vector
 from mklfeat._base.rounding import function_error
 from mklfeat._bounds.objective import SumBounds
 from mklfeat._bounds.penalty import NormPenaltyBounds, PenaltyBounds, Power
-from mklfeat._bounds.records import (
-    ZERO,
-    Lengths,
-)
+from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._bounds.unpenalized import UnpenalizedPart
 from mklfeat._objective.base import Objective
 from mklfeat._objective.baseline import Baseline
@@ -33,6 +30,8 @@ class AdditiveObjective(Objective):
     total_loss: TotalLoss
     penalty: Penalty
     mu: float
+
+    # Its three roles
 
     @cached_property
     def bounds(self) -> SumBounds:
@@ -68,6 +67,8 @@ class AdditiveObjective(Objective):
         # The bounds hold traced expressions, which must not travel to another process.
         return {name: value for name, value in vars(self).items() if name != "bounds"}
 
+    # What it is
+
     @property
     def y(self) -> Vector:
         return self.total_loss.y
@@ -76,11 +77,38 @@ class AdditiveObjective(Objective):
     def unpenalized(self) -> UnpenalizedPart:
         return self.total_loss.unpenalized
 
-    def with_unpenalized(self, part: UnpenalizedPart) -> "AdditiveObjective":
-        return replace(self, total_loss=replace(self.total_loss, unpenalized=part))
+    @property
+    def counted(self) -> Mask:
+        return self.total_loss.form.counted
 
-    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
-        return self.total_loss.form.latent(u)
+    @property
+    def is_convex(self) -> bool:
+        return self.penalty._is_convex
+
+    @property
+    def radius(self) -> float:
+        return self.penalty._radius
+
+    @property
+    def power(self) -> Power | None:
+        return None if self.penalty._power is None else Power(self.mu, self.penalty._power)
+
+    @property
+    def first_slope(self) -> float:
+        """The slope of ``B(s^2)`` at ``s = 0``; if it is positive, a large mu gives ``w = 0``."""
+        return self.penalty._slopes().first
+
+    @property
+    def may_vanish(self) -> bool:
+        """Whether a large ``mu`` can give ``w = 0``, so that ``mu_max`` is worth asking for."""
+        return self.first_slope > 0
+
+    @property
+    def only_constrains(self) -> bool:
+        """Whether ``q`` is constant where it is finite, so that any feasible function will do."""
+        return self.radius < math.inf and self.total_loss.form.only_constrains
+
+    # Its values
 
     def value(self, u: Vector, lengths: Lengths) -> float:
         return self.total_loss.value(u) + self.mu * self.penalty_at(lengths)
@@ -93,23 +121,22 @@ class AdditiveObjective(Objective):
         """Return how much more that is than at ``w = 0``."""
         return self.penalty_at(lengths) - self.penalty_at(ZERO)
 
-    @property
-    def level(self) -> float:
-        return self.total_loss.level
+    def infeasibility(self, u: Vector, lengths: Lengths) -> float:
+        own = self.total_loss.form.infeasibility(u), self.penalty._infeasibility(lengths.norm)
+        return max(*own, lengths.norm / self.radius - 1, 0.0)
 
-    @cached_property
-    def centred(self) -> "AdditiveObjective":
-        return replace(self, total_loss=self.total_loss.centred) if self.level else self
+    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
+        return self.total_loss.form.latent(u)
 
     @cached_property
     def baseline(self) -> Baseline:
         at_zero = self.total_loss.hints.baseline
         return replace(at_zero, value=at_zero.value + self.mu * self.penalty_at(ZERO))
 
-    @property
-    def description(self) -> str:
-        factor = f", mu={self.mu:.6g}" if self.radius == math.inf else ""
-        return f"{self.total_loss.loss!r}, {self.penalty!r}{factor}"
+    # The same objective in other coordinates
+
+    def with_unpenalized(self, part: UnpenalizedPart) -> "AdditiveObjective":
+        return replace(self, total_loss=replace(self.total_loss, unpenalized=part))
 
     def rescaled(self, norm_unit: float, value_unit: float) -> "AdditiveObjective":
         penalty, factor = self.penalty._rescaled(norm_unit)
@@ -119,8 +146,19 @@ class AdditiveObjective(Objective):
         )
 
     @property
-    def is_convex(self) -> bool:
-        return self.penalty._is_convex
+    def level(self) -> float:
+        return self.total_loss.level
+
+    @cached_property
+    def centred(self) -> "AdditiveObjective":
+        return replace(self, total_loss=self.total_loss.centred) if self.level else self
+
+    # What a user is told
+
+    @property
+    def description(self) -> str:
+        factor = f", mu={self.mu:.6g}" if self.radius == math.inf else ""
+        return f"{self.total_loss.loss!r}, {self.penalty!r}{factor}"
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -129,6 +167,8 @@ class AdditiveObjective(Objective):
     @property
     def assumptions(self) -> Assumptions:
         return together(self.total_loss.form.assumptions, self.penalty._assumptions)
+
+    # For the searches that a nonconvex problem needs
 
     def penalties_at(self, norms: Vector) -> Vector:
         """Return ``phi`` at many norms, which are in order."""
@@ -150,37 +190,6 @@ class AdditiveObjective(Objective):
                 "NormBall, or a from_cvxpy function that CVXPY's rules show to be nondecreasing."
             )
         return replace(self, penalty=penalty)
-
-    @property
-    def radius(self) -> float:
-        return self.penalty._radius
-
-    @property
-    def power(self) -> Power | None:
-        return None if self.penalty._power is None else Power(self.mu, self.penalty._power)
-
-    @property
-    def may_vanish(self) -> bool:
-        """Whether a large ``mu`` can give ``w = 0``, so that ``mu_max`` is worth asking for."""
-        return self.first_slope > 0
-
-    @property
-    def first_slope(self) -> float:
-        """The slope of ``B(s^2)`` at ``s = 0``; if it is positive, a large mu gives ``w = 0``."""
-        return self.penalty._slopes().first
-
-    @property
-    def only_constrains(self) -> bool:
-        """Whether ``q`` is constant where it is finite, so that any feasible function will do."""
-        return self.radius < math.inf and self.total_loss.form.only_constrains
-
-    @property
-    def counted(self) -> Mask:
-        return self.total_loss.form.counted
-
-    def infeasibility(self, u: Vector, lengths: Lengths) -> float:
-        own = self.total_loss.form.infeasibility(u), self.penalty._infeasibility(lengths.norm)
-        return max(*own, lengths.norm / self.radius - 1, 0.0)
 
 
 def as_additive(objective: Objective) -> AdditiveObjective | None:

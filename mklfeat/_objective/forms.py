@@ -106,6 +106,11 @@ class JointForm(Form):
         """Return new variables for ``u`` and ``s``."""
         return cp.Variable(len(self.y), name="u"), cp.Variable(nonneg=True, name="norm")
 
+    def traced(self) -> tuple[cp.Variable, cp.Variable, Term]:
+        """Return new variables for ``u`` and ``s``, and ``q`` in them."""
+        u, norm = self.arguments()
+        return u, norm, self.term(u, LengthTerms(norm))
+
     def term(self, u: cp.Expression, lengths: LengthTerms) -> Term:
         norm = lengths.norm if self.norm_unit == 1 else self.norm_unit * lengths.norm
         term = calling.trace("The objective", self.function, self.y, u, norm)
@@ -115,7 +120,5 @@ class JointForm(Form):
         )
 
     def conjugate_term(self, dual: cp.Expression, lengths: LengthTerms) -> Term:
-        u, norm = self.arguments()
-        return conjugation.conjugate(
-            self.term(u, LengthTerms(norm)), cp.hstack([u, norm]), cp.hstack([-dual, lengths.norm])
-        )
+        u, norm, term = self.traced()
+        return conjugation.conjugate(term, cp.hstack([u, norm]), cp.hstack([-dual, lengths.norm]))

@@ -57,32 +57,19 @@ class JointObjective(Portable, Objective):
             for point in (self.y, np.zeros(len(self.y)), -self.y):
                 nondecreasing.require_in_the_norm("The objective", self._evaluator(), point)
 
-    @property
-    def function(self) -> Callable[..., Cost]:
-        return self.given
+    # Its three roles
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
-        u, norm = self.form.arguments()
-        return calling.notes("The objective", self.function, self.y, u, norm)
+    def bounds(self) -> JointBounds:
+        return JointBounds(self.unpenalized, self._evaluator, self._conic)
 
-    @property
-    def y(self) -> Vector:
-        return self.targets
+    def _evaluator(self) -> Evaluator:
+        u, norm, term = self.form.traced()
+        return Evaluator(term, [u, norm], self._unit, magnitude(self.y), lengths=norm)
 
-    @property
-    def unpenalized(self) -> UnpenalizedPart:
-        return self.free_part
-
-    def with_unpenalized(self, part: UnpenalizedPart) -> "JointObjective":
-        return replace(self, free_part=part)
-
-    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
-        fitted, size = arguments = self.form.arguments()
-        term = self.form.term(fitted, LengthTerms(size))
-        if named := named_variables(term, arguments):
-            Evaluator(term, arguments, self._unit, magnitude(self.y))(u, norm)
-        return {name: value_of(variable) for name, variable in named.items()}
+    def _conic(self) -> ConicDual:
+        u, norm, term = self.form.traced()
+        return ConicDual(term, cp.hstack([u, norm]), self.unpenalized)
 
     @property
     def _unit(self) -> float:
@@ -92,15 +79,22 @@ class JointObjective(Portable, Objective):
     def form(self) -> JointForm:
         return JointForm(self.given, self.y, self.norm_unit, self.value_unit)
 
-    def _evaluator(self) -> Evaluator:
-        u, norm = self.form.arguments()
-        return Evaluator(
-            self.form.term(u, LengthTerms(norm)),
-            [u, norm],
-            self._unit,
-            magnitude(self.y),
-            lengths=norm,
-        )
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.y, self.counted, self.bounds, self.value, lambda: self.baseline)
+
+    def __getstate__(self) -> Any:
+        return Portable.__getstate__(replace(self))  # without the conic form, which is large
+
+    # What it is, and its values
+
+    @property
+    def y(self) -> Vector:
+        return self.targets
+
+    @property
+    def unpenalized(self) -> UnpenalizedPart:
+        return self.free_part
 
     def value(self, u: Vector, lengths: Lengths) -> float:
         return float(self._evaluator()(u, lengths.norm))
@@ -108,26 +102,12 @@ class JointObjective(Portable, Objective):
     def infeasibility(self, u: Vector, lengths: Lengths) -> float:
         return float(self._evaluator().violation(u, lengths.norm))
 
-    @cached_property
-    def bounds(self) -> JointBounds:
-        return JointBounds(self.unpenalized, self._evaluator, self._conic)
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(self.y, self.counted, self.bounds, self.value, lambda: self.baseline)
-
-    def _conic(self) -> ConicDual:
-        u, norm = self.form.arguments()
-        return ConicDual(
-            self.form.term(u, LengthTerms(norm)), cp.hstack([u, norm]), self.unpenalized
-        )
-
-    def __getstate__(self) -> Any:
-        return Portable.__getstate__(replace(self))  # without the conic form, which is large
-
-    @property
-    def description(self) -> str:
-        return f"objective={function_name(self.function)}"
+    def latent(self, u: Vector, norm: float) -> dict[str, Any]:
+        fitted, size, term = self.form.traced()
+        arguments = fitted, size
+        if named := named_variables(term, arguments):
+            Evaluator(term, arguments, self._unit, magnitude(self.y))(u, norm)
+        return {name: value_of(variable) for name, variable in named.items()}
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -141,7 +121,27 @@ class JointObjective(Portable, Objective):
         fitted = frozen(part.values(free_coef))
         return Baseline(free_coef, fitted, self.value(fitted, ZERO))
 
+    # The same objective in other coordinates
+
+    def with_unpenalized(self, part: UnpenalizedPart) -> "JointObjective":
+        return replace(self, free_part=part)
+
     def rescaled(self, norm_unit: float, value_unit: float) -> "JointObjective":
         return replace(
             self, norm_unit=self.norm_unit * norm_unit, value_unit=self.value_unit * value_unit
         )
+
+    # What a user is told
+
+    @property
+    def description(self) -> str:
+        return f"objective={function_name(self.function)}"
+
+    @property
+    def function(self) -> Callable[..., Cost]:
+        return self.given
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        u, norm = self.form.arguments()
+        return calling.notes("The objective", self.function, self.y, u, norm)
