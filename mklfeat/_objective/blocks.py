@@ -75,9 +75,9 @@ class BlockObjective(AdditiveObjective):
     def may_vanish(self) -> bool:
         return True
 
-    def within(self, length: float) -> "BlockObjective":
-        """Return the loss alone, where the penalty is at most its value at equal shares of this."""
-        function, limit = self.fn, self.penalty_at(Lengths(length))
+    def within(self, length: float, shares: Vector) -> "BlockObjective":
+        """Return the loss alone, where the penalty is at most its value at a length, so shared."""
+        function, limit = self.fn, self.penalty_at(Lengths(length, shares))
 
         def allowed(lengths: cp.Expression) -> Cost:
             cost, constraints = function.term(lengths)

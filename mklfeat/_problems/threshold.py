@@ -87,7 +87,10 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
     # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
     n_kernels = len(objective.free)
     alone = (unit_vector(n_kernels, r) for r in range(n_kernels))
-    flat = np.array([_first_slope(objective, direction, length) == 0 for direction in alone])
+    slopes = np.array([_first_slope(objective, direction, length) for direction in alone])
+    flat, may_grow = slopes == 0, np.where(slopes < math.inf, 1.0, 0.0)  # not if held at 0
+    if not may_grow.any():
+        return 0.0
     if flat.any():
         only_flat = WeightSetNorm.read(lambda lam: [cp.sum(lam) <= 1, lam <= 1.0 * flat], n_kernels)
         if (
@@ -97,17 +100,17 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
             return math.inf
     rates = []
     for share in _SMALL_STEPS:
-        inner = replace(instance, objective=objective.within(share * length))
+        inner = replace(instance, objective=objective.within(share * length, may_grow))
         # Only the answer matters, so no second solver need try to tighten its bound.
         keys = range(n_kernels)
         found = _steps_for(inner).solve(inner.subproblem(keys), keys, _SLOPE_TOL, Budget())
         step, dual = found.primal.fitted - at_zero.fitted, found.dual
-        if not found.primal.block_norms.any():
+        if not (block_norms := may_grow * found.primal.block_norms).any():
             continue
         low, high = total_loss.hints.first_subgradients() or (dual, dual)
         fall = np.where(step > 0, low, high)
-        fall = np.where(np.isfinite(fall), fall, dual) @ step / found.primal.block_norms.sum()
-        slope = _first_slope(objective, found.primal.block_norms, length)
+        fall = np.where(np.isfinite(fall), fall, dual) @ step / block_norms.sum()
+        slope = _first_slope(objective, block_norms, length)
         rates.append(fall / slope if slope > 0 else math.inf)
     return float(max(rates, default=0.0))
 

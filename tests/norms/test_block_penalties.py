@@ -117,6 +117,13 @@ def test_mu_max_is_that_of_the_norm_it_starts_as(function, p, loss):
     assert problem.replace(penalty=of_blocks(function)).mu_max == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("held", range(1, 5))
+def test_mu_max_leaves_out_the_blocks_that_are_held_at_zero(held):
+    slopes = [2 * np.linalg.norm(block.T @ (Y - Y.mean())) for block in BLOCKS[held:]]
+    problem = PROBLEM.replace(penalty=of_blocks(lambda t: (cp.sum(t), [t[:held] <= 0])))
+    assert problem.mu_max == pytest.approx(max(slopes, default=0), rel=1e-6)
+
+
 @pytest.mark.parametrize("function", [cp.sum_squares, FUNCTIONS["weighted"], FUNCTIONS["box"]])
 def test_there_is_no_mu_max_if_a_block_starts_free(function):
     assert PROBLEM.replace(penalty=of_blocks(function)).mu_max == np.inf
