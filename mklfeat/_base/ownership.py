@@ -19,7 +19,7 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector, largest_finite
 from mklfeat._base.portable import Pickler, Portable, ReadOnly, Unpickler
 
-Given = TypeVar("Given")
+Copied = TypeVar("Copied")
 
 #: The same numbers, summed in another order or on another machine, agree to this share of the
 #: largest. It allows for a function that works in single precision.
@@ -32,7 +32,7 @@ def is_own(cls: type) -> bool:
     return getattr(module, cls.__name__, None) is cls
 
 
-def snapshot(original: Given) -> Given:
+def snapshot(original: Copied) -> Copied:
     """Return a copy that later changes to the user's attributes and captured arrays miss.
 
     Classes, modules and their importable functions are shared with the original, and so is each
@@ -42,7 +42,7 @@ def snapshot(original: Given) -> Given:
     copier = _Copier(buffer)
     try:
         copier.dump(original)
-        return cast(Given, Unpickler(buffer.getvalue(), copier.shared).load())
+        return cast(Copied, Unpickler(buffer.getvalue(), copier.shared).load())
     except Exception:  # a user's class may have its own way to be pickled, which may fail
         return original
 

@@ -26,7 +26,7 @@ _FEW_LEVELS = 5
 _COPIES = 3
 
 #: A column once it is read: floats, or text for a category.
-Values: TypeAlias = NDArray[Any]
+ReadColumn: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ def _sampled(n_rows: int, sample: int | None, steps: list[str]) -> list[int]:
     return sorted(np.random.RandomState(0).permutation(n_rows)[:sample].tolist())
 
 
-def _texts(column: Column, declared: list[str]) -> Values:
+def _texts(column: Column, declared: list[str]) -> ReadColumn:
     """Return a column of categories. Unless it was declared one, it must look like one."""
     if column.name not in declared:
         columns.require_one_spelling(column)
@@ -226,7 +226,7 @@ def _standardised(values: Vector) -> Vector:
     return np.asarray((scaled - scaled.mean()) / scaled.std(ddof=1))
 
 
-def _is_constant(values: Values) -> bool:
+def _is_constant(values: ReadColumn) -> bool:
     """Tell whether a column is constant, up to rounding that standardising would blow up."""
     if values.dtype != float or np.array_equal(values, np.round(values)):  # these are exact
         return bool((values == values[0]).all())
@@ -234,7 +234,7 @@ def _is_constant(values: Values) -> bool:
     return bool(np.ptp(values / magnitude(values)) <= 2 * FORMULA)
 
 
-def _encoded(table: dict[str, Values], standardize: bool, steps: list[str]) -> Inputs:
+def _encoded(table: dict[str, ReadColumn], standardize: bool, steps: list[str]) -> Inputs:
     constant = [name for name, values in table.items() if _is_constant(values)]
     if len(constant) == len(table):
         raise InputError(f"Every input is the same in all rows: {listing(constant)}.")
@@ -265,7 +265,7 @@ def _accepts(loss: Loss, y: Sequence[float] | Vector) -> bool:
 
 
 def _targets(
-    values: Values, column: Column, loss: Loss | None, positive: str | None, steps: list[str]
+    values: ReadColumn, column: Column, loss: Loss | None, positive: str | None, steps: list[str]
 ) -> tuple[Vector, Loss]:
     """Return the targets, as -1 and +1 if they are labels, and the loss."""
     _, first_rows, counts = np.unique(values, return_index=True, return_counts=True)

@@ -10,10 +10,11 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import ZERO, Lengths
-from mklfeat._duality.instance import Subproblem
+from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.primal import Candidate, NormOf, upper_bound
 from mklfeat._kernel_sets.products.base import Blocks
+from mklfeat._norms.weights import weights_of
 from mklfeat._objective.base import Objective
 
 
@@ -47,6 +48,17 @@ def zero_answer(objective: Objective, weights: Vector) -> PrimalPoint:
         weights, zeros, at_zero.free_coef, at_zero.fitted, block_norms, value.above, value.size
     )
     return with_unit(objective, point, ZERO)
+
+
+def zero_facing(problem: Instance | Subproblem, gamma_norms: Vector) -> PrimalPoint:
+    """Return ``w = 0``, with the weights that a dual point's ``||Gamma_r||`` would call for."""
+    return zero_answer(problem.objective, weights_of(problem.norm).from_dual(gamma_norms))
+
+
+def violation(problem: Instance | Subproblem, answer: PrimalPoint) -> float:
+    """Return the largest relative amount by which an answer misses the objective's constraints."""
+    norm = problem.norm.bounding_norm(answer.weights, answer.block_norms)
+    return problem.objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
 
 
 def with_unit(objective: Objective, point: PrimalPoint, lengths: Lengths) -> PrimalPoint:

@@ -33,7 +33,7 @@ from mklfeat._norms.weight_set import WeightSetNorm
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockSymbols:
     """What a norm is written of: ``||w_r||``, ``a'G_r a`` and ``sqrt(c'G_r c)``."""
 
     index: Index
@@ -80,13 +80,13 @@ class WrittenNorm:
 
 
 @singledispatch
-def written_norm(norm: BlockNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+def written_norm(norm: BlockNorm, blocks: BlockSymbols, transcribe: Transcriber) -> WrittenNorm:
     """Write a norm of these blocks. Each kind registers its formulas below."""
     raise NotImplementedError
 
 
 @written_norm.register
-def _p_norm(norm: LpNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+def _p_norm(norm: LpNorm, blocks: BlockSymbols, transcribe: Transcriber) -> WrittenNorm:
     index, p, q = blocks.index, norm.p, norm.q
     dual = blocks.largest_gamma
     if q < np.inf:
@@ -103,7 +103,7 @@ def _p_norm(norm: LpNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNor
 
 
 @written_norm.register
-def _max_norm(norm: MaxNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+def _max_norm(norm: MaxNorm, blocks: BlockSymbols, transcribe: Transcriber) -> WrittenNorm:
     index = blocks.index
     return blocks.norm(
         primal=index.max(blocks.length),
@@ -114,7 +114,7 @@ def _max_norm(norm: MaxNorm, blocks: Blocks, transcribe: Transcriber) -> Written
 
 
 @written_norm.register
-def _weight_set(norm: WeightSetNorm, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+def _weight_set(norm: WeightSetNorm, blocks: BlockSymbols, transcribe: Transcriber) -> WrittenNorm:
     index, weights = blocks.index, transcribe.vector_function(norm.given, LAMBDA)
     over = [member(LAMBDA, WEIGHT_SET)]
     written = blocks.norm(
@@ -128,7 +128,7 @@ def _weight_set(norm: WeightSetNorm, blocks: Blocks, transcribe: Transcriber) ->
 
 
 @written_norm.register
-def _separate(norm: SeparateBlocks, blocks: Blocks, transcribe: Transcriber) -> WrittenNorm:
+def _separate(norm: SeparateBlocks, blocks: BlockSymbols, transcribe: Transcriber) -> WrittenNorm:
     index = blocks.index
     ratio = index.of(T) / index.of(G)
     return WrittenNorm(

@@ -38,7 +38,7 @@ from mklfeat._explain.letters import (
     Y,
     paired,
 )
-from mklfeat._explain.norms import Blocks, WrittenNorm, written_norm
+from mklfeat._explain.norms import BlockSymbols, WrittenNorm, written_norm
 from mklfeat._explain.objectives import written_objective
 from mklfeat._explain.parts import Contribution
 from mklfeat._explain.spaces import Space
@@ -204,10 +204,10 @@ class Statement:
         return Transcriber({Y: self.setting.shaped(self.objective.y), **data})
 
     @cached_property
-    def _blocks(self) -> Blocks:
+    def _blocks(self) -> BlockSymbols:
         space = self.space
         gram, any_gram = space.index.of(GRAM), space.everywhere.of(GRAM)
-        return Blocks(
+        return BlockSymbols(
             space.index,
             space.length,
             self._paired(A, gram @ A),

@@ -43,10 +43,7 @@ class _KernelSide:
             cp.Maximize(-cost if own.cost.is_constant() else -cost - own.cost),
             [*own.constraints, *bounded, *self._balanced, *constraints],
         )
-        self.variables = {
-            "dual_point": dual,
-            "gamma_norms": gamma_norms,
-        }
+        self.variables = {"dual_point": dual, "gamma_norms": gamma_norms}
         self.variables |= {"dual_norm": dual_norm} if block_norm.ties_blocks else {}
 
     @property

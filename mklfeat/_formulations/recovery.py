@@ -13,7 +13,7 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, lower_gram, p_nor
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
 from mklfeat._duality.anchoring import dual_multiple
-from mklfeat._duality.answers import evaluate, zero_answer
+from mklfeat._duality.answers import evaluate, violation, zero_facing
 from mklfeat._duality.cleaning import CAUTIONS, first_good
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
@@ -91,14 +91,13 @@ def clean_answer(
         chosen = first_good(answers, accuracy)
     if _STEP_PER_RESIDUAL * _infeasibility(subproblem, chosen) > accuracy:
         chosen = _nearer_feasible(subproblem, point, spectrum_of, chosen, accuracy)
-    return _or_zero(subproblem, point, chosen)
+    if math.isfinite(objective.baseline.value) and objective.baseline.value <= chosen.value:
+        return zero_facing(subproblem, point.gamma_norms_in(subproblem.matrices))
+    return chosen
 
 
 def _infeasibility(subproblem: Subproblem, answer: PrimalPoint) -> float:
-    if not math.isfinite(answer.value):
-        return 0.0
-    norm = subproblem.norm.bounding_norm(answer.weights, answer.block_norms)
-    return subproblem.objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
+    return violation(subproblem, answer) if math.isfinite(answer.value) else 0.0
 
 
 def _nearer_feasible(
@@ -162,14 +161,6 @@ def _reweighted(
         weights = weights * np.divide(wanted, reached, out=np.ones(len(wanted)), where=reached > 0)
         if not weights.any():
             return
-
-
-def _or_zero(subproblem: Subproblem, point: RawSolution, chosen: PrimalPoint) -> PrimalPoint:
-    at_zero = subproblem.objective.baseline.value
-    if not (at_zero <= chosen.value and np.isfinite(at_zero)):
-        return chosen
-    gamma_norms = point.gamma_norms_in(subproblem.matrices)
-    return zero_answer(subproblem.objective, weights_of(subproblem.norm).from_dual(gamma_norms))
 
 
 def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:

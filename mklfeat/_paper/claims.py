@@ -43,7 +43,7 @@ class ClaimedRelation:
         return holds if self.correction is None else not holds
 
 
-Evidence: TypeAlias = Iterator[ClaimedRelation]
+Relations: TypeAlias = Iterator[ClaimedRelation]
 
 
 def _flat(value: Any) -> Vector:
@@ -87,7 +87,7 @@ class Claim:
     name: str
     statement: str
     explanation: str
-    check: Callable[[], Evidence] | None = None
+    check: Callable[[], Relations] | None = None
     standing: str = "argued"
     #: The numbers of the paper's equations that it covers, by which it can be picked too.
     equations: str = ""
@@ -116,10 +116,10 @@ class Claim:
 
 def claim(
     name: str, statement: str, *, equations: str = ""
-) -> Callable[[Callable[[], Evidence]], Claim]:
+) -> Callable[[Callable[[], Relations]], Claim]:
     """Make a claim of a function that yields comparisons; its docstring explains them."""
 
-    def declare(check: Callable[[], Evidence]) -> Claim:
+    def declare(check: Callable[[], Relations]) -> Claim:
         explanation = " ".join((inspect.getdoc(check) or "").split())
         return Claim(name, statement, explanation, check, equations=equations)
 

@@ -4,13 +4,13 @@ import numpy as np
 
 import mklfeat as mf
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, claim, equal
+from mklfeat._paper.claims import POINT, Relations, claim, equal
 
 _GRAM, _FIRST = np.array([[2.0, 1.0], [1.0, 2.0]]), np.array([1.0, 0.0])
 _UNITS = data.scalars(np.eye(3), [4, 3, 1])
 
 
-def _both_sides(problem: mf.Problem, value: float, w: list[float] | None = None) -> Evidence:
+def _both_sides(problem: mf.Problem, value: float, w: list[float] | None = None) -> Relations:
     report = problem.verify()
     yield equal(f"E_G, p = {problem.p:.3g}", value, report.E_G)
     yield equal(f"V_Phi, p = {problem.p:.3g}", value, report.V_Phi)
@@ -19,14 +19,14 @@ def _both_sides(problem: mf.Problem, value: float, w: list[float] | None = None)
 
 
 @claim("Exact, one kernel", "mu y' (G + mu I)^-1 y")
-def one_kernel() -> Evidence:
+def one_kernel() -> Relations:
     """G = [[2, 1], [1, 2]] and y = (1, 0)."""
     yield from _both_sides(mf.Problem.from_grams([_GRAM], _FIRST), 3 / 8)
     yield equal("the formula", 3 / 8, routes.ridge(_GRAM, _FIRST))
 
 
 @claim("Exact, n copies", "ridge regression with n^(2 - 2/p) G")
-def copies() -> Evidence:
+def copies() -> Relations:
     """Four copies of G = [[2, 1], [1, 2]], and y = (1, 0)."""
     for p, value in ((4 / 3, 5 / 21), (1, 3 / 8), (2, 9 / 65)):
         yield from _both_sides(mf.Problem.from_grams([_GRAM] * 4, _FIRST, p=p), value)
@@ -36,7 +36,7 @@ def copies() -> Evidence:
 
 
 @claim("Exact, one sample", "mu y^2 / (mu + ||sqrt G_r||_q^2)")
-def one_sample() -> Evidence:
+def one_sample() -> Relations:
     """G = (9, 16) and y = 1."""
     instance = data.scalars([[3], [4]], [1])
     yield from _both_sides(instance.problem(), 1 / 17)
@@ -45,19 +45,19 @@ def one_sample() -> Evidence:
 
 
 @claim("Exact, projections", "||w_r|| = (||G_r y|| - mu ||w||_1)_+")
-def projections() -> Evidence:
+def projections() -> Relations:
     """G_r = e_r e_r' and y = (4, 3, 1)."""
     yield from _both_sides(_UNITS.problem(), 52 / 3, [5 / 3, 2 / 3, 0])
 
 
 @claim("Exact, root", "||w_r|| = (||G_r y|| - mu / 2)_+")
-def soft_threshold() -> Evidence:
+def soft_threshold() -> Relations:
     """G_r = e_r e_r' and y = (4, 3, 1), with the root and mu = 4."""
     yield from _both_sides(_UNITS.root(mu=4), 21, [2, 1, 0])
 
 
 @claim("Exact, hinge", "min 2 (1 - w)_+ + mu w^2")
-def hinge() -> Evidence:
+def hinge() -> Relations:
     """The feature and y are both (1, -1), and mu = 2."""
     problem = data.scalars([[1, -1]], [1, -1]).problem(loss=mf.losses.Hinge(), mu=2)
     yield from _both_sides(problem, 3 / 2, [1 / 2])

@@ -6,11 +6,11 @@ import numpy as np
 import mklfeat as mf
 from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, at_least, claim, equal
+from mklfeat._paper.claims import POINT, Relations, at_least, claim, equal
 from mklfeat._paper.data import PAIR, TRIPLE
 
 
-def _structure(instance: data.Example, p: float) -> Evidence:
+def _structure(instance: data.Example, p: float) -> Relations:
     """Compare the kernel side's lambda and c with a ``w`` found by hand."""
     q, (w, value) = p / (p - 1), routes.feature_minimum(instance, p)
     kernel = mf.Problem.from_grams(instance.grams, instance.y, p=p).solve("kernel")
@@ -32,7 +32,7 @@ def _structure(instance: data.Example, p: float) -> Evidence:
 
 
 @claim("Section 3, 1 < p < 2", "lambda_r grows as ||Gamma_r||^(q-2)")
-def between_one_and_two() -> Evidence:
+def between_one_and_two() -> Relations:
     """Three random kernels at p = 3/2. A weight vanishes only with its Gamma_r, as does that of
     the third kernel for G_r = e_r e_r' and y = (4, 1, 0), although at p = 1 the second does too.
     """
@@ -43,7 +43,7 @@ def between_one_and_two() -> Evidence:
 
 
 @claim("Section 3, dual", "V is a maximum over c, for every p")
-def dual() -> Evidence:
+def dual() -> Relations:
     """The maximum of 2 mu (c, y) - mu^2 ||c||^2 - mu ||Gamma||_q^2 by hand, at mu = 2."""
     mu, c = 2.0, cp.Variable(len(TRIPLE.y))
     gammas = cp.hstack([cp.norm(block.T @ c) for block in TRIPLE.blocks])
@@ -59,7 +59,7 @@ def dual() -> Evidence:
 
 
 @claim("Section 3, p = 2", "ridge regression with sum_r G_r")
-def two() -> Evidence:
+def two() -> Relations:
     """Here h is infinite, and every weight is 1."""
     solution = TRIPLE.problem(p=2).solve("feature")
     yield equal("the value", routes.ridge(TRIPLE.kernel(np.ones(3)), TRIPLE.y), solution.objective)
@@ -67,7 +67,7 @@ def two() -> Evidence:
 
 
 @claim("Section 3, p > 2", "V is the supremum of E(K), not the inf")
-def above_two() -> Evidence:
+def above_two() -> Relations:
     """Two definite kernels at p = 3, so h = -3. Weights can grow without bound, so the infimum is
     0.
     """
@@ -80,7 +80,7 @@ def above_two() -> Evidence:
 
 
 @claim("Section 3, p = inf", "lambda_r = ||Gamma||_1 / ||Gamma_r||")
-def infinity() -> Evidence:
+def infinity() -> Relations:
     """Two definite kernels with h = -1. For G_r = e_r e_r' and y = (1, 0), Gamma_2 = 0, and the
     supremum 1/2 is approached only as lambda_2 grows without bound.
     """
@@ -96,7 +96,7 @@ def infinity() -> Evidence:
 
 
 @claim("Section 3, h < 1", "E_G = V_Phi, but neither side is convex")
-def below_one() -> Evidence:
+def below_one() -> Relations:
     """G_r = e_r e_r', y = (1, 1) and h = 1/2, so p = 2/3. Each side has two minima, of value 3/2,
     with a hill between them.
     """

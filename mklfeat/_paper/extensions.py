@@ -4,12 +4,12 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, at_most, claim, equal
+from mklfeat._paper.claims import POINT, Relations, at_most, claim, equal
 from mklfeat._paper.data import TRIPLE, UNIT
 
 
 @claim("Root, kernel side", "not convex in lambda, but convex in eta")
-def root_kernel_side() -> Evidence:
+def root_kernel_side() -> Relations:
     """The penalty (mu / 2) (z' K_eta^-1 z + ||eta||_h) is convex, and lambda = eta / ||eta||_h;
     here h = 2. For m = y = 1 and mu = 2, E(K) at K = 1 lies above its chord from 1/4 to 7/4.
     """
@@ -24,7 +24,7 @@ def root_kernel_side() -> Evidence:
 
 
 @claim("Singular K", "c is the dual point, not K^+ z")
-def singular_kernel() -> Evidence:
+def singular_kernel() -> Relations:
     """The features are (1, 0) and (2, -2), and y = (2, 1). Both vectors give the same fit, but with
     K^+ z the inactive kernel has the larger ||Gamma_r||.
     """
@@ -37,7 +37,7 @@ def singular_kernel() -> Evidence:
 
 
 @claim("Intercept", "E_G = V_Phi with a free constant too")
-def intercept() -> Evidence:
+def intercept() -> Relations:
     """For the square loss, a free constant against centring y and the features by hand."""
     instance = data.drawn(4, 12, 1)
     centred = data.Example(

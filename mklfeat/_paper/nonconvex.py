@@ -4,13 +4,13 @@ import numpy as np
 
 from mklfeat._base.linalg import Vector
 from mklfeat._paper import routes
-from mklfeat._paper.claims import POINT, Evidence, claim, equal
+from mklfeat._paper.claims import POINT, Relations, claim, equal
 from mklfeat._paper.data import PAIR, PATH
 from mklfeat.penalties import from_function
 
 
 @claim("Section 3, searched", "E_G = V_Phi at the global minimum, h < 1")
-def searched_weights() -> Evidence:
+def searched_weights() -> Relations:
     """Two definite kernels with h = 1/2 and 1/3. Branch and bound runs on each side alone, and
     both it and its lower bound must meet a scan of E(K) over all the weights.
     """
@@ -23,7 +23,7 @@ def searched_weights() -> Evidence:
 
 
 @claim("Theorem 2.1, concave", "E_G = V_Phi for B(t) = t^(1/4) and a log")
-def concave_penalty() -> Evidence:
+def concave_penalty() -> Relations:
     """The path data at mu = 4, with B(t) = t^(1/4) and log(1 + sqrt(t)), both concave in the norm.
     The first has a local minimum at w = 0. Each side's search must meet a scan over all of w.
     """

@@ -8,12 +8,12 @@ import numpy as np
 import mklfeat as mf
 from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, at_most, claim, equal, refuted
+from mklfeat._paper.claims import POINT, Relations, at_most, claim, equal, refuted
 from mklfeat._paper.data import PATH
 
 
 @claim("Definition 2.1", "an unbounded B gives a minimiser", equations="2.2")
-def acceptable() -> Evidence:
+def acceptable() -> Relations:
     """The loss is exp(-w) and mu = 1/2. With B(t) = 1 - exp(-sqrt t), which is strictly increasing
     and bounded, the best w runs to the edge of any box. With B(t) = sqrt t it is log 2.
     """
@@ -35,7 +35,7 @@ def acceptable() -> Evidence:
 
 
 @claim("Section 2, rank", "E_G = V_Phi needs no independence")
-def rank() -> Evidence:
+def rank() -> Relations:
     """The features (1, 1) and (2, 2) make Phi_1 = Phi_2, and y = (1, 3). Conversely, the features
     e_1, e_2 and e_3 are independent, yet each G_r = e_r e_r' is singular.
     """
@@ -52,7 +52,7 @@ def rank() -> Evidence:
 
 
 @claim("Section 2, continuity", "G does not see the sign of Phi")
-def continuity() -> Evidence:
+def continuity() -> Relations:
     """Phi(theta) = sign(theta) (2, 1) jumps at 0, while G(theta) is constant."""
     left, right = (
         data.scalars([np.sign(theta) * np.array([2, 1])], PATH.y) for theta in (-1e-9, 1e-9)
@@ -68,7 +68,7 @@ def continuity() -> Evidence:
 
 
 @claim("Theorem 2.1", "E_G = V_Phi", equations="2.3 2.4")
-def main_theorem() -> Evidence:
+def main_theorem() -> Relations:
     """The features are (2, 1) and (1, 0), and y = (3, -1). By hand, w = (1/3, 1)."""
     report = PATH.problem().verify()
     yield equal("E_G, by the kernel formulation", 16 / 3, report.E_G)
@@ -80,7 +80,7 @@ def main_theorem() -> Evidence:
 
 
 @claim("Theorem 2.1, form", "||Gamma_r|| peaks at ||L|| on the atoms")
-def structure() -> Evidence:
+def structure() -> Relations:
     """lambda and c come from Gram matrices alone, and w from features alone. The path data get a
     third feature, (1, 1/2), which stays inactive.
     """
@@ -97,7 +97,7 @@ def structure() -> Evidence:
 
 
 @claim("Theorem 2.1, atoms", "m atoms suffice, and may be needed")
-def atoms() -> Evidence:
+def atoms() -> Relations:
     """The printed m + 1 is true but loose, as the active G_r c lie in one hyperplane. With
     G_r = e_r e_r' and y = (1, 1, 1), the only optimum has m = 3 atoms.
     """
@@ -109,7 +109,7 @@ def atoms() -> Evidence:
 
 
 @claim("Theorem 2.1, family", "E_G = V_Phi on a continuum of kernels")
-def continuum() -> Evidence:
+def continuum() -> Relations:
     """Gaussians of every length scale in [0.1, 10], on eight points. The dual value of the answer's
     c, with the peak of ||Gamma|| found by a scan, can equal its objective only at the optimum.
     """
@@ -130,7 +130,7 @@ def continuum() -> Evidence:
 
 
 @claim("Corollary 2.1", "E_G = V_Phi for a nonconvex loss too")
-def nonconvex_loss() -> Evidence:
+def nonconvex_loss() -> Relations:
     """The path data with the loss min(r^2, 4). The kernel side tries every set of capped samples,
     with ridge regression on the rest; the feature side searches the plane of w.
     """

@@ -5,12 +5,12 @@ import numpy as np
 
 import mklfeat as mf
 from mklfeat._paper import routes
-from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
+from mklfeat._paper.claims import POINT, Relations, claim, equal, refuted
 from mklfeat._paper.data import PAIR, PATH, TRIPLE
 
 
 @claim("Corollary 3.1", "E_G = V_Phi for finitely many kernels", equations="3.2 3.3")
-def finitely_many() -> Evidence:
+def finitely_many() -> Relations:
     """Three random kernels with the hinge loss: (3.2) by hand, against Gram matrices alone."""
     labels, w = np.sign(TRIPLE.y), cp.Variable((3, 6))
     hinge = cp.sum(cp.pos(1 - cp.multiply(labels, TRIPLE.fitted(w))))
@@ -21,7 +21,7 @@ def finitely_many() -> Evidence:
 
 
 @claim("Equations 3.4, 3.6", "lambda_r = ||w_r|| / ||w||_1 if w != 0")
-def weights_from_norms() -> Evidence:
+def weights_from_norms() -> Relations:
     """On the path data, lambda by a scan of the simplex against the feature side's w. With the
     root and mu = 12, w = 0 and every lambda has the value ||y||^2 = 10.
     """
@@ -42,7 +42,7 @@ def weights_from_norms() -> Evidence:
 
 
 @claim("Equation 3.5", "with B(t) = sqrt t it is the lasso")
-def lasso() -> Evidence:
+def lasso() -> Relations:
     """The path data with the root, against the lasso solved by hand and in plain CVXPY."""
     solution, w = PATH.root().solve("kernel"), cp.Variable(2)
     yield equal("E_G", 15 / 4, solution.objective)
@@ -52,7 +52,7 @@ def lasso() -> Evidence:
 
 
 @claim("Theorem 3.1", "Aronszajn: a sum's norm is the best split")
-def aronszajn() -> Evidence:
+def aronszajn() -> Relations:
     """The squared norm y' (sum_r G_r)^-1 y, against the least sum_r ||w_r||^2 that fits y."""
     expected = TRIPLE.y @ np.linalg.solve(sum(TRIPLE.grams), TRIPLE.y)
     w = cp.Variable((3, 6))
@@ -63,7 +63,7 @@ def aronszajn() -> Evidence:
 
 
 @claim("Lemma 3.1", "min (sum a^2 / lambda)^(1/2) = ||a||_p", equations="3.8")
-def variational_norm() -> Evidence:
+def variational_norm() -> Relations:
     """For a = (3, 4), a scan of the weights against the norm and the weights of (3.8)."""
     a = np.array([3.0, 4.0])
 
@@ -81,7 +81,7 @@ def variational_norm() -> Evidence:
 
 
 @claim("Proposition 3.1", "sum lambda^h = 1 matches p = 2h / (h + 1)", equations="3.7")
-def h_and_p() -> Evidence:
+def h_and_p() -> Relations:
     """Two random kernels: a scan of ridge regression over the weights, against (3.7)."""
     for h in (2, 1, 3):
         weights, value = routes.scan_weights(PAIR, h)

@@ -9,7 +9,7 @@ from scipy.linalg import hilbert
 import mklfeat as mf
 from mklfeat._base.linalg import Matrix
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
+from mklfeat._paper.claims import POINT, Relations, claim, equal, refuted
 from mklfeat._paper.data import MOMENTS, UNIT, moments, ramp
 
 _GRID = np.linspace(-1, 1, 11)
@@ -21,7 +21,7 @@ def _spikes(solution: Any) -> Matrix:
 
 
 @claim("Corollary 4.1", "L is a few spikes, at the peaks of Gamma")
-def spikes() -> Evidence:
+def spikes() -> Relations:
     """phi = (1, theta, theta^2) on [-1, 1] and y = (1, 0, -2). By hand, Gamma is 5/6 of the
     Chebyshev polynomial 1 - 2 theta^2, and L has masses -1/6, 1/2 and -1/6 at -1, 0 and 1.
     """
@@ -42,7 +42,7 @@ def spikes() -> Evidence:
 
 
 @claim("Equation 4.1", "its q takes the norm; (2.4)'s the square", equations="4.2")
-def conventions() -> Evidence:
+def conventions() -> Relations:
     """One sample with G = y = 1, and the same q(z, t) = (1 - z)^2 + t in both equations."""
     norm, square = (
         UNIT.problem(objective=lambda y, u, s, k=k: cp.sum_squares(y - u) + s**k).solve().objective
@@ -59,7 +59,7 @@ def conventions() -> Evidence:
 
 
 @claim("Equations 4.3, 4.4", "p = 2 is ridge with K = int phi phi'")
-def hilbert_case() -> Evidence:
+def hilbert_case() -> Relations:
     """On [0, 1], phi = theta has K = 1/3, and the moments have the Hilbert matrix. With phi = y = 1
     and q(z, t) = |1 - z| + t, each constant omega from 0 to 1 is a minimiser.
     """
@@ -85,7 +85,7 @@ def hilbert_case() -> Evidence:
 
 
 @claim("Example 1", "min(alpha, 1), unattained if alpha > 1")
-def example() -> Evidence:
+def example() -> Relations:
     """Steps on N equal cells reach min(alpha, 2N / (2N - 1)), and measures reach min(alpha, 1).
     At alpha = 1, every t delta_1 with t from 0 to 1 is a minimiser.
     """
@@ -115,7 +115,7 @@ def example() -> Evidence:
 
 
 @claim("Proposition 4.1", "signed masses, of total size 1 / sigma", equations="4.5")
-def signed_masses() -> Evidence:
+def signed_masses() -> Relations:
     """For phi = theta on [0, 1] and y = -3, L = -5/2 delta_1, and no probability measure comes
     near. For three moments, sigma of (4.5) comes from a linear program on a grid.
     """

@@ -10,7 +10,7 @@ from scipy import optimize
 import mklfeat as mf
 from mklfeat._base.linalg import Vector
 from mklfeat._paper import data, routes
-from mklfeat._paper.claims import POINT, Evidence, claim, equal, refuted
+from mklfeat._paper.claims import POINT, Relations, claim, equal, refuted
 from mklfeat._paper.data import MOMENTS, moments, ramp
 
 
@@ -20,7 +20,7 @@ def _omega(gamma: Vector, q: float) -> Vector:
 
 
 @claim("Proposition 5.1", "omega = sgn(Gamma) |Gamma|^(q-1)", equations="5.2 5.3")
-def representer() -> Evidence:
+def representer() -> Relations:
     """phi = theta on [0, 1], y = 1 and p = 3/2 in (4.2). By hand, c = 1 and omega = theta^2."""
     p, q, (theta, nu) = 1.5, 3.0, routes.quadrature(0, 1)
     solution = mf.FunctionalProblem(ramp, [1], bounds=(0, 1), p=p).solve()
@@ -45,7 +45,7 @@ def _sharpest_bend(function: Callable[[Vector], Vector]) -> float:
 
 
 @claim("Section 5, example", "(4.2) is not convex in c, for any mu")
-def nonconvex_example() -> Evidence:
+def nonconvex_example() -> Relations:
     """phi = y = 1 on [0, 1], with the loss (1 - z)^2 / 2. With s = sgn(c) |c|^(q-1), (4.2) is
     (1 - s)^2 / 2 + mu |c|^q. The printed formula is twice (4.1) with the penalty mu ||omega||_p and
     gamma = 2 mu. It is convex just when p < 2 and gamma >= 2, so "gamma < 1" is true but not sharp.
@@ -80,7 +80,7 @@ def nonconvex_example() -> Evidence:
 
 
 @claim("Section 5, quadrature", "a quadrature turns L^p into l^p")
-def quadrature() -> Evidence:
+def quadrature() -> Relations:
     """With weights nu_i, the unknowns nu_i^(1/p) omega(theta_i) have the features
     nu_i^(1/q) phi(theta_i). Here p = 3/2, against the weighted problem by hand.
     """
@@ -95,7 +95,7 @@ def quadrature() -> Evidence:
 
 
 @claim("Section 5, dual", "c of (5.1) solves a concave problem")
-def dual() -> Evidence:
+def dual() -> Relations:
     """The maximum of mu p (c, y) - (mu p)^2 ||c||^2 / 4 - mu (p - 1) ||Gamma||_q^q by BFGS, for
     three moments on [0, 1] and mu = 1/2, against (4.2).
     """

@@ -5,7 +5,7 @@ import numpy as np
 import mklfeat as mf
 from mklfeat._base.linalg import Matrix, Vector
 from mklfeat._paper import routes
-from mklfeat._paper.claims import POINT, Claim, Evidence, at_least, claim, equal, refuted
+from mklfeat._paper.claims import POINT, Claim, Relations, at_least, claim, equal, refuted
 from mklfeat._paper.data import PATH, TRIPLE, Example
 
 _DRAWS = 8
@@ -38,7 +38,7 @@ def _functional(instance: Example, z: Vector) -> tuple[Matrix, Vector, Vector, f
     "any K gives an L_K with V(L_K) <= E(K)",
     equations="6.2 6.3 6.4 6.5 6.6",
 )
-def kernel_to_functional() -> Evidence:
+def kernel_to_functional() -> Relations:
     """The first construction, at eight random lambda of three kernels. The line shows the least
     slack.
     """
@@ -65,7 +65,7 @@ def kernel_to_functional() -> Evidence:
 
 
 @claim("Theorem 6.1", "a saddle point of c'Kc, of value 1 / rho", equations="6.8 6.9 6.10 6.11")
-def saddle_point() -> Evidence:
+def saddle_point() -> Relations:
     """(6.8) to (6.11) for three random kernels, with (6.10) at random c and lambda. The misprint is
     shown on the path data, whose fitted values are y_hat = (5/3, 1/3).
     """
@@ -94,7 +94,7 @@ def saddle_point() -> Evidence:
 
 
 @claim("Section 6, converse", "any L gives a K with E(K) <= V(L)")
-def functional_to_kernel() -> Evidence:
+def functional_to_kernel() -> Relations:
     """The second construction, at eight random w of three kernels; the slack is the least."""
     problem, rows = TRIPLE.problem(), []
     for w in np.random.default_rng(3).normal(size=(_DRAWS, 3, 6)) / 4:
@@ -118,7 +118,7 @@ def _path_fit() -> Vector:
 
 
 @claim("Section 6, norm of F", "||F|| = gamma^(-1/2)")
-def norm_of_f() -> Evidence:
+def norm_of_f() -> Relations:
     """On the path data gamma = 9/16. The norm of F is summed over its blocks."""
     F, _, _, gamma = _functional(PATH, _path_fit())
     yield equal("||F||", gamma**-0.5, _norm(F), POINT)
@@ -127,7 +127,7 @@ def norm_of_f() -> Evidence:
 
 
 @claim("Section 6, D_x(F)", "D_x(F) = K c / gamma = y_hat")
-def values_of_f() -> Evidence:
+def values_of_f() -> Relations:
     """On the path data y_hat = (5/3, 1/3). The numbers refuted are the first entries."""
     F, weights, coef, gamma = _functional(PATH, _path_fit())
     K, values = PATH.kernel(weights), PATH.fitted(F)
@@ -142,7 +142,7 @@ def values_of_f() -> Evidence:
 
 
 @claim("Section 6, two c", "Theorem 2.1's c is ||L||^2 times this c")
-def two_vectors() -> Evidence:
+def two_vectors() -> Relations:
     """Theorem 2.1 has K c = y_hat, while section 6 and Proposition 4.1 have (c, y_hat) = 1."""
     solution = PATH.problem().solve("kernel")
     coef = routes.saddle(PATH, _path_fit())[1]

@@ -7,7 +7,7 @@ import numpy as np
 import mklfeat as mf
 from mklfeat._base.extras import requiring
 from mklfeat._paper import data
-from mklfeat._paper.claims import POINT, Claim, Evidence, at_least, at_most, claim, equal
+from mklfeat._paper.claims import POINT, Claim, Relations, at_least, at_most, claim, equal
 from mklfeat._paper.data import PATH, TRIPLE, UNIT
 
 _CHANGES = np.array([1 / 8, 1 / 2, 5 / 2])
@@ -19,7 +19,7 @@ def _counts(problem: mf.Problem, mus: Any) -> list[int]:
     return [int(np.count_nonzero(solution.block_norms)) for solution in solutions]
 
 
-def _changes(problem: mf.Problem, changes: Any, counts: list[int]) -> Evidence:
+def _changes(problem: mf.Problem, changes: Any, counts: list[int]) -> Relations:
     """Compare the counts 1% below and above each change with those expected."""
     below, above = (
         _counts(problem, 0.99 * np.array(changes)),
@@ -30,26 +30,26 @@ def _changes(problem: mf.Problem, changes: Any, counts: list[int]) -> Evidence:
 
 
 @claim("Section 7, count", "the active count is not monotone in mu")
-def count() -> Evidence:
+def count() -> Relations:
     """On the path data the count changes at mu = 1/8, 1/2 and 5/2, and at the second it rises."""
     yield from _changes(PATH.problem(), _CHANGES, [2, 1, 2, 1])
 
 
 @claim("Section 7, lasso", "the count is not monotone for the lasso")
-def count_with_root() -> Evidence:
+def count_with_root() -> Relations:
     """With the root, the count on the path data changes at mu = 2/3, 2, 10/3 and 10."""
     yield from _changes(PATH.root(), [2 / 3, 2, 10 / 3, 10], [2, 1, 2, 1, 0])
 
 
 @claim("Section 7, definite", "it is not monotone for definite kernels")
-def count_when_definite() -> Evidence:
+def count_when_definite() -> Relations:
     """Adding I/32 to each Gram matrix of the path data lowers each change by 1/32."""
     grams = [gram + np.eye(2) / 32 for gram in PATH.grams]
     yield from _changes(mf.Problem.from_grams(grams, PATH.y), _CHANGES - 1 / 32, [2, 1, 2, 1])
 
 
 @claim("Section 7, diabetes", "it is not monotone on real data")
-def count_on_diabetes() -> Evidence:
+def count_on_diabetes() -> Relations:
     """The lasso on scikit-learn's diabetes data, with y centred. The feature s3 is out from
     mu = 2.6209 to 4.3645, the last two knots that scikit-learn's LARS finds.
     """
@@ -69,7 +69,7 @@ def count_on_diabetes() -> Evidence:
 
 
 @claim("Section 7, path", "with mu, ||w|| falls and the loss rises")
-def monotone_path() -> Evidence:
+def monotone_path() -> Relations:
     """Three random kernels at twelve values of mu. V is concave, and its slope is ||w||^2."""
     mus = np.geomspace(0.1, 100, 12)
     solutions = TRIPLE.problem().path(mus).solutions
@@ -85,7 +85,7 @@ def monotone_path() -> Evidence:
 
 
 @claim("Section 7, orthogonal", "the count is monotone if G_r G_s = 0")
-def orthogonal_count() -> Evidence:
+def orthogonal_count() -> Relations:
     """With the square loss and the root, kernel r is active just when mu < 2 sqrt(y' G_r y). The
     blocks are random within three orthogonal planes.
     """
@@ -100,7 +100,7 @@ def orthogonal_count() -> Evidence:
 
 
 @claim("Section 7, mu map", "w also solves the root at 2 mu ||w||")
-def mu_map() -> Evidence:
+def mu_map() -> Relations:
     """With the square loss both problems have one w. With the absolute loss and G = y = 1, every
     mu above 1/2 maps to 1, where the root problem has many minimisers.
     """
@@ -116,7 +116,7 @@ def mu_map() -> Evidence:
 
 
 @claim("Section 7, mu_max", "the root has w = 0 from one mu on")
-def threshold() -> Evidence:
+def threshold() -> Relations:
     """It is the q-norm of sqrt(g' G_r g), for the loss's gradient g at 0, or its best subgradient:
     the absolute loss with the feature (2, 1) and y = (1, 0) has 1, not 2. With B(t) = t there is
     none.

@@ -11,7 +11,7 @@ from mklfeat._base import validation
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import Indices, Matrix, Vector, frozen
 from mklfeat._convex.tracing import mistakes
-from mklfeat._duality.answers import evaluate, zero_answer
+from mklfeat._duality.answers import evaluate, zero_facing
 from mklfeat._duality.blocks import evaluate_blocks
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound, trivial_bound
@@ -219,9 +219,7 @@ def _no_function(instance: Instance, dual: Vector) -> GivenFunction:
     # Of a continuum, the highest peak will do.
     listed = range(1 if instance.kernel_set.is_continuous else len(scan.keys))
     order = sorted(listed, key=scan.keys.__getitem__)
-    zero = zero_answer(
-        instance.objective, weights_of(instance.norm).from_dual(scan.gamma_norms[order])
-    )
+    zero = zero_facing(instance, scan.gamma_norms[order])
     return GivenFunction([scan.keys[index] for index in order], zero, notes=(_NO_FUNCTION,))
 
 

@@ -25,6 +25,7 @@ from mklfeat._base.linalg import Vector, frozen, inner
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import ZERO, Lengths
 from mklfeat._convex.tolerances import FEASIBILITY
+from mklfeat._duality.answers import violation
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import repaired_in
 from mklfeat._duality.instance import Instance
@@ -128,11 +129,9 @@ def conditions(
     def within_tol(name: str, part: float) -> Check:
         return Check(name, _nonnegative(part) / unit, tol)
 
-    violation = objective.infeasibility(answer.fitted, Lengths(size, answer.block_norms))
+    missed = max(violation(instance, answer), norm.infeasibility(answer.weights))
     checks = [
-        Check(
-            "primal feasibility", max(violation, norm.infeasibility(answer.weights)), FEASIBILITY
-        ),
+        Check("primal feasibility", missed, FEASIBILITY),
         in_domain,
         *(within_tol(_stationarity(norm)[name], part) for name, part in sides.items()),
         within_tol(

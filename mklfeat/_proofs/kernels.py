@@ -20,7 +20,7 @@ from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Effect
 
 #: Takes two ranges of the samples, and returns the kernel's value at each pair.
-Entries: TypeAlias = Callable[[slice, slice], Balls]
+EntriesOf: TypeAlias = Callable[[slice, slice], Balls]
 
 #: The Matern kernel of these smoothnesses is a polynomial times ``exp(-t)``.
 CLOSED_FORMS: dict[float, Callable[[arb], Any]] = {
@@ -33,7 +33,7 @@ CLOSED_FORMS: dict[float, Callable[[arb], Any]] = {
 _FAR, _SERIES_BITS, _ASYMPTOTIC_BITS = 60, 448, 112
 
 
-def entries(kernel: Kernel, rows: Rows) -> Entries:
+def entries(kernel: Kernel, rows: Rows) -> EntriesOf:
     """Return the values of a built-in kernel on the samples, and refuse any other kernel."""
     if type(kernel) not in _KERNELS:
         raise InputError(
@@ -56,12 +56,12 @@ def _inner_products(left: Balls, right: Balls) -> Balls:
     return as_array(as_matrix(left) * as_matrix(right.T))
 
 
-def _linear(kernel: Linear, rows: Rows) -> Entries:
+def _linear(kernel: Linear, rows: Rows) -> EntriesOf:
     x = _inputs(kernel, rows)
     return lambda i, j: _inner_products(x[i], x[j])
 
 
-def _polynomial(kernel: Polynomial, rows: Rows) -> Entries:
+def _polynomial(kernel: Polynomial, rows: Rows) -> EntriesOf:
     x, offset = _inputs(kernel, rows), arb(exact(kernel.offset))
     return lambda i, j: _whole_power(_inner_products(x[i], x[j]) + offset, int(kernel.degree))
 
@@ -74,7 +74,7 @@ def _whole_power(base: Balls, degree: int) -> Balls:
     return even * base if degree % 2 else even
 
 
-def _gaussian(kernel: Gaussian, rows: Rows) -> Entries:
+def _gaussian(kernel: Gaussian, rows: Rows) -> EntriesOf:
     x = _inputs(kernel, rows)
     x = (x - x[0]) / arb(exact(kernel.length_scale))
     # -||x - z||^2 / 2 is one inner product, of (x, -x.x/2, 1) and (z, 1, -z.z/2).
@@ -83,7 +83,7 @@ def _gaussian(kernel: Gaussian, rows: Rows) -> Entries:
     return lambda i, j: each(arb.exp, _inner_products(left[i], right[j]))
 
 
-def _matern(kernel: Matern, rows: Rows) -> Entries:
+def _matern(kernel: Matern, rows: Rows) -> EntriesOf:
     x, nu, scale = _inputs(kernel, rows), exact(kernel.nu), exact(kernel.length_scale)
     polynomial, rate = CLOSED_FORMS.get(kernel.nu), 2 * nu / scale**2
 
@@ -106,7 +106,7 @@ def _bessel_k(nu: fmpq, t: arb) -> arb:
         return t.bessel_k(nu)
 
 
-def _sobolev(kernel: Sobolev, rows: Rows) -> Entries:
+def _sobolev(kernel: Sobolev, rows: Rows) -> EntriesOf:
     low, high = each(arb, np.array(kernel.bounds)).T
     places = (_inputs(kernel, rows) - low) / (high - low)
     k1 = each(lambda place: place.max(arb(0)).min(arb(1)) - 0.5, places)
@@ -122,24 +122,24 @@ def _sobolev(kernel: Sobolev, rows: Rows) -> Entries:
     return lambda i, j: np.asarray(math.prod(spline(i, j, at) for at in range(k1.shape[1])))
 
 
-def _categorical(kernel: Kernel, rows: Rows) -> Entries:
+def _categorical(kernel: Kernel, rows: Rows) -> EntriesOf:
     codes = np.column_stack([rows.levels(at).coded for at in rows.positions(kernel.columns)])
     values = np.array([arb(0), arb(1)])
     return lambda i, j: values[(codes[i, None] == codes[j]).all(axis=2).astype(int)]
 
 
-def _effect(kernel: Effect, rows: Rows) -> Entries:
+def _effect(kernel: Effect, rows: Rows) -> EntriesOf:
     (position,) = rows.positions(kernel.columns)
     same, mean = _categorical(kernel, rows), 1 / arb(len(rows.levels(position).codes))
     return lambda i, j: same(i, j) - mean
 
 
-def _sum(kernel: _Sum, rows: Rows) -> Entries:
+def _sum(kernel: _Sum, rows: Rows) -> EntriesOf:
     parts, factor = [entries(part, rows) for part in kernel.parts], arb(kernel.factor)
     return lambda i, j: np.asarray(sum(part(i, j) for part in parts)) * factor
 
 
-def _product(kernel: Product, rows: Rows) -> Entries:
+def _product(kernel: Product, rows: Rows) -> EntriesOf:
     parts = [entries(part, rows) for part in kernel.parts]
     return lambda i, j: np.asarray(math.prod(part(i, j) for part in parts))
 
@@ -187,7 +187,7 @@ _FEATURES: dict[type, Callable[[Any, Rows], Balls]] = {
     _Sum: _side_by_side,
     Product: _all_products,
 }
-_KERNELS: dict[type, Callable[[Any, Rows], Entries]] = {
+_KERNELS: dict[type, Callable[[Any, Rows], EntriesOf]] = {
     Linear: _linear,
     Polynomial: _polynomial,
     Gaussian: _gaussian,

@@ -26,7 +26,7 @@ from mklfeat._kernel_sets.lists import (
 )
 from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._proofs.balls import Balls, as_array, as_matrix, float_above, power
-from mklfeat._proofs.kernels import Entries, entries, features
+from mklfeat._proofs.kernels import EntriesOf, entries, features
 from mklfeat.kernels import Linear
 from mklfeat.kernels._feature_maps import summands
 
@@ -102,7 +102,7 @@ def components(
         yield values, _sum_of_squares(exact) + np.sum(own * image.product) * scale
 
 
-def _terms(kernels: KernelList) -> Iterator[tuple[arb_mat | None, Entries | None]]:
+def _terms(kernels: KernelList) -> Iterator[tuple[arb_mat | None, EntriesOf | None]]:
     """Yield each kernel's explicit ``F_r'`` and the entries of its rest, before normalisation."""
     if isinstance(kernels, FeatureList):
         blocks = kernels.matrices.split(kernels.matrices.rows)
@@ -129,7 +129,7 @@ def _of_features(transposed: arb_mat, vectors: Balls) -> Image:
     return Image(as_array(product), _sum_of_squares(transposed))
 
 
-def _of_entries(values: Entries, vectors: Balls) -> Image:
+def _of_entries(values: EntriesOf, vectors: Balls) -> Image:
     """Evaluate the upper triangle, a strip of rows at a time, and use its mirror image too."""
     product, trace = 0 * vectors, arb(0)
     for start in range(0, len(vectors), _ROWS_AT_ONCE):

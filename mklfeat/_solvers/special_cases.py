@@ -10,7 +10,7 @@ import numpy as np
 from mklfeat._base.errors import InfeasibleError, SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import Lengths, RepairedPoint
-from mklfeat._duality.answers import evaluate, zero_answer
+from mklfeat._duality.answers import evaluate, zero_facing
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import instance_bound, scanned_bound, trivial_bound
 from mklfeat._duality.instance import Instance
@@ -20,7 +20,6 @@ from mklfeat._formulations.recovery import clean_answer
 from mklfeat._formulations.shared import RawSolution
 from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.products.scan import Scan
-from mklfeat._norms.weights import weights_of
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
@@ -55,7 +54,7 @@ def at_zero(instance: Instance, descent: Vector, opening: Scan, tol: float) -> C
     if gap(scan.dual_norm) > _ZERO_PROVED:
         return None
     keys = opening.keys[:1] if norm.is_sparse else opening.keys
-    zero = zero_answer(objective, weights_of(norm).from_dual(opening.gamma_norms[: len(keys)]))
+    zero = zero_facing(instance, opening.gamma_norms[: len(keys)])
     bound = better(trivial_bound(objective.bounds), scanned_bound(instance, dual, scan, zero, keys))
     found = Certificate(keys, zero, bound, "newton")
     return found if found.relative_gap <= tol else None
@@ -63,12 +62,11 @@ def at_zero(instance: Instance, descent: Vector, opening: Scan, tol: float) -> C
 
 def zero_on_a_tie(instance: Instance, best: Certificate) -> Certificate:
     """Put ``w = 0`` in the place of an answer that is no better."""
-    objective, value = instance.objective, instance.objective.baseline.value
+    value = instance.objective.baseline.value
     if not (math.isfinite(value) and value <= best.primal.value):
         return best
     gamma_norms = instance.kernel_set.matrices(best.keys).gamma_norms(best.dual.point)
-    zero = zero_answer(objective, weights_of(instance.norm).from_dual(gamma_norms))
-    return best.with_primal(best.keys, zero)
+    return best.with_primal(best.keys, zero_facing(instance, gamma_norms))
 
 
 def _least_norm(instance: Instance, total_loss: TotalLoss, solve: Solve) -> Certificate:

@@ -117,9 +117,10 @@ def test_too_many_atoms_fail(monkeypatch):
 def test_a_mis_scaled_conjugate_does_not_verify(monkeypatch, factor, status):
     exact = losses.SquaredError.conjugate
     monkeypatch.setattr(losses.SquaredError, "conjugate", lambda *given: factor * exact(*given))
-    assert PROBLEM.verify().status == status
+    problem = PROBLEM.replace()  # a problem keeps the formulas that it has first used
+    assert problem.verify().status == status
     with pytest.warns(mf.ConvergenceWarning):
-        assert PROBLEM.solve("feature").status == "inaccurate"
+        assert problem.solve("feature").status == "inaccurate"
 
 
 def test_an_early_stop_is_inconclusive(monkeypatch):

@@ -14,8 +14,8 @@ import numpy as np
 from mklfeat._base.assumptions import Assumption, Ground
 from mklfeat._base.linalg import Vector, inner, magnitude, p_norm
 from mklfeat._base.rounding import Enclosure
-from mklfeat._bounds.records import Lengths
 from mklfeat._convex.tracing.rules import shares_inwards
+from mklfeat._duality.answers import violation
 from mklfeat._duality.blocks import norm_above
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
@@ -69,8 +69,7 @@ def constraints_of(instance: Instance, certificate: Certificate) -> Constraints 
 def _priced(instance: Instance, certificate: Certificate, constraints: Constraints) -> Step:
     """With no proof, estimate the cost of a step as the residual times its multipliers."""
     answer, dual, objective = certificate.primal, certificate.dual, instance.objective
-    norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
-    residual = objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
+    residual = violation(instance, answer)
     function = answer.fitted - objective.unpenalized.values(answer.free_coef)
     # The multipliers are a for the fitted values, and a'f for a relative change in the norm.
     price = residual * (constraints.unit * p_norm(dual.point, 1) + abs(inner(dual.point, function)))

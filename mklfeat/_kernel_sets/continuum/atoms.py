@@ -35,7 +35,7 @@ class Atom(NamedTuple):
 
 
 #: Maps an atom to ``G(theta) c``.
-Image: TypeAlias = Callable[[Atom], Vector]
+ImageAt: TypeAlias = Callable[[Atom], Vector]
 #: Atoms and their weights.
 Mixture: TypeAlias = dict[Atom, float]
 
@@ -77,7 +77,7 @@ def stencils(atoms: Sequence[Atom], weights: Vector, peaks: Sequence[Atom]) -> l
     return ring
 
 
-def mergers(image: Image, mixture: Mixture, size: float) -> Iterator[Mixture]:
+def mergers(image: ImageAt, mixture: Mixture, size: float) -> Iterator[Mixture]:
     """Yield ever more atoms with nearly the same fitted values, whose length is ``size``."""
     stages = [mixture]
     for boldness in _BOLDNESS:
@@ -88,7 +88,7 @@ def mergers(image: Image, mixture: Mixture, size: float) -> Iterator[Mixture]:
     return reversed(stages)
 
 
-def _merged(image: Image, mixture: Mixture, allowed: float) -> Mixture:
+def _merged(image: ImageAt, mixture: Mixture, allowed: float) -> Mixture:
     """Merge atoms with their nearest neighbours while each merger moves the fit by ``allowed``."""
     mixture, count = dict(mixture), np.inf
     while len(mixture) < count:
@@ -114,7 +114,7 @@ def _weighted_mean(mixture: Mixture, light: Atom, heavy: Atom) -> Atom:
     return _shifted(heavy, shift)
 
 
-def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
+def _without_twins(image: ImageAt, mixture: Mixture, allowed: float) -> Mixture:
     """Keep the heavier of two atoms that act alike though far apart, as at the ends of a period."""
     atoms = sorted(mixture, key=lambda atom: -mixture[atom])
     rows = np.array([image(atom) for atom in atoms])
@@ -126,7 +126,7 @@ def _without_twins(image: Image, mixture: Mixture, allowed: float) -> Mixture:
     return kept
 
 
-def slid(image: Image, mixture: Mixture, target: Vector) -> Mixture:
+def slid(image: ImageAt, mixture: Mixture, target: Vector) -> Mixture:
     """Move atoms and weights, by Gauss-Newton steps, to give the fitted values ``target`` again."""
     best, least = mixture, np.inf
     for _ in range(_MOST_SLIDES):
@@ -158,7 +158,9 @@ def _free_moves(atoms: Sequence[Atom]) -> list[_Move]:
     ]
 
 
-def _gauss_newton_step(image: Image, mixture: Mixture, images: Matrix, residual: Vector) -> Mixture:
+def _gauss_newton_step(
+    image: ImageAt, mixture: Mixture, images: Matrix, residual: Vector
+) -> Mixture:
     """Remove ``residual`` to first order. Atoms whose weight runs out are dropped."""
     atoms = list(mixture)
     moves = _free_moves(atoms)

@@ -19,7 +19,7 @@ _LANDMARKS = (0.11, 0.53, 0.97)
 #: The same matrix, evaluated again, may differ by this much relatively: sums in another order.
 _REEVALUATION = 1e-6
 
-Point: TypeAlias = Sequence[float] | Vector
+CubePoint: TypeAlias = Sequence[float] | Vector
 
 
 class Evaluated(NamedTuple):
@@ -59,17 +59,17 @@ class FamilyEvaluator:
                 "problem is immutable. Build a new one."
             )
 
-    def _kernel(self, point: Point) -> Kernel:
+    def _kernel(self, point: CubePoint) -> Kernel:
         return self.family._kernel(self.parameter(point))._fitted(self._rows)
 
-    def parameter(self, point: Point) -> Any:
+    def parameter(self, point: CubePoint) -> Any:
         theta = self.box.parameters(np.array([point]))[0]
         return float(theta) if self.box.scalar else theta
 
-    def gram(self, point: Point) -> Matrix:
+    def gram(self, point: CubePoint) -> Matrix:
         return self.evaluated(point).gram.matrix
 
-    def evaluated(self, point: Point) -> Evaluated:
+    def evaluated(self, point: CubePoint) -> Evaluated:
         theta, kernel = self.parameter(point), self._kernel(point)
         # Another kernel may hand back an array that it, or the user, still holds.
         fresh = type(self.family) is GaussianFamily

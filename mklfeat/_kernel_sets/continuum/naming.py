@@ -17,7 +17,7 @@ from mklfeat._kernel_sets.continuum import atoms
 from mklfeat._kernel_sets.continuum.atoms import Atom
 
 #: ``c' G(theta) c`` at an atom.
-Height: TypeAlias = Callable[[Atom], float]
+HeightAt: TypeAlias = Callable[[Atom], float]
 #: One box for each member of the list, or None if it is a fixed kernel.
 Boxes: TypeAlias = Sequence[Box | None]
 
@@ -25,7 +25,7 @@ Boxes: TypeAlias = Sequence[Box | None]
 _LEVEL = 1e-2
 
 
-def read(boxes: Boxes, parameters: Any, height: Height | None) -> list[Atom]:
+def read(boxes: Boxes, parameters: Any, height: HeightAt | None) -> list[Atom]:
     """Return the fixed kernels and a user's atoms, in the order of a solution's weights."""
     if parameters is None:
         raise _unsaid(parameters)
@@ -71,7 +71,7 @@ def _by_family(boxes: Boxes, parameters: Any) -> list[Atom]:
     return sorted(keys, key=lambda key: key.member)
 
 
-def _by_kernel(boxes: Boxes, entries: Any, height: Height | None) -> list[Atom] | None:
+def _by_kernel(boxes: Boxes, entries: Any, height: HeightAt | None) -> list[Atom] | None:
     """Give each entry its member, if the bounds or else the heights leave no doubt of it."""
     if sum(box is not None for box in boxes) == 1 or not _is_list(entries):
         return None
@@ -108,7 +108,7 @@ def _readings(boxes: Boxes, members: range, theta: Any) -> list[Atom]:
     return found
 
 
-def _best_in_order(options: list[list[Atom]], score: Height) -> list[Atom] | None:
+def _best_in_order(options: list[list[Atom]], score: HeightAt) -> list[Atom] | None:
     """Pick one atom from each list, with members in order, for the greatest total score."""
     runs: list[tuple[float, list[Atom]]] = [(0.0, [])]
     for choices in options:
@@ -121,6 +121,6 @@ def _best_in_order(options: list[list[Atom]], score: Height) -> list[Atom] | Non
     return max(runs)[1] if runs else None
 
 
-def _is_level(keys: list[Atom], height: Height) -> bool:
+def _is_level(keys: list[Atom], height: HeightAt) -> bool:
     heights = [height(key) for key in keys if key.point]
     return min(heights, default=0.0) >= (1 - _LEVEL) * max(heights, default=0.0)

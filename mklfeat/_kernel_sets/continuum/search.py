@@ -11,7 +11,7 @@ from scipy import ndimage
 from mklfeat._base.linalg import Indices, Mask, Matrix, Vector, magnitude
 
 #: Maps points of the unit cube, shape (k, d), to values.
-Function: TypeAlias = Callable[[Matrix], Vector]
+CubeFunction: TypeAlias = Callable[[Matrix], Vector]
 
 _PLATEAU_DIGITS = 10  # rounding makes a plateau one maximum, where noise would make it hundreds
 
@@ -49,7 +49,7 @@ class Curvature:
 class Profile:
     """A function on the unit cube. ``samples``, on an even grid, may be slightly off."""
 
-    function: Function
+    function: CubeFunction
     samples: Matrix
     curvature: Callable[[], Curvature] | None = None
 
@@ -106,7 +106,7 @@ def _thinned(points: Matrix, values: Vector, radius: float) -> list[int]:
 
 
 def _climbed(
-    function: Function, points: Matrix, values: Vector, radius: float, slack: float
+    function: CubeFunction, points: Matrix, values: Vector, radius: float, slack: float
 ) -> tuple[Matrix, Vector]:
     """Move all points uphill at once, by Newton steps on shrinking stencils.
 
@@ -139,7 +139,7 @@ class _Climb(NamedTuple):
     hoped_gains: Vector
 
 
-def _best_nearby(function: Function, here: Matrix, height: Vector, radii: Matrix) -> _Climb:
+def _best_nearby(function: CubeFunction, here: Matrix, height: Vector, radii: Matrix) -> _Climb:
     """Try a stencil around each point, then the top of its quadratic, and keep the best."""
     dimension = here.shape[1]
     axes, (first, second) = np.eye(dimension), np.triu_indices(dimension, 1)
@@ -211,7 +211,7 @@ class _Cells:
         tops, rises = self.heights.max(axis=1), self.bulges.sum(axis=1)
         return np.asarray((np.sqrt(tops) + rises) ** 2 if of_root else tops + rises)
 
-    def halved(self, chosen: Mask, function: Function) -> "_Cells":
+    def halved(self, chosen: Mask, function: CubeFunction) -> "_Cells":
         """Return both halves of the chosen cells, cut across the axis that bulges most."""
         origins, heights, bulges = self.origins[chosen], self.heights[chosen], self.bulges[chosen]
         divisions, corners = self.divisions.copy(), self.corners

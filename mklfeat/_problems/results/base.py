@@ -11,11 +11,10 @@ from typing import Any, TypeAlias, TypeVar
 from mklfeat._base.assumptions import Assumption, caveat_of, grounds_of, status_of, together
 from mklfeat._base.display import Displayed, Table, json_number, json_numbers
 from mklfeat._base.linalg import Vector, frozen
-from mklfeat._bounds.records import Lengths
+from mklfeat._duality.answers import violation
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.history import History, ending_at
 from mklfeat._duality.instance import Instance
-from mklfeat._duality.points import PrimalPoint
 from mklfeat._duality.stepping.step import with_step
 
 
@@ -135,7 +134,9 @@ def base_fields(
         "tol": tol,
         "caveat": caveat_of(assumptions),
         "_grounds": tuple(map(str, grounds_of(assumptions))),
-        "infeasibility": _infeasibility(instance, answer),
+        "infeasibility": max(
+            violation(instance, answer), instance.norm.infeasibility(answer.weights)
+        ),
         "dual_point": frozen(part.shaped(bound.point).copy()),
         "dual_coef": frozen(part.shaped(answer.coef).copy()),
         "intercept": part.intercept(answer.free_coef),
@@ -147,10 +148,3 @@ def base_fields(
         "history": ending_at(certificate.history, answer.value, bound.value),
         "_notes": (*bound.notes, *instance.notes),
     }
-
-
-def _infeasibility(instance: Instance, answer: PrimalPoint) -> float:
-    """Return the largest relative miss of a constraint, of the objective or on the weights."""
-    norm = instance.norm.bounding_norm(answer.weights, answer.block_norms)
-    missed = instance.objective.infeasibility(answer.fitted, Lengths(norm, answer.block_norms))
-    return max(missed, instance.norm.infeasibility(answer.weights))

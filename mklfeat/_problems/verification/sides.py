@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from mklfeat._base.errors import InputError, UnprovedVerdictError
-from mklfeat._duality.answers import zero_answer
+from mklfeat._duality.answers import zero_facing
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._kernel_sets.products.scan import RANKING_SLACK
-from mklfeat._norms.weights import weights_of
 from mklfeat._problems.results.base import AnySolution, Present
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.comparison import compare
@@ -54,5 +53,5 @@ def _nothing_found(instance: Instance) -> Certificate:
     """Return the bounds that need no solver: those of ``w = 0`` and of ``a = 0``."""
     objective, kernel_set, norm = instance.objective, instance.kernel_set, instance.norm
     scan = kernel_set.scan(objective.hints.starting_dual(), norm, slack=RANKING_SLACK, enough=0.0)
-    zero = zero_answer(objective, weights_of(norm).from_dual(scan.gamma_norms))
+    zero = zero_facing(instance, scan.gamma_norms)
     return Certificate(scan.keys, zero, trivial_bound(objective.bounds), "none")
