@@ -27,15 +27,18 @@ from mklfeat._duality.stated import OnList, OnSet, Stated
 from mklfeat._kernel_sets.products.scan import Keys, NearDual, Scan
 
 
-def subproblem_bound(problem: OnList, dual: Vector, near: PrimalPoint) -> DualPoint:
+def subproblem_bound(
+    problem: OnList, dual: Vector, near: PrimalPoint, earlier: RepairedPoint[Any] | None = None
+) -> DualPoint:
     """Return the bound of any vector on a list of kernels.
 
     ``near`` is the best answer so far. It says where to look and how hard, and proves nothing.
+    An ``earlier`` repair of this vector may spare a search.
     """
     matrices, norm = problem.matrices, problem.norm
 
     # 1. Move a to where the conjugate is finite and Z'a = 0.
-    if (point := repaired_on(problem, dual, near)) is None:
+    if (point := repaired_on(problem, dual, near, earlier)) is None:
         return trivial_bound(problem.bounds)
 
     # 2. Bound each ||Gamma_r||, and so d, from above.
@@ -55,10 +58,7 @@ def instance_bound(
     keys: Keys,
     earlier: RepairedPoint[Any] | None = None,
 ) -> DualPoint:
-    """Take the same steps over a whole set of kernels. The answer ``near`` is on its ``keys``.
-
-    An ``earlier`` repair of this vector may spare a search.
-    """
+    """Take the same steps over a whole set of kernels. The answer ``near`` is on its ``keys``."""
     trivial = trivial_bound(problem.bounds)
     if (point := repaired_in(problem, dual, near, keys, earlier)) is None:
         return trivial

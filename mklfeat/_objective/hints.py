@@ -56,7 +56,9 @@ class Hints:
         part = self.bounds.unpenalized
         return part.residual(self.y - part.offset)
 
-    def repaired(self, dual: Vector) -> RepairedPoint[Any] | None:
+    def repaired(
+        self, dual: Vector, earlier: RepairedPoint[Any] | None = None
+    ) -> RepairedPoint[Any] | None:
         """Repair a vector as far as can be done with no answer to look near."""
         return RepairedPoint(self.bounds.unpenalized.residual(dual))
 
@@ -129,9 +131,11 @@ class SumHints(Hints):
     def starting_dual(self) -> Vector:
         return self.total_loss.hints.starting_dual()
 
-    def repaired(self, dual: Vector) -> RepairedPoint[Any] | None:
-        may_shrink = self.bounds.penalty.may_shrink
-        return self.bounds.loss.repair(dual, self.baseline().fitted, may_shrink=may_shrink)
+    def repaired(
+        self, dual: Vector, earlier: RepairedPoint[Any] | None = None
+    ) -> RepairedPoint[Any] | None:
+        centre, may_shrink = self.baseline().fitted, self.bounds.penalty.may_shrink
+        return self.bounds.loss.repair(dual, centre, may_shrink=may_shrink, earlier=earlier)
 
     def rough_bound(self, point: RepairedPoint[Any], dual_norm: float) -> float:
         penalty = self.bounds.penalty.conjugate(dual_norm)

@@ -178,6 +178,8 @@ def _level(form: LossForm) -> float:
     if not form.box.unpenalized.has_intercept:
         return 0.0
     y = form.y[form.counted]
+    if np.ptp(y) > abs(y[0]):  # as for most targets, and quicker than their median
+        return 0.0
     median = float(np.median(y))
     is_far = abs(median) > _FAR_OFF * np.abs(y - median).max()
     return median if is_far and form.is_same_for(_targets_less(form, median)) else 0.0

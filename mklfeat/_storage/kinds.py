@@ -12,6 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from importlib import import_module
+from inspect import signature
 from operator import attrgetter, methodcaller
 from typing import Any
 from uuid import UUID
@@ -40,6 +41,7 @@ from mklfeat.kernels._rows import Rows
 from mklfeat.kernels._splines import Effect
 from mklfeat.losses._from_cvxpy import _CvxpyLoss
 from mklfeat.losses._from_function import _NumpyLoss, _WithDerivative
+from mklfeat.losses._names import BUILT_IN
 from mklfeat.penalties._from_cvxpy import _CvxpyPenalty
 from mklfeat.penalties._from_function import _NumpyPenalty
 from mklfeat.penalties._of_blocks import _OfBlocks
@@ -280,17 +282,7 @@ KINDS: dict[str, Kind] = {
         lambda family, parameter: family._kernel(parameter),
     ),
     # Losses.
-    "squared_error": Kind(losses.SquaredError),
-    "huber": Kind(losses.Huber, "delta"),
-    "absolute_error": Kind(losses.AbsoluteError),
-    "epsilon_insensitive": Kind(losses.EpsilonInsensitive, "epsilon"),
-    "pinball": Kind(losses.Pinball, "quantile"),
-    "interpolation": Kind(losses.Interpolation),
-    "poisson": Kind(losses.Poisson),
-    "hinge": Kind(losses.Hinge),
-    "squared_hinge": Kind(losses.SquaredHinge),
-    "logistic": Kind(losses.Logistic),
-    "multinomial": Kind(losses.Multinomial),
+    **{name: Kind(loss, " ".join(signature(loss).parameters)) for name, loss in BUILT_IN.items()},
     "cvxpy_loss": Kind(
         _CvxpyLoss,
         "function=fn separable inverse_link",

@@ -39,7 +39,7 @@ class LossForm:
     unit: float
     _per_thread: threading.local = field(default_factory=threading.local, init=False)
 
-    @property
+    @cached_property
     def weights(self) -> Vector:
         """The factor on each sample's term."""
         return self.box.weights

@@ -12,11 +12,13 @@ least at one of the two ends.
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mklfeat._base.linalg import Matrix, Vector, inner
 from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._bounds.records import RepairedPoint
 from mklfeat._duality.dual import subproblem_bound
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import DualPoint, PrimalPoint
@@ -108,7 +110,9 @@ class Gains:
     per_norm: Vector
 
     @classmethod
-    def of(cls, convex: Subproblem, dual: Vector, near: PrimalPoint) -> "Gains":
+    def of(
+        cls, convex: Subproblem, dual: Vector, near: PrimalPoint, earlier: RepairedPoint[Any] | None
+    ) -> "Gains":
         """Bound the problem ``L(u) + sum_r g_r t_r`` as any other; ``convex`` is ``L(u) + s``."""
         matrices, near_dual = convex.matrices, NearDual(dual, _LEEWAY)
         ceilings = near_dual.ceilings(matrices, computed := matrices.gamma_norms(dual))
@@ -116,7 +120,7 @@ class Gains:
             ceilings = near_dual.ceilings(matrices, None)
         gains = np.maximum(ceilings, np.finfo(float).tiny)
         priced = replace(convex, norm=PricedDual(1.0, gains))
-        return cls(subproblem_bound(priced, dual, near), gains)
+        return cls(subproblem_bound(priced, dual, near, earlier), gains)
 
     def minorant(self, box: NormBox, in_sum: AdditiveObjective) -> SeparableBound:
         """Add the line under ``Phi`` that is best for a box."""

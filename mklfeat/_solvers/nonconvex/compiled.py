@@ -58,9 +58,12 @@ class CompiledSolver:
         if point is not None:
             kernel_set = scaled_set(self._convex.matrices, prices**-2.0)
             scaled = replace(self._convex, matrices=kernel_set.matrices(range(len(prices))))
+            repaired = None
             for answer in _answers(scaled, point, accuracy):
-                if answer.gap_to(subproblem_bound(scaled, point.dual, answer).value) <= accuracy:
-                    return PricedAnswer(answer, point.dual, self._solver)
+                bound = subproblem_bound(scaled, point.dual, answer, repaired)
+                repaired = bound.repaired
+                if answer.gap_to(bound.value) <= accuracy:
+                    return PricedAnswer(answer, point.dual, self._solver, repaired)
         return self._careful.solve(prices, accuracy)
 
     def _raw_solution(self, prices: Vector) -> RawSolution | None:

@@ -148,7 +148,7 @@ class NormSearch:
     def _add_line(self, dual: Vector, near: Certificate) -> None:
         """Any dual point a gives ``psi(s) >= -L*(-a) - d s``, where d is its dual norm."""
         convex = self._convex
-        if (repaired := convex.objective.hints.repaired(dual)) is None:
+        if (repaired := convex.objective.hints.repaired(dual, near.dual.repaired)) is None:
             return
         slope = convex.kernel_set.scan(repaired.vector, convex.norm, near=near.keys).dual_norm
         if slope > 0:

@@ -10,12 +10,13 @@ is not, ``k = 2``, and the prices are scaled until the two penalties have the sa
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from mklfeat._base.errors import InfeasibleError, SolverError
 from mklfeat._base.linalg import Vector, inner
+from mklfeat._bounds.records import RepairedPoint
 from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._duality.points import PrimalPoint, restricted
@@ -40,6 +41,7 @@ class PricedAnswer:
     primal: PrimalPoint
     dual: Vector
     solver: str
+    repaired: RepairedPoint[Any] | None
 
 
 class PricedSolver(Protocol):
@@ -64,7 +66,7 @@ class ByRoute:
         scaled = replace(self._convex, kernel_set=kernel_set)
         found = self._open_route(scaled, replace(self._settings, tol=accuracy)).solve(scaled)
         answer = restricted(kept[list(found.keys)].tolist(), found.primal, range(len(prices)))
-        return PricedAnswer(answer, found.dual.point, found.solver)
+        return PricedAnswer(answer, found.dual.point, found.solver, found.dual.repaired)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,7 @@ class Relaxed:
     #: What the solve paid for one more unit of ``z``, corrected towards ``Phi'(z)``.
     price: float
     solver: str
+    repaired: RepairedPoint[Any] | None
 
 
 class _Try(NamedTuple):
@@ -124,12 +127,14 @@ class Relaxation:
             blocks = {r: w.reshape(-1, width) / prices[r] for r, w in own if steep[r]}
             answer = evaluate(self._whole, weights, coef, found.primal.free_coef, blocks)
             if is_linear:
-                yield Relaxed(answer, found.dual, factor, found.solver)
+                yield Relaxed(answer, found.dual, factor, found.solver, found.repaired)
                 return
             spent = float(found.primal.block_norms.sum()) / math.sqrt(factor)
             paid = 2 * factor * spent or aim.price
             miss = self._miss(aim.offset + spent, paid)
-            yield Relaxed(answer, found.dual, paid * math.exp(miss / 2), found.solver)
+            yield Relaxed(
+                answer, found.dual, paid * math.exp(miss / 2), found.solver, found.repaired
+            )
             tried.append(_Try(math.log(factor), miss))
             factor = math.exp(_next_try(tried))
 

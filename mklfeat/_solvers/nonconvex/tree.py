@@ -9,11 +9,13 @@ import heapq
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mklfeat._base.assumptions import together
 from mklfeat._base.linalg import Vector
+from mklfeat._bounds.records import RepairedPoint
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import DualPoint, PrimalPoint, better
 from mklfeat._objective.additive import AdditiveObjective
@@ -99,8 +101,10 @@ class Tree:
         value = min(least.value, self._incumbent.best.primal.value)
         return replace(least, value=value, assumptions=self._assumptions)
 
-    def _gains(self, dual: Vector, near: PrimalPoint) -> Gains:
-        gains = Gains.of(self._convex, dual, near)
+    def _gains(
+        self, dual: Vector, near: PrimalPoint, earlier: RepairedPoint[Any] | None = None
+    ) -> Gains:
+        gains = Gains.of(self._convex, dual, near, earlier)
         self._assumptions = together(self._assumptions, gains.loss.assumptions)
         return gains
 
@@ -125,7 +129,7 @@ class Tree:
         gap = incumbent.best.primal.gap_to(node.bound.value)
         accuracy = _SHARE_OF_GAP * max(min(gap, _WIDEST), tol)
         for relaxed in self._relaxation.solves(node.aim, accuracy):
-            gains = self._gains(relaxed.dual, relaxed.primal)
+            gains = self._gains(relaxed.dual, relaxed.primal, relaxed.repaired)
             bound = better(node.bound, gains.minorant(box, self._in_sum).bound(box))
             node = _Node(box, bound, relaxed.primal.block_norms, relaxed.price)
 
