@@ -96,14 +96,6 @@ class Grams(KernelMatrices):
             return Grams, (self.grams,)
         return Grams.of, (self.stack, self._entry_errors.tolist(), [g.visit for g in self.grams])
 
-    @cached_property
-    def _entry_errors(self) -> Vector:
-        return np.array([gram.entry_error for gram in self.grams])
-
-    @property
-    def gram_error(self) -> float:
-        return float(self._entry_errors.max())
-
     def __len__(self) -> int:
         return len(self.grams)
 
@@ -111,81 +103,29 @@ class Grams(KernelMatrices):
     def n_samples(self) -> int:
         return len(self.grams[0].matrix)
 
-    @cached_property
-    def traces(self) -> Vector:
-        return np.array([gram.trace for gram in self.grams])
-
     @property
     def n_entries(self) -> int:
         return len(self) * self.n_samples**2
+
+    @cached_property
+    def traces(self) -> Vector:
+        return np.array([gram.trace for gram in self.grams])
 
     def take(self, indices: Indices) -> "Grams":
         if np.array_equal(indices, np.arange(len(self))):
             return self
         return Grams(tuple(self.grams[index] for index in indices))
 
+    # The function K c and its block norms, for the upper bound
+
     def images(self, vector: Vector) -> Matrix:
         if self.stack is not None and len(vector) < _SYMV_ROWS:
             return dot(self.stack.reshape(-1, len(vector)), vector).reshape(len(self), -1)
         return np.array([blas.dsymv(1.0, gram.matrix.T, vector) for gram in self.grams])
 
-    def gamma_norms(self, vector: Vector) -> Vector:
-        return np.sqrt(np.maximum(dot(self.images(vector), vector), 0))
-
-    def images_of_each(self, vectors: Matrix) -> Matrix:
-        if len(vectors) == 1:
-            return self.images(vectors[0])[None]
-        # One product per matrix reads it once, however many vectors there are.
-        return np.array([dot(gram.matrix, vectors.T).T for gram in self.grams]).swapaxes(0, 1)
-
-    def gamma_norms_of_each(self, vectors: Matrix) -> Matrix:
-        squares = np.einsum("trj,tj->tr", self.images_of_each(vectors), vectors)
-        return np.asarray(np.sqrt(np.maximum(squares, 0)))
-
-    def _doubt(self, vector: Vector) -> Vector:
-        """Return how far the rounding of the entries themselves may have lowered each ``v'G v``.
-
-        It can make a singular matrix indefinite, and a huge ``v`` would gain from that.
-        """
-        diagonals = np.array([gram.diagonal for gram in self.grams])
-        return np.asarray(EPSILON * np.sqrt(len(vector)) * dot(diagonals, vector**2))
-
-    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
-        # As |G_ij| <= sqrt(G_ii G_jj), the terms of v'G v add up to at most trace(G) v'v in size.
-        # They pass through two sums, and a third share covers the doubt.
-        sizes = self.traces * inner(vector, vector)
-        shares = 3 * sum_error(len(vector)) + self._entry_errors
-        return np.asarray(self._stretch * np.sqrt(computed**2 + shares * sizes))
-
-    @cached_property
-    def _stretch(self) -> Vector:
-        """Allow for a scale that was taken from a computed trace, rather than the exact one."""
-        errors = self._entry_errors
-        return 1 + np.where(errors > 0, errors + sum_error(self.n_samples), 0.0)
-
-    def _sharp_images(self, vector: Vector) -> tuple[Enclosure, Enclosure]:
-        """Return each ``G_r vector`` as a row, and each ``vector' G_r vector``."""
-        exact = Enclosure.exact(vector)
-        products = [gram.sharp_image(exact) for gram in self.grams]
-        images = np.array([product.values for product in products])
-        errors = np.array([product.errors for product in products])
-        squares = sharp_product(images, exact)
-        inherited = dot(errors, np.abs(vector))
-        return Enclosure(images, errors), Enclosure(squares.values, squares.errors + inherited)
-
-    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
-        _, squares = self._sharp_images(vector)
-        above = np.maximum(squares.values, 0) + squares.errors + self._doubt(vector)
-        return np.asarray(self._stretch * np.sqrt(above))
-
     def apply(self, weights: Vector, vector: Vector) -> Applied:
         active = self.take(np.flatnonzero(weights))
         return self._applied(active, weights, vector, active.images(vector))
-
-    def apply_to_each(self, weights: Vector, vectors: Matrix) -> list[Applied]:
-        active = self.take(np.flatnonzero(weights))
-        pairs = zip(vectors, active.images_of_each(vectors), strict=True)
-        return [self._applied(active, weights, vector, images) for vector, images in pairs]
 
     def _applied(self, active: "Grams", weights: Vector, vector: Vector, images: Matrix) -> Applied:
         """Finish :meth:`apply`, given the ``images`` under the ``active`` kernels."""
@@ -202,6 +142,54 @@ class Grams(KernelMatrices):
         ceilings[support] = shares * active.gamma_ceilings(vector, np.sqrt(squares))
         return Applied(function, norms, ceilings)
 
+    # Each sqrt(a'G_r a), for the lower bound
+
+    def gamma_norms(self, vector: Vector) -> Vector:
+        return np.sqrt(np.maximum(dot(self.images(vector), vector), 0))
+
+    def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
+        # As |G_ij| <= sqrt(G_ii G_jj), the terms of v'G v add up to at most trace(G) v'v in size.
+        # They pass through two sums, and a third share covers the doubt.
+        sizes = self.traces * inner(vector, vector)
+        shares = 3 * sum_error(len(vector)) + self._entry_errors
+        return np.asarray(self._stretch * np.sqrt(computed**2 + shares * sizes))
+
+    # What the errors in the entries themselves add
+
+    @cached_property
+    def _entry_errors(self) -> Vector:
+        return np.array([gram.entry_error for gram in self.grams])
+
+    @property
+    def gram_error(self) -> float:
+        return float(self._entry_errors.max())
+
+    def _doubt(self, vector: Vector) -> Vector:
+        """Return how far the rounding of the entries themselves may have lowered each ``v'G v``.
+
+        It can make a singular matrix indefinite, and a huge ``v`` would gain from that.
+        """
+        diagonals = np.array([gram.diagonal for gram in self.grams])
+        return np.asarray(EPSILON * np.sqrt(len(vector)) * dot(diagonals, vector**2))
+
+    @cached_property
+    def _stretch(self) -> Vector:
+        """Allow for a scale that was taken from a computed trace, rather than the exact one."""
+        errors = self._entry_errors
+        return 1 + np.where(errors > 0, errors + sum_error(self.n_samples), 0.0)
+
+    # The same from sharp products
+
+    def _sharp_images(self, vector: Vector) -> tuple[Enclosure, Enclosure]:
+        """Return each ``G_r vector`` as a row, and each ``vector' G_r vector``."""
+        exact = Enclosure.exact(vector)
+        products = [gram.sharp_image(exact) for gram in self.grams]
+        images = np.array([product.values for product in products])
+        errors = np.array([product.errors for product in products])
+        squares = sharp_product(images, exact)
+        inherited = dot(errors, np.abs(vector))
+        return Enclosure(images, errors), Enclosure(squares.values, squares.errors + inherited)
+
     def sharp_apply(self, weights: Vector, vector: Vector) -> Applied:
         support = np.flatnonzero(weights)
         active, shares = self.take(support), weights[support]
@@ -215,7 +203,29 @@ class Grams(KernelMatrices):
         ceilings[support] = norms[support] * active._stretch
         return Applied(function, norms, ceilings)
 
+    def sharp_gamma_ceilings(self, vector: Vector) -> Vector:
+        _, squares = self._sharp_images(vector)
+        above = np.maximum(squares.values, 0) + squares.errors + self._doubt(vector)
+        return np.asarray(self._stretch * np.sqrt(above))
+
     def unabridged(self) -> "Grams | None":
         grams = tuple(gram.unabridged() for gram in self.grams)
         is_worth_it = grams != self.grams and self.n_entries <= MOST_VISITED
         return Grams(grams, self.stack) if is_worth_it else None
+
+    # Several outputs at once
+
+    def images_of_each(self, vectors: Matrix) -> Matrix:
+        if len(vectors) == 1:
+            return self.images(vectors[0])[None]
+        # One product per matrix reads it once, however many vectors there are.
+        return np.array([dot(gram.matrix, vectors.T).T for gram in self.grams]).swapaxes(0, 1)
+
+    def apply_to_each(self, weights: Vector, vectors: Matrix) -> list[Applied]:
+        active = self.take(np.flatnonzero(weights))
+        pairs = zip(vectors, active.images_of_each(vectors), strict=True)
+        return [self._applied(active, weights, vector, images) for vector, images in pairs]
+
+    def gamma_norms_of_each(self, vectors: Matrix) -> Matrix:
+        squares = np.einsum("trj,tj->tr", self.images_of_each(vectors), vectors)
+        return np.asarray(np.sqrt(np.maximum(squares, 0)))
