@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Mask, Vector, magnitude
+from mklfeat._base.linalg import Vector, magnitude
 from mklfeat._bounds.records import Lengths
 from mklfeat._convex.terms import Cost
 from mklfeat._convex.tracing import calling, mistakes, nondecreasing
@@ -28,8 +28,6 @@ class BlockObjective(AdditiveObjective):
     """``L(u) + mu fn(unit t)``, where ``fn`` is the ``penalty`` for this number of kernels."""
 
     fn: VectorFunction
-    #: The blocks that cost nothing, however long they are.
-    free: Mask
     unit: float = 1.0
 
     @classmethod
@@ -39,7 +37,7 @@ class BlockObjective(AdditiveObjective):
         function = VectorFunction.of_blocks(additive.penalty._of_blocks, n_kernels)
         mistakes.require_conic("The penalty", function.traced().term)
         _require_nondecreasing(function)
-        return cls(additive.total_loss, additive.penalty, additive.mu, function, function.free)
+        return cls(additive.total_loss, additive.penalty, additive.mu, function)
 
     @property
     def form(self) -> BlockForm:

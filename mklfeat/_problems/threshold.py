@@ -85,7 +85,7 @@ def _best_rate(instance: Instance, objective: BlockObjective) -> float:
         return 0.0
     length = total_loss.hints.removable / descent
     # If blocks that start flat can lower the loss by themselves, no mu holds them at zero.
-    n_kernels = len(objective.free)
+    n_kernels = objective.fn.size
     alone = (unit_vector(n_kernels, r) for r in range(n_kernels))
     slopes = np.array([_first_slope(objective, direction, length) for direction in alone])
     flat, may_grow = slopes == 0, np.where(slopes < math.inf, 1.0, 0.0)  # not if held at 0
