@@ -65,6 +65,25 @@ class Given:
             return "of_blocks"
         return None if self.weight_set is None else "weight_set"
 
+    def require_fit_for_family(self) -> None:
+        """Refuse any norm but the 1-norm, the only one that a continuum of kernels can take."""
+        if self.p < 1:
+            raise InputError(
+                f"A family needs p = 1; got p = {self.p:g}. Below 1 the search branches on "
+                "each kernel, so it needs a finite list of them."
+            )
+        if self.in_place_of_p:
+            raise InputError(
+                f"{self.in_place_of_p} needs a list of kernels, and a family is a continuum. "
+                "List the kernels that you mean."
+            )
+        if self.p > 1:
+            raise InputError(
+                f"A family needs p = 1; got p = {self.p:g}. For p > 1 every parameter is active "
+                "and the value depends on a measure over them. Use a list of kernels, or "
+                "FunctionalProblem, which takes a density."
+            )
+
     def _require_one_norm(self) -> None:
         name = self.in_place_of_p
         if name == "of_blocks" and self.weight_set is not None:

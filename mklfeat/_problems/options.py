@@ -1,16 +1,16 @@
-"""From what a problem is given to the paper's objective ``q`` and its norm."""
+"""From what a problem is given to the paper's objective ``q`` and its norm.
+
+By default ``q(u, s)`` is the square loss of the fitted values ``u`` plus ``mu s^2``, where ``s`` is
+the 1-norm of the blocks' lengths. Start with ``Options.read``.
+"""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cvxpy as cp
-import numpy as np
-
 from mklfeat._base import frames
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import Portable
 from mklfeat._bounds.norms import BlockNorm, LpNorm, MaxNorm, SeparateBlocks
 from mklfeat._explain.spaces import Space
@@ -24,11 +24,11 @@ from mklfeat._objective import fingerprint
 from mklfeat._objective.additive import AdditiveObjective, as_additive
 from mklfeat._objective.base import Objective
 from mklfeat._objective.blocks import BlockObjective
-from mklfeat._objective.forms import LengthTerms
 from mklfeat._objective.joint import JointObjective
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._problems.given import ADDITIVE, Given
 from mklfeat._problems.samples import PER_SAMPLE, Samples, matched_to, output_names, read_targets
+from mklfeat._problems.watching import fingerprint_of
 from mklfeat.losses import Loss
 from mklfeat.losses._adapted import AdaptedLoss, AdaptedObjective, as_given, is_built_in
 from mklfeat.losses._base import redefines_built_in
@@ -56,7 +56,7 @@ class Options(Portable):
     def for_set(self, kernel_set: GivenSet) -> "Options":
         """Fit these options to a set of kernels, or refuse the two together."""
         if kernel_set.is_continuous:
-            _require_fit_for_family(self.given)
+            self.given.require_fit_for_family()
         if not self.given.in_place_of_p:
             return self
         # A set of weights, or a penalty on the blocks, is written for a number of kernels.
@@ -131,9 +131,9 @@ class Options(Portable):
 
     def statement(self, space: Space) -> Statement:
         """Return the problem in formulas, for a function in this space."""
-        given = self.samples
+        samples = self.samples
         return Statement(
-            space, self.objective, self.norm, given.setting, given.unpenalized, given.offset
+            space, self.objective, self.norm, samples.setting, samples.unpenalized, samples.offset
         )
 
     # A user's function may read something that no copy can hold, so it is watched.
@@ -141,21 +141,11 @@ class Options(Portable):
     def require_unchanged(self) -> None:
         """Refuse an objective, or a user's penalty, that is not what it was at the first call."""
         what = f"The penalty {self.given.penalty!r}" if self.additive else "The objective"
-        self._first_seen.require_same(what, self._fingerprint())
+        self._first_seen.require_same(what, fingerprint_of(self.objective))
 
     @cached_property
     def _first_seen(self) -> fingerprint.FirstSeen:
         return fingerprint.FirstSeen()
-
-    def _fingerprint(self) -> Vector:
-        if self.additive is None:
-            u, norm = cp.Variable(self.samples.y.size), cp.Variable(nonneg=True)
-            term = self.objective.form.term(u, LengthTerms(norm))
-            return fingerprint.of_objective(term, u, norm, self.samples.y.ravel())
-        penalty = self.additive.penalty
-        # A built-in penalty holds no function, and one of the blocks keeps its own watch.
-        is_watched = isinstance(penalty, Portable) and not penalty._of_blocks
-        return fingerprint.of_penalty(penalty) if is_watched else np.zeros(0)
 
 
 def _loss_plus_penalty(given: Given, samples: Samples) -> tuple[Objective, Given]:
@@ -200,22 +190,3 @@ def _mixed_norm(p: float, objective: Objective) -> BlockNorm:
         )
     additive.in_sum_of_powers(p)
     return quasi_norm(p)
-
-
-def _require_fit_for_family(given: Given) -> None:
-    if given.p < 1:
-        raise InputError(
-            f"A family needs p = 1; got p = {given.p:g}. Below 1 the search branches on each "
-            "kernel, so it needs a finite list of them."
-        )
-    if given.in_place_of_p:
-        raise InputError(
-            f"{given.in_place_of_p} needs a list of kernels, and a family is a continuum. List "
-            "the kernels that you mean."
-        )
-    if given.p > 1:
-        raise InputError(
-            f"A family needs p = 1; got p = {given.p:g}. For p > 1 every parameter is active "
-            "and the value depends on a measure over them. Use a list of kernels, or "
-            "FunctionalProblem, which takes a density."
-        )
