@@ -161,6 +161,11 @@ def test_corners_are_told_from_smooth_turns(function, has_corner):
         (lambda s: 1e3 + s, 1),
         (lambda s: np.tanh(2 * s) - 1e5, 2),
         (lambda s: np.where(s < 0.5, s, np.inf), 1),
+        (lambda s: s + 1e4 * s * s, 1),
+        (lambda s: 1e-9 * s + 1e6 * s * s, 1e-9),
+        (lambda s: 1e9 + s, 1),
+        (lambda s: np.maximum(s - 1e-5, 0), 0),
+        (lambda s: 1 + s**1.02, 0),
         (np.sqrt, np.inf),
         (np.sign, np.inf),
         (np.square, 0),
@@ -170,6 +175,10 @@ def test_corners_are_told_from_smooth_turns(function, has_corner):
 )
 def test_the_slope_at_zero_of_a_numpy_function_is_its_derivative(function, slope):
     assert monotone.first_slope(function) == pytest.approx(slope, rel=1e-6, abs=0)
+
+
+def test_a_slope_is_found_where_a_sum_inside_the_function_has_taken_its_digits():
+    assert monotone.first_slope(lambda s: 1e7 * np.log(1 + s / 1e7)) == pytest.approx(1, rel=1e-3)
 
 
 def test_a_search_for_a_root_asks_for_no_value_twice():

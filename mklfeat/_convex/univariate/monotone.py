@@ -1,5 +1,6 @@
 """A user's nondecreasing NumPy function of the norm, checked wherever it is evaluated."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import Vector
+from mklfeat._base.linalg import Indices, Vector
 from mklfeat._convex.univariate.slopes import slope_at_zero
 
 #: Where a new function is tried: at 0, closely around 1, and more widely over 60 decades.
@@ -16,8 +17,8 @@ SAMPLED_NORMS = np.unique(np.r_[0.0, np.logspace(-30, 30, 601), np.logspace(-4, 
 _RELATIVE_NOISE, _ABSOLUTE_NOISE = 1e-13, 1e-15
 #: The ends of chords from 0. One that is this short shows a slope, if its rise still has digits.
 _DECADES, _SHORT = np.r_[0.0, 10.0 ** np.arange(-30, 1)], 2e-6
-#: A rise has digits enough for a slope once it is this share of the function's size.
-_CLEAR_RISE = 1e-9
+#: From the first chord that rises at all, each decade adds a digit. These have enough for a slope.
+_WITH_DIGITS = slice(3, 9)
 #: Chords a decade apart that agree this closely show a slope; otherwise it is 0 or infinite.
 _SAME_SLOPE = 1e-3
 
@@ -59,11 +60,27 @@ def values_at(function: Callable[[Vector], Any], norms: Vector) -> Vector:
 def first_slope(function: Callable[[Vector], Any]) -> float:
     """Estimate the slope at 0, which may be infinite, from the shortest chords that have digits."""
     values = values_at(function, _DECADES)
+    if len(ends := _chord_ends(function, values)) < 2:
+        return 0.0
+    # Rounding spoils the shorter chords and curvature the longer, so take the two that agree best.
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(np.diff(np.log((values[ends] - values[0]) / _DECADES[ends])))
+    short, long = _DECADES[ends[np.argsort(changes)[0] :][:2]].tolist()
+    known = dict(zip(_DECADES.tolist(), values.tolist(), strict=True))
+    return slope_at_zero(known.__getitem__, short, long, _SAME_SLOPE, convex=False)
+
+
+def _chord_ends(function: Callable[[Vector], Any], values: Vector) -> Indices:
+    """Return the decades whose chords are short, and yet rise by more than rounding."""
     at_zero, at_one = values[0], values[-1] if values[-1] < np.inf else values[0]
+    sampled = values_at(function, norms := SAMPLED_NORMS[SAMPLED_NORMS <= _SHORT])
+    # Up to its last fall the function is only rounding, as s - log(1 + s) is near 0.
+    noisy = norms[sampled < np.maximum.accumulate(sampled)].max(initial=0.0)
+    ends = np.flatnonzero((values > at_zero) & (noisy < _DECADES))[_WITH_DIGITS]
     # A constant takes digits from every rise, so the chords may be longer to match.
     longest = _SHORT * (max(abs(at_zero) / (at_one - at_zero), 1) if at_one > at_zero else 1)
-    is_clear = values - at_zero > _CLEAR_RISE * max(abs(at_zero), abs(at_one))
-    if len(ends := _DECADES[is_clear & (longest >= _DECADES)].tolist()) < 2:
-        return 0.0
-    known = dict(zip(_DECADES.tolist(), values.tolist(), strict=True))
-    return slope_at_zero(known.__getitem__, ends[0], ends[1], _SAME_SLOPE, convex=False)
+    count = np.count_nonzero(_DECADES[ends] <= longest)
+    # A function that starts by equal steps has lost digits inside, as log(1 + s / 1e7) does.
+    steps = np.unique(sampled[sampled > at_zero] - at_zero)
+    is_rounded = len(steps) > 1 and math.isclose(steps[1], 2 * steps[0])
+    return ends[: max(count, 2) if is_rounded else count]
