@@ -18,13 +18,14 @@ from mklfeat._kernel_sets.products.mixed import Mixed
 from mklfeat._kernel_sets.scaling import LEAST_TRACE, gram_blocks, too_small
 from mklfeat._kernel_sets.visiting import Source
 from mklfeat.kernels._base import Kernel, Product, _Sum
-from mklfeat.kernels._feature_maps import MOST_FEATURES, FeatureMap, Summands, feature_map, summands
+from mklfeat.kernels._feature_maps import FeatureMap, Summands, feature_map, summands
 from mklfeat.kernels._rows import Pairs, Rows
 from mklfeat.kernels._standard import Linear, Polynomial
 
 #: Gram matrices that take more than this together are worth factoring, however few their rows.
 _MOST_BYTES = 2**30
 _FEW_FEATURES = 0.5  # for each row; with more, a Newton step is quicker on the matrix
+_MOST_FEATURES = 5000  # of a steep kernel; factoring more would take many seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +107,17 @@ def _room(rows: Rows) -> int:
 
 
 def _steep_sums(rows: Rows, kernels: Sequence[Kernel]) -> dict[int, Summands]:
-    """Find the kernels that add steep features to terms that have none."""
-    each = ((r, summands(kernel, rows)) for r, kernel in enumerate(kernels))
-    return {r: found for r, found in each if found and _steep_map(found.mapped, rows)}
+    """Find the kernels that add steep features to terms that have none.
+
+    Each other term has more features than all those together, or no map. So the length of an
+    answer's ``w_r`` is enough to tell the terms apart again.
+    """
+    sums = {}
+    for r, kernel in enumerate(kernels):
+        terms = summands(kernel, rows, _MOST_FEATURES)
+        if terms and (found := _steep_map(terms.mapped, rows)) and len(found) <= _MOST_FEATURES:
+            sums[r] = terms
+    return sums
 
 
 def _feature_maps(
@@ -130,7 +139,7 @@ def _feature_maps(
 
 def _steep_map(kernel: Kernel, rows: Rows) -> FeatureMap | None:
     """Return a kernel's features, if it has some that are steep and not too many."""
-    if (found := feature_map(kernel, rows, rows, min(MOST_FEATURES, _room(rows)))) is None:
+    if (found := feature_map(kernel, rows, rows, min(_MOST_FEATURES, _room(rows)))) is None:
         return None
     sizes = found.sizes()
     return found if are_steep(sizes.max(), sizes.min(where=sizes > 0, initial=np.inf)) else None

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -310,7 +309,7 @@ class EvaluatedList(KernelList):
             mendings=held.mendings, pivots=held.pivots, is_scaled=normalize,
         )  # fmt: skip
 
-    @cached_property
+    @property
     def kernels(self) -> tuple[Kernel, ...]:
         return tuple(map(as_given, self.given))
 

@@ -136,7 +136,7 @@ class KernelPredictor(Predictor):
         centres, blocks, by_coef = self.centres or {}, self.blocks or {}, {}
         for index, kernel in enumerate(self.kernels):
             if index in blocks:
-                mapped, rest = summands(kernel, self.training) or (kernel, None)
+                mapped, rest = summands(kernel, self.training, len(blocks[index])) or (kernel, None)
                 yield from self._by_features(index, mapped, new, blocks[index])
                 if rest is None:
                     continue

@@ -60,7 +60,7 @@ def _work(kernels: KernelList, per_product: float) -> float:
         entries(kernel, first_row)  # refuses any that is not built in
         if type(kernel) is Linear:
             work += m * len(rows.positions(kernel.columns)) * (2 + 2 * per_product)
-        elif count and not summands(kernel, rows):
+        elif count and not summands(kernel, rows, count):
             work += m * count * (_FEATURE_WORK + 2 * per_product)
         else:
             work += math.comb(m + 1, 2) * (_work_per_entry(kernel, rows) + 2 * per_product)

@@ -118,7 +118,7 @@ def _terms(kernels: KernelList) -> Iterator[tuple[arb_mat | None, EntriesOf | No
             yield _as_given(rows.numbers(rows.positions(kernel.columns)).T, 1.0, 0), None
         elif count:
             validation.require_memory(_BYTES_PER_ENTRY * count * len(rows), "A proof", _FEWER)
-            mapped, rest = summands(kernel, rows) or (kernel, None)
+            mapped, rest = summands(kernel, rows, count) or (kernel, None)
             yield as_matrix(features(mapped, rows).T), entries(rest, rows) if rest else None
         else:
             yield None, entries(kernel, rows)

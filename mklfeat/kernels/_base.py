@@ -329,8 +329,9 @@ def chosen_columns(kernels: Iterable[Kernel]) -> Iterator[int | str]:
 
 def as_given(kernel: Kernel) -> Kernel:
     """Return an object of a user's subclass as it came, and any other kernel as it is."""
-    inner = kernel.function if isinstance(kernel, _Function) else kernel
-    return inner if isinstance(inner, Kernel) else kernel
+    if type(kernel) is _Function and isinstance(kernel.function, Kernel):
+        return kernel.function
+    return kernel
 
 
 def as_kernel(kernel: Any, what: str = "A kernel") -> Kernel:

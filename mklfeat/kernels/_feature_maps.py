@@ -25,8 +25,6 @@ from mklfeat.kernels._standard import Linear, Polynomial
 
 _REMEMBERED = 32  # shapes of maps; a bank has thousands of kernels, but few shapes
 _HIGHEST_DEGREE = 64  # a feature takes a product for each degree
-#: Of a steep kernel; factoring more would take many seconds. Stored models of sums rest on it.
-MOST_FEATURES = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,18 +100,21 @@ class Summands(NamedTuple):
     rest: Kernel
 
 
-def summands(kernel: Kernel, training: Rows) -> Summands | None:
-    """Return a fitted kernel in these two parts, or None unless it has both."""
+def summands(kernel: Kernel, training: Rows, most: float) -> Summands | None:
+    """Return a fitted kernel in these two parts, or None unless it has both.
+
+    A term with more than ``most`` features counts as having none.
+    """
     mapped: list[Kernel] = []
     rest: list[Kernel] = []
     if type(kernel) is not _Sum:
         return None
     for term in kernel.parts:
-        if inner := summands(term, training):
+        if inner := summands(term, training, most):
             mapped.append(inner.mapped)
             rest.append(inner.rest)
         else:
-            (mapped if feature_map(term, training, training, MOST_FEATURES) else rest).append(term)
+            (mapped if feature_map(term, training, training, most) else rest).append(term)
     if not (mapped and rest):
         return None
     return Summands(_Sum(tuple(mapped), kernel.factor), _Sum(tuple(rest), kernel.factor))

@@ -12,6 +12,7 @@ from flint import arb, arb_mat, ctx
 
 import mklfeat as mf
 from mklfeat import losses, penalties
+from mklfeat._kernel_sets import holding
 from mklfeat._proofs.kernels import entries
 from mklfeat.estimators import MKLRegressor
 from mklfeat.kernels import Categorical, Gaussian, Linear, Matern, Polynomial, Sobolev
@@ -149,6 +150,12 @@ def test_kkt_keeps_the_weights_that_w_does_not_settle():
     solution = problem.solve()
     assert solution.status == "optimal"
     assert problem.kkt(solution)
+
+
+def test_a_sum_that_is_held_whole_is_predicted_whole(monkeypatch):
+    monkeypatch.setattr(holding, "_MOST_FEATURES", 3)
+    kernel = Linear(columns="share") + Polynomial(3, columns="share")
+    assert_is_ridge(mf.Problem(X, Y, [kernel], fit_intercept=True).solve(), [kernel])
 
 
 def test_a_sum_with_a_function_of_the_user_s():
