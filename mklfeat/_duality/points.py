@@ -81,8 +81,8 @@ def restricted(keys: Keys, answer: PrimalPoint, onto: Sequence[Hashable]) -> Pri
     """Rewrite an answer for another list of kernels, which includes its active ones."""
     places = {key: place for place, key in enumerate(onto)}
     weights, block_norms = np.zeros((2, len(onto)))
-    for index in np.flatnonzero(answer.weights).tolist():
-        weights[places[keys[index]]] = answer.weights[index]
-        block_norms[places[keys[index]]] = answer.block_norms[index]
+    active = np.flatnonzero(answer.weights)
+    moved = [places[keys[index]] for index in active.tolist()]
+    weights[moved], block_norms[moved] = answer.weights[active], answer.block_norms[active]
     blocks = {places[keys[index]]: w for index, w in answer.blocks.items()}
     return replace(answer, weights=weights, block_norms=block_norms, blocks=blocks)

@@ -312,8 +312,8 @@ def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
     outputs = answer.coef.reshape(matrices.n_samples, -1).T
     if own:
         features, weights = own_blocks.own_features(matrices, np.array(own)), answer.weights[own]
-        w = own_blocks.stacked(answer.blocks).T.copy()
-        components = np.array([features.components(each) for each in w])
+        each = [features.components(w) for w in own_blocks.stacked(answer.blocks).T.copy()]
+        components = np.array(each) if len(each) > 1 else each[0][None]  # a copy is slow
         for later, at in matrices.take(np.array(own)).terms.later:
             components[:, at] += weights[at, None] * later.images_of_each(outputs)
         spreads[own] = _deviations(components)
@@ -324,9 +324,15 @@ def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
 
 
 def _deviations(components: Matrix) -> Vector:
-    """Return the root of each kernel's variance, averaged over outputs, from a T x n x m array."""
-    unit = magnitude(components)  # so that no square overflows
-    return np.asarray(unit * np.sqrt((components / unit).var(axis=2).mean(axis=0)))
+    """Return the root of each kernel's variance, averaged over outputs, from a T x n x m array.
+
+    The array is overwritten, as a copy takes longer than all the sums.
+    """
+    unit = magnitude(np.array([components.min(), components.max()]))  # so no square overflows
+    components /= unit
+    components -= components.mean(axis=2, keepdims=True)
+    squares = np.einsum("trj,trj->r", components, components)
+    return np.asarray(unit * np.sqrt(squares / components[:, 0].size))
 
 
 def solution_of(
