@@ -111,7 +111,11 @@ class Gains:
 
     @classmethod
     def of(
-        cls, convex: Subproblem, dual: Vector, near: PrimalPoint, earlier: RepairedPoint[Any] | None
+        cls,
+        convex: Subproblem,
+        dual: Vector,
+        near: PrimalPoint,
+        earlier: RepairedPoint[Any] | None = None,
     ) -> "Gains":
         """Bound the problem ``L(u) + sum_r g_r t_r`` as any other; ``convex`` is ``L(u) + s``."""
         matrices, near_dual = convex.matrices, NearDual(dual, _LEEWAY)
