@@ -17,7 +17,8 @@ from mklfeat._duality.history import History
 from mklfeat._explain.explanation import Explanation
 from mklfeat._loss_checks.report import LossReport, check_loss
 from mklfeat._norms.exponents import mixed_norm, p_from_h
-from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
+from mklfeat._problems.functional.problem import FunctionalProblem
+from mklfeat._problems.functional.solution import FunctionalSolution
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.formulation import Formulation

@@ -69,7 +69,7 @@ def _of_blocks(
 @written_objective.register
 def _joint(objective: JointObjective, setting: Setting, transcribe: Transcriber) -> Contribution:
     u, norm = cp.Variable(setting.shape), cp.Variable(nonneg=True)
-    term = calling.trace("The objective", objective.function, objective.y, u, norm)
+    term = calling.trace("The objective", objective.given, objective.y, u, norm)
     cost = transcribe(term, {u: U, norm: S})
     name = standing_for(cost.cost, _JOINT, U, S)
 

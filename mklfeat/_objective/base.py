@@ -6,7 +6,6 @@ prove what a certificate claims, its ``form`` states it in CVXPY, and its ``hint
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +18,6 @@ from mklfeat._bounds.objective import Bounds
 from mklfeat._bounds.penalty import Power
 from mklfeat._bounds.records import ZERO, Lengths, PrimalValue
 from mklfeat._bounds.unpenalized import UnpenalizedPart
-from mklfeat._convex.terms import Cost
 from mklfeat._objective.baseline import Baseline
 from mklfeat._objective.forms import Form
 from mklfeat._objective.hints import Hints
@@ -128,11 +126,6 @@ class Objective(ABC):
     @abstractmethod
     def description(self) -> str:
         """The objective, as a problem's one-line description has it."""
-
-    @property
-    def function(self) -> Callable[..., Cost] | None:
-        """The user's ``objective=``, if one stands in place of a loss and a penalty."""
-        return None
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -39,13 +39,11 @@ class JointObjective(Portable, Objective):
 
     def validate(self) -> None:
         """Refuse a function that is not a convex scalar, or that decreases in the norm."""
-        if not callable(self.function):
-            raise InputError(
-                f"objective must be a function of (y, u, norm); got {self.function!r}."
-            )
+        if not callable(self.given):
+            raise InputError(f"objective must be a function of (y, u, norm); got {self.given!r}.")
         object.__setattr__(self, "given", snapshot(self).given)
         u, norm = self.form.arguments()
-        term = calling.trace("The objective", self.function, self.y, u, norm)
+        term = calling.trace("The objective", self.given, self.y, u, norm)
         if term.cost.size != 1:
             raise InputError(
                 f"The objective must be a scalar; got shape {term.cost.shape}. Sum it."
@@ -135,13 +133,9 @@ class JointObjective(Portable, Objective):
 
     @property
     def description(self) -> str:
-        return f"objective={function_name(self.function)}"
-
-    @property
-    def function(self) -> Callable[..., Cost]:
-        return self.given
+        return f"objective={function_name(self.given)}"
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         u, norm = self.form.arguments()
-        return calling.notes("The objective", self.function, self.y, u, norm)
+        return calling.notes("The objective", self.given, self.y, u, norm)

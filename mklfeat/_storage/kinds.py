@@ -27,9 +27,10 @@ from mklfeat._kernel_sets import lists, predictors
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat._problems import given
-from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
 from mklfeat._problems.functional.functionals import Functionals
+from mklfeat._problems.functional.problem import FunctionalProblem
 from mklfeat._problems.functional.quadrature import Rule
+from mklfeat._problems.functional.solution import FunctionalSolution
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.cross_validation import CrossValidation
 from mklfeat._problems.results.proof import Proof

@@ -15,7 +15,8 @@ import numpy as np
 from mklfeat._base.box import Box
 from mklfeat._base.linalg import Matrix, Vector, dense, largest_finite
 from mklfeat._kernel_sets.predictors import SumPredictor
-from mklfeat._problems.functional import FunctionalProblem, FunctionalSolution
+from mklfeat._problems.functional.problem import FunctionalProblem
+from mklfeat._problems.functional.solution import FunctionalSolution
 from mklfeat._problems.problem import Problem
 from mklfeat._problems.results.proof import Proof
 from mklfeat._problems.results.solution import Solution
