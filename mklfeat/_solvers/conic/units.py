@@ -122,8 +122,8 @@ def _parts_at(total_loss: TotalLoss, probes: list[Vector]) -> Matrix:
     values = []
     for u in probes:
         variable.save_value(u)
-        violations = (np.sum(violations.violation(rule)) for rule in term.constraints)
-        values.append([np.sum(term.cost.value), *violations])
+        misses = (np.sum(violations.violation(rule)) for rule in term.constraints)
+        values.append([np.sum(term.cost.value), *misses])
     return np.array(values).T
 
 
