@@ -20,6 +20,7 @@ from mklfeat._base import frames
 from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Vector
 from mklfeat._base.portable import function_name
+from mklfeat._kernel_sets.unread import trimmed
 from mklfeat._storage import kinds, probes, unread
 from mklfeat._storage.archive import Contents
 from mklfeat._storage.probes import Use
@@ -30,7 +31,7 @@ _MOST_NAMED = 20  # missing functions in one message
 
 def written(thing: Any) -> Contents:
     """Return the tree and the arrays of something that can be saved."""
-    setting, tables = probes.CallingContext.of(thing), unread.trimmed_tables(thing)
+    setting, tables = probes.CallingContext.of(thing), trimmed(unread.uses_in(thing))
     if setting.rows in tables:  # functions are probed on what a loader will have
         setting = replace(setting, rows=tables[setting.rows])
     writer = _Writer(setting, tables)

@@ -1,5 +1,7 @@
 """A model's file holds no column that the model does not read, and it predicts as before."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,3 +70,13 @@ def test_a_problem_keeps_its_columns_for_other_kernels(tmp_path):
     mf.save(mf.Problem(FRAME, Y, PAIR), path := tmp_path / "problem.npz")
     ridge = mf.load(path).replace(kernels=[kernels.Linear(columns="salary")]).solve()
     assert ridge.objective == pytest.approx(Y @ Y - (SALARY @ Y) ** 2 / (SALARY @ SALARY + 1))
+
+
+@pytest.mark.filterwarnings("ignore:The best mu")
+@pytest.mark.parametrize("name", [name for name in MODELS if "proof" not in name])
+def test_a_pickle_leaves_them_out_too(name):
+    model = MODELS[name]()
+    pickled = pickle.dumps(model)
+    assert b"Surname" not in pickled
+    assert SALARY[0].tobytes() not in pickled
+    assert np.array_equal(pickle.loads(pickled).predict(FRAME), model.predict(FRAME))

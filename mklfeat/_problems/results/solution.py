@@ -1,6 +1,6 @@
 """The answer to a ``Problem``: a function, its kernel weights, and its certificate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ from mklfeat._bounds.norms import LpNorm
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
+from mklfeat._kernel_sets import unread
 from mklfeat._kernel_sets.continuum.families import GammaNorm
 from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.predictors import Predictor
@@ -239,6 +240,17 @@ class Solution(SolutionBase):
         return (
             (_IS_ZERO,) if self.norm == 0 else self._weight_notes or words_of(LpNorm(self.p)).notes
         )
+
+    def _table_uses(self) -> Iterator[unread.TableUse]:
+        return unread.uses_by(self._predictor, self._profile, self.kernels or ())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a saved file, leaves out the columns that no kernel reads."""
+        tables = unread.trimmed(self._table_uses())
+        return vars(self) | {
+            "_predictor": unread.with_tables(self._predictor, tables),
+            "_profile": unread.with_tables(self._profile, tables),
+        }
 
     def _tables(self) -> list[Table]:
         return self._kernel_tables() + self._free_tables()
