@@ -11,6 +11,7 @@ from functools import cached_property
 import cvxpy as cp
 import numpy as np
 
+from mklfeat._base import ownership
 from mklfeat._base.errors import InputError, SolverError
 from mklfeat._base.linalg import EPSILON, Mask, Vector, dense, unit_vector
 from mklfeat._base.portable import Portable
@@ -57,10 +58,7 @@ class VectorFunction(Portable):
         variable = cp.Variable(self.size, nonneg=True)
         term = self.term(variable)
         if _constants_of(term) != self._constants:
-            raise InputError(
-                f"{self.what} has changed since the problem was built, and a problem is "
-                "immutable. Build a new one."
-            )
+            raise ownership.changed(self.what)
         return terms.Traced(variable, term)
 
     @cached_property

@@ -16,7 +16,7 @@ from mklfeat._kernel_sets.given import GivenSet
 from mklfeat._kernel_sets.lists import CombinedList, KernelList
 from mklfeat._kernel_sets.products.features import Features
 from mklfeat._kernel_sets.products.grams import Grams
-from mklfeat.kernels._base import Kernel, Product, _Sum
+from mklfeat.kernels._base import Kernel, plain_parts
 from mklfeat.kernels._family import Family
 from mklfeat.kernels._feature_maps import FeatureMap, feature_map
 from mklfeat.kernels._rows import Rows
@@ -95,10 +95,8 @@ def _treats_alike(kernel_list: KernelList, groups: Indices) -> bool:
 
 
 def _read_by(member: Kernel | Family, inputs: Rows) -> Iterator[int]:
-    parts = member.parts if isinstance(member, Product | _Sum) else ()
-    yield from () if parts else inputs.positions(getattr(member, "columns", None))
-    for part in parts:
-        yield from _read_by(part, inputs)
+    for part in plain_parts([member]):
+        yield from inputs.positions(getattr(part, "columns", None))
 
 
 def _source_of(kernel_set: KernelSet) -> KernelList | None:

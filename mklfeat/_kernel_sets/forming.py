@@ -108,9 +108,7 @@ def levels(matrices: KernelMatrices, weights: Vector) -> Vector | float:
 
 
 def weighted_traces(matrices: KernelMatrices, weights: Vector) -> Vector:
-    """Return the sum of each ``G_r``'s diagonal, with a weight for each sample."""
-    if isinstance(matrices, OutputMatrices):
-        return weighted_traces(matrices.shared, weights.reshape(-1, matrices.n_outputs).sum(axis=1))
+    """Return the sum of each ``G_r``'s diagonal for one output, with a weight for each sample."""
     if isinstance(matrices, Mixed):
         return matrices.gathered(lambda part: weighted_traces(part, weights))
     if isinstance(matrices, Grams):

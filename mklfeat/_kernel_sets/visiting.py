@@ -23,11 +23,8 @@ class Source:
 
     def image(self, vector: Vector) -> Enclosure:
         """Enclose ``G vector``, in m^2 steps but little memory, and in long doubles if possible."""
-        kernel, inputs, exact = (
-            _Sum((self.kernel,), self.scale),
-            self.inputs,
-            Enclosure.exact(vector),
-        )
+        kernel, inputs = _Sum((self.kernel,), self.scale), self.inputs
+        exact = Enclosure.exact(vector)
         is_finer, step = has_finer_values(kernel), max(_CHUNK // len(vector), 1)
         values, errors = np.empty((2, len(vector)))
         for start in range(0, len(vector), step):

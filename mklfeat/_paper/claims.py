@@ -54,12 +54,12 @@ def equal(what: str, expected: Any, computed: Any, tolerance: float = VALUE) -> 
     return ClaimedRelation(what, _flat(expected), _flat(computed), "=", tolerance)
 
 
-def at_most(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> ClaimedRelation:
-    return ClaimedRelation(what, _flat(bound), _flat(computed), "<=", tolerance)
+def at_most(what: str, bound: Any, computed: Any) -> ClaimedRelation:
+    return ClaimedRelation(what, _flat(bound), _flat(computed), "<=", VALUE)
 
 
-def at_least(what: str, bound: Any, computed: Any, tolerance: float = VALUE) -> ClaimedRelation:
-    return ClaimedRelation(what, _flat(bound), _flat(computed), ">=", tolerance)
+def at_least(what: str, bound: Any, computed: Any) -> ClaimedRelation:
+    return ClaimedRelation(what, _flat(bound), _flat(computed), ">=", VALUE)
 
 
 def refuted(

@@ -21,10 +21,8 @@ def _counts(problem: mf.Problem, mus: Any) -> list[int]:
 
 def _changes(problem: mf.Problem, changes: Any, counts: list[int]) -> Relations:
     """Compare the counts 1% below and above each change with those expected."""
-    below, above = (
-        _counts(problem, 0.99 * np.array(changes)),
-        _counts(problem, 1.01 * np.array(changes)),
-    )
+    below = _counts(problem, 0.99 * np.array(changes))
+    above = _counts(problem, 1.01 * np.array(changes))
     yield equal("active kernels as mu rises", counts, [below[0], *above])
     yield equal("just before each change", counts[:-1], below)
 

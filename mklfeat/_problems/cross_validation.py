@@ -62,10 +62,8 @@ class Fold:
         """Solve on the training rows for each ``mu``, each from the one before."""
         # A fold's default bank may be shorter than the whole one.
         training = training.for_set(self._kernel_set)
-        kernel_set, objective = (
-            self._kernel_set.for_outputs(training.samples.n_outputs),
-            training.additive,
-        )
+        kernel_set = self._kernel_set.for_outputs(training.samples.n_outputs)
+        objective = training.additive
         assert objective
         instance = Instance(kernel_set, objective, training.norm)
         settings = Settings.read(instance, tol=tol)

@@ -154,10 +154,8 @@ class Prover:
         gamma_norms = []
         for r, image in enumerate(images(np.hstack([coef, dual]))):
             of_coef, of_dual = np.hsplit(image.product, 2)
-            component, square = (
-                of_coef * weights[r],
-                np.sum(coef * of_coef) * weights[r] * weights[r],
-            )
+            component = of_coef * weights[r]
+            square = np.sum(coef * of_coef) * weights[r] * weights[r]
             by_coef.add(component, square)
             if blocks and (own := next(given)) is not None:
                 component, square = own

@@ -27,6 +27,7 @@ from mklfeat._objective.loss.modellers import (
     next_move,
 )
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
+from mklfeat._solvers.stand_in import additive_of
 from mklfeat.losses import SquaredError
 
 _MOST_STEPS = 60
@@ -149,8 +150,7 @@ class Modelled:
         accuracy: float,
         budget: Budget,
     ) -> Proposal:
-        objective = as_additive(subproblem.objective)
-        assert objective
+        objective = additive_of(subproblem)
         with np.errstate(all="ignore"):
             modeller = self._modeller_of(objective)
             assert self._centre

@@ -19,7 +19,6 @@ from mklfeat._kernel_sets.products.scan import RANKING_SLACK, Keys
 from mklfeat._objective.additive import as_additive
 from mklfeat._solvers import special_cases
 from mklfeat._solvers.feasibility import spanning_keys
-from mklfeat._solvers.nonconvex.choice import search_for
 from mklfeat._solvers.progress import Watch
 from mklfeat._solvers.protocol import Budget, Solver
 from mklfeat._solvers.refining import made_feasible
@@ -52,7 +51,7 @@ class Run:
         #: The kernels that the last solve ended on, and that the next one starts from.
         self._keys: Keys | None = None
         #: What takes the solvers' place if the instance is not convex.
-        self._search = search_for(instance, settings, Run)
+        self._search = special_cases.search_for(instance, settings, Run)
         self.iterations = 0
 
     def solve(self, instance: Instance) -> Certificate:

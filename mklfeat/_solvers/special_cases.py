@@ -23,6 +23,10 @@ from mklfeat._kernel_sets.products.scan import Scan
 from mklfeat._objective.additive import AdditiveObjective
 from mklfeat._objective.hints import rough_gap
 from mklfeat._objective.total_loss import TotalLoss
+from mklfeat._solvers.nonconvex.branching import BranchAndBound
+from mklfeat._solvers.nonconvex.norm_search import NormSearch
+from mklfeat._solvers.nonconvex.protocol import OpenRoute
+from mklfeat._solvers.settings import Settings
 from mklfeat.losses._regression import Interpolation
 from mklfeat.penalties import Norm
 
@@ -36,6 +40,16 @@ _CLEANING_MARGIN = 10
 
 #: Solves another instance, within the same budget.
 Solve: TypeAlias = Callable[[Instance], Certificate]
+
+
+def search_for(
+    instance: Instance, settings: Settings, open_route: OpenRoute
+) -> NormSearch | BranchAndBound | None:
+    """Return the search that a nonconvex instance needs, or None if it is convex."""
+    if instance.is_convex:
+        return None
+    search = NormSearch if instance.norm.is_convex else BranchAndBound
+    return search(replace(instance, objective=instance.objective.centred), settings, open_route)
 
 
 def at_zero(instance: Instance, descent: Vector, opening: Scan, tol: float) -> Certificate | None:

@@ -8,7 +8,7 @@ from mklfeat.penalties import NormPower
 
 
 def additive_of(instance: Instance | Subproblem) -> AdditiveObjective:
-    """Return the objective of a nonconvex instance, which always is a loss plus a penalty."""
+    """Return an objective that is known to be a loss plus a penalty, as a nonconvex one is."""
     objective = as_additive(instance.objective)
     assert objective
     return objective

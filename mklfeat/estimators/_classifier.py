@@ -15,7 +15,6 @@ from mklfeat._base.errors import InputError
 from mklfeat._base.linalg import Indices, Matrix, Vector
 from mklfeat._problems.samples import by_output, read_offset
 from mklfeat.estimators._base import MKLEstimator
-from mklfeat.estimators._class_weights import class_factors
 from mklfeat.estimators._links import has_link, linked
 from mklfeat.losses import Loss
 from mklfeat.losses._multinomial import Multinomial
@@ -154,7 +153,7 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
             return given  # type: ignore[no-any-return]
         counts = np.ones(len(codes)) if given is None else given
         totals = np.bincount(codes, counts).astype(float)
-        factors = class_factors(self.class_weight, classes, totals)
+        factors = _class_factors(self.class_weight, classes, totals)
         return np.asarray(factors[codes] * counts)
 
     def decision_function(self, X: Any, offset: Any = None) -> Matrix:
@@ -162,10 +161,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array or data frame of shape (k, d)
-            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
-        offset : float or array with k rows, optional
-            Their offset, if ``fit`` was given one.
+        X, offset
+            As for :meth:`predict`.
 
         Returns
         -------
@@ -216,10 +213,8 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array or data frame of shape (k, d)
-            New inputs; with ``kernels="precomputed"``, kernel values of shape (k, m, n).
-        offset : float or array with k rows, optional
-            Their offset, if ``fit`` was given one.
+        X, offset
+            As for :meth:`predict`.
 
         Returns
         -------
@@ -263,3 +258,29 @@ class MKLClassifier(ClassifierMixin, MKLEstimator):  # type: ignore[misc]
             The score; 1 is the best.
         """
         return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))
+
+
+def _class_factors(class_weight: Any, classes: NDArray[Any], totals: Vector) -> Vector:
+    """Return each class's factor. ``totals`` holds the sum of each class's sample weights."""
+    if isinstance(class_weight, Mapping):
+        return _listed(class_weight, classes.tolist())
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        # A class of no weight is as good as absent.
+        present = totals > 0
+        return np.where(present, totals[present].mean() / np.where(present, totals, 1.0), 0.0)
+    raise InputError(
+        f"class_weight must be None, 'balanced' or a dict from labels to factors; got "
+        f"{class_weight!r}."
+    )
+
+
+def _listed(given: Mapping[Any, float], labels: list[Any]) -> Vector:
+    """Look each label up. The label "1" also answers to the key 1, as in scikit-learn."""
+    keys = {str(key): key for key in given} | {key: key for key in given}
+    used = {keys[label] for label in labels if label in keys}
+    unlisted = [label for label in labels if label not in keys]
+    # A fold may lack a class, so a spare key is taken for a mistake only if a label lacks one.
+    if unlisted and (spare := [key for key in given if key not in used]):
+        raise InputError(f"class_weight has the keys {spare}, but the labels are {labels}.")
+    factors = [given[keys[label]] if label in keys else 1.0 for label in labels]
+    return validation.weights("class_weight", factors, len(labels), "class")

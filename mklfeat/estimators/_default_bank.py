@@ -78,9 +78,7 @@ def _squared_distances(pairs: Pairs, positions: Positions) -> Matrix:
 class _StandardisedGaussian(Gaussian):
     """A Gaussian on standardised numbers and one-hot categories, neither of which is stored."""
 
-    @property
-    def _learns_from_rows(self) -> bool:
-        return True
+    _learns_from_rows = True
 
     def _squared_distances(self, pairs: Pairs) -> Matrix:
         return pairs.shared(_squared_distances, pairs.right.positions(self.columns))
@@ -90,9 +88,7 @@ class _StandardisedGaussian(Gaussian):
 class _StandardisedLinear(Kernel):
     """The inner product of those same inputs, over the number of columns."""
 
-    @property
-    def _learns_from_rows(self) -> bool:
-        return True
+    _learns_from_rows = True
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         return _mean_product(pairs, pairs.right.positions(self.columns))
@@ -127,9 +123,7 @@ class _WhitenedLinear(Kernel):
     as against size. The other kernels reach it only at a ``mu`` where they also fit the noise.
     """
 
-    @property
-    def _learns_from_rows(self) -> bool:
-        return True
+    _learns_from_rows = True
 
     def _evaluate(self, pairs: Pairs) -> Matrix:
         new, old = _whitened(pairs, pairs.right.positions(self.columns))

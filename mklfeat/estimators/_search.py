@@ -67,17 +67,12 @@ class SearchingEstimator(MKLEstimator):
 
         Parameters
         ----------
-        X : array or data frame of shape (m, d)
-            The inputs; with ``kernels="precomputed"``, Gram matrices of shape (m, m, n).
-        y : array of shape (m,)
-            The targets, or the labels. A regressor also takes T targets, in shape (m, T).
+        X, y, offset
+            As for :meth:`MKLRegressor.fit` or :meth:`MKLClassifier.fit`.
         sample_weight : array of shape (m,), optional
             A nonnegative factor on each sample's loss, and on its share in the score.
         groups : array of shape (m,), optional
             Each sample's group, for the splitter. A number of folds keeps each group together.
-        offset : float or array with m rows, optional
-            A known term that is added to ``f``, such as the logarithm of an exposure. It has a
-            column for each target, or for each of more than two classes.
         **metadata
             Under scikit-learn's metadata routing, whatever else the splitter or scorer requests.
 

@@ -139,10 +139,7 @@ class Effect(Kernel):
     """One column's main effect, which sums to zero over the column's range or its categories."""
 
     categorical: bool | None = None
-
-    @property
-    def _learns_from_rows(self) -> bool:
-        return True
+    _learns_from_rows = True
 
     def _fitted(self, training: Rows) -> Kernel:
         (position,) = training.positions(self.columns)

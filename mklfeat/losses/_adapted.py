@@ -135,11 +135,8 @@ class AdaptedLoss(Loss):
 
     def rescaled(self, unit: float) -> Loss:
         given = self.given.rescaled(unit) if overrides(self.given, "rescaled") else self.given
-        return self if given is self.given else AdaptedLoss(given, self.setting, self._ones)
-
-    @property
-    def _ones(self) -> Vector:
-        return np.ones(self.setting.shape).ravel()
+        ones = np.ones(self.setting.shape).ravel()
+        return self if given is self.given else AdaptedLoss(given, self.setting, ones)
 
     def check_targets(self, y: Vector) -> None:
         self.setting.call(self.given.check_targets, y)

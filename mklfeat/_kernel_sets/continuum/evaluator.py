@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mklfeat._base.errors import InputError
-from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, frozen, inner, magnitude
+from mklfeat._base import ownership
+from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot, frozen, inner
 from mklfeat._kernel_sets.grams import admit
 from mklfeat._kernel_sets.mending import Mending
 from mklfeat._kernel_sets.products.grams import Gram
@@ -16,8 +16,6 @@ from mklfeat.kernels._rows import Pairs, Rows
 
 #: A family is recognised by its kernels at these points of the cube's diagonal, none of them round.
 _LANDMARKS = (0.11, 0.53, 0.97)
-#: The same matrix, evaluated again, may differ by this much relatively: sums in another order.
-_REEVALUATION = 1e-6
 
 CubePoint: TypeAlias = Sequence[float] | Vector
 
@@ -53,11 +51,7 @@ class FamilyEvaluator:
         kernels = [self._kernel([x] * self.box.dimension) for x in _LANDMARKS]
         now = np.concatenate([dot(kernel._evaluate(self.pairs), vector) for kernel in kernels])
         then = self._fingerprint = now if self._fingerprint is None else self._fingerprint
-        if np.abs(now - then).max() > _REEVALUATION * magnitude(then):
-            raise InputError(
-                f"The family {self.family!r} has changed since the problem was built, and a "
-                "problem is immutable. Build a new one."
-            )
+        ownership.require_unchanged(f"The family {self.family!r}", then, now)
 
     def _kernel(self, point: CubePoint) -> Kernel:
         return self.family._kernel(self.parameter(point))._fitted(self._rows)

@@ -19,9 +19,8 @@ from mklfeat._problems.functional.pieces import Pieces
 _LEAST_POINTS, _POINTS_PER_FUNCTION = 2**16, 64  # a hundred times a first rule, on an interval
 #: While some function has not shown itself, the sample grows by this factor, within these limits.
 _GROWTH, _MOST_POINTS, _MOST_VALUES = 8, 2**22, 2**26
-_SHIFT = (
-    3 - math.sqrt(5)
-) / 2  # of a step; irrational, so that no point is a round number or a node
+#: Of a step. It is irrational, so that no point is a round number or a node.
+_SHIFT = (3 - math.sqrt(5)) / 2
 _BATCH_VALUES, _LEAST_BATCH = 2**16, 256  # the working arrays stay in cache
 #: The sizes of a function must add up to this many times the largest. Otherwise one point holds
 #: nearly all that was seen, and may lie far out on the flank of a peak.
@@ -64,13 +63,11 @@ class Stretch(NamedTuple):
     steps: Mask
 
 
-def walk(
-    functions: SampledFunctions, pieces: Pieces, axis: int, size: int, shift: float = _SHIFT
-) -> Iterator[Stretch]:
+def walk(functions: SampledFunctions, pieces: Pieces, axis: int, size: int) -> Iterator[Stretch]:
     """Visit about ``size`` points inside the pieces, on lines parallel to an axis."""
     dimension = pieces.box.dimension
     cells = math.ceil(size ** (1 / dimension))
-    sides = [pieces.interiors(each, cells, shift=shift) for each in range(dimension)]
+    sides = [pieces.interiors(each, cells, shift=_SHIFT) for each in range(dimension)]
     is_last = np.concatenate([np.arange(len(piece)) == len(piece) - 1 for piece in sides[axis]])
     order = [*(other for other in range(dimension) if other != axis), axis]
     lines = [np.concatenate([piece[1:-1] for piece in sides[other]]) for other in order[:-1]]

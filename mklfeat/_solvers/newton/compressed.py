@@ -16,12 +16,12 @@ from mklfeat._duality.answers import evaluate
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.products.features import Features
-from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares
 from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
 from mklfeat._solvers.newton.ridge import RidgeSolution
 from mklfeat._solvers.protocol import Budget, Proposal
+from mklfeat._solvers.stand_in import additive_of
 from mklfeat.losses import SquaredError
 
 _CHUNK = 2048  # rows centred and weighted at a time, so that no copy of the data is made
@@ -63,11 +63,7 @@ class CompressedNewton:
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Proposal:
-        matrices, objective = (
-            forming.as_features(subproblem.matrices),
-            as_additive(subproblem.objective),
-        )
-        assert objective
+        matrices, objective = forming.as_features(subproblem.matrices), additive_of(subproblem)
         is_new_loss = objective.total_loss is not self._total_loss
         if is_new_loss or self._direct is None:
             squares = as_squares(objective.total_loss)

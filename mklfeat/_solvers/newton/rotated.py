@@ -22,11 +22,11 @@ from mklfeat._kernel_sets.products.base import KernelMatrices, Part
 from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._kernel_sets.products.mixed import Mixed
 from mklfeat._kernel_sets.products.outputs import for_outputs
-from mklfeat._objective.additive import as_additive
 from mklfeat._objective.total_loss import TotalLoss
 from mklfeat._solvers.newton.projected import as_squares
 from mklfeat._solvers.newton.requirements import parts_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
+from mklfeat._solvers.stand_in import additive_of
 from mklfeat.losses import SquaredError
 
 
@@ -47,7 +47,7 @@ class _Rotation:
         self._roots = np.sqrt(self._weights)[:, None]
         self._free = qr(self._part.basis * self._roots, mode="economic")[0]
 
-        parts = matrices.parts if isinstance(matrices, Mixed) else [_whole(matrices)]
+        parts = matrices.parts if isinstance(matrices, Mixed) else matrices.terms.first
         grams = [part for part in parts if not forming.as_features(part.matrices)]
         featured = [(found, at) for held, at in parts if (found := forming.as_features(held))]
         columns = np.vstack([features.rows for features, _ in featured]).T * self._roots
@@ -92,10 +92,6 @@ class _Rotation:
         return self._part.nearest(self._target - function, self._weights)
 
 
-def _whole(matrices: KernelMatrices) -> Part:
-    return Part(matrices, np.arange(len(matrices)))
-
-
 def _without(axes: Matrix, columns: Matrix) -> Matrix:
     """Project orthonormal axes out of some columns. A second pass removes the first's rounding."""
     for _ in range(2):
@@ -133,12 +129,7 @@ class Rotated:
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
     ) -> Proposal:
-        matrices, objective, last = (
-            subproblem.matrices,
-            as_additive(subproblem.objective),
-            self._last,
-        )
-        assert objective
+        matrices, objective, last = subproblem.matrices, additive_of(subproblem), self._last
         if not matrices.steep.any():
             return self._plain.solve(subproblem, keys, accuracy, budget)
         if not (last and last.keys == list(keys) and last.rotation.given is objective.total_loss):
@@ -151,13 +142,9 @@ class Rotated:
             found = last.solver.solve(turned, keys, accuracy, budget)
 
         # A rotation of the samples leaves each w_r as it is.
-        weights, coef, counts = (
-            found.primal.weights,
-            found.primal.coef,
-            own_blocks.feature_counts(matrices),
-        )
-        coef, blocks = rotation.restored(coef), found.primal.blocks
-        blocks = {r: w for r, w in blocks.items() if counts[r]}
+        weights, coef = found.primal.weights, rotation.restored(found.primal.coef)
+        counts = own_blocks.feature_counts(matrices)
+        blocks = {r: w for r, w in found.primal.blocks.items() if counts[r]}
         function = own_blocks.applied(matrices, weights, coef, blocks, sharp=False).function.values
         answer = evaluate(subproblem, weights, coef, rotation.free_coef(function), blocks)
         return Proposal(answer, rotation.restored(found.dual), found.gap)

@@ -35,10 +35,8 @@ class CompiledSolver:
     """Where its one attempt falls short of the accuracy asked, ``careful`` solves afresh."""
 
     def __init__(self, convex: Subproblem, settings: Settings, careful: PricedSolver) -> None:
-        self._convex, self._careful = (
-            replace(convex, matrices=forming.factored(convex.matrices)),
-            careful,
-        )
+        self._convex = replace(convex, matrices=forming.factored(convex.matrices))
+        self._careful = careful
         self._units = natural_units(convex, standardised(convex.objective))
         converted = self._units.convert(convex)
         # With the penalty's factor inside the prices, the norm is of the size of the loss.

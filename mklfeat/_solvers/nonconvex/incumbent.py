@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from mklfeat._bounds.records import Lengths
-from mklfeat._duality.answers import evaluate, zero_answer
+from mklfeat._duality.answers import evaluate, zero_facing
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Subproblem
 from mklfeat._duality.points import PrimalPoint
-from mklfeat._norms.weights import weights_of
 from mklfeat._objective.hints import gap_unit, rough_gap
 from mklfeat._solvers.nonconvex.relaxation import Aim, Relaxation
 from mklfeat._solvers.protocol import Budget
@@ -36,8 +35,8 @@ class Incumbent:
         budget: Budget,
     ) -> None:
         self._whole, self._relaxation, self._tol, self._budget = whole, relaxation, tol, budget
-        weights = weights_of(whole.norm).from_dual(whole.matrices.gamma_norms(hull.dual.point))
-        self.best = hull.with_primal(hull.keys, zero_answer(whole.objective, weights))
+        zero = zero_facing(whole, whole.matrices.gamma_norms(hull.dual.point))
+        self.best = hull.with_primal(hull.keys, zero)
 
     @property
     def cutoff(self) -> float:

@@ -14,13 +14,12 @@ import numpy as np
 from mklfeat._base.errors import SolverError
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.records import ZERO
-from mklfeat._duality.answers import evaluate, zero_answer
+from mklfeat._duality.answers import evaluate, zero_facing
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.dual import floor_bound, instance_bound, trivial_bound
 from mklfeat._duality.instance import Instance
 from mklfeat._duality.points import PrimalPoint
 from mklfeat._kernel_sets.products.scan import SCALE_SLACK
-from mklfeat._norms.weights import weights_of
 from mklfeat._objective.hints import gap_unit
 from mklfeat._solvers.nonconvex.envelope import Envelope, SupportLine, lowest
 from mklfeat._solvers.nonconvex.plateau import Plateau
@@ -205,8 +204,8 @@ class NormSearch:
     def _at_zero(self, instance: Instance) -> Certificate:
         first = self._samples[0]
         matrices = instance.kernel_set.matrices(first.found.keys)
-        weights = weights_of(instance.norm).from_dual(matrices.gamma_norms(first.found.dual.point))
-        return self._certificate(first, zero_answer(instance.objective, weights))
+        gamma_norms = matrices.gamma_norms(first.found.dual.point)
+        return self._certificate(first, zero_facing(instance, gamma_norms))
 
     def _certificate(self, sample: _Sample, answer: PrimalPoint) -> Certificate:
         """The convex problem's bound says nothing of this one, so start from none."""

@@ -1,4 +1,4 @@
-"""What ``Run`` asks of a search, and what a search asks of ``Run``."""
+"""What a search asks of ``Run``. Each convex solve is one of its iterations."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import Protocol, TypeAlias
 from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.instance import Instance
 from mklfeat._solvers.newton.requirements import newton_obstacle
-from mklfeat._solvers.protocol import Budget
 from mklfeat._solvers.settings import Settings
 
 
@@ -20,13 +19,6 @@ class Route(Protocol):
 
 #: ``Run`` itself, handed in so that the searches need not import their caller.
 OpenRoute: TypeAlias = Callable[[Instance, Settings], Route]
-
-
-class Search(Protocol):
-    """Solves a nonconvex instance globally. It may remember what it learnt for another ``mu``."""
-
-    def solve(self, instance: Instance, budget: Budget) -> Certificate:
-        """Return the best answer and a true bound. Each convex solve is one of the iterations."""
 
 
 def settings_within(convex: Instance, settings: Settings) -> Settings:
