@@ -108,6 +108,8 @@ def falsehoods(case, problem, result):
     exact = case.exact(matrices)
     if case.table or case.factored:
         exact.features = case.table.exact_features() if case.table else matrices
+    if case.table:
+        exact.sums = {r for r, kind in enumerate(case.table.kinds) if kind.is_sum}
     for mu, solution in result.solutions:
         yield from false_mending(case, matrices, solution)
         yield from false_bounds(exact, mu, solution)

@@ -266,6 +266,8 @@ class Problem:
         self.grams = [block * block.transpose() for block in balls] if factored else balls
         #: Each kernel's features on one output, if an answer may have a ``w_r`` for them.
         self.features = []
+        #: The kernels that are sums. Their features are the first term's, and c serves the rest.
+        self.sums = set()
         self.y, self.weights, self.intercept = exact(y), exact(weights), intercept
         self.loss, self.penalty, self.norm = loss, penalty, norm
         largest = float(np.abs(y).max()) or 1.0
@@ -328,7 +330,15 @@ class Problem:
             if self.features and solution.feature_coef and (w := solution.feature_coef[r]).size:
                 block = arb_mat(np.asarray(self.features[r]).tolist())
                 function += (block * arb_mat(w.reshape(len(w), -1).tolist())).entries()
-                norms.append(sum(each * each for each in exact(w.ravel())).sqrt())
+                square = sum(each * each for each in exact(w.ravel()))
+                if r in self.sums:
+                    coef = arb_mat(solution.dual_coef.reshape(block.nrows(), -1).tolist())
+                    first = block.transpose() * coef
+                    function += (images[r] * share).entries()
+                    function -= (block * first * share).entries()
+                    rest = gammas[r] * gammas[r] - sum(each * each for each in first.entries())
+                    square += share * share * positive(rest)
+                norms.append(square.sqrt())
             else:
                 function += (images[r] * share).entries()
                 norms.append(share * gammas[r])

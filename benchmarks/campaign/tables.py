@@ -21,17 +21,21 @@ class KernelKind:
 
     kernel: mf.kernels.Kernel
     exact: Callable
-    #: Takes a row to the kernel's features, if it has few.
+    #: Takes a row to the kernel's features, if it has few. A sum has its first term's.
     features: Callable | None = None
+    is_sum: bool = False
 
     def plus(self, other):
-        return KernelKind(
-            self.kernel + other.kernel, lambda x, z: self.exact(x, z) + other.exact(x, z)
-        )
+        def exact(x, z):
+            return self.exact(x, z) + other.exact(x, z)
+
+        return KernelKind(self.kernel + other.kernel, exact, self.features, is_sum=True)
 
     def times(self, factor):
         features = self.features and (lambda x: [f * arb(factor).sqrt() for f in self.features(x)])
-        return KernelKind(factor * self.kernel, lambda x, z: factor * self.exact(x, z), features)
+        return KernelKind(
+            factor * self.kernel, lambda x, z: factor * self.exact(x, z), features, self.is_sum
+        )
 
 
 def _features(degree, offset, j):
