@@ -26,10 +26,10 @@ _PASSES = 3  # each removes most of the rounding of the one before
 def made_feasible(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
     """Take the step to a feasible point, from a refined answer if that is cheaper."""
     best = _refined(instance, certificate, tol)
-    return best if best.primal.value < math.inf else _from_near_miss(instance, best, tol)
+    return best if best.primal.value < math.inf else from_near_miss(instance, best, tol)
 
 
-def _from_near_miss(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
+def from_near_miss(instance: Instance, certificate: Certificate, tol: float) -> Certificate:
     """Step from an answer that misses its targets by a little more than is forgiven.
 
     On a nearly singular kernel no floats come closer. The value at the targets is no bound by

@@ -19,6 +19,8 @@ from mklfeat._norms.words import words_of
 from mklfeat._problems.results.base import AnySolution
 from mklfeat._problems.results.report import Report
 from mklfeat._problems.verification.structure import check_structure, vector_tolerance
+from mklfeat._solvers.refining import from_near_miss
+from mklfeat._solvers.settings import DEFAULT_TOL
 
 #: The fitted values carry about this many roundings of the targets' size.
 _ROUNDINGS = 8
@@ -93,6 +95,8 @@ def _again(instance: Instance, side: Certificate, measure: NormOf | None = None)
     )  # fmt: skip
     if found.step is None:
         return again
+    if again.value == math.inf:  # the side may have stepped from a near miss of its targets
+        return from_near_miss(instance, side.with_primal(side.keys, again), DEFAULT_TOL).primal
     return replace(again, value=max(again.value, found.step.value), step=found.step)
 
 
