@@ -21,6 +21,8 @@ from mklfeat._formulations.handover import handed_over
 from mklfeat._formulations.shared import RawSolution, factor_of_sum
 from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.products import own_blocks
+from mklfeat._kernel_sets.products.features import Features
+from mklfeat._kernel_sets.products.outputs import for_outputs
 from mklfeat._norms.weights import weights_of
 
 #: Cleaning may spend this share of ``tol``, and leaves the rest to the solver.
@@ -175,6 +177,27 @@ def faithful_answer(subproblem: Subproblem, point: RawSolution) -> PrimalPoint:
     return min(_matching(subproblem, point, point.weights, _spectrum_of_factors), key=distance)
 
 
+def _served_by_coef(
+    subproblem: Subproblem, weights: Vector, own: list[int]
+) -> tuple[Subproblem, Vector]:
+    """Return what ``c`` can move, and its weights, if the kernels ``own`` keep their ``w_r``.
+
+    Where such a kernel is a sum, its ``w_r`` is for the first term only, and ``c`` has the rest.
+    """
+    matrices, others = subproblem.matrices, weights.copy()
+    others[own] = 0
+    shared = matrices.per_output
+    if not (sums := [r for r in own if not shared.explicit[r]]):
+        return subproblem, others
+    others[sums] = weights[sums]
+    features, counts = forming.factored(shared), own_blocks.feature_counts(shared)
+    rows = features.rows.copy()
+    for r in sums:
+        rows[features.starts[r] :][: counts[r]] = 0
+    later = for_outputs(Features(rows, features.sizes), matrices.n_samples // shared.n_samples)
+    return replace(subproblem, matrices=later), others
+
+
 def _matching(
     subproblem: Subproblem, point: RawSolution, weights: Vector, spectrum_of: SpectrumOf
 ) -> Iterator[PrimalPoint]:
@@ -197,8 +220,8 @@ def _matching(
     yield evaluate(subproblem, weights, guess, point.free_coef, blocks)
 
     # Kernels that come with their own w_r keep it, and c serves the others.
-    fitted, part, others = point.fitted, subproblem.objective.unpenalized, weights.copy()
-    others[list(blocks)] = 0
+    fitted, part = point.fitted, subproblem.objective.unpenalized
+    served, others = _served_by_coef(subproblem, weights, list(blocks))
 
     def function(coef: Vector) -> Vector:
         return own_blocks.applied(
@@ -210,11 +233,13 @@ def _matching(
 
     if not others.any():
         yield answer(guess)
-        for stretch in _STRETCHES:
+        # Inside a ball a longer answer is free, and may lower a loss by less than a solver sees.
+        to_edge = subproblem.objective.radius / (point.norm or math.inf)
+        for stretch in (*_STRETCHES, to_edge) if 1 < to_edge < math.inf else _STRETCHES:
             longer = {r: stretch * w for r, w in blocks.items()}
             yield evaluate(subproblem, weights, stretch * guess, stretch * point.free_coef, longer)
         return
-    spectrum = spectrum_of(subproblem, others)
+    spectrum = spectrum_of(served, others)
     values, basis = spectrum.values, spectrum.basis
 
     def corrected(coef: Vector, damping: float) -> Vector:

@@ -7,12 +7,14 @@ scale the weights to ``eta = s lambda``: the same matrix then bounds the norm ``
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import svd
 
 from mklfeat._base import validation
 from mklfeat._base.errors import InputError
 from mklfeat._convex.backend.coefficients import BYTES_PER_ENTRY
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._formulations import shared
+from mklfeat._formulations.equilibration import Equilibrated
 from mklfeat._norms.forms import forms_of
 from mklfeat._norms.words import words_of
 from mklfeat._objective.additive import as_additive
@@ -42,7 +44,13 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     validation.require_memory(
         BYTES_PER_ENTRY * n * m**2, f"An SDP with {n:,} kernels", "Use 'kernel'."
     )
-    grams = np.column_stack([(block.T @ block).ravel() for block in features.split(features.rows)])
+    blocks, axes = features.split(features.rows), None
+    if isinstance(features, Equilibrated):
+        # Multiplying the matrix by T on both sides keeps its sign, and can make each size 1.
+        vectors, sizes, _ = svd(features.rows.T)
+        axes = vectors / np.maximum(np.pad(sizes, (0, m - len(sizes))), 1.0)
+        blocks = [block @ axes for block in blocks]
+    grams = np.column_stack([(block.T @ block).ravel() for block in blocks])
 
     weights = cp.Variable(n, nonneg=True, name="weights")
     corner = cp.Variable(nonneg=True, name="t")
@@ -51,7 +59,7 @@ def formulate(subproblem: Subproblem) -> shared.Program:
     free = shared.FreeVariables(objective.unpenalized)
 
     kernel = cp.reshape(grams @ weights, (m, m), order="C")
-    column = cp.reshape(function, (m, 1), order="C")
+    column = cp.reshape(function if axes is None else axes.T @ function, (m, 1), order="C")
     schur = cp.bmat([[kernel, column], [column.T, cp.reshape(corner, (1, 1), order="C")]]) >> 0
     prediction = fitted == free.added_to(function)
 

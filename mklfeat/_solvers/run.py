@@ -117,6 +117,8 @@ class Run:
             best = best.merged(found) if best else found
             if best.relative_gap <= tol or budget.exhausted:
                 break
+            if not is_last and special_cases.is_held_by_rounding(instance, best, tol):
+                break
         assert best is not None
         return best
 

@@ -37,6 +37,8 @@ _ZERO_HOPED, _ZERO_PROVED = 1e-14, 1e-12
 _EDGE = 1e-5
 #: An answer that is to replace a certified one is cleaned this much more finely than ``tol``.
 _CLEANING_MARGIN = 10
+#: Two solvers' dual points are charged nearly alike for rounding, and seldom differ by this factor.
+_CHARGE_MARGIN = 2
 
 #: Solves another instance, within the same budget.
 Solve: TypeAlias = Callable[[Instance], Certificate]
@@ -150,3 +152,18 @@ def is_slack(instance: Instance, answer: PrimalPoint) -> bool:
     norm = instance.norm.value(answer.block_norms) * (1 + _EDGE)
     lengths = Lengths(norm, answer.block_norms)
     return norm > 0 and instance.objective.hints.is_flat_at(answer.fitted, lengths)
+
+
+def is_held_by_rounding(instance: Instance, best: Certificate, tol: float) -> bool:
+    """Tell whether the charge for rounding holds the gap open, so that no solver can close it.
+
+    The dual point must be optimal but for the charges, of which the lower bound's exceeds ``tol``.
+    """
+    answer, point, kernel_set = best.primal, best.dual.repaired, instance.kernel_set
+    if point is None or kernel_set.is_steep:  # there a better answer lowers the charge too
+        return False
+    scan = kernel_set.scan(point.vector, instance.norm, near=best.keys)
+    uncharged = instance.objective.hints.rough_bound(point, scan.dual_norm)
+    charge = uncharged - best.dual.value
+    is_optimal = answer.value - uncharged < _CHARGE_MARGIN * charge  # the answer has its own charge
+    return is_optimal and charge > _CHARGE_MARGIN * tol * answer.unit

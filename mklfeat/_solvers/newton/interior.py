@@ -125,6 +125,9 @@ class _BestBounds:
         if self.clean and self.gap(self.clean.value) <= allowed:
             best = self.clean
         answer = evaluate(self.subproblem, best.point.eta, best.point.dual, best.point.free_coef)
+        if self.subproblem.matrices.steep.any():  # as given w_r, they bear no rounding of F_r'c
+            point = answer.weights, answer.coef, answer.free_coef, answer.blocks
+            answer = evaluate(self.subproblem, *point)
         return Proposal(answer, self.lower.point.dual, self.gap(best.value))
 
 

@@ -1,0 +1,76 @@
+"""Columns in their own units and a tiny ``mu``: routes that once fell short, or took too long."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import mklfeat as mf
+from benchmarks.campaign.judge import judge
+from mklfeat import losses, penalties
+from mklfeat._solvers.conic.solver import ConicSolver
+from mklfeat.kernels import Gaussian, GaussianFamily, Linear, Polynomial
+
+
+def table(seed, m):
+    """Return years, ages and incomes, and targets that depend on the first two."""
+    random = np.random.default_rng(seed)
+    z = random.normal(size=(m, 3))
+    X = np.round(np.column_stack([1985 + 15 * z[:, 0], 45 + 12 * z[:, 1], 5e4 * np.exp(z[:, 2])]))
+    return X, np.sin(2 * z[:, 0]) + z[:, 1] + 0.1 * random.normal(size=m)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sdp_agrees_with_newton_on_raw_columns(seed):
+    problem = mf.Problem(*table(seed, 12), [Linear(), Gaussian(15.0, columns=0)], mu=0.1)
+    solution = problem.solve("sdp")
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(problem.solve(solver="newton").objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sum_with_a_steep_term_is_its_terms_at_p_2(seed):
+    X, y = table(seed, 8)
+    terms = [Linear(columns=2), Gaussian(15.0, columns=0)]
+    options = {"loss": losses.AbsoluteError(), "mu": 1e-7}
+    solution = mf.Problem(X, y, [terms[0] + terms[1]], **options).solve("kernel")
+    apart = mf.Problem(X, y, terms, p=2, **options).solve()
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(apart.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("seed", [7_000_174, 7_000_488], ids=["newton", "a steep sum"])
+def test_the_oracle_confirms_an_optimum_with_steep_blocks(seed):
+    outcome = judge(seed)
+    assert (outcome.ending, outcome.faults) == ("optimal", [])
+
+
+def test_a_report_shows_the_values_of_answers_that_nearly_interpolate():
+    x = np.linspace(0, 1, 10)
+    y = np.sin(7 * x) + 0.01 * (-1) ** np.arange(10)
+    problem = mf.Problem(x[:, None], y, [Gaussian(0.5)], loss=losses.Interpolation())
+    report = problem.verify()
+    optimum = y @ np.linalg.solve(Gaussian(0.5)(x[:, None]), y)
+    assert [report.E_G, report.V_Phi] == pytest.approx([optimum, optimum], rel=0.1)
+
+
+def test_a_logistic_loss_falls_all_the_way_to_the_edge_of_a_ball():
+    X, _ = table(0, 8)
+    labels = np.sign(X[:, 2] - np.median(X[:, 2]))
+    solution = mf.Problem(
+        X, labels, [Polynomial(2, columns=2)], loss=losses.Logistic(),
+        penalty=penalties.NormBall(25.0), fit_intercept=True,
+    ).solve()  # fmt: skip
+    assert (solution.status, solution.objective) == ("optimal", 0)  # the margins pass 1e4
+
+
+def test_no_conic_solver_is_tried_where_rounding_holds_the_gap_open():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(40, 1))
+    y = np.sin(2 * X[:, 0]) + 0.1 * random.normal(size=40)
+    problem = mf.Problem(X, y, GaussianFamily((1, 5)), mu=5e-9)
+    with (
+        mock.patch.object(ConicSolver, "solve", side_effect=AssertionError),
+        pytest.warns(mf.ConvergenceWarning),
+    ):
+        assert problem.solve().relative_gap < 1e-4
