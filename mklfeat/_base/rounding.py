@@ -1,4 +1,4 @@
-"""Numbers with a bound on their rounding error, so that a certificate can be charged for it.
+"""Numbers with a bound on their rounding error, so that a certificate can allow for it.
 
 One operation errs by at most ``EPSILON / 2`` of its result. So a sum of n products, added in any
 order, errs by at most ``n EPSILON / 2`` of the sum of their sizes. That bound is free, and
@@ -16,6 +16,8 @@ from mklfeat._base.linalg import EPSILON, Matrix, Vector, dot
 FORMULA = 4 * EPSILON
 #: A number below this could underflow when squared, and then no relative error holds.
 UNDERFLOW = 1e-150
+#: The absolute error of a short formula whose result underflows: 16 times the least float.
+LOST_TO_UNDERFLOW = 2.0**-1070
 
 _MANTISSA = 53
 _CHUNK = 2**16  # entries split at a time, so that their copies stay in the cache

@@ -1,10 +1,7 @@
-"""What the certificate asks of the paper's ``q(u, s)``: its value and its conjugate, from above.
+"""What the certificate asks of the objective ``q(u, s)``: its value and conjugate, from above.
 
-For a loss plus a penalty, ``q(u, s) = L(u) + phi(s)``, the conjugate splits too:
-
-    -q*(-a, d) = -L*(-a) - phi*(d)
-
-So each bound is the sum of one from the loss and one from the penalty.
+For a total loss plus a penalty, ``q(u, s) = L(u) + phi(s)``, the conjugate splits too:
+``q*(-a, d) = L*(-a) + phi*(d)``. So each bound has one share from each of the two.
 """
 
 import math
@@ -78,7 +75,8 @@ class SumBounds(Bounds):
     def proven_value(self, function: Enclosure, free_coef: Vector, lengths: Lengths) -> PrimalValue:
         loss = self.loss.value_above(function, free_coef)
         mu, enclosed = self.penalty.mu, self.penalty.enclosed(lengths)
-        penalty, error = mu * enclosed.values.item(), mu * enclosed.errors.item()
+        penalty = mu * enclosed.values.item()
+        error = mu * enclosed.errors.item() + self.penalty.underflow(lengths)
         above = loss.above + penalty + function_error(penalty) + error
         return PrimalValue(above, loss.computed + penalty, loss.size + abs(penalty))
 
@@ -106,7 +104,7 @@ class SumBounds(Bounds):
 
 
 def _difference(loss: Height, penalty: Conjugate) -> DualValue:
-    """Take the penalty's conjugate from the loss's part of a bound, rounding down."""
+    """Return the loss's ``-L*(-a) - offset'a`` less the penalty's ``phi*(d)``, rounding down."""
     value = loss.value - penalty.value - function_error(penalty.value)
     assumptions = together(loss.assumptions, penalty.assumptions)
     return DualValue(-math.inf if math.isnan(value) else value, penalty.shrink, assumptions)

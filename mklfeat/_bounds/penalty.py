@@ -1,4 +1,4 @@
-"""The penalty ``phi = mu B`` and its conjugate, each from above."""
+"""The penalty ``phi(s) = mu B(s)`` and its conjugate, from above. The paper writes ``B(s^2)``."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mklfeat._base.assumptions import Assumptions
-from mklfeat._base.rounding import FORMULA, Enclosure
+from mklfeat._base.rounding import FORMULA, LOST_TO_UNDERFLOW, Enclosure
 from mklfeat._bounds.records import Lengths
 
 
@@ -38,7 +38,7 @@ class PenaltyBounds(ABC):
 
     @property
     def may_shrink(self) -> bool:
-        """Whether a dual point is expected to need scaling down, as under the plain norm."""
+        """Whether ``phi*`` is infinite past some ``d``, as for ``mu s``, so ``a`` may shrink."""
         return False
 
     @abstractmethod
@@ -50,22 +50,26 @@ class PenaltyBounds(ABC):
         """Return ``phi*`` at this dual norm, to rounding."""
 
     def conjugate_above(self, lengths: Lengths, near: Lengths) -> Conjugate:
-        """Return ``phi*`` at a little more than these lengths, since it does not decrease."""
-        return self.conjugate(lengths.norm * (1 + FORMULA))
+        """Return ``phi*`` from above. It does not decrease, so raising ``d`` covers ``d / mu``."""
+        found = self.conjugate(lengths.norm * (1 + FORMULA))
+        return found._replace(value=found.value + self.underflow(lengths))
+
+    def underflow(self, lengths: Lengths) -> float:
+        """Bound what a power can lose by underflowing before a large ``mu`` multiplies it."""
+        return self.mu * LOST_TO_UNDERFLOW if self.power and lengths.norm else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class NormPenaltyBounds(PenaltyBounds):
     """For a function ``B`` of the norm. Then ``phi*(d) = mu B*(d / mu)``."""
 
-    enclosed_at: Callable[[float], Enclosure]
-    conjugate_at: Callable[[float], float]
-    #: It can take a search, so it is called on demand.
+    enclosed_at: Callable[[float], Enclosure]  # B
+    conjugate_at: Callable[[float], float]  # B*
     find_steepest: Callable[[], float]
 
     @cached_property
     def steepest(self) -> float:
-        """The steepest slope of ``B``, past which ``B*`` is infinite."""
+        """The steepest slope of ``B``, past which ``B*`` is infinite. It can take a search."""
         return self.find_steepest()
 
     @property

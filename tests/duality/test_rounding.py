@@ -9,6 +9,7 @@ import pytest
 import mklfeat as mf
 from mklfeat import losses, penalties
 from mklfeat._base.rounding import Enclosure, sharp_product
+from mklfeat._duality.answers import evaluate
 from mklfeat._kernel_sets.products.features import Features
 from mklfeat._kernel_sets.products.grams import Grams
 
@@ -68,6 +69,24 @@ def exact_ridge(gram, y, mu):
         total += row[-1] ** 2 / row[i]
         rows[i + 1 :] -= np.outer(rows[i + 1 :, i] / row[i], row)
     return Fraction(mu) * total
+
+
+@may_fall_short
+@pytest.mark.parametrize("factored", [False, True])
+@pytest.mark.parametrize("size", [2.0**165, 2.0**-150])  # (d / mu)^2 underflows, or a'G a does
+def test_the_bounds_hold_where_a_square_underflows(size, factored):
+    block, y, mu = size * np.round(4 * X[:5]), 2.0**-400 * Y[:5], size**2
+    gram = block @ block.T  # exact
+    build = mf.Problem.from_features if factored else mf.Problem.from_grams
+    solution = build([block if factored else gram], y, mu=mu).solve()
+    assert solution.lower_bound <= exact_ridge(gram, y, mu) <= solution.objective
+
+
+def test_the_upper_bound_counts_a_power_that_underflows_before_mu_multiplies_it():
+    y, mu = 2.0**-300 * np.ones(2), 2.0**700
+    problem = mf.Problem.from_grams([np.eye(2)], y, penalty=penalties.NormPower(4), mu=mu)
+    exact_fit = evaluate(problem._instance.subproblem([0]), np.ones(1), y, np.zeros(0))
+    assert exact_fit.value >= Fraction(mu) * (rational(y) @ rational(y)) ** 2
 
 
 @may_fall_short

@@ -1,4 +1,4 @@
-"""The dual norm of a vector over a set of kernels: a scan finds it, and a ceiling bounds it."""
+"""The dual norm ``d`` over a set of kernels: a scan computes it, and a ceiling bounds it."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ import numpy as np
 
 from mklfeat._base.assumptions import Assumptions
 from mklfeat._base.linalg import Vector, p_norm
-from mklfeat._base.rounding import FORMULA, sum_error
+from mklfeat._base.rounding import FORMULA, UNDERFLOW, sum_error
 from mklfeat._bounds.norms import BlockNorm
 from mklfeat._bounds.records import Lengths
 from mklfeat._kernel_sets.products.base import KernelMatrices
@@ -51,7 +51,7 @@ class Scan:
 
 @dataclass(frozen=True, eq=False)
 class NearDual:
-    """A ``point`` that is exactly feasible once each entry shrinks by at most ``drift`` of it."""
+    """A ``point`` that is within ``drift`` times its length of an exactly feasible dual point."""
 
     point: Vector
     drift: float
@@ -62,8 +62,10 @@ class NearDual:
             own = matrices.sharp_gamma_ceilings(self.point)
         else:
             own = matrices.gamma_ceilings(self.point, computed)
-        # ||F_r' v|| is at most sqrt(trace(G_r)) ||v||, for the step v to the feasible point.
-        return np.asarray(own + self.drift * p_norm(self.point, 2) * np.sqrt(matrices.traces))
+        # ||F_r'v|| <= sqrt(trace(G_r)) ||v|| bounds an a'G a that underflows, and the drift's step.
+        length, roots = p_norm(self.point, 2), np.sqrt(matrices.traces)
+        own = np.maximum(own, np.minimum(UNDERFLOW, 2 * length * roots))
+        return np.asarray(own + self.drift * length * roots)
 
     def lengths(
         self, matrices: KernelMatrices, norm: BlockNorm, computed: Vector, *, sharp: bool
