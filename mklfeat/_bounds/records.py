@@ -30,10 +30,7 @@ ZERO = Lengths(0.0)
 
 @dataclass(frozen=True, eq=False)
 class RepairedPoint(Generic[Evidence]):
-    """A ``vector`` next to an exactly feasible dual point, and what proves that point's height.
-
-    Of all vectors, only ``a = 0`` has a height without ``evidence``.
-    """
+    """A ``vector`` next to an exactly feasible dual point. Only ``a = 0`` needs no ``evidence``."""
 
     vector: Vector
     #: The most that the exact point can be from the vector, relative to the vector's length.
@@ -64,7 +61,7 @@ class PrimalValue:
 
 @dataclass(frozen=True)
 class Height:
-    """A lower bound on ``-f*``, and what it takes on trust."""
+    """A lower bound on minus a conjugate, as ``-L*(-a) - offset'a``, and what that assumes."""
 
     value: float
     assumptions: Assumptions = ()

@@ -1,8 +1,7 @@
 """Bounds on ``L(u) = sum_j weight_j A(y_j, u_j)`` and its conjugate, one sample at a time.
 
-A formula is taken to be backward stable: its result is within ``FORMULA`` of the exact one for a
-target that is off by no more than ``FORMULA`` of its size. An expression bounds its own rounding.
-Convexity does the rest.
+A formula is taken to be backward stable: its result is within the share ``FORMULA`` of the exact
+one, for a target that is off by no more than that share. Convexity does the rest.
 """
 
 import math
@@ -25,21 +24,21 @@ class SampleFunctions:
     """Each sample's ``A(y_j, .)`` and ``A*(y_j, .)`` in NumPy, and what they may be off by."""
 
     value: Callable[[Vector], Vector]
-    #: Bounds the rounding in ``value``, beyond what any formula is allowed.
+    #: The further rounding in a ``value`` that comes from a CVXPY expression; 0 for a formula.
     value_errors: Callable[[Vector], Vector]
-    #: The size of what ``value`` takes from a number that it has rounded.
+    #: The size of any term that ``value`` subtracts from a rounded number; 0 for ``(y - u)^2``.
     cancelled: Vector | float
-    #: A formula, or an upper bound from chords.
+    #: A formula, as ``v y + v^2/4``. A loss that has none is bounded through its chords.
     conjugate: Callable[[Vector], Vector]
-    #: The size of the number that each fitted value is compared with.
+    #: Usually ``|y|``. The term ``v y`` is rounded at this size, even if the others cancel it.
     sizes: Vector
-    #: Chords vouch for an end of the range of slopes only from this share of it inside.
+    #: The share by which ``a`` must keep inside the domain that chords have found; 0 for a formula.
     end_drift: float
 
 
 @dataclass(frozen=True, eq=False)
 class SeparableBounds(LossBounds[Feasible]):
-    """The evidence of a dual point is an enclosure of its exactly feasible neighbour."""
+    """``box`` is where ``L*(-a)`` is finite. For the square loss it is all of space."""
 
     each: SampleFunctions
     box: DualBox
@@ -77,9 +76,9 @@ class SeparableBounds(LossBounds[Feasible]):
         may_shrink: bool,
         earlier: RepairedPoint[Feasible] | None = None,
     ) -> RepairedPoint[Feasible] | None:
-        if (vector := self.box.balanced(dual)) is None:
+        if (vector := self.box.balanced(dual)) is None:  # into the box, and Z'a = 0 to rounding
             return None
-        if (near := self.box.feasible_near(vector)) is None:
+        if (near := self.box.feasible_near(vector)) is None:  # encloses a point with exactly that
             return RepairedPoint(vector)
         near = replace(near, drift=near.drift + self.each.end_drift)
         return RepairedPoint(vector, near.distance_from(vector), near)
@@ -97,7 +96,7 @@ class SeparableBounds(LossBounds[Feasible]):
         ends, drift = feasible.ends, feasible.drift
         if not all(map(self.box.admits, ends)):
             return math.inf
-        # The conjugate is convex too, so it is greatest at an end.
+        # Each term is convex, so it is greatest at an end. Without Z, the one end is a itself.
         terms = np.max([self._conjugates_above(end, drift) for end in ends], axis=0)
         sizes = np.abs(ends).max(axis=0)
         total = sum_above(terms) + FORMULA * inner(sizes, self.each.sizes)
@@ -110,7 +109,7 @@ class SeparableBounds(LossBounds[Feasible]):
     def _conjugates_above(self, dual: Vector, drift: float) -> Vector:
         """Return the most that each term of ``L*(-a)`` can be once ``a`` shrinks by ``drift``."""
         terms, at_zero = self.conjugates(dual), self._conjugates_at_zero
-        # On the way to 0 a conjugate stays below its chord. A loss with no minimum has none.
+        # By convexity, g((1 - t) a) <= g(a) + t (g(0) - g(a)). If g(0) is infinite, try the end.
         if np.isfinite(at_zero).all():
             rise = drift * (at_zero - terms)
         else:

@@ -38,7 +38,7 @@ class Certificate:
         return together(self.dual.assumptions, instance.assumptions, stepped)
 
     def with_primal(self, keys: Keys, primal: PrimalPoint) -> "Certificate":
-        """Return it with another answer, which may be a cleaner one rather than a lower one."""
+        """Return it with another answer, which may be a sparser one rather than a lower one."""
         return replace(self, keys=keys, primal=primal)
 
     def with_dual(self, dual: DualPoint) -> "Certificate":
@@ -46,7 +46,7 @@ class Certificate:
         return replace(self, dual=better(self.dual, dual))
 
     def uncrossed(self) -> "Certificate":
-        """Put a lower bound that exceeds the answer's value as far below it, and distrust it."""
+        """True bounds cannot cross. If these do, withdraw the lower one, but keep the gap."""
         upper, lower = self.primal.value, self.dual.value
         if not lower > upper:
             return self

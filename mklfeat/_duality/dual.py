@@ -1,14 +1,14 @@
 """The lower bound: any vector ``a``, repaired into a dual point and valued from the data.
 
-Let ``Gamma_r = F_r'a``, and let ``d`` be at least the dual norm of the ``||Gamma_r||``. For every
-function ``f`` of norm ``s``, Cauchy-Schwarz and then Hoelder give ``a'f <= d s``. If ``Z'a = 0``,
-the fitted values ``u = f + Z beta + offset`` have ``a'u <= d s + offset'a``. So, by the definition
-of the conjugate,
+Let ``Gamma_r = F_r'a``, and let ``d`` be at least the dual norm of the ``||Gamma_r||``, which at
+``p = 1`` is the largest. For ``f = sum_r F_r w_r`` of norm ``s``, Cauchy-Schwarz and Hoelder give
+``a'f = sum_r Gamma_r'w_r <= d s``. If ``Z'a = 0``, then ``u = f + Z beta + offset`` has
+``a'u <= d s + offset'a``. The conjugate ``q*(-a, d)`` is the supremum of ``-a'u + d s - q``, so
 
     q(u, s) >= -q*(-a, d) - a'u + d s >= -q*(-a, d) - offset'a.
 
-The right side knows nothing of ``f``, so it lies below the optimum. It does not matter where ``a``
-came from. The work is to make ``a`` feasible, and to round ``d`` and ``q*`` upwards.
+The right side knows nothing of ``f``, so it lies below the optimum, wherever ``a`` came from. The
+work is to make ``a`` feasible, and to round ``d`` and ``q*`` upwards.
 """
 
 import math
@@ -41,7 +41,7 @@ def subproblem_bound(
     if (point := repaired_on(problem, dual, near, earlier)) is None:
         return trivial_bound(problem.bounds)
 
-    # 2. Bound each ||Gamma_r||, and so d, from above.
+    # 2. Bound each ||Gamma_r||, and so d, from above. NearDual adds what the drift can do.
     gamma_norms = matrices.gamma_norms(point.vector)
     ceiling = partial(NearDual(point.vector, point.drift).lengths, matrices, norm, gamma_norms)
     lengths = _lengths_above(problem, ceiling, norm.dual_value(gamma_norms), near)
@@ -69,14 +69,14 @@ def instance_bound(
 def scanned_bound(
     problem: OnSet, point: RepairedPoint[Any], scan: Scan, near: PrimalPoint, keys: Keys
 ) -> DualPoint:
-    """Take steps 2 and 3 over the whole set, given the repaired point's complete scan."""
+    """Take steps 2 and 3 over the whole set, whose ``||Gamma_r||`` a complete ``scan`` gives."""
     kernels = problem.kernel_set
     ceiling = partial(
         kernels.ceiling, NearDual(point.vector, point.drift), scan, problem.norm, keys
     )
     lengths = _lengths_above(problem, ceiling, scan.dual_norm, near)
     found = _valued(problem.bounds, point, lengths, near)
-    if not (kernels.is_steep and near.blocks):
+    if not (kernels.is_steep and near.blocks):  # only enormous features need more
         return found
     every = kernels.every_key
     answer = restricted(keys, near, every)
@@ -116,16 +116,16 @@ def _repaired(bounds: Bounds, dual: Vector, guess: Guess) -> RepairedPoint[Any] 
     return bounds.repair(dual, guess) if np.isfinite(dual).all() else None
 
 
-# Step 2: the lengths
+# Step 2: d from above
 
 
 def _lengths_above(
     problem: Stated, ceiling: Callable[..., Lengths], computed: float, near: PrimalPoint
 ) -> Lengths:
-    """Raise the ``computed`` dual norm to its plain ceiling or, if that is dear, its sharp one."""
-    if problem.norm.ties_blocks:  # otherwise the cost of a charge is not known
+    """Bound ``d``. Both ceilings are true; use the slow, sharp one if the plain one is loose."""
+    if problem.norm.ties_blocks:  # the bound depends on d alone, so we can tell what it loses
         plain = ceiling(sharp=False)
-        # The slope of phi* at the optimal d is the optimal norm, which the answer is near.
+        # It falls with d at the rate of the optimal s, and the answer's norm is near that.
         slope = near.length or near.unit / (plain.norm or 1.0)
         if (plain.norm - computed) * slope <= problem.negligible * near.unit < math.inf:
             return plain

@@ -13,12 +13,12 @@ from mklfeat._objective.base import Objective
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
-    """The problem on a working set: a finite list of kernels."""
+    """The problem on a few of its kernels, which a solver is handed."""
 
     matrices: KernelMatrices
     objective: Objective
     norm: BlockNorm
-    #: A charge for rounding below this share of a bound is not worth the work of reducing it.
+    #: If rounding widens a bound by less than this share of it, slower products are not tried.
     negligible: float = 0.0
 
     @property
@@ -34,7 +34,7 @@ class Instance:
     kernel_set: KernelSet
     objective: Objective
     norm: BlockNorm
-    #: A charge for rounding below this share of a bound is not worth the work of reducing it.
+    #: If rounding widens a bound by less than this share of it, slower products are not tried.
     negligible: float = 0.0
 
     @property
@@ -50,11 +50,7 @@ class Instance:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of its solutions should know, though the bounds hold."""
-        return (
-            *self.objective.notes,
-            *self.objective.unpenalized.notes,
-            *self.kernel_set.notes,
-        )
+        return (*self.objective.notes, *self.objective.unpenalized.notes, *self.kernel_set.notes)
 
     @property
     def assumptions(self) -> Assumptions:
@@ -68,6 +64,5 @@ class Instance:
 
     def subproblem(self, keys: Keys) -> Subproblem:
         """Return the problem on these kernels alone."""
-        return Subproblem(
-            self.kernel_set.matrices(keys), self.objective, self.norm, self.negligible
-        )
+        matrices = self.kernel_set.matrices(keys)
+        return Subproblem(matrices, self.objective, self.norm, self.negligible)

@@ -1,12 +1,13 @@
-"""The upper bound: the objective at any point ``(lambda, c, b)``, recomputed from the data.
+"""The upper bound: the objective at any point ``(lambda, c, beta)``, recomputed from the data.
 
-The point stands for the function ``f = sum_r lambda_r G_r c``, whose blocks are
-``w_r = lambda_r F_r'c``. The optimum is a minimum over all functions, so
+The point stands for ``f = K c``, whose blocks are ``w_r = lambda_r F_r'c``. If the weights sum to
+1, Cauchy-Schwarz gives ``sum_r ||w_r|| <= sqrt(c'K c)``; Lemma 3.1 does so for other ``p <= 2``. As
+``q`` does not decrease in ``s``, both ``V_Phi`` and ``E_G`` are at most
 
-    optimum <= q(f + Z beta + offset, s)    for every s >= ||w||,
+    q(f + Z beta + offset, s)    for every s >= sqrt(c'K c).
 
-because ``q`` does not decrease in ``s``. It does not matter where the point came from. The work is
-to round upwards: ``f`` is enclosed, and each ``||w_r||`` is replaced by a ceiling.
+Above ``p = 2`` that inequality turns, and ``s`` is the norm of ``w`` itself. The work is to round
+upwards: ``f`` is enclosed, and each ``||w_r||`` is replaced by a ceiling.
 """
 
 import math
@@ -24,7 +25,7 @@ from mklfeat._duality.stated import OnList
 from mklfeat._kernel_sets.products import own_blocks
 from mklfeat._kernel_sets.products.base import Applied, Blocks, KernelMatrices
 
-#: Gives ``s`` from the kernel weights and the block norms: usually ``BlockNorm.bounding_norm``.
+#: Gives ``s`` from the weights and the ``||w_r||``: usually ``sqrt(c'K c)``, by ``bounding_norm``.
 NormOf: TypeAlias = Callable[[Vector, Vector], float]
 
 
@@ -34,7 +35,7 @@ class Candidate(NamedTuple):
     weights: Vector
     coef: Vector
     free_coef: Vector
-    #: A kernel that is among these has that ``w_r`` in place of ``lambda_r F_r'c``.
+    #: Any ``w_r`` that are given outright, in place of ``lambda_r F_r'c``. Gram matrices have none.
     blocks: Blocks
 
     def scaled(self, factor: float) -> "Candidate":
@@ -50,10 +51,10 @@ class Candidate(NamedTuple):
 def upper_bound(
     problem: OnList, point: Candidate, measure: NormOf, radius: float = math.inf
 ) -> PrimalPoint:
-    """Bound the objective at a point, which is first pulled into the ball of this ``radius``."""
+    """Bound the objective at a point. Under a constraint ``s <= radius``, shrink it to fit."""
     bounds = problem.bounds
 
-    # 1. Scale lambda into its set. The function stays as it is.
+    # 1. Scale lambda into its set (at p = 1, to sum to 1), and c inversely, so that K c stays.
     point, stretch = _with_unit_weights(problem.norm, point)
 
     # Plain products come first. Sharp ones are slower, and have a far smaller rounding error.
@@ -68,7 +69,7 @@ def upper_bound(
             value = PrimalValue(math.inf, math.inf, math.inf)
             break
 
-        # 4. Take the most that q can be there.
+        # 4. Take the most that q can be there. Stop, unless sharp products would gain much.
         lengths = Lengths(stretch * ceiling, applied.ceilings)
         value = bounds.proven_value(applied.function, point.free_coef, lengths)
         if _lost_to_rounding(value, norm, ceiling) <= problem.negligible * value.size < math.inf:
@@ -102,16 +103,16 @@ def _with_unit_weights(norm: BlockNorm, point: Candidate) -> tuple[Candidate, fl
 
 
 def _lost_to_rounding(value: PrimalValue, norm: float, ceiling: float) -> float:
-    """Estimate what the bound has been charged. A penalty grows about as the norm's square."""
+    """Estimate how far rounding has raised the bound. This only decides whether to try again."""
     return value.above - value.computed + 2 * (ceiling / (norm or 1.0) - 1) * value.size
 
 
 def _applied_within(
     radius: float, measure: NormOf, matrices: KernelMatrices, point: Candidate, sharp: bool
 ) -> tuple[Candidate, Applied]:
-    """Multiply by the kernels. A point that can have no finite bound gives way to a nearby one."""
+    """Multiply by the kernels. Any point gives a bound, so move one that is too small or large."""
     applied = point.applied(matrices, sharp)
-    if point.coef.any() and applied.ceilings.max() < UNDERFLOW:  # no charge can bound such a norm
+    if point.coef.any() and applied.ceilings.max() < UNDERFLOW:  # c'K c would underflow
         point = point._replace(coef=np.zeros_like(point.coef), blocks={})
         applied = point.applied(matrices, sharp)
     if radius < math.inf and (norm := measure(point.weights, applied.block_norms)) > radius:

@@ -25,8 +25,7 @@ from mklfeat._solvers.refining import made_feasible
 from mklfeat._solvers.settings import Settings
 from mklfeat._solvers.working_set import WorkingSet
 
-#: The default route falls back on a whole formulation only below this many entries; above, it takes
-#: hours.
+#: Above this many entries, falling back on one CVXPY problem for the whole instance takes hours.
 _FALLBACK_ENTRIES = 2e7
 #: The size of a first working set. An SDP costs the same for any number of kernels.
 _FIRST_KERNELS, _FIRST_SDP_KERNELS = 40, 200
@@ -43,7 +42,7 @@ class Run:
 
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self._settings, self._solvers = settings, settings.solvers(instance)
-        #: The loss's descent at ``w = 0`` is a first dual point, and its scan ranks the kernels.
+        #: Minus the loss's slope at ``w = 0`` is a first dual point. Its ``a'G a`` rank kernels.
         self._first_dual = instance.objective.centred.hints.starting_dual()
         self._opening = instance.kernel_set.scan(
             self._first_dual, instance.norm, slack=RANKING_SLACK, enough=0.0

@@ -1,10 +1,9 @@
 """Solve on a few kernels, ask which kernel has the largest ``a' G a``, add it, and repeat.
 
-A dual point ``a`` bounds the optimal value from below through the largest ``a' G a`` of all the
-kernels. If that kernel is among the few, then their optimum is the optimum of all. Over a list of
-kernels this is a working set; over a compact set it is the exchange method.
-
-``keys`` names the few kernels, and ``gamma_norms`` holds each ``||Gamma_r|| = sqrt(a' G_r a)``.
+At ``p = 1``, a dual point ``a`` bounds the optimum through the largest ``a' G a`` of all kernels.
+If ``a`` is optimal for the few, and that kernel is among them, their optimum is the optimum of all.
+Over a list this is a working set; over a compact set it is the exchange method. Its tolerances
+only steer. ``keys`` names the few, and ``gamma_norms`` holds each ``sqrt(a' G_r a)``.
 """
 
 import math
@@ -80,18 +79,18 @@ class WorkingSet:
                 continue
             progressed = self._take_primal(keys, proposal, is_final=is_final)
 
-            # 2. Repair its dual point, and scan the whole set of kernels with it.
+            # 2. Make its dual point feasible, and scan: find the largest a'G a of all kernels.
             if (scanned := self._scan_with(subproblem, keys, proposal, accuracy)) is None:
                 break
 
             # 3. Keep the lower bound that the scan gives, if it is the best so far.
             hoped, scanned = self._take_dual(scanned, keys)
 
-            # 4. Stop, or add the kernels that violate the dual's constraint.
+            # 4. Stop, or add the violators: the kernels whose a'G a exceeds the working set's.
             violated = self._is_violated(scanned)
             if self._budget.exhausted or (is_final and (not violated or self._is_closed(proposal))):
                 break
-            # A list's near misses join before the last solve, which would often uncover them.
+            # In a list, add those that nearly violate too, or the last solve would often need them.
             if violated or not instance.kernel_set.is_continuous:
                 keys = self._next_keys(keys, proposal.primal, scanned, prune=progressed)
             accuracy = min(accuracy, _ROUGH * self._gap_to(hoped)) if violated else self._finest
@@ -105,7 +104,7 @@ class WorkingSet:
     def _take_primal(self, keys: Keys, proposal: Proposal, *, is_final: bool) -> bool:
         """Keep a proposal's answer if it is the best so far, and tell whether it is lower."""
         progressed = self._best is None or proposal.primal.value < self._best.primal.value
-        # A finished solve is clean, so it may replace a rough one that happens to be lower.
+        # A finished solve has no stray weights, so it may replace a rough one that is lower.
         if progressed or (is_final and proposal.gap <= self._tol / 2):
             self._keep(keys, proposal.primal)
         return progressed
@@ -166,8 +165,8 @@ class WorkingSet:
 
     def _is_violated(self, scanned: ScannedDual) -> bool:
         """Tell whether a kernel outside the working set has a larger ``a' G a`` than all within."""
-        level = scanned.gamma_norms.max() * (1 + _HARMLESS * self._finest)
-        return bool(scanned.scan.gamma_norms[0] > level)
+        within = scanned.gamma_norms.max() * (1 + _HARMLESS * self._finest)
+        return bool(scanned.scan.gamma_norms[0] > within)
 
     def _is_closed(self, proposal: Proposal) -> bool:
         """Tell whether the gap is at the goal, or within tol and mostly the solver's own."""

@@ -56,7 +56,7 @@ class Gram:
     def sharp_image(self, vector: Enclosure) -> Enclosure:
         """Return ``G vector``. A large matrix saves time, as its diagonal bounds the rest."""
         is_large = len(self.matrix) >= _LARGE_ROWS
-        # Twice the diagonal leaves room for a matrix that is definite only to rounding.
+        # The factor 2 allows for a matrix that is semidefinite only to rounding.
         image = sharp_product(self.matrix, vector, 2 * self.diagonal.max() if is_large else None)
         slack = np.sqrt(self.entry_error * self.diagonal)
         return Enclosure(image.values, image.errors + slack * inner(slack, vector.largest))
@@ -85,10 +85,8 @@ class Grams(KernelMatrices):
         cls, stack: Matrix, errors: Sequence[float] = (), visits: Sequence[Visit | None] = ()
     ) -> "Grams":
         """Take over an array of shape (n, m, m), with what is known of each matrix's entries."""
-        n = len(stack)
-        return cls(
-            tuple(map(Gram, frozen(stack), errors or [0.0] * n, visits or [None] * n)), stack
-        )
+        errors, visits = errors or [0.0] * len(stack), visits or [None] * len(stack)
+        return cls(tuple(map(Gram, frozen(stack), errors, visits)), stack)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would write the slices out a second time.
@@ -132,7 +130,7 @@ class Grams(KernelMatrices):
         support = np.flatnonzero(weights)
         shares = weights[support]
         squares = np.maximum(dot(images, vector), 0)
-        # K is a Gram matrix too, so the terms of (K c)_i add up to sqrt(K_ii trace(K) c'c) at most.
+        # By Cauchy-Schwarz, the sizes of the terms of (K c)_i total <= sqrt(K_ii trace(K) c'c).
         diagonal = dot(np.array([gram.diagonal for gram in active.grams]).T, shares)
         sizes = np.sqrt(diagonal) * np.sqrt(diagonal.sum() * inner(vector, vector))
         error = sum_error(len(vector) + len(shares)) + active.gram_error
@@ -149,7 +147,7 @@ class Grams(KernelMatrices):
 
     def gamma_ceilings(self, vector: Vector, computed: Vector) -> Vector:
         # As |G_ij| <= sqrt(G_ii G_jj), the terms of v'G v add up to at most trace(G) v'v in size.
-        # They pass through two sums, and a third share covers the doubt.
+        # They pass through two sums, G v and v'(G v). A third sum_error exceeds _doubt, below.
         sizes = self.traces * inner(vector, vector)
         shares = 3 * sum_error(len(vector)) + self._entry_errors
         return np.asarray(self._stretch * np.sqrt(computed**2 + shares * sizes))
@@ -174,7 +172,7 @@ class Grams(KernelMatrices):
 
     @cached_property
     def _stretch(self) -> Vector:
-        """Allow for a scale that was taken from a computed trace, rather than the exact one."""
+        """A factor for ``normalize=``, which divides by a computed trace, not the exact one."""
         errors = self._entry_errors
         return 1 + np.where(errors > 0, errors + sum_error(self.n_samples), 0.0)
 
