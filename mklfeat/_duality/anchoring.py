@@ -57,7 +57,7 @@ def or_anchored(
     if not (near.block_norms[matrices.steep].any() and problem.norm.ties_blocks):
         return found
     box, is_short = problem.bounds.domain, problem.negligible < near.gap_to(found.value)
-    if not (box and is_short and dual.any()):
+    if not (box and is_short and _is_magnified(problem, matrices, dual, near)):
         return found
     with np.errstate(all="ignore"):
         moved = anchored(problem, matrices, box, dual, near)
@@ -78,6 +78,24 @@ def dual_multiple(power: Power | None, norm: float) -> float | None:
     return power.exponent * power.mu * norm ** (power.exponent - 2) if power and norm else None
 
 
+def _optimal_multiple(problem: Stated, dual: Vector, near: PrimalPoint, norm: float) -> float:
+    """Return the multiple of the answer's ``c`` that ``a`` should be, or else the one it is."""
+    known = dual_multiple(problem.bounds.power, norm)
+    return known or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
+
+
+def _is_magnified(
+    problem: Stated, matrices: KernelMatrices, dual: Vector, near: PrimalPoint
+) -> bool:
+    """Tell whether an easy move of ``a`` can change a steep ``F_r'a`` by its own size.
+
+    If none can, the bound is short for another reason, such as a kernel that is yet to join.
+    """
+    norm = problem.norm.value(near.block_norms)
+    reach = math.sqrt(matrices.traces[matrices.steep].max()) * _EASY_MOVE * np.abs(dual).max()
+    return bool(reach > _optimal_multiple(problem, dual, near, norm) * norm)
+
+
 def anchored(
     problem: Stated, matrices: KernelMatrices, box: DualBox, dual: Vector, near: PrimalPoint
 ) -> Anchored | None:
@@ -85,8 +103,7 @@ def anchored(
     part = box.unpenalized
     steep, norm = np.flatnonzero(matrices.steep), problem.norm.value(near.block_norms)
     features = own_blocks.own_features(matrices, steep)
-    multiple = dual_multiple(problem.bounds.power, norm)
-    multiple = multiple or p_norm(dual, 2) / (p_norm(near.coef, 2) or math.inf)
+    multiple = _optimal_multiple(problem, dual, near, norm)
 
     # 1. The equations: Z'a = 0, and F_r'a = multiple w_r / lambda_r for the active steep kernels.
     fine, rules = features.fine_rows(), part.columns[:, part.span.kept].T

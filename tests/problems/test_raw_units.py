@@ -12,8 +12,10 @@ from flint import arb, arb_mat, ctx
 
 import mklfeat as mf
 from mklfeat import losses, penalties
+from mklfeat._duality import anchoring
 from mklfeat._kernel_sets import holding
 from mklfeat._proofs.kernels import entries
+from mklfeat._solvers.newton import rotated
 from mklfeat.estimators import MKLRegressor
 from mklfeat.kernels import Categorical, Gaussian, Linear, Matern, Polynomial, Sobolev
 from mklfeat.kernels._rows import Rows
@@ -318,3 +320,24 @@ def test_predict_holds_one_component_at_a_time():
     tracemalloc.stop()
     assert predicted == pytest.approx(solution.components(new).sum(axis=1))
     assert peak < 8 * len(new) * 200 / 4
+
+
+@pytest.mark.parametrize("penalty", [penalties.Norm(), penalties.SquaredNorm()], ids=repr)
+def test_features_that_are_steep_but_small_need_no_further_digits(penalty, monkeypatch):
+    """A Gaussian's eigenvectors differ in size by 1e6, but at this mu the small ones do nothing."""
+    x = np.random.default_rng(0).normal(size=(40, 30))
+    y = np.sin(2 * x[:, :12]).sum(axis=1)
+    grams = [np.exp(-(np.subtract.outer(column, column) ** 2)) / 40 for column in x.T]
+    blocks = [v[:, d > 1e-13] * np.sqrt(d[d > 1e-13]) for d, v in map(np.linalg.eigh, grams)]
+    assert all(np.linalg.cond(block) > 1e5 for block in blocks)
+    monkeypatch.delattr(rotated, "_Rotation")
+    monkeypatch.delattr(anchoring, "anchored")
+    found = mf.Problem.from_features(blocks, y, penalty=penalty, mu=0.3).solve(tol=1e-9)
+    expected = mf.Problem.from_grams(grams, y, penalty=penalty, mu=0.3).solve(tol=1e-9)
+    assert found.status == "optimal"
+    assert found.objective == pytest.approx(expected.objective, rel=2e-9)
+
+
+def test_a_plain_solve_that_falls_short_is_followed_by_a_rotated_one(monkeypatch):
+    monkeypatch.setattr(rotated, "_MILD_CONDITION", np.inf)
+    assert_is_ridge(mf.Problem(X, Y, MIXED, fit_intercept=True).solve(solver="newton"), MIXED)

@@ -142,7 +142,7 @@ def test_compressing_tall_data_keeps_the_answer(monkeypatch, penalty, intercept)
     with monkeypatch.context() as patch:
         patch.delattr(interior.InteriorPoint, "solve")
         found = problem.path([600, 300], solver="newton", tol=1e-8).solutions[1]
-    monkeypatch.setattr(compressed, "as_squares", lambda total_loss: None)
+    monkeypatch.setattr(compressed, "is_square", lambda total_loss: False)
     assert found.objective == pytest.approx(
         problem.solve(solver="newton", tol=1e-8).objective, rel=1e-8
     )

@@ -17,7 +17,7 @@ from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets import forming
 from mklfeat._kernel_sets.products.features import Features
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares
+from mklfeat._solvers.newton.projected import ProjectedNewton, Squares, as_squares, is_square
 from mklfeat._solvers.newton.requirements import newton_obstacle, parts_of
 from mklfeat._solvers.newton.ridge import RidgeSolution
 from mklfeat._solvers.protocol import Budget, Proposal
@@ -57,7 +57,7 @@ class CompressedNewton:
             return reason
         parts = parts_of(instance)
         if parts.norm.is_sparse and parts.power.exponent in (1, 2):
-            return None if as_squares(parts.total_loss) else "it needs a square loss"
+            return None if is_square(parts.total_loss) else "it needs a square loss"
         return "it needs p = 1, and SquaredNorm or Norm as the penalty"
 
     def solve(
@@ -67,7 +67,6 @@ class CompressedNewton:
         is_new_loss = objective.total_loss is not self._total_loss
         if is_new_loss or self._direct is None:
             squares = as_squares(objective.total_loss)
-            assert squares
             self._total_loss, self._squares = objective.total_loss, squares
             self._direct = ProjectedNewton(squares, self._direct)
         if not (matrices and matrices.n_samples > max(_TALL * len(matrices.rows), _CHUNK)):

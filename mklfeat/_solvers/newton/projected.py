@@ -52,24 +52,31 @@ class Squares:
     diagonal: Vector
 
 
-def as_squares(total_loss: TotalLoss) -> Squares | None:
-    """Return the loss as a weighted sum of squares, if it is one."""
-    y, weights = total_loss.y, total_loss.weights
+def is_square(total_loss: TotalLoss) -> bool:
+    """Tell whether the loss is a weighted sum of squares."""
+    y = total_loss.y
     if np.isfinite(total_loss.form.box.slope_range).any() or np.any(
         total_loss.loss.conjugate_kink(y)
     ):
-        return None
+        return False
     with np.errstate(all="ignore"):
         at_zero, *others = (
             total_loss.hints.conjugate_derivatives(np.full(len(y), float(v))) for v in (0, *_PROBES)
         )
     if at_zero is None:
-        return None
+        return False
+    _, curvature = at_zero
+    is_quadratic = all(other is not None and (other[1] == curvature).all() for other in others)
+    return is_quadratic and bool((curvature > 0).all())
+
+
+def as_squares(total_loss: TotalLoss) -> Squares:
+    """Take apart a loss that :func:`is_square`."""
+    weights = total_loss.weights
+    with np.errstate(all="ignore"):
+        at_zero = total_loss.hints.conjugate_derivatives(np.zeros(len(weights)))
+    assert at_zero
     target, curvature = at_zero
-    if not all(other is not None and (other[1] == curvature).all() for other in others):
-        return None
-    if not (curvature > 0).all():
-        return None
     target = target - total_loss.unpenalized.offset
     return Squares(target, curvature / np.maximum(weights, _LEAST_WEIGHT * weights.max()))
 

@@ -23,11 +23,14 @@ from mklfeat._kernel_sets.products.grams import Grams
 from mklfeat._kernel_sets.products.mixed import Mixed
 from mklfeat._kernel_sets.products.outputs import for_outputs
 from mklfeat._objective.total_loss import TotalLoss
-from mklfeat._solvers.newton.projected import as_squares
+from mklfeat._solvers.newton.projected import as_squares, is_square
 from mklfeat._solvers.newton.requirements import parts_of
 from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat._solvers.stand_in import additive_of
 from mklfeat.losses import SquaredError
+
+#: A system with this condition number keeps half of its digits in the samples' own coordinates.
+_MILD_CONDITION = 1e8
 
 
 class _Rotation:
@@ -39,7 +42,6 @@ class _Rotation:
 
     def __init__(self, matrices: KernelMatrices, total_loss: TotalLoss) -> None:
         squares, self._part = as_squares(total_loss), total_loss.unpenalized.without_offset()
-        assert squares
         self.given, self._target = total_loss, squares.target
         self.least = total_loss.value(squares.target + total_loss.unpenalized.offset)
         # L(u) is that constant plus sum weights (target - u)^2.
@@ -99,6 +101,24 @@ def _without(axes: Matrix, columns: Matrix) -> Matrix:
     return columns
 
 
+def _is_mild(subproblem: Subproblem) -> bool:
+    """Tell whether the penalty is so strong that the steep kernels leave ``a`` most of its digits.
+
+    Their Gram matrices enter the ridge system with weights of at most ``s^(2 - k) / (k mu)``, and
+    the penalty ``mu s^k`` is no more than the loss can gain on ``w = 0``.
+    """
+    parts, matrices = parts_of(subproblem), subproblem.matrices
+    total_loss, mu, exponent = parts.total_loss, parts.power.mu, parts.power.exponent
+    if exponent > 2:  # the weights then grow without limit as s falls
+        return False
+    squares = as_squares(total_loss)
+    least = total_loss.value(squares.target + total_loss.unpenalized.offset)
+    gain = max(subproblem.objective.baseline.value - least, 0.0)
+    weight = float((gain / mu) ** (2 / exponent - 1)) / (exponent * mu)
+    largest = weight * float(matrices.traces[matrices.steep].max())
+    return largest <= _MILD_CONDITION * float(squares.diagonal.min())
+
+
 @dataclass(frozen=True, eq=False)
 class _Turned:
     """The rotation for the kernels ``keys``, and the solver that works in it."""
@@ -109,7 +129,7 @@ class _Turned:
 
 
 class Rotated:
-    """A Newton method, on the rotated problem wherever the working set has steep kernels."""
+    """A Newton method, on the rotated problem wherever steep kernels call for that."""
 
     name = "newton"
     resumes = True
@@ -124,7 +144,7 @@ class Rotated:
             return "no kernel has steep features"
         if reason := self._plain.obstacle(instance):
             return reason
-        return None if as_squares(parts_of(instance).total_loss) else "it needs a square loss"
+        return None if is_square(parts_of(instance).total_loss) else "it needs a square loss"
 
     def solve(
         self, subproblem: Subproblem, keys: Sequence[Hashable], accuracy: float, budget: Budget
@@ -132,6 +152,10 @@ class Rotated:
         matrices, objective, last = subproblem.matrices, additive_of(subproblem), self._last
         if not matrices.steep.any():
             return self._plain.solve(subproblem, keys, accuracy, budget)
+        if last is None and _is_mild(subproblem):  # a rotation costs more than many plain solves
+            plain = self._plain.solve(subproblem, keys, accuracy, budget)
+            if plain.gap <= accuracy or budget.exhausted:
+                return plain
         if not (last and last.keys == list(keys) and last.rotation.given is objective.total_loss):
             rotation = _Rotation(matrices.per_output, objective.total_loss)
             last = self._last = _Turned(list(keys), rotation, self._method())
