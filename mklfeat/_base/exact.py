@@ -106,9 +106,10 @@ def _numbered(keys: NDArray[Any]) -> Indices:
 
 def _ties(groups: Indices) -> tuple[Indices, Indices]:
     """Return the rows that share their number, and for each the first row that has it."""
-    _, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    tied = np.flatnonzero(sizes[groups] > 1)
-    return tied, starts[groups[tied]]
+    tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    if not len(tied):  # as is usual, and then nothing need be sorted
+        return tied, tied
+    return tied, np.unique(groups, return_index=True)[1][groups[tied]]
 
 
 def of_unit_size(columns: Matrix) -> Matrix:
