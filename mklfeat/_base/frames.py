@@ -48,7 +48,7 @@ _AMBIGUOUS = object()
 
 def _opened(value: Any) -> Any:
     """Return narwhals' view of a frame or a series, and anything else as it is."""
-    if isinstance(value, np.ndarray | list | tuple):  # there may be 100,000 such blocks
+    if isinstance(value, np.ndarray | list | tuple | None):  # there may be 100,000 such blocks
         return value
     pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
     if pandas and isinstance(value, pandas.MultiIndex):

@@ -120,9 +120,9 @@ def p_norm(values: Vector, p: float) -> float:
     if p == 1:
         return float(sizes.sum())
     leading = float(sizes.max() if p > 0 else sizes.min())
-    if np.isinf(p) or np.isinf(leading):
+    if math.isinf(p) or math.isinf(leading):
         return leading
-    return float(leading * np.sum((sizes / leading) ** p) ** (1 / p))
+    return float(leading * ((sizes / leading) ** p).sum() ** (1 / p))
 
 
 def largest_finite(values: Vector) -> float:

@@ -48,7 +48,7 @@ class DualBox:
     def admits(self, dual: Vector) -> bool:
         """Tell whether ``a`` is in the box."""
         low, high = self.ends
-        return not ((dual < low).any() or (dual > high).any())
+        return not ((dual < low) | (dual > high)).any()
 
     def balanced(self, dual: Vector) -> Vector | None:
         """Return a nearby point of the box with ``Z'a = 0`` to rounding, if there is one."""

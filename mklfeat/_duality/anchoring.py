@@ -102,7 +102,7 @@ def anchored(
     """Move a repaired point so that it agrees with the steep blocks of ``near``, if that can be."""
     part = box.unpenalized
     steep, norm = np.flatnonzero(matrices.steep), problem.norm.value(near.block_norms)
-    features = own_blocks.own_features(matrices, steep)
+    features = own_blocks.own_features(matrices.take(steep))
     multiple = _optimal_multiple(problem, dual, near, norm)
 
     # 1. The equations: Z'a = 0, and F_r'a = multiple w_r / lambda_r for the active steep kernels.

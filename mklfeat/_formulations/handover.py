@@ -25,11 +25,11 @@ def handed_over(subproblem: Subproblem, point: RawSolution, weights: Vector) -> 
     noise = _FELT * p_norm(subproblem.objective.unpenalized.residual(point.fitted), 2)
     leaving = [r for r in blocks if matrices.steep[r] and point.weights[r] and not weights[r]]
     for r in sorted(leaving, key=lambda r: -point.weights[r]):
-        component = dot(own_blocks.own_features(matrices, np.array([r])).rows.T, blocks[r])
+        component = dot(own_blocks.own_features(matrices.take(np.array([r]))).rows.T, blocks[r])
         if p_norm(component, 2) <= noise:
             continue
         if staying := [s for s in sorted(blocks) if weights[s]]:
-            features = own_blocks.own_features(matrices, np.array(staying))
+            features = own_blocks.own_features(matrices.take(np.array(staying)))
             basis, coordinates = graded(features.rows.T)
             shares = dot(basis.T, component)
             if p_norm(component - dot(basis, shares), 2) <= noise:

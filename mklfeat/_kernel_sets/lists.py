@@ -126,7 +126,7 @@ class KernelList(ABC):
         if not (places := np.flatnonzero((counts > 0) & (weights > 0)).tolist()):
             return {}
         if lacking := [r for r in places if r not in blocks]:
-            features = own_blocks.own_features(self.matrices, np.array(lacking))
+            features = own_blocks.own_features(self.matrices.take(np.array(lacking)))
             w = along_rows(features.spread(weights[lacking]), coef) * dot(features.rows, coef)
             each = features.split(w.reshape(len(w), -1))
             blocks = blocks | dict(zip(lacking, each, strict=True))
@@ -392,7 +392,7 @@ class CombinedList(KernelList):
             support = np.flatnonzero(
                 (self.mixture > 0) & (own_blocks.feature_counts(self.parent.matrices) > 0)
             )
-            parts = own_blocks.own_features(self.parent.matrices, support).split(unscaled[0])
+            parts = own_blocks.own_features(self.parent.matrices.take(support)).split(unscaled[0])
             roots = np.sqrt(self.mixture)
             own = {r: w * roots[r] for r, w in zip(support.tolist(), parts, strict=True)}
         return SumPredictor(self.parent.predictor(shares, coef, own))

@@ -65,6 +65,7 @@ class FirstSeen:
 
     def require_same(self, what: str, now: Vector) -> None:
         """Remember the fingerprint, or else refuse the function if it has changed."""
-        then = self._first = now if self._first is None else self._first
-        if len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):
+        if (then := self._first) is None:
+            self._first = now
+        elif len(then) != len(now) or not np.allclose(then, now, _SAME, 0, equal_nan=True):
             raise ownership.changed(what)

@@ -30,6 +30,9 @@ from mklfeat._solvers.protocol import Budget, Proposal, Solver
 from mklfeat._solvers.stand_in import additive_of
 from mklfeat.losses import SquaredError
 
+#: The obstacle to a loss that the inner solver could take as it is.
+NEEDS_NO_MODEL = "the loss needs no model"
+
 _MOST_STEPS = 60
 _PATIENCE = 5  # steps without progress before the next solver is left to try
 _PROGRESS = 0.7  # the gap must fall to this fraction to count as progress
@@ -78,14 +81,15 @@ class Modelled:
         total_loss = objective.total_loss
         if total_loss.bounds.domain is None:  # a model's dual point is moved into it, step by step
             return f"it needs a separable loss; got {total_loss.loss!r}"
+        with np.errstate(all="ignore"):
+            known = total_loss.hints.conjugate_derivatives(np.zeros(len(total_loss.y))) is not None
+        if known and not total_loss.modellers:
+            return NEEDS_NO_MODEL
         # To a solver any model is as good as a square loss, which costs nothing to make.
         squares = replace(objective, total_loss=replace(total_loss, loss=SquaredError()))
         if reason := self._inner.obstacle(replace(instance, objective=squares)):
             return reason
         with np.errstate(all="ignore"):
-            known = total_loss.hints.conjugate_derivatives(np.zeros(len(total_loss.y))) is not None
-            if known and not total_loss.modellers:
-                return "the loss needs no model"
             return self._modeller_of(objective).obstacle()
 
     def _modeller_of(self, objective: AdditiveObjective) -> Modeller:

@@ -80,7 +80,7 @@ def _moved(
     if (features := moves.features) is None:
         coef = moves.coef(own)
         for r in blocks:
-            rows = own_blocks.own_features(subproblem.matrices, np.array([r])).rows
+            rows = own_blocks.own_features(subproblem.matrices.take(np.array([r]))).rows
             blocks[r] = blocks[r] + moves.weights[r] * dot(rows, part.by_output(coef))
     else:
         coef = lstsq(moves.columns.T, own)[0]

@@ -224,6 +224,8 @@ class Rows(ReadOnly):
         return np.column_stack([self._numbers(position) for position in positions])
 
     def _numbers(self, position: int) -> Vector:
+        if self.columns[position].dtype == float:  # the usual case, in which nothing is converted
+            return self.entries(position)
         column = self.values(position)
         for row, value in enumerate(column if self.is_categorical(position) else ()):
             if not frames.is_number(frames.as_number(value)):

@@ -22,11 +22,12 @@ def applied(
 
     # 1. The kernels that have a w_r, one output at a time.
     places = np.array(sorted(blocks))
-    features, outputs = own_features(matrices, places), stacked(blocks).T
+    chosen = matrices.take(places)
+    features, outputs = own_features(chosen), stacked(blocks).T
     own = Applied.of_outputs([features.apply_blocks(w, sharp=sharp) for w in outputs])
 
     # 2. Where such a kernel is a sum, its later terms have no w_r.
-    terms = matrices.take(places).terms
+    terms = chosen.terms
     for later, at in terms.later:
         by_later = applied(later, weights[places[at]], coef, {}, sharp=sharp)
         own = own.plus(by_later.among(at, len(places)))
@@ -43,14 +44,14 @@ def stacked(blocks: Blocks) -> Matrix:
     return np.concatenate([blocks[r] for r in sorted(blocks)])
 
 
-def own_features(matrices: KernelMatrices, places: Indices) -> Features:
+def own_features(matrices: KernelMatrices) -> Features:
     """Return the features that the ``w_r`` of these kernels belong to, for one output."""
-    return joined(matrices.per_output.take(places).terms.first)
+    return joined(matrices.per_output.terms.first)
 
 
 def feature_counts(matrices: KernelMatrices) -> Indices:
     """Return how many entries of its own ``w_r`` an answer keeps for each kernel and output."""
     counts = np.zeros(len(matrices), int)
     if (places := np.flatnonzero(matrices.explicit | matrices.steep)).size:
-        counts[places] = own_features(matrices, places).sizes
+        counts[places] = own_features(matrices.take(places)).sizes
     return counts

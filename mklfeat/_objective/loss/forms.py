@@ -130,7 +130,7 @@ class LossForm:
         with np.errstate(over="ignore"):  # far from the fit, infinity is the right total
             if not self.loss.separable:
                 return float(self.weights[0] * np.sum(values))
-            return float(np.sum(weighted(self.weights, values)))
+            return float(weighted(self.weights, values).sum())
 
     def sum_of_values(self, u: Vector) -> float:
         """Return ``L(u)`` from each sample's loss."""

@@ -215,7 +215,7 @@ class SeparableHints(LossHints):
         return self.starting_dual()
 
     def conjugate(self, dual: Vector) -> float:
-        return float(np.sum(self.bounds.conjugates(dual)))
+        return float(self.bounds.conjugates(dual).sum())
 
     def rough_height(self, point: RepairedPoint[Any], shrink: float) -> float:
         self.form.require_unchanged()

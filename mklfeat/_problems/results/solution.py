@@ -323,13 +323,16 @@ def _spreads(matrices: KernelMatrices, answer: PrimalPoint) -> Vector:
     spreads, own = np.zeros(len(answer.weights)), sorted(answer.blocks)
     outputs = answer.coef.reshape(matrices.n_samples, -1).T
     if own:
-        features, weights = own_blocks.own_features(matrices, np.array(own)), answer.weights[own]
+        chosen = matrices.take(np.array(own))
+        features, weights = own_blocks.own_features(chosen), answer.weights[own]
         each = [features.components(w) for w in own_blocks.stacked(answer.blocks).T.copy()]
         components = np.array(each) if len(each) > 1 else each[0][None]  # a copy is slow
-        for later, at in matrices.take(np.array(own)).terms.later:
+        for later, at in chosen.terms.later:
             components[:, at] += weights[at, None] * later.images_of_each(outputs)
         spreads[own] = _deviations(components)
-    if (others := np.setdiff1d(np.flatnonzero(answer.block_norms), own).astype(int)).size:
+    by_coef = answer.block_norms != 0
+    by_coef[own] = False
+    if (others := np.flatnonzero(by_coef)).size:
         images = matrices.take(others).images_of_each(outputs)
         spreads[others] = answer.weights[others] * _deviations(images)
     return frozen(spreads)

@@ -2,7 +2,7 @@
 
 from mklfeat._duality.instance import Instance
 from mklfeat._objective.loss.modellers import Parabolas
-from mklfeat._solvers.modelled import Modelled
+from mklfeat._solvers.modelled import NEEDS_NO_MODEL, Modelled
 from mklfeat._solvers.newton.active_set import ActiveSet
 from mklfeat._solvers.newton.compressed import CompressedNewton
 from mklfeat._solvers.newton.interior import InteriorPoint
@@ -26,4 +26,5 @@ def newton_solvers() -> list[Solver]:
 def newton_refusal(instance: Instance) -> str | None:
     """Say why none of them applies, if none does: the reason of the one that takes the most."""
     reasons = [solver.obstacle(instance) for solver in newton_solvers()]
-    return reasons[-1] if all(reasons) else None
+    telling = [reason for reason in reasons if reason != NEEDS_NO_MODEL]
+    return telling[-1] if all(reasons) else None

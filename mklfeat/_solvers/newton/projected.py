@@ -121,7 +121,7 @@ class ProjectedNewton:
         last, known = self._last, self._last or self._inherited
         eta = carried(known.eta, known.keys, keys, 0.0) if known else np.zeros(len(keys))
         intact = last is not None and np.count_nonzero(eta) == np.count_nonzero(last.eta)
-        if total is not None and not np.isclose(eta.sum(), total, rtol=_SAME_SUM, atol=0):
+        if total is not None and not math.isclose(eta.sum(), total, rel_tol=_SAME_SUM):
             eta = self._predicted(keys, eta, total) if eta.any() else np.ones(len(keys))
             eta, intact = eta * (total / eta.sum()), False
         if last and intact:  # the same K_eta, so the same factorisation
