@@ -1,9 +1,6 @@
 """The set of kernels that a solver draws its working sets from: a list, or a continuum."""
 
 from abc import abstractmethod
-from typing import Any
-
-import numpy as np
 
 from mklfeat._base.linalg import Vector
 from mklfeat._bounds.norms import BlockNorm
@@ -25,10 +22,6 @@ class KernelSet(Scannable):
     def extra_features(self) -> int:
         """About how many features a working set has, beyond one for each kernel."""
         return 0
-
-    def image(self, vector: Vector, key: Any) -> Vector:
-        """Return one kernel's ``G vector``."""
-        return np.asarray(self.matrices([key]).images(vector)[0])
 
     @abstractmethod
     def first_keys(self, scan: Scan, norm: BlockNorm, size: int) -> Keys:

@@ -15,8 +15,8 @@ from mklfeat._duality.certificate import Certificate
 from mklfeat._duality.cleaning import fewest_atoms
 from mklfeat._duality.instance import Instance, Subproblem
 from mklfeat._kernel_sets import forming
-from mklfeat._kernel_sets.base import KernelSet
 from mklfeat._kernel_sets.continuum import atoms
+from mklfeat._kernel_sets.continuum.base import Continuum
 from mklfeat._kernel_sets.products.features import Features
 
 #: An answer that missed tol may lose one part in so many of its gap to merging, up to a limit.
@@ -30,7 +30,7 @@ _DAMPINGS = (1e-3, 1e-6, 1e-9, 1e-12)
 def simplified(instance: Instance, certificate: Certificate, accuracy: float) -> Certificate:
     """Return the answer on as few kernels as this relative loss of accuracy allows."""
     subproblem = instance.subproblem(certificate.keys)
-    if not instance.kernel_set.is_continuous:
+    if not isinstance(instance.kernel_set, Continuum):
         answer = fewest_atoms(subproblem, certificate.primal, accuracy)
         return certificate.with_primal(certificate.keys, answer)
 
@@ -58,7 +58,7 @@ def _coefs_to_try(subproblem: Subproblem, certificate: Certificate) -> list[Vect
 
 
 def _merged(
-    kernel_set: KernelSet, subproblem: Subproblem, certificate: Certificate
+    kernel_set: Continuum, subproblem: Subproblem, certificate: Certificate
 ) -> Iterator[Certificate]:
     """Yield answers with nearly the same fitted values, those on the fewest atoms first."""
     keys, answer = certificate.keys, certificate.primal

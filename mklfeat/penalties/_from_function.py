@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-import cvxpy as cp
 import numpy as np
 
 from mklfeat._base.assumptions import Assumption, Assumptions, Ground
@@ -16,7 +15,6 @@ from mklfeat._base.portable import Portable, function_name
 from mklfeat._base.validation import vouched
 from mklfeat._base.writing.formulas import Formula
 from mklfeat._base.writing.symbols import Written, call, numpy_function
-from mklfeat._convex.terms import Term
 from mklfeat._convex.univariate import monotone
 from mklfeat.penalties._base import Penalty, Slopes
 
@@ -42,13 +40,10 @@ class _NumpyPenalty(Portable, Penalty):
     def _values(self, norms: Vector) -> Vector:
         return monotone.values_at(self.function, norms)
 
-    def _term(self, norm: cp.Expression, mu: float) -> Term:
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise TypeError(f"{self!r} has no form in CVXPY.")
 
-    _conjugate_term = _term  # type: ignore[assignment]
-
-    def _rescaled(self, unit: float) -> tuple[Penalty, float]:
-        return _NumpyPenalty(lambda norms: self.function(unit * norms), self.nondecreasing), 1.0
+    _term = _conjugate_term = _rescaled = _refuse
 
     def _slopes(self) -> Slopes:
         return Slopes(monotone.first_slope(self.function), 0.0)
