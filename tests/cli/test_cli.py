@@ -404,3 +404,11 @@ def test_the_bounds_are_shown_only_on_a_terminal(capsys, monkeypatch, on_termina
     printed = capsys.readouterr()
     assert json.loads(printed.out)["status"] == "verified"
     assert ("kernel side" in printed.err and "<= value <=" in printed.err) == on_terminal
+
+
+def test_the_flags_say_how_a_table_is_written(verified, tmp_path):
+    (tmp_path / "plain.csv").write_text("x1,x2\n1.5,2\n2.5,3\n3,5.5\n4,1\n")
+    (tmp_path / "odd.csv").write_text("1,5|2\n2,5|3\n3|5,5\n4|1\n")
+    model = "--kernels", "linear", "--target", "x2"
+    odd = verified("odd.csv", "--header", "none", "--delimiter", "|", "--decimal", ",", *model)
+    assert odd["E_G"] == verified("plain.csv", *model)["E_G"]

@@ -265,3 +265,13 @@ def test_what_needs_one_convex_problem_says_so():
         problem.formulate("kernel")
     with pytest.raises(mf.InputError, match="convex"):
         mf.FunctionalProblem(lambda t: t[:, None], [1.0], (0, 1), penalty=NormPower(0.5))
+
+
+def test_a_gaussian_on_three_values_spans_the_means_of_their_groups():
+    """Under a bounded penalty of small mu, the best function fits each group's mean."""
+    x = np.repeat([0.0, 1.0, 2.0], 4)
+    y = 5 * np.sin(x) + np.resize([1.0, -1.0, 0.5, -0.5], 12)
+    capped = from_function(lambda s: np.minimum(s, 1), nondecreasing=True)
+    solution = mf.Problem(x, y, [mf.kernels.Gaussian(1.0)], penalty=capped).solve()
+    assert_brackets(solution, 3 * 2.5 + 1)
+    assert "numerical rank" in solution.caveat
