@@ -202,6 +202,8 @@ class _Equations:
         rows = Twofold(self.rows.head[used], self.rows.tail[used])
         design = freedom.design(rows.head * weights[used, None]) * ease.reshape(-1, 1)
         basis, coordinates = graded(design)
+        if not len(coordinates):  # the moves that are allowed change no equation
+            return point
         normal = np.eye(len(coordinates)) + dot(coordinates, coordinates.T)
         (factor, failed), so_far = lapack.dpotrf(normal), np.zeros(len(coordinates))
         for _ in range(0 if failed else _PASSES):

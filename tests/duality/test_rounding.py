@@ -173,3 +173,9 @@ def test_an_objective_of_zero_is_measured_by_its_two_parts():
     found = mf.Problem.from_grams([[[1.0]]], [1.0], loss=loss).solve()
     assert found.status == "optimal"
     assert found.relative_gap == pytest.approx(found.gap / 0.5, rel=1e-2)
+
+
+def test_an_answer_whose_norm_overflows_is_bounded_by_infinity_without_a_warning():
+    problem = mf.Problem.from_grams([np.eye(2)], [1.0, 2.0])
+    subproblem = problem._instance.subproblem([0])
+    assert evaluate(subproblem, np.ones(1), np.full(2, 1e200), np.zeros(0)).value == np.inf

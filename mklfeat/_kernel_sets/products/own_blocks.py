@@ -12,6 +12,7 @@ from mklfeat._kernel_sets.products.base import Applied, Blocks, KernelMatrices
 from mklfeat._kernel_sets.products.features import Features, joined
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an answer that overflows gets an infinite bound
 def applied(
     matrices: KernelMatrices, weights: Vector, coef: Vector, blocks: Blocks, *, sharp: bool
 ) -> Applied:
