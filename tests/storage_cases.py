@@ -197,6 +197,19 @@ PROBLEMS = {
     "numpy_loss": Case(
         on_pair(loss=losses.from_function(cosh, sinh, cosh)), functions=named(cosh, sinh)
     ),
+    "vouched": Case(
+        lambda: on_pair(
+            loss=losses.from_function(cosh, convex=True),
+            penalty=penalties.from_function(np.sqrt, nondecreasing=True),
+        )(),
+        functions=named(cosh, np.sqrt),
+    ),
+    "raw_columns": Case(
+        lambda: mf.Problem(
+            1e5 * X, Y, [kernels.Polynomial(2, columns=1), kernels.Linear() + kernels.Gaussian(1e5)]
+        ),
+        1e5 * NEW,
+    ),
     "loss_subclass": Case(on_pair(loss=Tilted()), functions={"Tilted": Tilted()}),
     "objective": Case(on_pair(objective=root_lasso), functions=named(root_lasso)),
     "weight_set": Case(on_pair(weight_set=capped), functions=named(capped)),
@@ -225,7 +238,16 @@ def tilt(theta):
     return 1 + theta[:, 0]
 
 
+def steps(theta):
+    return np.column_stack([theta**0, theta, theta > 0])
+
+
 FUNCTIONALS = {
+    "steps": Case(
+        lambda: mf.FunctionalProblem(steps, Y[:3], (-1, 1), mu=0.1, breakpoints=[0], curvature=0),
+        np.cos,
+        named(steps),
+    ),
     "measure": Case(
         lambda: mf.FunctionalProblem(
             fourier, Y[:5], mu=0.1, curvature=160, resolution=64, fit_intercept=True

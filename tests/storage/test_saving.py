@@ -263,3 +263,10 @@ def test_a_series_among_the_parameters_loads_as_an_array(tmp_path):
     model = mf.estimators.MKLRegressorCV(pd.Series([1.0, 0.1]), cv=2).fit(inputs, inputs[:, 0])
     mf.save(model, tmp_path / "model.npz")
     assert mf.load(tmp_path / "model.npz").mus.tolist() == [1.0, 0.1]
+
+
+def test_a_result_claims_no_more_once_it_is_loaded(tmp_path):
+    family = mf.kernels.Family(mf.kernels.Gaussian, (0.5, 2), resolution=16)
+    mf.save(mf.Problem(X, Y, family).solve(), path := tmp_path / "model.npz")
+    loaded = mf.load(path, {"Gaussian": mf.kernels.Gaussian})
+    assert (loaded.status, loaded.certified) == ("unproved", False)
